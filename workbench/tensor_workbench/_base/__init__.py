@@ -1,0 +1,1 @@
+"""What every layer shares: errors, dtypes, source locations and events."""

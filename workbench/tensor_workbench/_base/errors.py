@@ -1,0 +1,77 @@
+"""One family of errors. Each is also the built-in type that PyTorch raises for the same mistake."""
+
+from __future__ import annotations
+
+import warnings
+from types import TracebackType
+
+from .location import is_library, locate, user_site
+
+
+class WorkbenchError(Exception):
+    """The base of every error that Tensor Workbench raises on purpose."""
+
+
+class ShapeError(WorkbenchError, RuntimeError, ValueError):
+    """Shapes or strides that the operator cannot work with."""
+
+
+class DTypeError(WorkbenchError, RuntimeError, TypeError):
+    """A dtype that the operator cannot work with."""
+
+
+class ArgumentError(WorkbenchError, ValueError, RuntimeError):
+    """An argument of the right type with a value that is not allowed."""
+
+
+class ArgumentTypeError(WorkbenchError, TypeError):
+    """An argument of the wrong type."""
+
+
+class IndexingError(WorkbenchError, IndexError, RuntimeError):
+    """An index or an axis that is out of range, or an index of the wrong kind."""
+
+
+class DeviceError(WorkbenchError, RuntimeError):
+    """Tensors on different devices, or a device that is not there."""
+
+
+class OutOfMemoryError(WorkbenchError, RuntimeError, MemoryError):
+    """An allocation that cannot be met."""
+
+
+class UnsupportedError(WorkbenchError, NotImplementedError):
+    """Something that Tensor Workbench does not do."""
+
+
+class DispatchError(WorkbenchError, NotImplementedError):
+    """An operator with no kernel for the call, or a bad registration."""
+
+
+class AutogradError(WorkbenchError, RuntimeError):
+    """A gradient that cannot be computed, or a write that would make one wrong."""
+
+
+class TransformError(WorkbenchError, RuntimeError, ValueError):
+    """A misuse of vmap, grad or another function transform."""
+
+
+def user_frames(traceback: TracebackType | None) -> TracebackType | None:
+    """The traceback without the library's own frames."""
+    if traceback is None:
+        return None
+    kept = []
+    while traceback is not None:
+        if not is_library[traceback.tb_frame.f_code.co_filename]:
+            kept.append(traceback)
+        traceback = traceback.tb_next
+    for entry in reversed(kept):
+        traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return traceback
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the user's line."""
+    location = locate(user_site())
+    file, line = (location.file, location.line) if location else ("<unknown>", 0)
+    warnings.warn_explicit(message, category, file, line)
