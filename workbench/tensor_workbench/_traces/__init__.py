@@ -1,0 +1,1 @@
+"""Traces: the model, the views that are functions of it, and its file formats."""

@@ -1,0 +1,6 @@
+"""Each view is a module here with `build(trace, page) -> Report | None`, drawn by its namesake in extensions/src."""
+
+# Module name and tab title, in the order of the tabs.
+VIEWS = {
+    "dispatch": "Dispatch",
+}
