@@ -1,0 +1,102 @@
+"""Allocation. Large buffers are pooled, because touching fresh pages costs more than most kernels do."""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+POOLED_FROM = 1 << 20
+POOL_LIMIT = 1 << 30
+_ALIGNMENT = 64
+
+# By capacity, the buffers handed out so far with their aligned offsets, most recent last. Every array over a buffer
+# holds a reference to it, so its reference count says whether it is free.
+_pool: dict[int, list[tuple[np.ndarray, int]]] = {}
+_held = 0
+_lock = threading.RLock()
+
+
+def _references(entry: tuple[np.ndarray, int]) -> int:
+    return sys.getrefcount(entry[0])
+
+
+_UNUSED = _references((np.empty(1), 0))
+
+
+def _capacity(size: int) -> int:
+    """Round up by at most an eighth, so that nearby sizes share buffers."""
+    step = 1 << max(size.bit_length() - 4, 0)
+    return -(-size // step) * step
+
+
+def _shrink(limit: int) -> None:
+    """Forget buffers, least recently used size first. One that is in use is then freed with its last array."""
+    global _held
+    while _held > limit:
+        capacity, entries = next(iter(_pool.items()))
+        if entries:
+            del entries[0]
+            _held -= capacity
+        else:
+            del _pool[capacity]
+
+
+def _take(capacity: int) -> tuple[np.ndarray, int]:
+    global _held
+    entries = _pool[capacity] = _pool.pop(capacity, [])
+    for i in range(len(entries) - 1, -1, -1):
+        if _references(entries[i]) == _UNUSED:
+            entries.append(entries.pop(i))
+            return entries[-1]
+    try:
+        buffer = np.empty(capacity + _ALIGNMENT, np.uint8)
+    except MemoryError:
+        _shrink(0)
+        buffer = np.empty(capacity + _ALIGNMENT, np.uint8)
+    entry = (buffer, -buffer.ctypes.data % _ALIGNMENT)
+    if capacity <= POOL_LIMIT:
+        _shrink(POOL_LIMIT - capacity)
+        _pool.setdefault(capacity, []).append(entry)
+        _held += capacity
+    return entry
+
+
+def empty(shape: Sequence[int], dtype: Any, strides: Sequence[int] | None = None) -> np.ndarray:
+    """An uninitialised array, C-contiguous unless `strides` (in bytes) lay it out densely in another order."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size < POOLED_FROM:
+        return np.empty(shape, dtype) if strides is None else np.ndarray(shape, dtype, None, 0, strides)
+    try:
+        if size > sys.maxsize // 2:
+            raise MemoryError
+        with _lock:
+            buffer, offset = _take(_capacity(size))
+    except MemoryError:
+        raise MemoryError(f"cannot allocate {size:,} bytes for shape {tuple(shape)} of {np.dtype(dtype)}") from None
+    return np.ndarray(shape, dtype, buffer, offset, strides)
+
+
+def pooled_bytes() -> int:
+    """The size of all buffers that the pool tracks, in use or not."""
+    return _held
+
+
+def release() -> None:
+    """Give unused buffers back to the system."""
+    with _lock:
+        _shrink(0)
+
+
+def _unlock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock)
