@@ -1,6 +1,12 @@
 /** The views, under the names that `_traces/views/__init__.py` gives them. */
 
 import { View } from "../model";
+import { diff } from "../profile/diff";
+import { profile } from "../profile/profile";
+import { batching } from "./batching";
+import { dispatch } from "./dispatch";
+import { guards } from "./guards";
+import { nans } from "./nans";
+import { table } from "./route";
 
-export const VIEWS: Record<string, View> = {
-};
+export const VIEWS: Record<string, View> = { dispatch, table, batching, guards, profile, diff, nans };

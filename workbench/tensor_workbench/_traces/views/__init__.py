@@ -3,4 +3,10 @@
 # Module name and tab title, in the order of the tabs.
 VIEWS = {
     "dispatch": "Dispatch",
+    "table": "Dispatch table",
+    "batching": "Batching",
+    "guards": "Guards",
+    "profile": "Profile",
+    "diff": "Diff",
+    "nans": "NaNs",
 }

@@ -1,0 +1,108 @@
+/** The timeline's bars: columns of numbers, sorted by row and then by time, and the searches over them. */
+
+export type Label = [name: string, kind: string, place: number | null, detail: string, hue: number];
+
+export interface PackedBars {
+  extent: number;
+  lanes: { name: string; rows: number[] }[];
+  labels: Label[];
+  start: string;
+  length: string;
+  label: string;
+  event: string;
+}
+
+/** The bars `from` up to `to`, drawn at height `y`. */
+export interface Row {
+  from: number;
+  to: number;
+  y: number;
+}
+
+export const ROW_HEIGHT = 18;
+const LANE_TITLE = 20;
+
+export function unpack(base64: string): ArrayBuffer {
+  const text = atob(base64);
+  const bytes = new Uint8Array(text.length);
+  for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
+  return bytes.buffer;
+}
+
+/** The first index from `from` up to `to` whose value is above `limit`. */
+export function firstAbove(values: Float64Array, limit: number, from = 0, to = values.length): number {
+  while (from < to) {
+    const middle = (from + to) >>> 1;
+    if (values[middle] > limit) to = middle;
+    else from = middle + 1;
+  }
+  return from;
+}
+
+export class Bars {
+  readonly extent: number;
+  readonly labels: Label[];
+  readonly start: Float64Array;
+  readonly length: Float32Array;
+  readonly label: Uint32Array;
+  /** The index of each bar's event, or minus the number of spans merged into it. */
+  readonly event: Int32Array;
+  readonly rows: Row[] = [];
+  readonly lanes: { name: string; y: number }[] = [];
+  readonly height: number = 0;
+
+  constructor(packed: PackedBars) {
+    this.extent = packed.extent;
+    this.labels = packed.labels;
+    this.start = new Float64Array(unpack(packed.start));
+    this.length = new Float32Array(unpack(packed.length));
+    this.label = new Uint32Array(unpack(packed.label));
+    this.event = new Int32Array(unpack(packed.event));
+    let from = 0;
+    for (const lane of packed.lanes) {
+      if (packed.lanes.length > 1 || lane.name !== "main") {
+        this.lanes.push({ name: lane.name, y: this.height });
+        this.height += LANE_TITLE;
+      }
+      for (const size of lane.rows) {
+        this.rows.push({ from, to: (from += size), y: this.height });
+        this.height += ROW_HEIGHT;
+      }
+      this.height += 4;
+    }
+  }
+
+  /** Call `draw` for a row's visible bars. Bars within a pixel already drawn are skipped, so the cost is the width's. */
+  visit(row: Row, left: number, right: number, width: number, draw: (bar: number, x: number, w: number) => void): void {
+    const scale = width / (right - left);
+    let bar = Math.max(firstAbove(this.start, left, row.from, row.to) - 1, row.from);
+    while (bar < row.to && this.start[bar] <= right) {
+      const x = Math.max((this.start[bar] - left) * scale, 0);
+      const end = Math.min((this.start[bar] + this.length[bar] - left) * scale, width);
+      if (end >= 0) draw(bar, x, end - x);
+      if (end - x >= 1 || end < 0) bar++;
+      // Of the bars that start in this pixel, only the last can reach beyond it.
+      else bar = Math.max(firstAbove(this.start, left + (Math.floor(x) + 1) / scale, bar, row.to) - 1, bar + 1);
+    }
+  }
+
+  /** The bar at a time and height, give or take `slack` nanoseconds, or -1. */
+  at(time: number, y: number, slack: number): number {
+    const row = this.rows.find((row) => y >= row.y && y < row.y + ROW_HEIGHT);
+    if (!row) return -1;
+    const next = firstAbove(this.start, time, row.from, row.to);
+    if (next > row.from && this.start[next - 1] + this.length[next - 1] >= time - slack) return next - 1;
+    return next < row.to && this.start[next] <= time + slack ? next : -1;
+  }
+
+  rowOf(bar: number): Row {
+    return this.rows.find((row) => bar < row.to)!;
+  }
+
+  /** The bars whose label is among `wanted`, longest first. */
+  matching(wanted: boolean[]): number[] {
+    const found: number[] = [];
+    this.label.forEach((label, bar) => wanted[label] && found.push(bar));
+    return found.sort((a, b) => this.length[b] - this.length[a]);
+  }
+}

@@ -1,0 +1,1 @@
+"""Sources of events other than the engine: the Python interpreter, magic-trace and PyTorch."""

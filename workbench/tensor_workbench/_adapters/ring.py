@@ -1,0 +1,95 @@
+"""A recorder that keeps the latest spans until a trigger fires, and from then on the moments before the trigger."""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from dataclasses import dataclass
+from time import perf_counter_ns
+
+from .._base.events import Event, Recorder, Span
+from .._traces.views.report import duration
+
+
+@dataclass(frozen=True)
+class Triggers:
+    slower_than_ns: float | None = None
+    function: str | None = None
+    exception: type[BaseException] | tuple[type[BaseException], ...] = ()
+    skip: int = 0
+
+    def names(self, qualified: str) -> bool:
+        """Whether `function` is this name, or its last parts."""
+        return qualified == self.function or qualified.endswith(f".{self.function}")
+
+
+class _Uncounted(Counter[str]):
+    def __setitem__(self, kind: str, count: int) -> None:
+        """What comes after a trigger is not wanted, so it is not missed."""
+
+
+class Ring(Recorder):
+    def __init__(self, limit: int, triggers: Triggers) -> None:
+        super().__init__(limit, ring=True)
+        self.triggers = triggers
+        self.caught: Recorder | None = None
+        self._to_skip = triggers.skip
+        self._callers = self._stopped_ns = 0
+        if triggers.function or triggers.slower_than_ns is not None:
+            self.end = self._end_and_check  # type: ignore[method-assign]
+
+    def _end_and_check(self, span: Span) -> None:
+        Recorder.end(self, span)
+        triggers, taken = self.triggers, span.end_ns - span.start_ns
+        if taken < (triggers.slower_than_ns or 0) or self.caught:
+            return
+        if triggers.function is None or (span.kind != "line" and triggers.names(span.name)):
+            what = "a line" if span.kind == "line" else f"`{span.name}`"
+            limit = f", over the limit of {duration(triggers.slower_than_ns)}" if triggers.slower_than_ns else ""
+            self.trigger("trigger", f"{what} took {duration(taken)}{limit}", span)
+
+    def trigger(self, label: str, why: str, cause: Span | None = None) -> None:
+        if self.caught:
+            return
+        if self._to_skip:
+            self._to_skip -= 1
+            return
+        self.instant("mark", label, {"trigger": why, "cause": cause}, cause and cause.site)
+        self.stop()
+
+    def stop(self) -> None:
+        """Keep what the ring holds now. Whatever is emitted later goes round a ring of one."""
+        if self.caught:
+            return
+        caught = self.caught = self._window()
+        self.spans, self.limit, self.on_result = deque(list(self.spans)[-1:]), 1, None
+        self.dropped = _Uncounted()
+        now = perf_counter_ns()
+        self._stopped_ns = max((span.end_ns or now for span in caught.spans), default=now)
+
+    def _window(self) -> Recorder:
+        """The ring's spans, after the callers that began too long ago to be in it."""
+        spans = list(self.spans)
+        callers: set[Span] = set()
+        for span in spans:
+            while (parent := span.parent) and parent.number < spans[0].number and parent not in callers:
+                callers.add(span := parent)
+        window = Recorder(len(spans) + len(callers))
+        window.thread, window.dropped = self.thread, self.dropped.copy()
+        window.spans.extend([*sorted(callers, key=lambda span: span.number), *spans])
+        self._callers = len(callers)
+        return window
+
+    def events(self) -> list[Event]:
+        events = (self.caught or self._window()).events()
+        if self.caught:
+            for event in events:
+                event.duration_ns = max(min(event.duration_ns, self._stopped_ns - event.start_ns), 0)
+        for event in events:
+            if event.kind == "line" and event.location:
+                event.name = event.location.text or str(event.location)
+        for event in events[: self._callers]:
+            # What such a caller did earlier is forgotten, and must not count as its own time.
+            cut = min(events[self._callers].start_ns - event.start_ns, event.duration_ns)
+            event.start_ns += cut
+            event.duration_ns -= cut
+        return events

@@ -1,0 +1,49 @@
+"""`wb.diff`: what changed in cost between two traces."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Hashable
+from typing import Any
+
+from .._base.errors import ArgumentTypeError
+from .._base.events import Event
+from . import formats
+from .costs import Costs
+from .trace import Trace
+
+
+def diff(before: Trace | str | os.PathLike[str], after: Trace | str | os.PathLike[str]) -> Trace:
+    """Show which lines and operators changed in cost between two traces or trace files.
+
+    Lines are matched by their text, so they may have moved or be in another cell. The result is a trace with one
+    `change` event for each line and name, the largest change first.
+    """
+    changes: dict[Hashable, Event] = {}
+    meta: dict[str, Any] = {"labels": {}}
+
+    def add(key: Hashable, side: str, blank: Event, ns: int, **more: float) -> None:
+        change = changes.setdefault(key, blank)
+        change.location = blank.location
+        for field, value in {"ns": ns, **more}.items():
+            change.data[f"{side}_{field}"] = change.data.get(f"{side}_{field}", 0) + value
+
+    for side, given in (("before", before), ("after", after)):
+        if not isinstance(given, Trace | str | os.PathLike):
+            raise ArgumentTypeError(f"diff(): {side} must be a trace or a file's path, not {type(given).__name__}")
+        trace = given if isinstance(given, Trace) else formats.load(given)
+        costs = Costs(trace.events, trace.meta.get("sources", ()))
+        meta["labels"] |= trace.meta.get("labels", {})
+        meta[f"{side}_ns"] = costs.ns
+        if trace.dropped or trace.meta.get("overwritten"):
+            meta.setdefault("warnings", []).append(f"The trace from {side} is incomplete: its recorder was full.")
+        for line in costs.lines.values():
+            text = line.location.text or str(line.location)
+            blank = Event("change", text, 0, 0, None, line.location, {"of": "line"})
+            add(text, side, blank, line.ns, bytes=line.allocated)
+        for (kind, name), cost in costs.names.items():
+            if kind != "line":
+                blank = Event("change", name, 0, 0, None, None, {"of": kind})
+                add((kind, name), side, blank, cost.total_ns if kind == "op" else cost.self_ns, calls=cost.calls)
+    ordered = sorted(changes.values(), key=lambda e: -abs(e.data.get("after_ns", 0) - e.data.get("before_ns", 0)))
+    return Trace(ordered, meta=meta, view="diff")

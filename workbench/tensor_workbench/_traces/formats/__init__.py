@@ -1,0 +1,207 @@
+"""Trace files. A file is written in the format that its suffix names, and read in the one that its content shows."""
+
+from __future__ import annotations
+
+import base64
+import codecs
+import gc
+import gzip
+import io
+import os
+import re
+import secrets
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from ..._base.errors import ArgumentError, warn
+from ..trace import Trace
+from . import chrome, fxt, native
+from .common import MAX_BYTES, Reading, TraceFileError, Truncated
+from .json_stream import JsonStream
+
+__all__ = ["TraceFileError", "check_destination", "load", "load_trace", "save"]
+
+_EMBEDDED = b'<script type="application/x-tensor-workbench-events">'
+_GZIP = b"\x1f\x8b"
+_NOT_A_TRACE = "it is not a trace: expected the Fuchsia trace format, Chrome trace JSON or a Tensor Workbench file"
+
+
+def _page(trace: Trace) -> Iterator[bytes]:
+    """The page carries the events too, so that it loads like any other trace."""
+    before, closing, after = trace.to_html().encode("utf-8", "replace").rpartition(b"</body>")
+    events = base64.b64encode(gzip.compress(b"".join(native.write(trace)), 3, mtime=0))
+    yield from (before, _EMBEDDED, events, b"</script>", closing, after)
+
+
+_WRITERS: dict[str, Callable[[Trace], Iterator[bytes]]] = {
+    ".wbtrace": native.write,
+    ".trace": native.write,
+    ".fxt": fxt.write,
+    ".json": chrome.write,
+    ".html": _page,
+    ".htm": _page,
+}
+
+
+def check_destination(path: str | os.PathLike[str]) -> Callable[[Trace], Iterator[bytes]]:
+    """The writer for `path`. Call it before a long recording, to hear of a bad name while nothing can be lost."""
+    path = Path(path).expanduser()
+    writer = _WRITERS.get(os.path.splitext(path.name.lower().removesuffix(".gz"))[1])
+    if writer is None:
+        raise ArgumentError(
+            f"cannot tell which format to write from the name {path.name!r}: "
+            "end it in .wbtrace, .fxt, .json or .html, and add .gz to compress it"
+        )
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"cannot write {path}: there is no folder {path.parent}")
+    if path.is_dir():
+        raise IsADirectoryError(f"cannot write {path}: it is a folder")
+    if not os.access(path.parent, os.W_OK):
+        raise PermissionError(f"cannot write {path}: its folder is read-only")
+    return writer
+
+
+def save(trace: Trace, path: str | os.PathLike[str]) -> None:
+    """Write all of `trace` to `path`, or leave what was there untouched."""
+    writer = check_destination(path)
+    compressed, path = os.fspath(path).lower().endswith(".gz"), Path(path).expanduser().resolve()
+    scratch = path.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        with open(scratch, "xb") as file:
+            if compressed:
+                with io.BufferedWriter(gzip.GzipFile("", "wb", 3, file, mtime=0), 2**20) as packed:
+                    packed.writelines(writer(trace))
+            else:
+                file.writelines(writer(trace))
+        os.replace(scratch, path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def load_trace(path: str | os.PathLike[str], *, max_bytes: int = MAX_BYTES) -> Trace:
+    """Read a trace of ours, a Fuchsia trace (magic-trace's) or Chrome trace JSON (torch.profiler's, viztracer's).
+
+    The file may be gzipped. A truncated one gives the events that are whole, and a warning. One that is not a trace,
+    or unpacks to more than `max_bytes`, raises a ValueError.
+    """
+    path, reading = Path(path).expanduser(), Reading()
+    collecting = gc.isenabled()
+    gc.disable()  # It would walk the growing heap over and over, and find nothing.
+    try:
+        with open(path, "rb") as file:
+            source = _read(file if file.seekable() else io.BytesIO(file.read(max_bytes + 1)), reading, max_bytes)
+        trace = reading.finish(source)
+        if not trace.events and reading.warnings and reading.header is None:
+            raise TraceFileError(f"it holds no whole event. {reading.warnings[0]}")
+    except TraceFileError as error:
+        raise TraceFileError(f"cannot read {path}: {error}") from None
+    finally:
+        if collecting:
+            gc.enable()
+    if reading.header is None:
+        trace.meta["title"] = path.name
+    for warning in reading.warnings:
+        warn(f"{path.name}: {warning}")
+    return trace
+
+
+load = load_trace
+
+
+class _Unpacked(io.RawIOBase):
+    """The content of a gzip file, up to where it is cut or damaged."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        file.seek(0)
+        self._file = gzip.GzipFile(fileobj=file)
+        self.whole = True
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            return self._file.readinto1(buffer) if self.whole else 0
+        except (EOFError, zlib.error, gzip.BadGzipFile):
+            self.whole = False
+            return 0
+
+
+def _unpack(file: IO[bytes], limit: int) -> tuple[io.BufferedReader[Any], bool]:
+    """The file's content, measured before any of it is kept, and whether it is all there."""
+    size, whole = file.seek(0, os.SEEK_END), True
+    file.seek(0)
+    content: Any = file
+    if file.read(2) == _GZIP:
+        probe, size = _Unpacked(file), 0
+        while size <= limit and (chunk := probe.read(2**20)):
+            size += len(chunk)
+        content, whole = _Unpacked(file), probe.whole
+    if size > limit:
+        raise TraceFileError(f"it unpacks to more than {limit:,} bytes; pass a larger max_bytes to read it")
+    file.seek(0)
+    return io.BufferedReader(content, 2**16), whole
+
+
+def _read(file: IO[bytes], reading: Reading, limit: int, embedded: bool = False) -> str:
+    """Read a file of any format, and name the format."""
+    content, whole = _unpack(file, limit)
+    with content:
+        start = content.peek(4096)
+        source = "a Fuchsia trace file" if start.startswith(fxt.MAGIC) else "a Chrome trace file"
+        try:
+            if start.startswith(fxt.MAGIC):
+                fxt.read(content.read(), reading)
+            elif not embedded and start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"<"):
+                _read(_embedded_events(content.read()), reading, limit, embedded=True)
+            else:
+                wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+                with io.TextIOWrapper(content, "utf-16" if wide else "utf-8-sig", "replace", newline="") as text:
+                    _read_json(JsonStream(text), reading)
+        except Truncated:
+            whole = False
+    if not whole:
+        reading.warnings.append(
+            "The file is truncated or its end is damaged; only the events that are whole were read."
+        )
+    return source
+
+
+def _embedded_events(page: bytes) -> IO[bytes]:
+    found = re.search(re.escape(_EMBEDDED) + rb"((?:[A-Za-z0-9+/=]{4})*+)", page)
+    if found is None:
+        raise TraceFileError("it is a web page, but not one written by Trace.save()")
+    try:
+        return io.BytesIO(base64.b64decode(found[1]))
+    except ValueError:
+        raise TraceFileError("the events in the page are damaged") from None
+
+
+def _read_json(stream: JsonStream, reading: Reading) -> None:
+    def read_events(reader: Callable[[list[Any], Reading], None]) -> None:
+        count = 0
+        for batch in stream.batches():
+            reader(batch, reading)
+            count += len(batch)
+            reading.check_count(count)
+            if reading.skipped == count > 1000:
+                raise TraceFileError(_NOT_A_TRACE)
+
+    first, found = stream.peek(), False
+    if first == "[":
+        read_events(chrome.read)
+        found = bool(reading.lanes) or not reading.skipped
+    elif first == "{":
+        for key in stream.keys():  # noqa: SIM118
+            if key == "tensorWorkbench":
+                reading.claim(stream.value())
+            elif key == "traceEvents" or (key == "events" and reading.header):
+                read_events(chrome.read if key == "traceEvents" else native.read)
+                found = True
+            else:
+                stream.value()
+    if not found:
+        raise TraceFileError(_NOT_A_TRACE if first else "it is empty")
+    stream.expect_end()

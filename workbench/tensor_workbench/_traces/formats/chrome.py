@@ -1,0 +1,103 @@
+"""Chrome's trace event JSON, as torch.profiler, viztracer and Perfetto know it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from ..._base.events import Data, Event
+from ..trace import Trace
+from .common import MAX_TIME, Reading, header, lane_numbers, lane_of
+from .native import array, encode
+
+_BEGIN, _END, _INSTANT, _ASYNC = ("B", "b", "S"), ("E", "e", "F"), ("i", "I", "n", "R"), ("b", "e", "n", "S", "F")
+
+
+def write(trace: Trace) -> Iterator[bytes]:
+    events = trace.events
+    # A double cannot hold the nanoseconds of a wall clock.
+    origin = min((event.start_ns for event in events), default=0)
+    yield f'{{"tensorWorkbench":{encode(header(trace) | {"origin_ns": origin})},"traceEvents":'.encode()
+    yield from array(_records(events, origin))
+    yield b"}\n"
+
+
+def _records(events: list[Event], origin: int) -> Iterator[Data]:
+    lanes = lane_numbers(events)
+    for lane, tid in lanes.items():
+        yield {"ph": "M", "name": "thread_name", "pid": 1, "tid": tid, "args": {"name": lane or "main"}}
+    for event in events:
+        ts = (event.start_ns - origin) / 1000
+        record = {"ph": "X", "name": event.name, "cat": event.kind, "pid": 1, "tid": lanes[lane_of(event)], "ts": ts}
+        if event.duration_ns or event.kind not in ("mark", "alloc", "counter"):
+            record["dur"] = event.duration_ns / 1000
+        else:
+            record |= {"ph": "i", "s": "t"}
+        yield record | {"args": event.data, "parent": event.parent, "location": event.location}
+        if event.kind == "alloc" and "total" in event.data:
+            yield {"ph": "C", "name": "memory", "pid": 1, "ts": ts, "args": {"bytes": event.data["total"]}}
+
+
+def _nanoseconds(microseconds: Any) -> int:
+    if type(microseconds) is int:
+        ns = microseconds * 1000
+    else:
+        whole, part = divmod(float(microseconds), 1)
+        ns = int(whole) * 1000 + round(part * 1000)
+    if not -MAX_TIME < ns < MAX_TIME:
+        raise ValueError
+    return ns
+
+
+def read(records: list[Any], reading: Reading) -> None:
+    names, lanes, own = reading.names, reading.lanes, reading.header
+    for record in records:
+        try:
+            phase, data = record["ph"], record.get("args")
+            if type(data) is not dict:
+                data = {}
+            if phase == "M":
+                _name(record, data, reading)
+                continue
+            start, name = _nanoseconds(record["ts"]), names[record.get("name", "")]
+            duration = max(_nanoseconds(record.get("dur", 0)), 0) if phase == "X" else 0
+            if own is not None and "parent" in record:
+                start += int(own.get("origin_ns", 0))
+                reading.add(names[record["cat"]], name, start, duration, record["parent"], record["location"], data)
+                continue
+            if "cat" in record:
+                data["category"] = names[record["cat"]]
+            process, thread = record.get("pid", 0), record.get("tid", 0)
+            if phase == "X":
+                lanes[process, thread].complete.append(Event("span", name, start, duration, None, None, data))
+                continue
+            if phase in _ASYNC:
+                thread = f"async {record.get('cat', '')} {record.get('id', record.get('id2', ''))}"
+            if phase in _BEGIN or phase in _INSTANT or (phase == "C" and own is None):
+                lanes[process, thread].edges.append((start, _opening(phase, name, start, data)))
+            elif phase in _END:
+                lanes[process, thread].edges.append((start, data))
+        except (KeyError, TypeError, ValueError, OverflowError):
+            if own is not None:
+                reading.skip_own()
+            elif record != {}:  # Writers end an array with `{}` to avoid a trailing comma.
+                reading.skipped += 1
+
+
+def _opening(phase: str, name: str, start: int, data: Data) -> Event:
+    if name == "[memory]" and "Bytes" in data:  # torch.profiler's allocations.
+        change = int(data["Bytes"])
+        device = "cuda" if data.get("Device Type") == 1 else "cpu"
+        data = {"bytes": abs(change), "total": int(data.get("Total Allocated", 0)), "device": device}
+        return Event("alloc", "alloc" if change > 0 else "free", start, 0, data=data)
+    return Event("span" if phase in _BEGIN else "counter" if phase == "C" else "mark", name, start, 0, data=data)
+
+
+def _name(record: Data, args: Data, reading: Reading) -> None:
+    process = record.get("pid", 0)
+    if record.get("name") == "thread_name":
+        reading.thread_names[process, record.get("tid", 0)] = reading.names[args["name"]]
+    elif record.get("name") == "process_name":
+        reading.process_names.setdefault(process, reading.names[args["name"]])
+    elif record.get("name") == "process_labels":  # torch.profiler names every process alike, and labels it `GPU 0`.
+        reading.process_names[process] = reading.names[args["labels"]]

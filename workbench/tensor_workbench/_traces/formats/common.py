@@ -1,0 +1,212 @@
+"""What the readers and writers share: limits, checks of untrusted values, and turning spans into a tree."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from operator import itemgetter
+from typing import Any
+
+from ..._base.errors import WorkbenchError
+from ..._base.events import Data, Event
+from ..._base.location import Location
+from ..trace import Trace
+from ..views import VIEWS
+
+FORMAT = "tensor-workbench"
+VERSION = 1
+
+MAX_BYTES = 2**30
+MAX_EVENTS = 10_000_000
+MAX_JSON_DEPTH = 100
+MAX_JSON_VALUE = 2**26
+MAX_SPAN_DEPTH = 10_000
+MAX_TIME = 2**63
+
+
+class TraceFileError(WorkbenchError, ValueError):
+    """A file that is not a trace, or is past a limit."""
+
+
+class Truncated(Exception):
+    """The file ends in the middle of something."""
+
+
+class Names(dict[Any, str]):
+    """Makes each name printable text, stored once however often it occurs."""
+
+    def __missing__(self, name: Any) -> str:
+        text = self[name] = str(name).encode("utf-8", "replace").decode()
+        return text
+
+
+def header(trace: Trace) -> Data:
+    """What a file of ours says of a trace besides its events."""
+    return {"format": FORMAT, "version": VERSION, "view": trace.view, "dropped": trace.dropped, "meta": trace.meta}
+
+
+def lane_numbers(events: Sequence[Event]) -> dict[str | None, int]:
+    return {lane: i + 1 for i, lane in enumerate(dict.fromkeys(map(lane_of, events)))}
+
+
+def lane_of(event: Event) -> str | None:
+    lane = event.data.get("lane")
+    return None if lane is None else str(lane)
+
+
+def _mapping(value: Any, of: type) -> dict[str, Any]:
+    return {k: v for k, v in value.items() if isinstance(v, of)} if isinstance(value, dict) else {}
+
+
+@dataclass
+class _Lane:
+    complete: list[Event] = field(default_factory=list)
+    # A time, and the span that begins then, or the arguments of the innermost one as it ends.
+    edges: list[tuple[int, Event | Data]] = field(default_factory=list)
+
+
+class Lanes(dict[tuple[Any, Any], _Lane]):
+    def __missing__(self, key: tuple[Any, Any]) -> _Lane:
+        lane = self[key] = _Lane()
+        return lane
+
+
+class Reading:
+    """A trace as it is being read. Our own events go to `events` as they are; other tools' go to `lanes`."""
+
+    def __init__(self) -> None:
+        self.header: Data | None = None
+        self.events: list[Event] = []
+        self.lanes = Lanes()  # By process and thread.
+        self.process_names: dict[Any, str] = {}
+        self.thread_names: dict[tuple[Any, Any], str] = {}
+        self.names = Names()
+        self.warnings: list[str] = []
+        self.skipped = 0
+        self._locations: dict[tuple[Any, ...], Location] = {}
+
+    def claim(self, found: Any) -> None:
+        """Take `found` as the header of a file that we wrote."""
+        if not isinstance(found, dict) or found.get("format") != FORMAT:
+            raise TraceFileError("its Tensor Workbench header is damaged")
+        if found.get("version") != VERSION:
+            raise TraceFileError(
+                f"it has format version {found.get('version')!r:.20}, and this Tensor Workbench reads version "
+                f"{VERSION}; upgrade it"
+            )
+        self.header = found
+
+    def add(self, kind: str, name: str, start: int, duration: int, parent: Any, where: Any, data: Data) -> None:
+        """Add an event of ours, whose parent and location have not been checked."""
+        if type(parent) is not int or not 0 <= parent < len(self.events):
+            parent = None
+        location = None
+        if where:
+            key = tuple(where)
+            location = self._locations.get(key)
+            if location is None:
+                file, line, function, text = key
+                names = self.names
+                location = self._locations[key] = Location(names[file], int(line), names[function], names[text])
+        self.events.append(Event(kind, name, start, duration, parent, location, data))
+
+    def skip_own(self) -> None:
+        """Keep the place of a damaged event of ours, since others refer to events by index."""
+        self.skipped += 1
+        self.events.append(Event("mark", "damaged event", self.events[-1].start_ns if self.events else 0, 0))
+
+    def check_count(self, count: int) -> None:
+        if count > MAX_EVENTS:
+            raise TraceFileError(f"it has more than {MAX_EVENTS:,} events, which is the limit")
+
+    def finish(self, source: str) -> Trace:
+        self._merge_lanes()
+        if self.skipped:
+            self.warnings.append(f"{self.skipped:,} damaged or unmatched records were skipped.")
+        found = self.header or {}
+        meta = _mapping(found.get("meta"), object)
+        earlier = meta.get("warnings")
+        if self.warnings or earlier is not None:
+            meta["warnings"] = [*map(str, earlier if isinstance(earlier, list) else ()), *self.warnings]
+        for key in ("labels", "sources"):
+            if key in meta:
+                meta[key] = _mapping(meta[key], str)
+        if self.header is None:
+            meta["source"] = source
+        view = found.get("view")
+        view = view if isinstance(view, str) and view in VIEWS else "profile"
+        return Trace(self.events, _mapping(found.get("dropped"), int), meta, view)
+
+    def _merge_lanes(self) -> None:
+        last = max((time for lane in self.lanes.values() for time in _times(lane)), default=0)
+        taken: set[str] = set()
+        unfinished = 0
+        for key, lane in self.lanes.items():
+            label = self._label(*key)
+            if label in taken:
+                label = self.names[f"{label} ({key[0]}/{key[1]})"]
+            taken.add(label)
+            base = len(self.events)
+            spans, still_open = self._paired(lane.edges, base)
+            unfinished += len(still_open)
+            for i in still_open:
+                spans[i].duration_ns = last - spans[i].start_ns
+            if lane.complete:
+                spans = _nested(spans + lane.complete, base)
+            for span in spans:
+                span.data["lane"] = label
+            self.events += spans
+        if unfinished:
+            self.warnings.append(f"{unfinished:,} spans never end, and are drawn to the end of the trace.")
+
+    def _label(self, process: Any, thread: Any) -> str:
+        label = self.thread_names.get((process, thread)) or (
+            thread if isinstance(thread, str) and not thread.isdigit() else f"thread {thread}"
+        )
+        owner = self.process_names.get(process)
+        return self.names[f"{owner}: {label}" if owner and len(self.process_names) > 1 else label].strip()
+
+    def _paired(self, edges: list[tuple[int, Event | Data]], base: int) -> tuple[list[Event], list[int]]:
+        spans: list[Event] = []
+        stack: list[int] = []
+        edges.sort(key=itemgetter(0))  # Stable: at one time, the file's order says what is inside what.
+        for time, edge in edges:
+            if isinstance(edge, Event):
+                edge.parent = base + stack[-1] if stack else None
+                if edge.kind == "span":
+                    stack.append(len(spans))
+                    _check_depth(stack)
+                spans.append(edge)
+            elif stack:
+                span = spans[stack.pop()]
+                span.duration_ns = time - span.start_ns
+                span.data.update(edge)
+            else:
+                self.skipped += 1
+        return spans, stack
+
+
+def _times(lane: _Lane) -> Iterator[int]:
+    yield max(map(itemgetter(0), lane.edges), default=0)
+    yield max((span.start_ns + span.duration_ns for span in lane.complete), default=0)
+
+
+def _check_depth(stack: list[Any]) -> None:
+    if len(stack) > MAX_SPAN_DEPTH:
+        raise TraceFileError(f"its spans nest more than {MAX_SPAN_DEPTH:,} deep, which is the limit")
+
+
+def _nested(spans: list[Event], base: int) -> list[Event]:
+    """The spans in order of time, each the child of the innermost one that holds it."""
+    spans.sort(key=lambda span: (span.start_ns << 64) - span.duration_ns)
+    stack: list[tuple[int, int]] = []
+    for i, span in enumerate(spans, base):
+        start = span.start_ns
+        end = start + span.duration_ns
+        # Times in microseconds are rounded, so a child may outlast its parent by a nanosecond or two.
+        while stack and (stack[-1][0] <= start or stack[-1][0] + 2 < end):
+            stack.pop()
+        span.parent = stack[-1][1] if stack else None
+        stack.append((end, i))
+        _check_depth(stack)
+    return spans

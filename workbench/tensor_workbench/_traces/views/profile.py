@@ -1,0 +1,186 @@
+"""The profile view: a flame timeline, and time and memory by activity, line, name and kernel."""
+
+from __future__ import annotations
+
+import heapq
+import statistics
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from ..._base.events import Event
+from ..._base.location import Location
+from ..costs import INSTANTS, OTHER, Costs, LineCost
+from .profile_timeline import Timeline, hue
+from .report import Line, Page, Report, count, duration, json_size, share, size
+
+if TYPE_CHECKING:
+    from ..trace import Trace
+
+_WHOLE_FILE_UP_TO = 60
+_OUTLINE_ROWS = 10
+
+
+def build(trace: Trace, page: Page) -> Report | None:
+    events = trace.events
+    if all(event.kind in INSTANTS for event in events):
+        return None
+    trigger = next((event for event in events if event.kind == "mark" and "trigger" in event.data), None)
+    cause = trigger and trigger.data.get("cause")
+    cause = cause if type(cause) is int and 0 <= cause < len(events) else None
+    # The tables describe the call that was caught, not the ordinary ones before it.
+    within = cause if cause is not None and events[cause].kind != "line" else None
+    sources = trace.meta.get("sources", {})
+    costs, timeline = Costs(events, sources, within), Timeline(events, cause)
+    rows = max(min(page.budget // 4000, 500), 3)
+    data: dict[str, Any] = {
+        "total": costs.ns,
+        "split": {} if costs.activities[OTHER] * 2 > costs.ns else {k: ns for k, ns in costs.activities.items() if ns},
+        "names": _names(costs, events, rows),
+        "kernels": _kernels(costs, events, rows),
+        "files": _files(costs, sources, page, rows * 2),
+        "memory": timeline.memory(max(page.budget // 200, 8)),
+        "marks": timeline.marks(),
+        "cause": cause,
+    }
+    data["bars"] = timeline.bars(page, page.budget - json_size(data) - 200 * len(costs.lines), costs.charged)
+    if cause is not None:
+        data["focus"] = [events[cause].start_ns - timeline.origin, events[cause].duration_ns]
+    finding = _finding(costs, data, page, timeline.extent)
+    if trigger:
+        finding = _caught(events, trigger, cause, page)
+        finding += "" if within is None else f" {_costliest(costs, data, page)}"
+    notes = _notes(trace, timeline, None if within is None else events[within])
+    return Report(finding, data, _outline(costs, data, page), notes, "warning" if trigger else "info")
+
+
+def _names(costs: Costs, events: Sequence[Event], most: int) -> list[dict[str, Any]]:
+    named = [item for item in costs.names.items() if item[0][0] != "line"]
+    by_self = heapq.nlargest(most // 2 + 1, named, key=lambda item: item[1].self_ns)
+    by_total = heapq.nlargest(most // 2 + 1, named, key=lambda item: item[1].total_ns)
+    return [
+        {
+            "name": name[:200],
+            "kind": kind[:20],
+            "hue": hue(events[cost.first]),
+            "calls": cost.calls,
+            "self": cost.self_ns,
+            "total": cost.total_ns,
+        }
+        for (kind, name), cost in dict(by_self + by_total).items()
+    ]
+
+
+def _kernels(costs: Costs, events: Sequence[Event], most: int) -> list[dict[str, Any]]:
+    """Bytes per nanosecond are GB/s. Self time leaves out the compile that a first call may hold."""
+    kernels = [(name, cost) for (kind, name), cost in costs.names.items() if kind == "kernel" and cost.self_ns]
+    return [
+        {
+            "name": name[:200],
+            "engine": str(events[cost.first].data.get("engine", ""))[:20],
+            "calls": cost.calls,
+            "self": cost.self_ns,
+            "gbs": round(cost.bytes / cost.self_ns, 3),
+            "gflops": round(cost.flops / cost.self_ns, 3),
+        }
+        for name, cost in heapq.nlargest(most // 2 + 1, kernels, key=lambda item: item[1].self_ns)
+    ]
+
+
+def _files(costs: Costs, sources: dict[str, str], page: Page, most: int) -> list[dict[str, Any]]:
+    """Each file's costly lines among their neighbours, the costliest file first."""
+    by_file: dict[str, dict[int, LineCost]] = {}
+    for cost in heapq.nlargest(most, costs.lines.values(), key=lambda cost: cost.ns):
+        by_file.setdefault(cost.location.file, {})[cost.location.line] = cost
+    files = []
+    for file, measured in by_file.items():
+        text = dict(enumerate(sources.get(file, "").rstrip().split("\n"), 1)) if file in sources else {}
+        near = {line + step for line in measured for step in (-1, 0, 1)}
+        shown = measured.keys() | (text.keys() if len(text) <= _WHOLE_FILE_UP_TO else near & text.keys())
+        lines = []
+        for line in sorted(shown):
+            cost = measured.get(line) or LineCost(Location(file, line))
+            row: dict[str, Any] = {"line": line, "text": text.get(line, cost.location.text)[:200]}
+            if line in measured:
+                row |= {"forward": cost.forward_ns, "backward": cost.backward_ns, "allocated": cost.allocated}
+                row["place"] = page.place(cost.location)
+            lines.append(row)
+        files.append({"label": page.where(Location(file, 0)).removesuffix(" line 0"), "lines": lines})
+    return files
+
+
+def _costliest(costs: Costs, data: dict[str, Any], page: Page) -> str:
+    line = max(costs.lines.values(), key=lambda cost: cost.ns, default=None)
+    if line and line.ns:
+        backward = f", {share(line.backward_ns, line.ns)} of that in backward" if line.backward_ns else ""
+        text = f"`{line.location.text[:100]}`, " if line.location.text else ""
+        return f"{share(line.ns, costs.ns)} went to {text}{page.where(line.location)}{backward}."
+    top = data["names"][:1]
+    return f"`{top[0]['name'][:100]}` has the most self time, {duration(top[0]['self'])}." if top else ""
+
+
+def _finding(costs: Costs, data: dict[str, Any], page: Page, extent: float) -> str:
+    if not data["split"]:
+        spans, lanes = sum(cost.calls for cost in costs.names.values()), len(data["bars"]["lanes"])
+        return (
+            f"{count(spans, 'span')} in {count(lanes, 'lane')} over {duration(extent)}. {_costliest(costs, data, page)}"
+        )
+    largest = max(data["split"], key=data["split"].get)
+    where = {"Compile": "compiling", "Python": "in Python"}.get(largest, f"in {largest.lower()}")
+    return (
+        f"{duration(extent)}, {share(data['split'][largest], costs.ns)} of it {where}. {_costliest(costs, data, page)}"
+    )
+
+
+def _caught(events: Sequence[Event], trigger: Event, cause: int | None, page: Page) -> str:
+    sentence = f"Caught: {trigger.data['trigger']}"
+    if cause is not None and events[cause].kind != "line":
+        slow = events[cause]
+        usual = [e.duration_ns for e in events[:cause] if e.name == slow.name and e.kind == slow.kind]
+        if usual:
+            before = count(len(usual), "call")
+            return f"{sentence}, against a median of {duration(statistics.median(usual))} in the {before} before it."
+    at = trigger.location
+    return f"{sentence}, at {page.where(at)}{f' (`{at.text[:100]}`)' if at.text else ''}." if at else f"{sentence}."
+
+
+def _notes(trace: Trace, timeline: Timeline, within: Event | None) -> list[str]:
+    about = [f"Source: {str(trace.meta.get('source', 'wb.trace(), which records no Python calls'))[:200]}."]
+    if isinstance(overwritten := trace.meta.get("overwritten"), int) and overwritten:
+        about.append(f"The ring had already overwritten {count(overwritten, 'earlier event')}.")
+    if within:
+        about.append(f"The split and the tables describe the call of `{within.name[:100]}` that was caught.")
+    notes = [" ".join(about)]
+    if timeline.merged:
+        notes.append(
+            f"To keep this output small, {timeline.merged:,} spans shorter than {duration(timeline.grain)} are merged "
+            "into paler bars. The tables count them all, and a saved trace keeps them all."
+        )
+    if timeline.hidden:
+        notes.append(f"{count(timeline.hidden, 'span')} are too deep, or in too many lanes, to be drawn.")
+    return notes
+
+
+def _outline(costs: Costs, data: dict[str, Any], page: Page) -> list[Line]:
+    def line(cost: LineCost) -> str:
+        extras = [f"backward {duration(cost.backward_ns)}"] * bool(cost.backward_ns)
+        extras += [f"allocated {size(cost.allocated)}"] * bool(cost.allocated)
+        more = f"  ({', '.join(extras)})" if extras else ""
+        return f"{duration(cost.ns):>8}  {page.where(cost.location)}  `{cost.location.text[:100]}`{more}"
+
+    def name(row: dict[str, Any]) -> str:
+        calls = count(row["calls"], "call")
+        return f"{duration(row['self']):>8}  `{row['name']}`  ({duration(row['total'])} in total, {calls})"
+
+    def kernel(row: dict[str, Any]) -> str:
+        rates = [f"{row[key]:.3g} {unit}" for key, unit in (("gbs", "GB/s"), ("gflops", "GFLOP/s")) if row[key]]
+        return f"{duration(row['self']):>8}  `{row['name']}`  {', '.join(rates)}"
+
+    sections = {
+        "Lines": map(line, heapq.nlargest(_OUTLINE_ROWS, costs.lines.values(), key=lambda cost: cost.ns)),
+        "Self time": map(name, data["names"][:_OUTLINE_ROWS]),
+        "Kernels": map(kernel, data["kernels"][:_OUTLINE_ROWS]),
+    }
+    summary = [f"{part} {duration(ns)} ({share(ns, costs.ns)})" for part, ns in data["split"].items()]
+    summary += [f"peak memory {size(data['memory']['peak'])}"] if data["memory"] else []
+    outline = [Line(", ".join(summary))] if summary else []
+    return outline + [Line(title, lines) for title, rows in sections.items() if (lines := list(map(Line, rows)))]
