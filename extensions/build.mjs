@@ -23,12 +23,26 @@ if (process.argv.includes("--check")) {
   process.exit(stale.length ? 1 : 0);
 }
 
-const { buildSync } = await import("esbuild");
-const common = { bundle: true, target: "es2022", loader: { ".css": "text" }, logLevel: "warning" };
+const { build, transform } = await import("esbuild");
+// Style sheets are imported as strings, to go into each viewer's shadow root.
+const loadStyles = async (file) => ({
+  loader: "text",
+  contents: (await transform(fs.readFileSync(file.path), { loader: "css", minify: true })).code,
+});
+const styles = { name: "styles", setup: (bundler) => bundler.onLoad({ filter: /\.css$/ }, loadStyles) };
+const common = { bundle: true, target: "es2022", plugins: [styles], logLevel: "warning" };
 const banner = { js: `/* Built from extensions/src, sha256 ${digest} */` };
-buildSync({ ...common, entryPoints: ["src/standalone.ts"], outfile: VIEWER, minify: true, banner });
+await build({ ...common, entryPoints: ["src/standalone.ts"], outfile: VIEWER, minify: true, banner });
 if (!process.argv.includes("--viewer")) {
-  buildSync({ ...common, entryPoints: ["src/lab/index.ts"], outfile: "lib/index.js", format: "esm", packages: "external" });
+  const define = { VIEWER_SOURCE: JSON.stringify(fs.readFileSync(VIEWER, "utf8")) };
+  await build({
+    ...common,
+    define,
+    entryPoints: ["src/lab/index.ts"],
+    outfile: "lib/index.js",
+    format: "esm",
+    packages: "external",
+  });
   const PATH = path.resolve(VENV, "bin") + path.delimiter + process.env.PATH;
   execFileSync("jupyter-builder", ["build", "."], { stdio: "inherit", env: { ...process.env, PATH } });
   fs.writeFileSync(STAMP, `${digest}\n`);

@@ -51,7 +51,11 @@ export class Viewer {
       this.root,
       h(
         "header",
-        h("div", { role: "tablist", onkeydown: (e: KeyboardEvent) => this.step(e) }, this.tabs.map((t) => t.button)),
+        h(
+          "div",
+          { role: "tablist", onkeydown: (e: KeyboardEvent) => this.step(e) },
+          this.tabs.map((t) => t.button),
+        ),
         h("span.title.muted.clip", payload.title),
         actions.map(([label, onclick]) => h("button.link", { onclick }, label)),
       ),
@@ -59,7 +63,8 @@ export class Viewer {
     );
     // Plain keys are ours: in a notebook, "x" would cut the cell. Saving and running still get through.
     this.node.addEventListener("keydown", (event) => {
-      const passes = event.ctrlKey || event.metaKey || event.key === "Escape" || (event.shiftKey && event.key === "Enter");
+      const passes =
+        event.ctrlKey || event.metaKey || event.key === "Escape" || (event.shiftKey && event.key === "Enter");
       if (!passes) event.stopPropagation();
     });
     const find = (id?: string) => this.tabs.find((tab) => tab.report.id === id);

@@ -18,13 +18,14 @@ _library_prefixes = [
     os.path.dirname(tensor_workbench_kernels.__file__) + os.sep,
     "<tensor_workbench",
 ]
+_user_files: set[str] = set()
 
 
 class _LibraryFiles(dict[str, bool]):
     def __missing__(self, file: str) -> bool:
         if len(self) > 4096:  # Each run of a cell may bring a new name.
             self.clear()
-        found = self[file] = file.startswith(tuple(_library_prefixes))
+        found = self[file] = file.startswith(tuple(_library_prefixes)) and file not in _user_files
         return found
 
 
@@ -36,6 +37,12 @@ def treat_as_library(prefix: str) -> None:
     if prefix not in _library_prefixes:
         _library_prefixes.append(prefix)
         is_library.clear()
+
+
+def treat_as_user(file: str) -> None:
+    """Stop at the frames of a file that is shipped with the library but stands for a user's program."""
+    _user_files.add(file)
+    is_library.clear()
 
 
 class Location(NamedTuple):

@@ -49,7 +49,11 @@ def _fitted(name: str, trace: Trace, page: Page, allowance: int) -> Report | Non
     page.budget = allowance
     for _ in range(4):
         page.forget_places(known)
-        report: Report | None = build(trace, page)
+        try:
+            report: Report | None = build(trace, page)
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            # Events may come from any file. The other views still have their say.
+            return Report(_clipped(f"This view cannot make sense of the trace's events: {error!r}"), tone="error")
         if report is None:
             return None
         report.finding = _clipped(report.finding, 1000)

@@ -1,1 +1,0 @@
-"use strict";(self.rspackChunktensor_workbench=self.rspackChunktensor_workbench||[]).push([[590],{509(s,e,r){r.r(e),r.d(e,{},{default:[]})}}]);

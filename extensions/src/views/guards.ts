@@ -1,0 +1,195 @@
+/** The guards view: a strip of calls, and for the selected one what changed, why it reran and what it fused. */
+
+import { Child, chip, count, duration, fill, h, prose, python, section } from "../dom";
+import { Context, View } from "../model";
+import css from "./guards.css";
+
+/** One call, or a run of like ones. Its lists are indices into `Data.shared`. */
+interface Call {
+  number: number;
+  calls: number;
+  ns: number;
+  event: number;
+  name: string;
+  place: number | null;
+  outcome: string;
+  notice: string | null;
+  misses: number;
+  reruns: number;
+  flushes: number;
+  kernels: number;
+}
+
+type Miss = { source: string; old: unknown; new: unknown; fix?: string };
+type Reason = { reason: string; source?: string; location: number | null; fix?: string };
+type Kernel = { name: string; operators?: string[]; source: number };
+
+interface Data {
+  totals: { outcome: string; calls: number; ns: number }[];
+  causes: [string, number][];
+  calls: Call[];
+  shared: unknown[];
+}
+
+const COLORS: Record<string, string> = { replay: "var(--good)", rerun: "var(--accent)", compile: "var(--warning)" };
+const each = (call: Call) => Math.max(1, call.ns / call.calls);
+const numbers = ({ number, calls }: Call) =>
+  calls > 1 ? `Calls ${number} to ${number + calls - 1}` : `Call ${number}`;
+const fix = (text?: string) => text && h("div.fix", h("b", "Fix "), prose(text));
+
+function detail(call: Call, { shared }: Data, context: Context): Child {
+  const misses = (shared[call.misses] as Miss[]).map((miss) =>
+    h(
+      "li",
+      h(
+        "div.chips",
+        h("code.source", miss.source),
+        h("code.old", String(miss.old)),
+        "→",
+        h("code.new", String(miss.new)),
+      ),
+      fix(miss.fix),
+    ),
+  );
+  const reasons = (index: number) =>
+    (shared[index] as Reason[]).map((item) =>
+      h(
+        "li",
+        h(
+          "div.chips",
+          item.source && h("code.source", item.source),
+          h("span", prose(item.reason ?? "")),
+          context.link(item.location),
+        ),
+        fix(item.fix),
+      ),
+    );
+  const kernels = (shared[call.kernels] as Kernel[]).map((kernel) => {
+    const source = shared[kernel.source] as string;
+    const title = [
+      h("code.source", kernel.name),
+      " ",
+      (kernel.operators ?? []).map((name) => [chip(name.replace(/^prim\./, "")), " "]),
+    ];
+    return h("li", source ? h("details", h("summary", title), h("pre", { tabindex: 0 }, python(source))) : title);
+  });
+  const list = (title: string, items: HTMLElement[], kind = "") =>
+    items.length > 0 && section(title, h(`ul.${kind}`, items));
+  const place = context.places[call.place ?? -1];
+  return [
+    h(
+      "h3",
+      `${numbers(call)} of ${call.name}`,
+      chip(call.outcome, COLORS[call.outcome]),
+      h("span.muted.cost", duration(each(call)), call.calls > 1 && " each"),
+    ),
+    place && h("div.chips.caller", context.link(call.place), h("code", python(place.text))),
+    call.notice && h("p.callout.info", prose(call.notice)),
+    list("What changed since the nearest cached entry", misses),
+    list("Why it stays on rerun", reasons(call.reruns)),
+    list("Where it was flushed", reasons(call.flushes)),
+    list(count(kernels.length, "kernel"), kernels, "kernels"),
+    call.outcome === "replay" &&
+      h("section.muted", "Every guard held, so the kernels ran without the function's Python."),
+  ];
+}
+
+export const guards: View<Data> = {
+  css,
+  draw(host, data, context) {
+    const { calls, shared } = data;
+    const has = (call: Call, list: "misses" | "reruns" | "flushes") => (shared[call[list]] as unknown[]).length > 0;
+    // A compile takes thousands of times as long as a replay, so heights are logarithmic.
+    const decades = calls.map((call) => Math.log10(each(call)));
+    const low = Math.floor(decades.reduce((a, b) => Math.min(a, b)) - 0.3);
+    const high = Math.ceil(decades.reduce((a, b) => Math.max(a, b)));
+    const level = (decade: number) => `${(100 * (decade - low)) / (high - low)}%`;
+    const panel = h("div.detail");
+    let selected = 0;
+    const select = (index: number, quietly = false) => {
+      if (!calls[index]) return;
+      bars[selected].ariaSelected = "false";
+      const bar = bars[(selected = index)];
+      bar.ariaSelected = "true";
+      strip.setAttribute("aria-activedescendant", bar.id);
+      strip.scrollLeft = Math.min(
+        bar.offsetLeft,
+        Math.max(strip.scrollLeft, bar.offsetLeft + bar.offsetWidth - strip.clientWidth),
+      );
+      fill(panel, detail(calls[index], data, context));
+      if (!quietly) context.select({ event: calls[index].event, place: calls[index].place });
+    };
+    const bars = calls.map((call, i) => {
+      const title = `${numbers(call)} of ${call.name}: ${call.outcome}, ${duration(each(call))}`;
+      const style = `--tint:${COLORS[call.outcome] ?? "var(--muted)"};--height:${level(decades[i])};--span:${1 + Math.log2(call.calls)}`;
+      const attributes = {
+        role: "option",
+        id: `call-${i}`,
+        title,
+        "aria-label": title,
+        style,
+        onclick: () => select(i),
+      };
+      return h(
+        has(call, "misses") ? "div.bar.missed" : "div.bar",
+        attributes,
+        h("i", call.calls > 7 && `×${call.calls}`),
+      );
+    });
+    const onkeydown = (event: KeyboardEvent) => {
+      const to = { ArrowLeft: selected - 1, ArrowRight: selected + 1, Home: 0, End: calls.length - 1 }[event.key];
+      if (to !== undefined) select(to);
+      else if (event.key === "Enter" && !event.shiftKey && calls[selected].place !== null)
+        context.jump(calls[selected].place!);
+      else return;
+      event.preventDefault();
+    };
+    const strip = h(
+      "div.strip",
+      { role: "listbox", "aria-label": "Calls", "aria-orientation": "horizontal", tabindex: 0, onkeydown },
+      bars,
+    );
+    const every = high - low > 5 ? 2 : 1;
+    const ticks = Array.from({ length: Math.floor((high - low) / every) + 1 }, (_, i) => low + i * every).map(
+      (decade) => h("span", { style: `bottom:${level(decade)}` }, duration(10 ** decade).replace(/\.0+/, "")),
+    );
+    const lastMissOf = (source: string) =>
+      calls.findLastIndex((call) => (shared[call.misses] as Miss[]).some((miss) => miss.source === source));
+    host.append(
+      h(
+        "div.guards",
+        h(
+          "div.toolbar",
+          data.totals.map(({ outcome, calls, ns }) =>
+            chip(`${count(calls, outcome)} · ${duration(ns)}`, COLORS[outcome]),
+          ),
+          h("span.grow"),
+          data.causes.length > 0 && h("span.muted.cause", "missed on"),
+          data.causes.map(([source, n]) =>
+            h("button.button.mono", { onclick: () => select(lastMissOf(source)) }, `${source} ×${n}`),
+          ),
+        ),
+        h("div.chart", h("div.ticks", ticks), strip),
+        panel,
+      ),
+    );
+    const telling = [
+      data.causes.length ? lastMissOf(data.causes[0][0]) : -1,
+      calls.findLastIndex((call) => has(call, "reruns") || has(call, "flushes")),
+      calls.findLastIndex((call) => call.outcome === "compile"),
+      calls.length - 1,
+    ];
+    select(
+      telling.find((index) => index >= 0)!,
+      true,
+    );
+    return {
+      // Events come parents first, so one inside a call follows that call's.
+      reveal: ({ event }) =>
+        select(
+          calls.findLastIndex((call) => call.event <= (event ?? -1)),
+          true,
+        ),
+    };
+  },
+};

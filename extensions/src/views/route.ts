@@ -1,0 +1,51 @@
+/** Dispatch keys and table entries, as the dispatch view and the table view both show them. */
+
+import { chip, h, hue, prose } from "../dom";
+import { Context, View } from "../model";
+
+export interface Step {
+  key: string;
+  action: string;
+  why?: string;
+  reason?: string;
+  kernel?: string;
+  site?: number | string | null;
+}
+
+const KEY_HUES: Record<string, number> = { Dims: 3, Transform: 4, Autograd: 1, Python: 6, Record: 5, CUDA: 2, Meta: 7 };
+
+export const ran = (step: Step): boolean => !["fallthrough", "excluded", "missing"].includes(step.action);
+export const keyColor = (step: Step): string => (ran(step) ? hue(KEY_HUES[step.key] ?? 0) : "var(--muted)");
+export const keyChip = (step: Step): HTMLElement => chip(step.key, keyColor(step), step.why);
+
+export function site(step: Step, context: Context): HTMLElement {
+  return typeof step.site === "string" ? h("span.muted", step.site) : context.link(step.site);
+}
+
+export const table: View<{ tables: { signature: string; entries: Step[] }[] }> = {
+  css: ".dispatch-table { padding: 0 14px 8px; overflow: auto } .dispatch-table .passed { color: var(--muted) }",
+  draw(host, { tables }, context) {
+    const row = (entry: Step) =>
+      h(
+        ran(entry) ? "tr" : "tr.passed",
+        h("td", keyChip(entry)),
+        h("td", entry.action),
+        h("td.mono", entry.kernel),
+        h("td", prose(entry.reason ?? "")),
+        h("td", site(entry, context)),
+      );
+    const parts = tables.map(({ signature, entries }) => [
+      h(
+        "tr",
+        h("th", { colspan: 5, style: "padding-right:0" }, h("pre.wrap", { style: "color:var(--fg)" }, signature)),
+      ),
+      h(
+        "tr",
+        ["Key, by priority", "Entry", "Kernel", "Why", "Registered at"].map((text) => h("th", text)),
+      ),
+      entries.map(row),
+    ]);
+    host.append(h("div.dispatch-table", h("table", parts)));
+    return {};
+  },
+};

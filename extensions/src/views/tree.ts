@@ -1,0 +1,160 @@
+/** The rows of the dispatch view, and which of them are in sight. */
+
+import { Selection } from "../model";
+import { Step } from "./route";
+
+export interface Value {
+  name?: string;
+  shape?: number[];
+  dtype?: string;
+  device?: string;
+  requires_grad?: boolean;
+  value?: string;
+}
+
+export interface Values {
+  inputs: Value[];
+  outputs: Value[];
+}
+
+/** `values`, `last`, `route` and `source` are indices into `Data.shared`. */
+interface Row {
+  kind: string;
+  name: string;
+  ns: number;
+  parent: number | null;
+  place: number | null;
+  events?: number[];
+  calls?: number;
+  hidden?: number;
+  values?: number;
+  last?: number;
+  route?: number;
+  source?: number;
+  error?: string;
+  forward?: number;
+  repeats?: number;
+  inferred?: boolean;
+  engine?: string;
+  bytes?: number;
+  flops?: number;
+  operators?: string[];
+  cache?: string;
+  path?: string;
+  function?: string;
+  size?: number;
+  rule?: string;
+  loops?: number;
+  outcome?: string;
+  lane?: string;
+}
+
+export interface Data {
+  ns: number;
+  rows: Row[];
+  shared: unknown[];
+  top: { name: string; calls: number; ns: number }[];
+  engines: [string, number][];
+}
+
+export interface TreeNode extends Omit<Row, "parent" | "values" | "last" | "route" | "source"> {
+  parent?: TreeNode;
+  children: TreeNode[];
+  depth: number;
+  open: boolean;
+  matches?: boolean;
+  /** While searching: it matches, or holds a node that does. */
+  leads?: boolean;
+  values?: Values;
+  last?: Values;
+  route: Step[];
+  source?: string;
+}
+
+const SHORT_DTYPES: Record<string, string> = { float: "f", bfloat: "bf", int: "i", uint: "u", complex: "c" };
+
+export function describe(value: Value): string {
+  if (!value.shape) return String(value.value);
+  const dtype = (value.dtype ?? "").replace(/^([a-z]+)(?=\d)/, (kind) => SHORT_DTYPES[kind] ?? kind);
+  return `${dtype}[${value.shape.join(",")}]`;
+}
+
+/** An operator's tensors in brief. Other arguments are named only where there is little else. */
+export function signature({ inputs, outputs }: Values): string {
+  const shown = inputs.length <= 2 ? inputs : inputs.filter((value) => value.shape);
+  return [shown, outputs]
+    .map((values) => values.map(describe).join(", "))
+    .join(outputs.length ? " → " : "")
+    .trim();
+}
+
+export class Tree {
+  readonly nodes: TreeNode[] = [];
+  readonly roots: TreeNode[] = [];
+  private searching = false;
+
+  constructor({ rows, shared }: Data) {
+    const get = <T>(index?: number) => shared[index ?? -1] as T | undefined;
+    for (const row of rows) {
+      const parent = this.nodes[row.parent ?? -1] as TreeNode | undefined;
+      const node: TreeNode = {
+        ...row,
+        parent,
+        children: [],
+        depth: parent ? parent.depth + 1 : 0,
+        open: row.kind === "loop",
+        values: get(row.values),
+        last: get(row.last),
+        route: get(row.route) ?? [],
+        source: get(row.source),
+      };
+      this.nodes.push(node);
+      (parent?.children ?? this.roots).push(node);
+    }
+    // A trace of one line should show more than that line.
+    for (let level = this.roots; level.length === 1; level = level[0].children) level[0].open = true;
+  }
+
+  visible(): TreeNode[] {
+    const found: TreeNode[] = [];
+    const visit = (nodes: TreeNode[], filtered: boolean): void => {
+      for (const node of nodes) {
+        if (filtered && !node.leads) continue;
+        found.push(node);
+        if (node.open) visit(node.children, filtered && !node.matches);
+      }
+    };
+    visit(this.roots, this.searching);
+    return found;
+  }
+
+  openTo(node: TreeNode): void {
+    for (let above = node.parent; above; above = above.parent) above.open = true;
+  }
+
+  /** Keep the nodes that have every word of the query, and return them. */
+  search(query: string): TreeNode[] {
+    const words = query.toLowerCase().split(/\s+/).filter(Boolean);
+    this.searching = words.length > 0;
+    for (const node of this.nodes) {
+      const text = this.searching ? searchText(node) : "";
+      node.leads = node.matches = this.searching && words.every((word) => text.includes(word));
+      if (this.searching) node.open = false;
+      if (node.matches) for (let above = node.parent; above; above = above.parent) above.open = above.leads = true;
+    }
+    return this.nodes.filter((node) => node.matches);
+  }
+
+  find({ event, place }: Selection): TreeNode | undefined {
+    return (
+      this.nodes.find((node) => node.events?.includes(event ?? -1)) ??
+      this.nodes.find((node) => node.place !== null && node.place === place)
+    );
+  }
+}
+
+function searchText(node: TreeNode): string {
+  const values = node.values ? [...node.values.inputs, ...node.values.outputs] : [];
+  const parts = [node.name, node.path, node.engine, node.error, ...node.route.map((step) => step.key)];
+  return [...parts, ...values.flatMap((value) => [describe(value), value.dtype])].join(" ").toLowerCase();
+}

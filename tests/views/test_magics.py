@@ -1,0 +1,144 @@
+"""The magics and displays, in an IPython shell."""
+
+import base64
+import struct
+
+import pytest
+from IPython.core.error import UsageError
+
+import tensor_workbench as wb
+from tensor_workbench._traces.display import MIME_TYPE
+
+
+def shown(captured):
+    return next(output.data for output in captured.outputs if MIME_TYPE in output.data)
+
+
+def test_a_cell_is_traced_with_its_own_line_numbers(ipython):
+    result, captured = ipython("%%trace -o t\n\nx = wb.ones(3, requires_grad=True)\ny = x.exp()\ny.shape")
+    assert result.result == (3,)
+    bundle, trace = shown(captured), ipython.shell.user_ns["t"]
+    exp = next(event for event in trace.events if event.name == "exp")
+    assert (exp.location.line, exp.location.text) == (4, "y = x.exp()")
+    for fallback in ("text/plain", "text/html"):
+        assert f"In[{result.execution_count}] line 4: y = x.exp()" in bundle[fallback]
+        assert "(float32[3]) → float32[3] via Autograd" in bundle[fallback]
+
+
+@pytest.mark.parametrize("magic", ["trace", "batching", "guards", "magic_trace", "nans"])
+def test_each_magic_takes_a_line_or_a_cell(ipython, magic):
+    preferred = {"trace": "dispatch", "magic_trace": "profile"}.get(magic, magic)
+    for cell in (f"%{magic} y = wb.ones(2) * len({{1, 2}})", f"%%{magic}\ny = wb.ones(2) * 2"):
+        result, captured = ipython(cell)
+        result.raise_error()
+        assert shown(captured)[MIME_TYPE]["preferred"] == preferred
+        assert ipython.shell.user_ns.pop("y").tolist() == [2, 2]
+
+
+def test_a_line_magic_sees_local_names(ipython):
+    result, _ = ipython("def f(x):\n    y = %trace x + 1\n    return y.item()\nf(wb.ones(()))")
+    assert result.result == 2
+
+
+def test_a_failing_cell_shows_its_trace_and_a_traceback_of_the_users_lines(ipython):
+    ipython("def project(x):\n    return x @ wb.ones(5, 2)")
+    result, captured = ipython("%%trace\nx = wb.ones(2, 3).exp()\nproject(x)")
+    assert isinstance(result.error_in_exec, RuntimeError)
+    assert shown(captured)["text/plain"].startswith("`matmul` failed at In[2] line 2")
+    assert "exp(" in shown(captured)["text/plain"]
+    assert "----> 3 project(x)" in captured.stdout and "----> 2     return x @" in captured.stdout
+    assert ".py" not in captured.stdout and "run_cell_magic" not in captured.stdout
+
+
+def test_an_interrupted_cell_stops_recording(ipython):
+    _, captured = ipython("%%trace -o t\nwb.ones(2)\nraise KeyboardInterrupt")
+    recorded = len(ipython.shell.user_ns["t"].events)
+    ipython("wb.ones(2)")
+    assert "ones" in shown(captured)["text/plain"] and len(ipython.shell.user_ns["t"].events) == recorded
+
+
+def test_a_full_recording_says_what_it_dropped(ipython, tmp_path):
+    _, captured = ipython(f"%%trace --limit 10 --save '{tmp_path}/a b.wbtrace'\nfor _ in range(50): wb.ones(2)")
+    assert "it kept 10 events and dropped" in shown(captured)["text/plain"]
+    assert len(wb.load_trace(tmp_path / "a b.wbtrace").events) == 10
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [
+        ("%trace", "needs a statement"),
+        ("%%trace --limt 3\nran = 1", "no option --limt"),
+        ("%%trace --limit many\nran = 1", "needs a number"),
+        ("%%trace -o 1x\nran = 1", "variable name"),
+        ("%%trace x = 1\nran = 1", "put code on the next line"),
+        ("%%magic_trace nowhere/out.fxt\nran = 1", "no folder"),
+        ("%dispatch_table ad", "did you mean add"),
+    ],
+)
+def test_bad_arguments_are_refused_before_anything_runs(ipython, cell, message):
+    error = ipython(cell)[0].error_in_exec
+    assert isinstance(error, UsageError) and message in str(error)
+    assert "ran" not in ipython.shell.user_ns
+
+
+def test_dispatch_table_gives_each_key_and_its_reason(ipython):
+    table = ipython("%dispatch_table add")[0].result
+    text = str(table)
+    for entry in table.meta["table"]["entries"]:
+        assert entry["key"] in text and entry["reason"] in text
+
+
+def test_a_tensor_shows_its_statistics_and_bad_values():
+    x = wb.arange(600.0).reshape(20, 30)
+    x[0, :2], x[-1, -1] = float("nan"), float("inf")
+    card = x._repr_html_()
+    for part in ("20 × 30", "float32", "cpu", "2 NaN", "1 inf", "min</span> 2 ", "max</span> 598 ", "mean</span> 300 "):
+        assert part in card
+    png = base64.b64decode(card.split("base64,")[1].split('"')[0])
+    width, height = struct.unpack(">II", png[16:24])
+    assert width * 20 == height * 30
+
+
+@pytest.mark.parametrize("shape", [(10**9,), (10**5, 10**5), (1000, 1000, 1000), (4000, 10**6, 2)])
+def test_a_huge_tensor_is_sampled(shape):
+    card = wb.ones(()).expand(shape)._repr_html_()
+    assert "in a sample of" in card and len(card) < 50_000
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "float16", "float64"])
+@pytest.mark.parametrize("shape", [(), (0, 3), (1,), (5000, 1), (2, 2, 2, 2, 2)])
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_any_tensor_can_be_shown(dtype, shape, device):
+    card = wb.zeros(shape, dtype=getattr(wb, dtype), device=device)._repr_html_()
+    assert dtype in card and device in card
+
+
+def test_a_tensor_shows_its_named_dims():
+    row = wb.dim.dims(1)
+    assert "row=4" in wb.ones(4, 6)[row]._repr_html_()
+
+
+def test_explore_follows_its_controls(ipython):
+    explorer = wb.explore(lambda x, w: x @ w, ("batch", "n"), ("n", 3), batch=4, n=(2, 10))
+    assert "matmul(float32[4, 6], float32[6, 3])" in str(explorer.trace)
+    for name, value in {"batch": 7, "dtype": "float64", "grad": "backward"}.items():
+        explorer.controls[name].value = value
+    [output] = explorer.children[-1].outputs
+    assert "matmul(float64[7, 6], float64[6, 3])" in output["data"]["text/plain"]
+    assert any(event.kind == "backward" for event in explorer.trace.events)
+
+
+def test_explore_shows_the_guard_that_a_control_broke(ipython):
+    explorer = wb.explore(lambda x: x.exp(), wb.ones(5))
+    explorer.controls["compile"].value = True
+    explorer.controls["dtype"].value = "float64"
+    assert "float32" in str(explorer.trace).splitlines()[0]
+
+
+def test_explore_shows_an_error_and_leaves_a_module_alone(ipython):
+    model = wb.nn.Linear(4, 2)
+    explorer = wb.explore(model, (3, "n"), n=4)
+    for name, value in {"dtype": "float64", "grad": "backward", "n": 5}.items():
+        explorer.controls[name].value = value
+    assert "ShapeError" in explorer.children[-1].outputs[0]["text"]
+    assert model.weight.dtype == wb.float32 and model.weight.grad is None

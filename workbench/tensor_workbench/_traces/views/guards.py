@@ -1,0 +1,164 @@
+"""The guards view: what each call of a compiled function did, and what changed when it missed."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+from ..._base.events import Event
+from .report import Line, Page, Report, Table, as_location, count, duration, json_size
+
+if TYPE_CHECKING:
+    from ..trace import Trace
+
+_OUTCOMES = ("replay", "rerun", "compile")
+_MERGE_FROM = 240
+_ITEMS_PER_CALL = 200
+_SOURCE_LENGTH = 20_000
+
+
+def build(trace: Trace, page: Page) -> Report | None:
+    calls = [(index, event) for index, event in enumerate(trace.events) if event.kind == "call"]
+    if not calls:
+        return Report("No compiled function was called.") if trace.view == "guards" else None
+    events = [event for _, event in calls]
+    runs = _runs(calls)
+    shared, encoded, room = Table(), list[dict[str, Any]](), page.budget - 6000
+    for run in reversed(runs):
+        known = len(shared.values)
+        entry = _encode(run, shared, page)
+        room -= json_size([entry, shared.values[known:]])
+        if room < 0 and encoded:
+            break
+        encoded.append(entry)
+    notes = []
+    if len(encoded) < len(runs):
+        notes.append(f"To keep this output small, the strip starts at call {encoded[-1]['number']:,}.")
+    totals = [
+        {"outcome": outcome, "calls": len(times), "ns": sum(times)}
+        for outcome in _OUTCOMES
+        if (times := [event.duration_ns for event in events if event.data.get("outcome") == outcome])
+    ]
+    causes = Counter(str(miss.get("source")) for event in events for miss in event.data.get("misses", ()))
+    finding, tone = _finding(events, page)
+    data = {"totals": totals, "causes": causes.most_common(8), "calls": encoded[::-1], "shared": shared.values}
+    summary = ", ".join(f"{total['calls']:,} {total['outcome']} ({duration(total['ns'])})" for total in totals)
+    return Report(finding, data, [Line(f"calls: {summary}"), *_outline(_runs(calls, merge=True), page)], notes, tone)
+
+
+class _Run:
+    """Calls in a row of one function, from one line, of which only the first has anything to tell."""
+
+    def __init__(self, number: int, index: int, event: Event) -> None:
+        self.number, self.index, self.event = number, index, event
+        self.calls, self.ns = 1, event.duration_ns
+
+    def takes(self, event: Event) -> bool:
+        first = self.event
+        same = (event.name, event.location, event.data) == (first.name, first.location, first.data)
+        return same and event.data.get("outcome") != "compile"
+
+
+def _runs(calls: list[tuple[int, Event]], merge: bool = False) -> list[_Run]:
+    runs: list[_Run] = []
+    for number, (index, event) in enumerate(calls, 1):
+        if (merge or len(calls) > _MERGE_FROM) and runs and runs[-1].takes(event):
+            runs[-1].calls += 1
+            runs[-1].ns += event.duration_ns
+        else:
+            runs.append(_Run(number, index, event))
+    return runs
+
+
+def _encode(run: _Run, shared: Table, page: Page) -> dict[str, Any]:
+    event = run.event
+
+    def items(key: str) -> list[dict[str, Any]]:
+        return list(event.data.get(key, ()))[:_ITEMS_PER_CALL]
+
+    def reasons(key: str) -> int:
+        return shared.add([item | {"location": page.place(item.get("location"))} for item in items(key)])
+
+    kernels = [k | {"source": shared.add(str(k.get("source") or "")[:_SOURCE_LENGTH])} for k in items("kernels")]
+    return {
+        "number": run.number,
+        "calls": run.calls,
+        "ns": run.ns,
+        "event": run.index,
+        "name": event.name,
+        "place": page.place(event.location),
+        "outcome": event.data.get("outcome", "rerun"),
+        "notice": event.data.get("error") or event.data.get("notice"),
+        "misses": shared.add(items("misses")),
+        "reruns": reasons("rerun_reasons"),
+        "flushes": reasons("flushes"),
+        "kernels": shared.add(kernels),
+    }
+
+
+def _change(miss: dict[str, Any]) -> str:
+    return f"`{miss.get('source')}` went from {miss.get('old')} to {miss.get('new')}"
+
+
+def _finding(events: list[Event], page: Page) -> tuple[str, str]:
+    missed = [event for event in events if event.data.get("misses")]
+    if missed:
+        causes = Counter((event.name, str(miss.get("source"))) for event in missed for miss in event.data["misses"])
+        [((name, source), times)] = causes.most_common(1)
+        missed, calls = [e for e in missed if e.name == name], sum(event.name == name for event in events)
+        event, miss = next(
+            (e, miss) for e in reversed(missed) for miss in e.data["misses"] if str(miss.get("source")) == source
+        )
+        where = page.where(event.location)
+        if len(missed) == 1:
+            verb = "recompiled" if event.data.get("outcome") == "compile" else "missed its guards"
+            others = len(event.data["misses"]) - 1
+            more = f" (and {count(others, 'other difference')})" if others else ""
+            return f"`{name}` {verb} once: {_change(miss)}{more}, {where}.", "info"
+        verb = "recompiled" if all(e.data.get("outcome") == "compile" for e in missed) else "missed its guards"
+        return (
+            f"`{name}` {verb} in {len(missed):,} of {count(calls, 'call')}, which cost "
+            f"{duration(sum(e.duration_ns for e in missed))}: `{source}` changed {count(times, 'time')}, "
+            f"last from {miss.get('old')} to {miss.get('new')}, {where}."
+        ), "warning"
+    for event in reversed({event.name: event for event in events}.values()):
+        if reasons := event.data.get("rerun_reasons") or event.data.get("flushes"):
+            return f"`{event.name}` reruns its Python on every call: {_reason(reasons[0], page)}.", "warning"
+    names = {event.name for event in events}
+    subject = f"`{events[0].name}`" if len(names) == 1 else count(len(names), "compiled function")
+    replays = sorted(event.duration_ns for event in events if event.data.get("outcome") == "replay")
+    if not replays:
+        return f"{subject} ran {count(len(events), 'time')} with no guard miss, and has not replayed yet.", "info"
+    typical = duration(replays[len(replays) // 2])
+    return (
+        f"{subject} replayed {len(replays):,} of {count(len(events), 'call')}, in {typical} each, with no miss.",
+        "good",
+    )
+
+
+def _reason(item: dict[str, Any], page: Page) -> str:
+    text = str(item.get("reason")).rstrip(".")
+    if item.get("source") and str(item["source"]) not in text:
+        text += f" (`{item['source']}`)"
+    return text + (f", {page.where(item['location'])}" if as_location(item.get("location")) else "")
+
+
+def _outline(runs: list[_Run], page: Page) -> list[Line]:
+    def fix(item: dict[str, Any]) -> str:
+        return f". Fix: {item['fix']}" if item.get("fix") else ""
+
+    lines = []
+    for run in runs[-60:]:
+        event, data = run.event, run.event.data
+        details = [
+            Line(f"`{m.get('source')}`: {m.get('old')} → {m.get('new')}{fix(m)}") for m in data.get("misses", ())
+        ]
+        details += [Line(f"stays on rerun: {_reason(item, page)}{fix(item)}") for item in data.get("rerun_reasons", ())]
+        details += [Line(f"flushed: {_reason(item, page)}{fix(item)}") for item in data.get("flushes", ())]
+        if data.get("outcome") == "compile" and (kernels := data.get("kernels")):
+            fused = [Line(f"{kernel.get('name')}: {', '.join(kernel.get('operators', ()))}") for kernel in kernels]
+            details.append(Line(count(len(kernels), "kernel"), fused))
+        numbers = f"call {run.number}" if run.calls == 1 else f"calls {run.number} to {run.number + run.calls - 1}"
+        where = page.where(event.location)
+        lines.append(Line(f"{numbers} of {event.name}, {where}: {data.get('outcome')}  [{duration(run.ns)}]", details))
+    return lines
