@@ -1,0 +1,244 @@
+"""The scalar functions of the expression language as vector code. `numpy_target` defines what each must give.
+
+A float16 or bfloat16 value is held as the float32 that equals it, and a bool as one bit.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..reference import is_half
+from . import elementary, jit
+from .elementary import INF, library
+from .ir import BOOL, F16, F32, F64, I32, I64, U8, U16, U32, U64, Value, Variable
+
+
+def held_as(dtype: np.dtype) -> np.dtype:
+    return F32 if is_half(dtype) else dtype
+
+
+def stored_as(dtype: np.dtype) -> np.dtype:
+    return U16 if is_half(dtype) else U8 if dtype == BOOL else dtype
+
+
+def _converts_float16() -> bool:
+    return jit.target().has("f16c") or jit.target().triple.startswith(("aarch64", "arm64"))
+
+
+def decode(x: Value, dtype: np.dtype) -> Value:
+    """From memory's form to the registers'."""
+    if not is_half(dtype):
+        return x.to(dtype)
+    if dtype != F16:
+        return (x.to(U32) << 16).view(F32)
+    if _converts_float16():
+        return x.view(F16).to(F32)
+    size = (x.to(U32) & 0x7FFF) << 13
+    bits = (size >= 0x7C00 << 13).select(size | 0x7F800000, (size.view(F32) * 2.0**112).view(U32))
+    return (bits | (x.to(U32) & 0x8000) << 16).view(F32)
+
+
+def encode(x: Value, dtype: np.dtype) -> Value:
+    """From the registers' form to memory's, rounding to the nearest even."""
+    if not is_half(dtype):
+        return x.to(stored_as(dtype))
+    bits = x.view(U32)
+    if dtype != F16:
+        return x.ne(x).select((bits >> 16) | 0x40, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16).to(U16)
+    if _converts_float16():
+        return x.to(F16).view(U16)
+    size = abs(x).at_most(65536)
+    normal = (size.view(U32) + (0xFFF - (112 << 23)) + ((bits >> 13) & 1)) >> 13
+    finite = (size < 2.0**-14).select((size + 0.5).view(U32) - (126 << 23), normal)
+    return (x.ne(x).select(0x7E00, finite) | (bits >> 16) & 0x8000).to(U16)
+
+
+def cast(x: Value, dtype: np.dtype) -> Value:
+    if is_half(dtype):
+        single = x.to(F32)
+        if x.dtype == F64 and dtype == F16:  # Round to odd first, so that rounding twice does no harm.
+            bits = single.view(U32) - (abs(single.to(F64)) > abs(x)).to(U32)
+            single = (bits | single.to(F64).ne(x).to(U32)).view(F32)
+        return decode(encode(single, dtype), dtype)
+    if x.dtype.kind != "f" or dtype.kind not in "iu":
+        return x.to(dtype)
+    # As on x86: what does not fit a signed 32 or 64 bits becomes the lowest value, and narrower types wrap.
+    wide = I32 if dtype.itemsize < 4 or dtype == I32 else I64
+    limit = 2.0 ** (8 * wide.itemsize - 1)
+    result = (abs(x) < limit).select(x, -limit).to(wide).to(dtype)
+    if dtype != U64:
+        return result
+    return (x >= limit).select(((x >= limit) & (x < 2 * limit)).select(x, 0).to(U64), result)
+
+
+def _by_kind(floating: Callable[..., Value], integer: Callable[..., Value]) -> Callable[..., Value]:
+    return lambda x, *rest: (floating if x.dtype.kind == "f" else integer)(x, *rest)
+
+
+def _rounding(name: str) -> Callable[..., Value]:
+    return _by_kind(lambda x: x.intrinsic(name), lambda x: x)
+
+
+def _signbit(x: Value) -> Value:
+    return (x.view(I32 if x.dtype == F32 else I64) if x.dtype.kind == "f" else x) < 0
+
+
+def _sign(x: Value) -> Value:
+    return (x > 0).select(1, (x < 0).select(-1, x.eq(0).select(0, x)))
+
+
+def _truncated(a: Value, b: Value) -> tuple[Value, Value]:
+    """Quotient and remainder with no trap: both are 0 for a zero divisor, and the lowest value over -1 wraps."""
+    if a.dtype == BOOL:
+        return a & b, a ^ a
+    negates = b.eq(-1) if a.dtype.kind == "i" else b.f.constant(False, BOOL)
+    safe = (b.eq(0) | negates).select(1, b)
+    quotient = a // safe
+    return b.eq(0).select(0, negates.select(-a, quotient)), a - quotient * safe
+
+
+def _floored(a: Value, b: Value) -> tuple[Value, Value]:
+    floating = a.dtype.kind == "f"
+    if floating:
+        rest = library("fmod", a, b)
+        quotient = (a - rest) / b
+    else:
+        quotient, rest = _truncated(a, b)
+    wraps = rest.ne(0) & ((rest < 0) ^ (b < 0))
+    quotient, rest = wraps.select(quotient - 1, quotient), wraps.select(rest + b, rest)
+    if not floating:
+        return quotient, rest
+    zero, whole = a.f.constant(0, a.dtype), quotient.intrinsic("floor")
+    whole = quotient.eq(0).select(zero.intrinsic("copysign", a / b), (quotient - whole > 0.5).select(whole + 1, whole))
+    return b.eq(0).select(a / b, whole), rest.eq(0).select(zero.intrinsic("copysign", b), rest)
+
+
+def _integer_power(base: Value, exponent: Value) -> Value:
+    base, exponent = base.f.alike(base, exponent)
+    negative = exponent < 0
+    result, square = Variable(base.f.constant(1, base.dtype, base.lanes)), Variable(base)
+    left = Variable(negative.select(exponent & 1, exponent))
+    with base.f.repeat(lambda: left.get().ne(0).any()):
+        result.set((left.get() & 1).ne(0).select(result.get() * square.get(), result.get()))
+        square.set(square.get() * square.get())
+        left.set(left.get() >> 1)
+    return (negative & abs(base).ne(1)).select(0, result.get())
+
+
+def _shift(op: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
+    def shift(a: Value, b: Value) -> Value:
+        last = 8 * a.dtype.itemsize - 1
+        fits = b.view(np.dtype(f"u{a.dtype.itemsize}")) <= last
+        shifted = op(a, fits.select(b, last))
+        return shifted if op is operator.rshift and a.dtype.kind == "i" else fits.select(shifted, 0)
+
+    return shift
+
+
+def _nextafter(a: Value, b: Value) -> Value:
+    bits = a.view(I32 if a.dtype == F32 else I64)
+    least = a.f.constant(np.finfo(a.dtype).smallest_subnormal, a.dtype).intrinsic("copysign", b)
+    moved = a.eq(0).select(least, ((a < b) ^ (a < 0)).select(bits + 1, bits - 1).view(a.dtype))
+    return ((a < b) | (a > b)).select(moved, a.eq(b).select(b, a + b))
+
+
+def _library(name: str) -> Callable[..., Value]:
+    return functools.partial(library, name)
+
+
+_IN_LIBRARY = ("tan", "sinh", "cosh", "asin", "acos", "atan", "asinh", "acosh", "atanh", "atan2", "hypot", "erfc")
+COSTLY: dict[str, Callable[..., Value]] = {
+    **{name: _library(name) for name in _IN_LIBRARY},
+    **{name: getattr(elementary, name) for name in ("exp", "expm1", "log", "log1p", "tanh", "erf", "erfinv")},
+    **{name: functools.partial(elementary.sinusoid, name=name) for name in ("sin", "cos")},
+    "exp2": lambda x: library("exp2", x) if x.dtype == F64 else elementary.exp(x.to(F64) * math.log(2)).to(F32),
+    "log2": lambda x: elementary.log(x, 2),
+    "log10": lambda x: library("log10", x) if x.dtype == F64 else elementary.log(x.to(F64), 10).to(F32),
+    "lgamma": lambda x: x.eq(-INF).select(x, library("lgamma", x)),
+    "pow": _by_kind(elementary.power, _integer_power),
+    "floor_divide": lambda a, b: _floored(a, b)[0],
+    "remainder": lambda a, b: _floored(a, b)[1],
+    "fmod": _by_kind(_library("fmod"), lambda a, b: _truncated(a, b)[1]),
+}
+FUNCTIONS: dict[str, Callable[..., Value]] = {
+    **COSTLY,
+    **{name: getattr(operator, name) for name in ("abs", "neg", "sub", "mul", "lt", "le")},
+    **{name: _rounding(name) for name in ("floor", "ceil", "trunc")},
+    "round": _rounding("rint"),
+    "add": lambda a, b: a | b if a.dtype == BOOL else a + b,
+    "div": operator.truediv,
+    "eq": Value.eq,
+    "ne": Value.ne,
+    "sign": _sign,
+    "signbit": _signbit,
+    "sqrt": lambda x: x.intrinsic("sqrt"),
+    "copysign": lambda a, b: a.intrinsic("copysign", b),
+    "nextafter": _nextafter,
+    "maximum": lambda a, b: a.ne(a).select(a, (a > b).select(a, b)),
+    "minimum": lambda a, b: a.ne(a).select(a, (a < b).select(a, b)),
+    "where": Value.select,
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "bitwise_not": operator.invert,
+    "shift_left": _shift(operator.lshift),
+    "shift_right": _shift(operator.rshift),
+    "conj": lambda x: x,
+    "real": lambda x: x,
+    "imag": lambda x: x.f.constant(0, x.dtype),
+}
+
+
+class Accumulator:
+    """One running reduction per lane."""
+
+    def __init__(self, op: str, like: Value, precise: bool) -> None:
+        self.op, self.dtype, self.f = op, like.dtype, like.f
+        self.better = operator.gt if op.endswith("max") else operator.lt
+        wide = F64 if precise and op == "sum" and like.dtype == F32 else like.dtype
+        self.identity = self.f.constant(self._identity(), wide, like.lanes)
+        self.total = Variable(self.identity)
+        self.index = Variable(self.f.constant(0, I64, like.lanes))
+        # Kept apart from the extreme, so that each step waits for one instruction only.
+        self.nan = Variable(self.identity)
+
+    def _identity(self) -> Any:
+        if self.op in ("sum", "prod"):
+            return int(self.op == "prod")
+        if self.dtype.kind in "iu":
+            return np.iinfo(self.dtype).min if self.op.endswith("max") else np.iinfo(self.dtype).max
+        return (-INF, INF)[self.op.endswith("min")] if self.dtype.kind == "f" else self.op.endswith("min")
+
+    @property
+    def _combine(self) -> Callable[[Value, Value], Value]:
+        return FUNCTIONS[{"sum": "add", "prod": "mul"}.get(self.op, self.op[-3:] + "imum")]
+
+    def add(self, x: Value, mask: Value | None, index: Value | None) -> None:
+        x, total = x.to(self.identity.dtype).splat(self.identity.lanes), self.total.get()
+        x = mask.select(x, self.identity) if mask else x
+        if self.op in ("sum", "prod"):
+            self.total.set(self._combine(total, x))
+        elif index is None:
+            self.total.set(self.better(total, x).select(total, x))
+            self.nan.set(x.ne(x).select(x, self.nan.get()))
+        else:
+            wins = self.better(x, total) | (x.ne(x) & total.eq(total))
+            self.total.set(wins.select(x, total))
+            self.index.set(wins.select(index, self.index.get()))
+
+    def result(self, across_lanes: bool) -> Value:
+        total = self.total.get()
+        if self.op in ("amax", "amin"):
+            total = self._combine(self.nan.get(), total)
+        if not self.op.startswith("arg"):
+            return (total.fold(self._combine) if across_lanes else total).to(self.dtype)
+        if not across_lanes:
+            return self.index.get()
+        tied = total.eq(total.fold(self._combine)) | total.ne(total)
+        return tied.select(self.index.get(), 2**63 - 1).fold(Value.at_most)

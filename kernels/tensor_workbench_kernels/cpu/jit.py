@@ -1,0 +1,135 @@
+"""From LLVM IR to an address in this process, by way of the disk cache and of llvmlite, Numba's code generator."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import hashlib
+import os
+import sys
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from . import cache
+
+_lock = threading.RLock()
+_addresses: dict[str, int] = {}
+_symbols: list[tuple[int, int, str]] = []
+
+# A child must not inherit a compile that is half done.
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+@dataclass(frozen=True)
+class Target:
+    """The processor to compile for. Numba's NUMBA_CPU_NAME and NUMBA_CPU_FEATURES override what is detected."""
+
+    triple: str
+    cpu: str
+    features: str
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+    @functools.cached_property
+    def vector_bytes(self) -> int:
+        return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
+
+    @functools.cached_property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86")
+
+
+@functools.cache
+def _llvm() -> Any:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm
+
+
+@functools.cache
+def target() -> Target:
+    llvm, cpu = _llvm(), os.environ.get("NUMBA_CPU_NAME")
+    features = os.environ.get("NUMBA_CPU_FEATURES", "" if cpu else llvm.get_host_cpu_features().flatten())
+    return Target(llvm.get_process_triple(), cpu or llvm.get_host_cpu_name(), features)
+
+
+def _new_machine() -> Any:
+    host = target()
+    family = _llvm().Target.from_triple(host.triple)
+    relocation = "static" if host.is_x86 else "default"
+    return family.create_target_machine(host.cpu, host.features, opt=2, reloc=relocation, jit=True)
+
+
+_machine = functools.cache(_new_machine)
+
+
+@functools.cache
+def _engine() -> Any:
+    llvm = _llvm()
+    return llvm.create_mcjit_compiler(llvm.parse_assembly("", llvm.create_context()), _new_machine())
+
+
+@functools.cache
+def _environment() -> bytes:
+    """Everything but a kernel's own description that decides its code. Each Numba release has its own llvmlite."""
+    import llvmlite
+
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+    return hashlib.sha256(b"".join([repr((target(), llvmlite.__version__)).encode(), *sources])).digest()
+
+
+def _compile(text: str, symbol: str) -> bytes:
+    llvm = _llvm()
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.triple, module.data_layout = target().triple, str(_machine().target_data)
+        for function in module.functions:
+            if function.name != symbol and not function.is_declaration:
+                function.linkage = "internal"
+        for variable in module.global_variables:
+            variable.linkage = "external" if variable.is_declaration else "internal"
+        module.verify()
+        # The loops arrive vectorised and hoisted, so tidying is all that is left to do.
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_global_dead_code_eliminate_pass()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_loop_rotate_pass()
+        passes.add_dead_code_elimination_pass()
+        passes.run(module, llvm.create_pass_builder(_machine(), llvm.create_pipeline_tuning_options(1)))
+        return _machine().emit_object(module)
+
+
+def provide(*names: str) -> None:
+    """Let kernels call these functions of the interpreter or the C library."""
+    for name in names:
+        _llvm().add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
+
+
+def load(name: str, description: str, build: Callable[[str], str]) -> int:
+    """The address of a function. `description` identifies its code; `build(symbol)` gives the IR that defines it."""
+    with _lock:
+        key = hashlib.sha256(_environment() + description.encode()).hexdigest()[:40]
+        if key not in _addresses:
+            symbol, code = f"wb_{key}", cache.read(key)
+            with sys.modules[__package__].on_compile(name, "miss" if code is None else "disk"):
+                if code is None:
+                    code = _compile(build(symbol), symbol)
+                    cache.write(key, code)
+                object_file = _llvm().ObjectFileRef.from_data(code)
+                size = sum(section.size() for section in object_file.sections() if section.is_text())
+                _engine().add_object_file(object_file)
+                _engine().finalize_object()
+                _addresses[key] = _engine().get_function_address(symbol)
+                _symbols.append((_addresses[key], size, name))
+        return _addresses[key]
+
+
+def symbols() -> list[tuple[int, int, str]]:
+    """The address, size and name of every kernel in this process."""
+    return list(_symbols)

@@ -1,0 +1,192 @@
+"""The Numba kernels whose addresses depend on data or on windows. Importing this module imports Numba.
+
+Each has the form `kernel(p, data, lo, hi)`: `p` holds sizes, `data` the addresses of C-contiguous arrays, and the units
+from `lo` to `hi` write to places that no other unit touches. The caller has checked every index.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+Kernel = Callable[[Any, Any, int, int], None]
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True}
+_helper = numba.njit(forceinline=True, **_OPTIONS)
+
+
+@intrinsic
+def pointer(typing: Any, address: Any, dtype: Any) -> Any:
+    result = types.CPointer(dtype.dtype)
+    return result(address, dtype), lambda context, builder, _, args: builder.inttoptr(
+        args[0], context.get_value_type(result)
+    )
+
+
+_COMBINE: dict[str, Callable[[Any, Any], Any]] = {
+    "set": lambda old, new: new,
+    "sum": lambda old, new: old + new,
+    "prod": lambda old, new: old * new,
+    "amax": lambda old, new: old if old > new or old != old else new,
+    "amin": lambda old, new: old if old < new or old != old else new,
+}
+
+
+def gather(dtype: Any) -> Kernel:
+    """out[o, j, i] = x[o, index[o, j, i], i]. A step of 0 broadcasts. A unit is one (o, j)."""
+
+    def kernel(p, data, lo, hi):  # type: ignore[no-untyped-def]
+        count, inner, x_o, x_j, x_i, index_o, index_j, index_i = p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7]
+        x, index, out = pointer(data[0], dtype), pointer(data[1], np.int64), pointer(data[2], dtype)
+        o, j = lo // count, lo % count
+        for unit in range(lo, hi):
+            at = o * index_o + j * index_j
+            if inner == 1:
+                out[unit] = x[o * x_o + index[at] * x_j]
+            elif index_i == 0 and x_i == 1:
+                start = o * x_o + index[at] * x_j
+                for i in range(inner):
+                    out[unit * inner + i] = x[start + i]
+            else:
+                for i in range(inner):
+                    out[unit * inner + i] = x[o * x_o + index[at + i * index_i] * x_j + i * x_i]
+            o, j = (o + 1, 0) if j + 1 == count else (o, j + 1)
+
+    return kernel
+
+
+def scatter(dtype: Any, mode: str) -> Kernel:
+    """Combine source[o, j, i] into out[o, index[o, j, i], i], in the order of j. A unit is one o and a span of i."""
+    combine = _helper(_COMBINE[mode])
+
+    def kernel(p, data, lo, hi):  # type: ignore[no-untyped-def]
+        count, inner, size, span = p[0], p[1], p[2], p[3]
+        index_o, index_j, index_i, source_o, source_j, source_i = p[4], p[5], p[6], p[7], p[8], p[9]
+        index, source, out = pointer(data[0], np.int64), pointer(data[1], dtype), pointer(data[2], dtype)
+        spans = (inner + span - 1) // span
+        for unit in range(lo, hi):
+            o, first = unit // spans, unit % spans * span
+            last = min(first + span, inner)
+            for j in range(count):
+                at, start = o * index_o + j * index_j, o * source_o + j * source_j
+                if index_i == 0 and source_i == 1:
+                    row = (o * size + index[at]) * inner
+                    for i in range(first, last):
+                        out[row + i] = combine(out[row + i], source[start + i])
+                else:
+                    for i in range(first, last):
+                        place = (o * size + index[at + i * index_i]) * inner + i
+                        out[place] = combine(out[place], source[start + i * source_i])
+
+    return kernel
+
+
+def scan(dtype: Any, kind: str) -> Kernel:
+    """Running totals along j of x[o, j, i], floats in double precision. A unit is one (o, i)."""
+    combine, wide = _helper(_COMBINE[kind]), np.float64 if np.dtype(dtype).kind == "f" else dtype
+
+    def kernel(p, data, lo, hi):  # type: ignore[no-untyped-def]
+        count, inner = p[0], p[1]
+        x, out = pointer(data[0], dtype), pointer(data[1], dtype)
+        for unit in range(lo, hi):
+            start = unit // inner * count * inner + unit % inner
+            total = wide(x[start])
+            out[start] = total
+            for j in range(1, count):
+                total = wide(combine(total, x[start + j * inner]))
+                out[start + j * inner] = total
+
+    return kernel
+
+
+# Window kernels see three spatial axes. For each, `p` holds six words: the sizes of the input, of the output and of
+# the window, then stride, padding and dilation. A unit is one channel of one image.
+
+
+@_helper
+def _volume(p: Any, word: int) -> int:
+    return p[word] * p[6 + word] * p[12 + word]
+
+
+@_helper
+def _inside(size: int, count: int, step: int, start: int) -> tuple[int, int]:
+    """The range of i below `count` for which `start + i * step` is a place in an axis of `size`."""
+    first = 0 if start >= 0 else min((step - 1 - start) // step, count)
+    return first, count if start + (count - 1) * step < size else max((size - start + step - 1) // step, first)
+
+
+def windows(dtype: Any, action: str) -> Kernel:
+    """For each place in the window and each window, move a value between an image and a row of results.
+
+    "unfold" copies to one row per place and "fold" adds those back; "sum" and "spread" do so with a single row.
+    """
+    to_image, one_row = action in ("fold", "spread"), action in ("sum", "spread")
+
+    def kernel(p, data, lo, hi):  # type: ignore[no-untyped-def]
+        image, rows = pointer(data[1 if to_image else 0], dtype), pointer(data[0 if to_image else 1], dtype)
+        size, count, places = _volume(p, 0), _volume(p, 1), _volume(p, 2)
+        written, step = size if to_image else count if one_row else count * places, p[15]
+        for unit in range(lo, hi):
+            for i in range(unit * written, (unit + 1) * written):
+                pointer(data[1], dtype)[i] = 0
+            for place in range(places):
+                z0 = place // p[14] // p[8] * p[5] - p[4]
+                y0, x0 = place // p[14] % p[8] * p[11] - p[10], place % p[14] * p[17] - p[16]
+                z_range, y_range = _inside(p[0], p[1], p[3], z0), _inside(p[6], p[7], p[9], y0)
+                first, last = _inside(p[12], p[13], step, x0)
+                row = (unit if one_row else unit * places + place) * count
+                for z in range(z_range[0], z_range[1]):
+                    for y in range(y_range[0], y_range[1]):
+                        source = unit * size + ((z0 + z * p[3]) * p[6] + y0 + y * p[9]) * p[12] + x0
+                        target = row + (z * p[7] + y) * p[13]
+                        for x in range(first, last):
+                            if to_image:
+                                image[source + x * step] += rows[target + x]
+                            elif one_row:
+                                rows[target + x] += image[source + x * step]
+                            else:
+                                rows[target + x] = image[source + x * step]
+
+    return kernel
+
+
+def pool_argmax(dtype: Any) -> Kernel:
+    def kernel(p, data, lo, hi):  # type: ignore[no-untyped-def]
+        image, out = pointer(data[0], dtype), pointer(data[1], np.int64)
+        size, at = _volume(p, 0), lo * _volume(p, 1)
+        for unit in range(lo, hi):
+            for line in range(p[1] * p[7]):
+                z0, y0 = line // p[7] * p[3] - p[4], line % p[7] * p[9] - p[10]
+                z_range, y_range = _inside(p[0], p[2], p[5], z0), _inside(p[6], p[8], p[11], y0)
+                for column in range(p[13]):
+                    x0 = column * p[15] - p[16]
+                    first, last = _inside(p[12], p[14], p[17], x0)
+                    found, best = -1, image[unit * size]
+                    for z in range(z_range[0], z_range[1]):
+                        for y in range(y_range[0], y_range[1]):
+                            start = ((z0 + z * p[5]) * p[6] + y0 + y * p[11]) * p[12] + x0
+                            for x in range(first, last):
+                                new = image[unit * size + start + x * p[17]]
+                                wins = (found < 0) | ((not new <= best) & (best == best))
+                                found, best = (start + x * p[17] if wins else found), (new if wins else best)
+                    out[at] = max(found, 0)
+                    at += 1
+
+    return kernel
+
+
+@functools.cache
+def _signature() -> Any:
+    return types.void(types.CPointer(types.int64), types.CPointer(types.int64), types.int64, types.int64)
+
+
+def build(name: str, dtype: np.dtype, options: tuple[str, ...], symbol: str) -> str:
+    """Compile the kernel of this name with Numba, and return its LLVM IR under the name `symbol`."""
+    compiled = numba.cfunc(_signature(), **_OPTIONS)(globals()[name](dtype.type, *options))
+    text = compiled.inspect_llvm().replace(f'@"{compiled.native_name}"', f"@{symbol}")
+    return text.replace(f"@{compiled.native_name}", f"@{symbol}")

@@ -1,0 +1,124 @@
+"""Kernels as built-in Python functions of arrays, with a native launcher in between.
+
+The launcher checks each array against the layout that the launch was planned for, so a wrong argument is an exception
+and never a stray access. It reads NumPy's objects directly, whose layout is fixed for all of NumPy 2.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import jit, threads
+from .ir import I32, I64, Function, Value, Variable, module
+
+PARALLEL_FROM = 200_000  # Work, in simple operations on one element, from which threads pay.
+_UNLOCKED_FROM = 20_000  # The same, for releasing the GIL.
+_TYPE, _DATA, _NDIM, _SHAPE, _STRIDES, _DTYPE, _FLAGS = 1, 2, 3, 4, 5, 7, 8  # Words of an array object.
+_ITEMSIZE, _WRITEABLE, _FASTCALL = 5, 0x400, 0x80
+_MISMATCH = ctypes.create_string_buffer(b"an array is read-only, or not of the layout that this launch was planned for")
+
+
+class Layout(NamedTuple):
+    """What a kernel assumes of an argument."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype
+
+    @classmethod
+    def of(cls, array: Any) -> Layout:
+        return cls(array.shape, array.strides, array.dtype)
+
+    @classmethod
+    def dense(cls, shape: Sequence[int], dtype: np.dtype, order: Sequence[int] | None = None) -> Layout:
+        """Packed with its axes in `order`, outermost first."""
+        strides, step = [0] * len(shape), dtype.itemsize
+        for axis in reversed(range(len(shape)) if order is None else order):
+            strides[axis], step = step, step * max(shape[axis], 1)
+        return cls(tuple(shape), tuple(strides), dtype)
+
+    def spread(self, shape: Sequence[int]) -> list[int]:
+        """The strides after broadcasting to `shape`."""
+        extra = len(shape) - len(self.shape)
+        if extra < 0 or any(n not in (1, full) for n, full in zip(self.shape, shape[extra:], strict=True)):
+            raise ValueError(f"shape {self.shape} does not broadcast to {tuple(shape)}")
+        return [0] * extra + [0 if n == 1 else step for n, step in zip(self.shape, self.strides, strict=True)]
+
+
+def _launcher(symbol: str) -> str:
+    f = Function(symbol, 3)
+    plan_object, args, count = f.parameters
+    plan = plan_object[_DATA]
+    kernel, units, work, arity, checks, pool, array_type, scalar_type, error, message, none = (
+        plan[i] for i in range(11)
+    )
+
+    def require(condition: Value) -> None:
+        with f.when(~condition):
+            f.call("PyErr_SetString", None, error, message)
+            f.leave(f.constant(0))
+
+    require(count.eq(arity))
+    data = f.words(count)
+    cursor = Variable(plan + checks * 8)
+    with f.loop(0, count) as i:
+        item, check = args[i], cursor.get()
+        itemsize, flags, ndim = check[0], check[1], check[2]
+        is_array = f.call("PyType_IsSubtype", I32, item[_TYPE], array_type).ne(0)
+        with f.when(is_array):
+            require((item + 8 * _NDIM).load(I32).to(I64).eq(ndim) & item[_DTYPE][_ITEMSIZE].eq(itemsize))
+            require(((item + 8 * _FLAGS).load(I32).to(I64) & flags).eq(flags))
+            with f.loop(0, ndim) as axis:
+                size, stride = check[3 + axis], check[3 + ndim + axis]
+                require(item[_SHAPE][axis].eq(size) & (item[_STRIDES][axis].eq(stride) | (size <= 1)))
+            (data + i * 8).store(item[_DATA])
+        with f.when(~is_array):
+            require(f.call("PyType_IsSubtype", I32, item[_TYPE], scalar_type).ne(0) & (ndim | flags).eq(0))
+            (data + i * 8).store(item + 8 * _DATA)  # A scalar holds its value where an array holds its address.
+        cursor.set(check + (3 + 2 * ndim) * 8)
+    params = plan + 11 * 8
+    with f.when(work < _UNLOCKED_FROM):
+        f.call(kernel, I64, params, data, f.constant(0), units)
+    with f.when(work >= _UNLOCKED_FROM):
+        state = f.call("PyEval_SaveThread", I64)
+        with f.when(work < PARALLEL_FROM):
+            f.call(kernel, I64, params, data, f.constant(0), units)
+        with f.when(work >= PARALLEL_FROM):
+            threads.share(pool, kernel, params, data, units)
+        f.call("PyEval_RestoreThread", None, state)
+    f.call("Py_IncRef", None, none)
+    f.leave(none)
+    return module(f)
+
+
+@functools.cache
+def _binder() -> Callable[[np.ndarray], Any]:
+    jit.provide("PyErr_SetString", "PyType_IsSubtype", "PyEval_SaveThread", "PyEval_RestoreThread", "Py_IncRef")
+    jit.provide("PyThread_release_lock", "sched_yield")
+    name = ctypes.create_string_buffer(b"kernel")
+    method = (ctypes.c_int64 * 4)(ctypes.addressof(name), jit.load("launcher", "launcher", _launcher), _FASTCALL, 0)
+    # These must outlive every function and worker, even while the interpreter shuts down.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((name, method, threads.pool, _MISMATCH)))
+    signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    create = signature(("PyCFunction_NewEx", ctypes.pythonapi))
+    return lambda plan: create(method, plan, None)
+
+
+def bind(
+    kernel: int, params: Sequence[int], units: int, work: int, inputs: Sequence[Layout], outputs: Sequence[Layout]
+) -> Callable[..., None]:
+    """A function of the input and output arrays that runs `kernel(params, addresses, lo, hi)` over `units` units."""
+    if work >= PARALLEL_FROM and units > 1:
+        threads.start()
+    plan = [kernel, units, min(work, PARALLEL_FROM), len(inputs) + len(outputs), 11 + len(params)]
+    plan += [threads.pool.ctypes.data, id(np.ndarray), id(np.generic), id(ValueError), ctypes.addressof(_MISMATCH)]
+    plan += [id(None), *params]
+    for flags, layouts in ((0, inputs), (_WRITEABLE, outputs)):
+        for shape, strides, dtype in layouts:
+            plan += [dtype.itemsize, flags, len(shape), *shape, *strides]
+    return _binder()(np.array(plan, np.int64))

@@ -1,0 +1,177 @@
+"""How a program loops over arrays of given layouts: the order of the axes, which one fills the lanes, and the tiles.
+
+A *column* is anything that advances with the loops: each operand, each output, the position and the index in the row.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..expr import REDUCTIONS, Expr, Program
+from . import jit
+from .functions import COSTLY
+from .native import Layout
+
+SHORT_ROW = 4096  # Up to here a row's sums stay accurate in float32, and its costly values fit on the stack.
+_UNIT_WORK = 50_000
+_SPLIT_FROM = 1 << 16
+
+
+class Pattern(NamedTuple):
+    """All that a kernel knows of the layout. Sizes and strides arrive at run time."""
+
+    steps: tuple[str, ...]  # For each loop, outermost first, a letter per column: "0" still, "1" packed, "s" strided.
+    kept: int  # The loops from here on run over a row.
+    vector: int  # The loop whose iterations fill the lanes.
+    lanes: int
+    short: bool  # A row is one loop of at most SHORT_ROW elements, and fills the lanes.
+    once: tuple[bool, ...]  # The outputs that have one value per row.
+
+
+@dataclass
+class Loop:
+    size: int
+    strides: list[int]
+    tile: int = 1  # How many iterations one unit of work takes.
+
+    @property
+    def tiles(self) -> int:
+        return -(-self.size // self.tile)
+
+
+@dataclass
+class Schedule:
+    pattern: Pattern
+    loops: list[Loop]
+    work: int
+
+    @property
+    def parts(self) -> int:
+        """Into how many pieces each row is split."""
+        return math.prod(loop.tiles for loop in self.loops[self.pattern.kept :])
+
+    @property
+    def units(self) -> int:
+        return math.prod(loop.tiles for loop in self.loops)
+
+    @property
+    def params(self) -> list[int]:
+        return [word for loop in self.loops for word in (loop.size, loop.tile, loop.tiles, *loop.strides)]
+
+
+def cost(program: Program) -> int:
+    """Roughly the simple operations per element."""
+    return sum(15 if node.op in COSTLY else node.op != "constant" for node in program.nodes) + len(program.outputs)
+
+
+def after_reductions(program: Program) -> set[Expr]:
+    """The nodes that need the result of a reduction."""
+    late: set[Expr] = set()
+    for node in program.nodes:
+        if node.op in REDUCTIONS or not late.isdisjoint(node.args):
+            late.add(node)
+    return late
+
+
+def _can_split(program: Program, once: Sequence[bool]) -> bool:
+    """Whether pieces of a row can be reduced apart, with one pass to finish."""
+    late = after_reductions(program)
+    return all(flag or node not in late for node, flag in zip(program.outputs, once, strict=True)) and not any(
+        node.op.startswith("arg") or node.args[0] in late for node in program.nodes if node.op in REDUCTIONS
+    )
+
+
+def _arrange(loops: list[Loop], arrays: int, ordered: bool) -> list[Loop]:
+    """Put the axes in memory's order, as most arrays have it, and merge those that run on from one another."""
+    loops = [loop for loop in loops if loop.size > 1]
+    for i in range(0 if ordered else len(loops)):
+        for j in range(i, 0, -1):
+            pairs = [(abs(a), abs(b)) for a, b in zip(loops[j - 1].strides, loops[j].strides, strict=True) if a and b]
+            if sum((a < b) - (a > b) for a, b in pairs[:arrays]) <= 0:
+                break
+            loops[j - 1], loops[j] = loops[j], loops[j - 1]
+    merged: list[Loop] = []
+    for loop in loops:
+        if merged and merged[-1].strides == [stride * loop.size for stride in loop.strides]:
+            loop = Loop(merged.pop().size * loop.size, loop.strides)
+        merged.append(loop)
+    return merged
+
+
+def letters(loop: Loop, itemsizes: Sequence[int], fills_lanes: bool = True) -> str:
+    pairs = zip(loop.strides, itemsizes, strict=True)
+    return "".join("0" if not stride else "1" if fills_lanes and stride == size else "s" for stride, size in pairs)
+
+
+def _tile(kept: list[Loop], elements: int, blocked: bool) -> None:
+    """Give a unit about `elements` iterations of the kept loops, in squares if they read across memory."""
+    for depth, loop in enumerate(reversed(kept)):
+        wanted = max(elements, 1)
+        if depth == 0 and blocked:
+            wanted = 64 if len(kept) > 1 else max(wanted // 64, 1) * 64
+        elif depth == 0:
+            wanted = max(wanted // 64 * 64, min(wanted, 64))
+        loop.tile = min(loop.size, wanted)
+        elements //= loop.tile
+
+
+def plan(
+    program: Program,
+    layouts: Sequence[Layout],
+    shape: tuple[int, ...],
+    axes: Sequence[int],
+    once: tuple[bool, ...],
+    parts: int | None = None,
+) -> Schedule:
+    """Schedule a launch over a shape that is not empty. `layouts` are the operands', then the outputs'.
+
+    `parts` bounds the number of pieces that a row is split into; by default the sizes decide.
+    """
+    ops = {node.op for node in program.nodes}
+    row_axes = sorted(axis % len(shape) for axis in axes) if ops & REDUCTIONS else []
+    indexed = bool(ops & {"argmax", "argmin"})
+    row_shape = [n if axis in row_axes else 1 for axis, n in enumerate(shape)]
+    columns = [layout.spread(shape) for layout in layouts]
+    for sizes, used in ((shape, "position" in ops), (row_shape, indexed)):
+        columns.append([math.prod(sizes[d + 1 :]) * (used and n > 1) for d, n in enumerate(sizes)])
+    itemsizes = [layout.dtype.itemsize for layout in layouts] + [1, 1]
+    loops = [Loop(n, [column[d] for column in columns]) for d, n in enumerate(shape)]
+    kept = _arrange([loop for d, loop in enumerate(loops) if d not in row_axes], len(layouts), False)
+    rows = _arrange([loops[d] for d in row_axes], len(layouts), indexed)
+    if ops & REDUCTIONS and not rows:
+        rows = [Loop(1, [0] * len(columns))]
+    if not kept and not rows:
+        kept = [Loop(1, [0] * len(columns))]
+
+    lanes = jit.target().vector_bytes // 4
+
+    def price(loop: Loop, setup: float) -> float:
+        """Of one element, if this loop fills the lanes."""
+        strided = letters(loop, itemsizes)[: len(layouts)].count("s")
+        return (strided * min(loop.size, lanes) + 2 + setup / -(-loop.size // lanes)) / min(loop.size, lanes)
+
+    along_row = bool(rows) and (not kept or price(rows[-1], 10) <= price(kept[-1], 0))
+    vector = len(kept) + len(rows) * along_row - 1
+    row_size, per_element = math.prod(loop.size for loop in rows), cost(program)
+    short = along_row and len(rows) == 1 and row_size <= SHORT_ROW
+    for loop in rows:
+        loop.tile = loop.size
+    steps = [letters(loop, itemsizes, d == vector) for d, loop in enumerate(kept + rows)]
+    strided = "s" in steps[vector][: len(layouts)]
+    if rows and not short and not strided and per_element < 12 and (along_row or kept[-1].size >= 4 * lanes):
+        lanes *= 2 if along_row else 4  # More accumulators in flight, and whole cache lines from each row.
+
+    count = math.prod(loop.size for loop in kept)
+    few = count < 16 if along_row else row_size >= 512
+    if parts is None and rows and few and count * row_size >= _SPLIT_FROM and _can_split(program, once):
+        parts = min(64, row_size // (SHORT_ROW if along_row else 64))
+    if parts and parts > 1:
+        tile = -(-rows[0].size // parts)
+        rows[0].tile = -(-tile // 64) * 64 if len(rows) == 1 else tile
+    elements = _UNIT_WORK // (per_element * math.prod(loop.tile for loop in rows))
+    _tile(kept, elements if along_row else max(elements, 64), strided and not along_row)
+    pattern = Pattern(tuple(steps), len(kept), vector, lanes, short, once)
+    return Schedule(pattern, kept + rows, count * row_size * per_element)

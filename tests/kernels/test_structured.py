@@ -1,0 +1,147 @@
+"""Compiled structured kernels against their NumPy references, and those against plain definitions."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from tensor_workbench_kernels import cpu, reference
+from tensor_workbench_kernels.expr import Program, call, operand
+
+F32 = np.dtype("f4")
+
+
+def sample(rng, shape, dtype="f4"):
+    """Small whole numbers, so that every order of summation agrees, in a random layout."""
+    order = rng.permutation(len(shape))
+    steps = rng.choice([1, 1, 1, 2, -1], len(shape))
+    x = rng.integers(-3, 4, [shape[d] * abs(steps[d]) for d in order]).astype(dtype)
+    return x.transpose(np.argsort(order))[(..., *(slice(None, None, step) for step in steps))]
+
+
+def agree(name, *args):
+    got, expected = getattr(cpu, name)(*args), getattr(reference, name)(*args)
+    assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
+    assert got.flags.c_contiguous
+    assert not any(np.shares_memory(got, x) for x in args if isinstance(x, np.ndarray))
+    np.testing.assert_array_equal(got.astype("c16"), expected.astype("c16"))
+    return got
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i8", "f2", ml_dtypes.bfloat16, "i1", "?", "c8"])
+def test_matmul(dtype):
+    rng = np.random.default_rng(0)
+    batches = [((), ()), ((3,), ()), ((2, 1), (3,)), ((2, 3), (2, 3)), ((2, 3), ()), ((0,), ())]
+    for _ in range(150 if dtype == "f4" else 10):
+        m, k, n = rng.choice([0, 1, 1, 2, 7, 16, 33, 70, 300, 400] if dtype == "f4" else [1, 5, 70], 3)
+        left, right = batches[rng.integers(len(batches))]
+        a, b = sample(rng, (*left, m, k), dtype), sample(rng, (*right, k, n), dtype)
+        agree("matmul", a.copy() if rng.random() < 0.3 else a, b)
+
+
+@pytest.mark.parametrize(("left", "n"), [((3, 400), 70), ((5, 1), 9), ((9,), 1)])
+def test_matmul_epilogue(left, n):
+    rng = np.random.default_rng(0)
+    a, b, bias, rest = (sample(rng, shape) for shape in ((*left, 300), (300, n), (n,), (*left, n)))
+    linear = operand(0, F32) + operand(1, F32)
+    program = Program("tail", (F32,) * 3, (call("maximum", linear, 0) + operand(2, F32), linear > 0))
+    value, mask = cpu.prepare_matmul(a, b, program, (bias, rest))(a, b, bias, rest)
+    np.testing.assert_array_equal(value, np.maximum(a @ b + bias, 0) + rest)
+    np.testing.assert_array_equal(mask, a @ b + bias > 0)
+
+
+def indexed(rng, dtype):
+    shape = tuple(rng.choice([1, 2, 5, 40], rng.integers(1, 4)))
+    axis = -int(rng.integers(1, len(shape) + 1))
+    sizes = reference.with_size(tuple(n if rng.random() < 0.6 else 1 for n in shape), axis, rng.choice([0, 1, 9, 50]))
+    return sample(rng, shape, dtype), rng.integers(0, shape[axis], sizes), axis
+
+
+@pytest.mark.parametrize("dtype", ["f4", "?", "c16"])
+def test_gather(dtype):
+    rng = np.random.default_rng(1)
+    for _ in range(60):
+        x, index, axis = indexed(rng, dtype)
+        np.testing.assert_array_equal(agree("gather", x, index, axis), np.take_along_axis(x, index, axis))
+    agree("gather", sample(rng, (1, 5), dtype), rng.integers(0, 5, (4, 3)), -1)
+
+
+@pytest.mark.parametrize(
+    ("mode", "dtype"), [("set", "i8"), ("sum", "f4"), ("sum", "f2"), ("prod", "i8"), ("amax", "f4"), ("amin", "f4")]
+)
+def test_scatter(mode, dtype):
+    rng = np.random.default_rng(2)
+    for _ in range(40):
+        x, index, axis = indexed(rng, dtype)
+        source = sample(rng, reference.with_size(x.shape, axis, index.shape[axis]), dtype)
+        if mode.startswith("am"):
+            source[source == 3] = np.nan
+        agree("scatter", x, index, source[..., :1] if rng.random() < 0.3 else source, axis, mode)
+    agree("scatter", sample(rng, (9, 700), dtype), rng.integers(0, 9, (99, 1)), sample(rng, (99, 700), dtype), -2, mode)
+
+
+@pytest.mark.parametrize("kernels", [cpu, reference])
+def test_the_last_write_wins_and_bad_indices_raise(kernels):
+    x = np.zeros(3, "i8")
+    assert kernels.scatter(x, np.array([1, 1, 0]), np.array([5, 6, 7]), -1, "set").tolist() == [7, 6, 0]
+    for bad in (7, 3, -1):
+        with pytest.raises(IndexError, match=f"index {bad} is out of range for an axis of size 3"):
+            kernels.gather(x, np.array([0, bad]), -1)
+        with pytest.raises(IndexError, match=f"index {bad} "):
+            kernels.scatter(x, np.array([bad]), x[:1], -1, "sum")
+
+
+def test_scan_and_argsort():
+    rng = np.random.default_rng(3)
+    for axis in (-1, -2, -3):
+        agree("scan", sample(rng, (30, 20, 40)), axis, "sum")
+        agree("scan", sample(rng, (3, 20, 4), "i8"), axis, "prod")
+    x = np.array([1, np.nan, 1, 2, np.nan], "f2")
+    assert cpu.argsort(x, -1, False).tolist() == [0, 2, 3, 1, 4]
+    assert cpu.argsort(x, -1, True).tolist() == [1, 4, 3, 0, 2]
+
+
+def windows(rng):
+    rank = rng.integers(1, 4)
+    bounds = ((7, 12), (1, 4), (1, 4), (0, 3), (1, 3))
+    return (tuple(rng.integers(*pair, rank).tolist()) for pair in bounds)
+
+
+def test_convolution_and_its_transposes():
+    rng = np.random.default_rng(4)
+    for _ in range(40):
+        size, kernel, *window = windows(rng)
+        groups = int(rng.integers(1, 3))
+        x, w = sample(rng, (2, 2 * groups, *size)), sample(rng, (3 * groups, 2, *kernel))
+        y = agree("conv", x, w, *window, groups)
+        g = sample(rng, y.shape)
+        assert (agree("conv_input_grad", g, w, size, *window, groups) * x).sum() == (y * g).sum()
+        assert (agree("conv_weight_grad", g, x, kernel, *window, groups) * w).sum() == (y * g).sum()
+    x, w, plain = sample(rng, (40, 8, 32, 32)), sample(rng, (4, 8, 3, 3)), ((1, 1), (0, 0), (1, 1), 1)
+    y = agree("conv", x, w, *plain)
+    assert y[39, 1, 2, 3] == (x[39, :, 2:5, 3:6] * w[1]).sum()
+    agree("conv_input_grad", np.sign(y), w, (32, 32), *plain)
+    agree("conv_weight_grad", np.sign(y), x, (3, 3), *plain)
+
+
+def test_pooling():
+    rng = np.random.default_rng(5)
+    for _ in range(40):
+        size, kernel, stride, padding, dilation = windows(rng)
+        out = tuple(n + int(rng.integers(2)) for n in reference.conv_size(size, kernel, stride, padding, dilation))
+        x = sample(rng, (3, *size))
+        y = agree("window_sum", x, kernel, stride, padding, out)
+        g = sample(rng, y.shape)
+        assert (agree("window_spread", g, kernel, stride, padding, size) * x).sum() == (y * g).sum()
+        x[x == 3], x[x == -3] = np.nan, -np.inf
+        agree("pool_argmax", x, kernel, stride, padding, dilation, out)
+    x = np.array([1, 1, 0, np.nan, -np.inf], "f4")
+    assert cpu.pool_argmax(x, (2,), (2,), (0,), (1,), (3,)).tolist() == [0, 3, 4]
+
+
+@pytest.mark.parametrize("kernels", [cpu, reference])
+def test_copy_is_safe_under_overlap(kernels):
+    x = np.arange(90_000, dtype="f4").reshape(300, 300)
+    for target, source in ((x, x.T), (x[1:], x[:-1]), (x, x[5]), (x[::-1], x)):
+        expected = np.broadcast_to(source, target.shape).copy()
+        kernels.copy(target, source)
+        np.testing.assert_array_equal(target, expected)
