@@ -28,7 +28,7 @@ def stored_as(dtype: np.dtype) -> np.dtype:
 
 
 def _converts_float16() -> bool:
-    return jit.target().has("f16c") or jit.target().triple.startswith(("aarch64", "arm64"))
+    return jit.target().has("f16c") or jit.target().is_arm
 
 
 def decode(x: Value, dtype: np.dtype) -> Value:
@@ -62,7 +62,7 @@ def encode(x: Value, dtype: np.dtype) -> Value:
 def cast(x: Value, dtype: np.dtype) -> Value:
     if is_half(dtype):
         single = x.to(F32)
-        if x.dtype == F64 and dtype == F16:  # Round to odd first, so that rounding twice does no harm.
+        if x.dtype == F64:  # Round to odd first, so that rounding twice does no harm.
             bits = single.view(U32) - (abs(single.to(F64)) > abs(x)).to(U32)
             single = (bits | single.to(F64).ne(x).to(U32)).view(F32)
         return decode(encode(single, dtype), dtype)

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..expr import REDUCTIONS, Program
+from ..expr import REDUCTIONS, Program, call, operand
 from . import generate, jit, native, schedule, threads
 from .ir import I64, Function, Value, Variable, module
-from .launch import Launch
+from .launch import Launch, prepare
 from .native import Layout
 
 _DEPTH = 256  # Rows of B in a packed panel.
@@ -157,6 +157,20 @@ def _epilogue(program: Program, tile: _Tile, columns: list[list[int]]) -> tuple[
     return kernel, schedule.Schedule(pattern, loops, 0).params, source
 
 
+def _with_vector(a: Layout, b: Layout, out: Layout) -> Launch:
+    """With one row or one column, nothing is reused and packing cannot pay: sum the elementwise product."""
+    dot = Program("matmul", (a.dtype, b.dtype), (call("sum", operand(0, a.dtype) * operand(1, b.dtype)),))
+    one_column = b.shape[-1] == 1
+    vector = b if one_column else a
+    turned = Layout(*((*sizes[:-2], sizes[-1], sizes[-2]) for sizes in vector[:2]), vector.dtype)
+    operands = (a, turned) if one_column else (turned, b)
+    launch = prepare(
+        dot, operands, np.broadcast_shapes(*(x.shape for x in operands)), (-1 if one_column else -2,), [out]
+    )
+    into = (lambda a, b, c: launch.into(a, b.mT, c)) if one_column else (lambda a, b, c: launch.into(a.mT, b, c))
+    return Launch(into, [out], launch.source)
+
+
 def supports_matmul(a: Any, b: Any) -> bool:
     """Whether `prepare_matmul` takes these: 32 or 64 bits, not complex, and not empty."""
     return a.dtype == b.dtype and a.dtype.kind in "iuf" and a.dtype.itemsize in (4, 8) and 0 not in (*a.shape, *b.shape)
@@ -188,10 +202,8 @@ def prepare_matmul(a: Any, b: Any, epilogue: Program | None = None, operands: Se
         for column, stride in zip(columns, strides, strict=True):
             column[-2] = stride // m
         m *= size
-    swapped = n == 1 < m and not epilogue and columns[2][-2] == a.dtype.itemsize
-    if swapped:  # A matrix times a vector fills the lanes better as its transpose.
-        columns = [[0, 0], [0, columns[0][-2]], [0, a.dtype.itemsize]]
-        m, n, a_k, b_k, axes = 1, m, b_k, a_k, [[size, y, x, z] for size, x, y, z in axes]
+    if 1 in (m, n) and not epilogue:
+        return _with_vector(*inputs, outputs[0])
 
     tile = _choose_tile(a.dtype, m, n, b_k, columns[1][-1])
     source = (
@@ -206,6 +218,5 @@ def prepare_matmul(a: Any, b: Any, epilogue: Program | None = None, operands: Se
     params = [m, n, k, block, a_k, b_k, len(columns), len(axes), tail]
     params += [column[d] for d in (-2, -1) for column in columns] + tail_params + [x for axis in axes for x in axis]
     work = matrices * (m + 8) * panels * tile.width * (k + 16) // 4
-    order = [inputs[1], inputs[0]] if swapped else inputs
-    into = native.bind(kernel, params, matrices * panels * -(-m // block), work, order, outputs)
-    return Launch((lambda a, b, c: into(b, a, c)) if swapped else into, outputs, f"{source}\n{tail_source}".strip())
+    into = native.bind(kernel, params, matrices * panels * -(-m // block), work, inputs, outputs)
+    return Launch(into, outputs, f"{source}\n{tail_source}".strip())

@@ -42,6 +42,10 @@ class Target:
     def is_x86(self) -> bool:
         return self.triple.startswith("x86")
 
+    @functools.cached_property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
 
 @functools.cache
 def _llvm() -> Any:

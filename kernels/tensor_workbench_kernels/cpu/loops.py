@@ -6,7 +6,6 @@ from `lo` to `hi` write to places that no other unit touches. The caller has che
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -180,13 +179,18 @@ def pool_argmax(dtype: Any) -> Kernel:
     return kernel
 
 
-@functools.cache
-def _signature() -> Any:
-    return types.void(types.CPointer(types.int64), types.CPointer(types.int64), types.int64, types.int64)
-
-
 def build(name: str, dtype: np.dtype, options: tuple[str, ...], symbol: str) -> str:
-    """Compile the kernel of this name with Numba, and return its LLVM IR under the name `symbol`."""
-    compiled = numba.cfunc(_signature(), **_OPTIONS)(globals()[name](dtype.type, *options))
-    text = compiled.inspect_llvm().replace(f'@"{compiled.native_name}"', f"@{symbol}")
-    return text.replace(f"@{compiled.native_name}", f"@{symbol}")
+    """Compile the kernel of this name with Numba, and return LLVM IR in which it is called `symbol`."""
+    words = types.CPointer(types.int64)
+    signature = types.void(words, words, types.int64, types.int64)
+    compiled = numba.cfunc(signature, **_OPTIONS)(globals()[name](dtype.type, *options))
+    # Numba's C wrapper reports errors through Numba's runtime, which a process that loads this from disk may lack.
+    # These kernels raise nothing, so call the function within: it takes places for a result and an error first.
+    inner = compiled.native_name.removeprefix("cfunc.")
+    return f"""{compiled.inspect_llvm()}
+define i64 @{symbol}(ptr %p, ptr %data, i64 %lo, i64 %hi) {{
+  %result = alloca ptr
+  %error = alloca ptr
+  %status = call i32 @"{inner}"(ptr %result, ptr %error, ptr %p, ptr %data, i64 %lo, i64 %hi)
+  ret i64 0
+}}"""

@@ -20,7 +20,7 @@ from . import jit
 from .ir import I32, I64, Function, Value, Variable, module
 
 MAX_THREADS = 256
-_SPINS = 2000  # Times that a worker yields before it sleeps: about a millisecond.
+_SPINS = 20_000  # Pauses before a worker sleeps: about half a millisecond.
 _RECORD = 16  # Words in a record, so that each has its own cache lines.
 # The pool's record, then one for each thread.
 _BUSY, _THREADS, _TEAM, _KERNEL, _PARAMS, _DATA, _BATCH = range(7)
@@ -48,6 +48,13 @@ def _replace(record: Value, field: int, old: int, new: int) -> Value:
     return f.emit(f"extractvalue {{i64, i1}} {pair.ref}, 0", I64).eq(old)
 
 
+def _pause(f: Function) -> None:
+    if jit.target().is_x86:
+        f.call("llvm.x86.sse2.pause", None)
+    elif jit.target().is_arm:
+        f.call("llvm.aarch64.isb", None, "i32 15")
+
+
 def _thread(shared: Value, index: Value) -> Value:
     return shared + (index + 1) * (8 * _RECORD)
 
@@ -72,7 +79,7 @@ def _worker(symbol: str) -> str:
             _work(me - (me[_INDEX] + 1) * (8 * _RECORD), me[_INDEX])
             _atomic("xchg", me, _STATE, _IDLE)
             spins.set(f.constant(0))
-        f.call("sched_yield", I32)
+        _pause(f)
         spins.set(spins.get() + 1)
         with f.when(spins.get() > _SPINS), f.when(_replace(me, _STATE, _IDLE, _ASLEEP)):
             f.call("PyThread_acquire_lock", I32, me[_WAKE], "i32 1")
@@ -101,8 +108,12 @@ def share(shared: Value, kernel: Value, params: Value, data: Value, units: Value
         _work(shared, f.constant(0))
         with f.loop(1, team) as i:
             _replace(_thread(shared, i), _STATE, _OFFERED, _IDLE)
+            spins = Variable(f.constant(0))
             with f.repeat(lambda: _peek(_thread(shared, i), _STATE).eq(_WORKING)):
-                f.call("sched_yield", I32)
+                _pause(f)
+                spins.set(spins.get() + 1)
+                with f.when(spins.get() > _SPINS // 4):  # The worker may be waiting for this very core.
+                    f.call("sched_yield", I32)
         _atomic("xchg", shared, _BUSY, 0)
 
 
@@ -126,7 +137,7 @@ def start() -> None:
     global _started
     if pool[0, _THREADS] == _wanted:
         return
-    jit.provide("sched_yield", "PyThread_acquire_lock")
+    jit.provide("PyThread_acquire_lock")
     worker = jit.load("thread pool", "worker", _worker)
     with _lock:
         while _started < _wanted:

@@ -1,0 +1,128 @@
+"""Generated loop nests against NumPy, over random shapes, strides, broadcasts and row axes."""
+
+import numpy as np
+import pytest
+
+from tensor_workbench_kernels import cpu, numpy_target
+from tensor_workbench_kernels.expr import Program, call, constant, operand, position, where
+
+F32, I64 = np.dtype("f4"), np.dtype("i8")
+x, y = operand(0, F32), operand(1, F32)
+shifted = call("exp", x + y - call("amax", x + y))
+centred = x - call("sum", x) / call("sum", constant(1, F32))
+PROGRAMS = {
+    "pointwise": (x * y + 1, where(x < y, position(), -1), y.to("f2"), constant(2, "u1")),
+    "sums": (call("sum", x * y) * 2, call("amin", y), x + position().to(F32), call("sum", (x > 0).to(I64))),
+    "softmax": (shifted / call("sum", shifted), call("log", call("sum", shifted))),
+    "norm": (centred / call("sqrt", call("sum", centred * centred) + 1) * y, call("amax", call("tanh", centred))),
+    "places": (call("argmax", x), call("argmin", x + y), call("prod", where(x > 2, 1, -constant(1, "i1")))),
+}
+PROGRAMS = {name: Program(name, (F32, F32), outputs) for name, outputs in PROGRAMS.items()}
+
+
+def sample(rng, shape, broadcast=0.0):
+    sizes = [1 if rng.random() < broadcast else n for n in shape]
+    order = rng.permutation(len(shape)) if rng.random() < 0.4 else np.arange(len(shape))
+    steps = rng.choice([1] * 8 + [2, -1], len(shape))
+    array = np.asarray(rng.integers(-4, 5, [sizes[d] * abs(steps[d]) for d in order]), F32)
+    array = array.transpose(np.argsort(order))[(..., *(slice(None, None, step) for step in steps))]
+    return np.broadcast_to(array, shape) if broadcast and rng.random() < 0.2 else array
+
+
+def agree(program, operands, shape, axes=(), out=None):
+    expected = numpy_target.run(program, operands, shape, axes)
+    results = cpu.run(program, operands, shape, axes, out)
+    for got, wanted in zip(results, expected, strict=True):
+        assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
+        np.testing.assert_allclose(got, wanted, rtol=2e-5, atol=2e-6, err_msg=f"{shape} {axes}")
+    return results
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_random_layouts(name, rounds=30):
+    rng = np.random.default_rng(0)
+    for _ in range(rounds):
+        shape = tuple(rng.choice([1, 2, 3, 16, 17, 70], rng.integers(0, 4)).tolist())
+        axes = tuple(axis for axis in range(-len(shape), 0) if rng.random() < 0.5)
+        agree(PROGRAMS[name], [sample(rng, shape, 0.1), sample(rng, shape, 0.4)], shape, axes)
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [((100_003,), (-1,)), ((3, 50_001), (-1,)), ((1001, 130), (-2,)), ((1001, 130), (-1,)), ((37, 5, 700), (-3, -1))],
+)
+def test_threaded_and_split_rows(name, shape, axes):
+    rng = np.random.default_rng(1)
+    a = rng.integers(-4, 5, shape).astype(F32)
+    agree(PROGRAMS[name], [a, a[(0,) * (len(shape) - 1)]], shape, axes)
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "i8", "f4", "f8"])
+def test_reductions_of_special_values(dtype):
+    rng, value = np.random.default_rng(2), operand(0, dtype)
+    names = ("sum", "prod", "amax", "amin", "argmax", "argmin")
+    program = Program("all", (np.dtype(dtype),), tuple(call(name, value) for name in names))
+    a = rng.integers(0, 2, (41, 41)).astype(dtype)
+    a[0], a[:, 0] = 0, 0
+    if a.dtype.kind == "f":
+        a[1], a[:, 1], a[2, 20], a[2, 37], a[40, 40] = -np.inf, -np.inf, np.nan, np.nan, np.nan
+    for axes in ((-1,), (-2,)):
+        agree(program, [a], a.shape, axes)
+
+
+@pytest.mark.parametrize(("shape", "axes"), [((10_000_000,), (-1,)), ((200_000, 64), (-2,))])
+def test_long_sums_are_accurate(shape, axes):
+    (total,) = cpu.run(Program("sum", (F32,), (call("sum", x),)), [np.full(shape, 0.1, F32)], shape, axes)
+    np.testing.assert_allclose(total, shape[0] * 0.1, rtol=2e-7)
+
+
+def test_empty_shapes():
+    a = np.zeros((0, 3), F32)
+    agree(PROGRAMS["pointwise"], [a, a], a.shape)
+    agree(Program("sum", (F32,), (call("sum", x), call("prod", x))), [a], a.shape, (-2,))
+
+
+@pytest.mark.parametrize("name", ["softmax", "norm"])
+def test_outputs_may_be_operands_and_strided(name):
+    rng = np.random.default_rng(3)
+    for axis in (-1, -2):
+        whole = rng.standard_normal((50, 74)).astype(F32)
+        untouched, a = whole[:, 1::2].copy(), whole[:, ::2]
+        assert agree(PROGRAMS[name], [a, np.float32(2)], a.shape, (axis,), [a, None])[0] is a
+        np.testing.assert_array_equal(whole[:, 1::2], untouched)
+
+
+@pytest.mark.parametrize("size", [10, 100_000])
+def test_an_output_per_row_may_read_what_is_constant_along_it(size):
+    program, a = Program("mean", (F32, F32), (call("sum", x) / y,)), np.ones((2, size), F32)
+    out = np.empty((2, 1), F32)
+    cpu.run(program, [a, np.array([[1], [2]], F32)], a.shape, (-1,), [out])
+    assert out.tolist() == [[size], [size / 2]]
+    with pytest.raises(ValueError, match="varies along the row"):
+        cpu.run(program, [a, a], a.shape, (-1,), [out])
+
+
+def test_results_follow_the_order_that_operands_share():
+    program, a = Program("add", (F32, F32), (x + y,)), np.ones((3, 4, 5), F32).transpose(2, 0, 1)
+    assert cpu.run(program, [a, a[0]], a.shape)[0].strides == a.strides
+    assert cpu.run(program, [a, a.copy()], a.shape)[0].flags.c_contiguous
+
+
+def test_batch_sizes_share_a_kernel():
+    arrays = [np.ones((batch, 24), F32) for batch in range(2, 5000, 50)]
+    assert len({cpu.prepare(PROGRAMS["norm"], [a, a[0]], a.shape, (-1,)).source for a in arrays}) == 1
+
+
+def test_a_launch_refuses_other_layouts():
+    a = np.ones((4, 6), F32)
+    launch = cpu.prepare(Program("twice", (F32,), (x + x,)), [a], a.shape)
+    assert launch(a + 1)[0].sum() == 96
+    frozen = np.broadcast_to(a, a.shape)
+    for args in ((a[:3], a), (a.T.copy().T, a), (a.astype("f2"), a), (1.0, a), (np.float32(1), a), (a, frozen), (a,)):
+        with pytest.raises(ValueError, match="layout"):
+            launch.into(*args)
+    with pytest.raises(ValueError, match="broadcast"):
+        cpu.run(PROGRAMS["pointwise"], [a, a[:3]], a.shape)
+    with pytest.raises(TypeError, match="float64"):
+        cpu.run(PROGRAMS["pointwise"], [a, a.astype("f8")], a.shape)
