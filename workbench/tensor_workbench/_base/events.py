@@ -71,6 +71,8 @@ class Recorder:
         self.thread = threading.get_ident()
         # Called as `(span, args, result)` after each operator: the only way for an observer to see values.
         self.on_result: Callable[[Span, tuple[Any, ...], Any], None] | None = None
+        # Whether the observer must see every value, so that a compiled function should run operator by operator.
+        self.needs_values = False
         self._open: dict[int, Span | None] = {}
         self._numbers = itertools.count()
 

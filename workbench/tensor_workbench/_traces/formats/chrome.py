@@ -11,6 +11,7 @@ from .common import MAX_TIME, Reading, header, lane_numbers, lane_of
 from .native import array, encode
 
 _BEGIN, _END, _INSTANT, _ASYNC = ("B", "b", "S"), ("E", "e", "F"), ("i", "I", "n", "R"), ("b", "e", "n", "S", "F")
+_EXACT = 2.0**53 / 1000  # Microseconds whose nanoseconds a double still holds.
 
 
 def write(trace: Trace) -> Iterator[bytes]:
@@ -39,6 +40,8 @@ def _records(events: list[Event], origin: int) -> Iterator[Data]:
 
 
 def _nanoseconds(microseconds: Any) -> int:
+    if type(microseconds) is float and -_EXACT < microseconds < _EXACT:
+        return round(microseconds * 1000)
     if type(microseconds) is int:
         ns = microseconds * 1000
     else:
@@ -60,7 +63,9 @@ def read(records: list[Any], reading: Reading) -> None:
                 _name(record, data, reading)
                 continue
             start, name = _nanoseconds(record["ts"]), names[record.get("name", "")]
-            duration = max(_nanoseconds(record.get("dur", 0)), 0) if phase == "X" else 0
+            duration = _nanoseconds(record.get("dur", 0)) if phase == "X" else 0
+            if duration < 0:  # Perfetto's way to say that a span never ended.
+                phase, duration = "B", 0
             if own is not None and "parent" in record:
                 start += int(own.get("origin_ns", 0))
                 reading.add(names[record["cat"]], name, start, duration, record["parent"], record["location"], data)

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from operator import itemgetter
+from functools import cache
+from itertools import count
+from operator import attrgetter, itemgetter
 from typing import Any
+
+import numpy as np
 
 from ..._base.errors import WorkbenchError
 from ..._base.events import Data, Event
@@ -21,7 +25,7 @@ MAX_EVENTS = 10_000_000
 MAX_JSON_DEPTH = 100
 MAX_JSON_VALUE = 2**26
 MAX_SPAN_DEPTH = 10_000
-MAX_TIME = 2**63
+MAX_TIME = 2**62
 
 
 class TraceFileError(WorkbenchError, ValueError):
@@ -115,8 +119,8 @@ class Reading:
         self.skipped += 1
         self.events.append(Event("mark", "damaged event", self.events[-1].start_ns if self.events else 0, 0))
 
-    def check_count(self, count: int) -> None:
-        if count > MAX_EVENTS:
+    def check_count(self, records: int) -> None:
+        if records > MAX_EVENTS:
             raise TraceFileError(f"it has more than {MAX_EVENTS:,} events, which is the limit")
 
     def finish(self, source: str) -> Trace:
@@ -138,7 +142,7 @@ class Reading:
         return Trace(self.events, _mapping(found.get("dropped"), int), meta, view)
 
     def _merge_lanes(self) -> None:
-        last = max((time for lane in self.lanes.values() for time in _times(lane)), default=0)
+        last = cache(lambda: max(time for lane in self.lanes.values() for time in _times(lane)))
         taken: set[str] = set()
         unfinished = 0
         for key, lane in self.lanes.items():
@@ -150,7 +154,7 @@ class Reading:
             spans, still_open = self._paired(lane.edges, base)
             unfinished += len(still_open)
             for i in still_open:
-                spans[i].duration_ns = last - spans[i].start_ns
+                spans[i].duration_ns = last() - spans[i].start_ns
             if lane.complete:
                 spans = _nested(spans + lane.complete, base)
             for span in spans:
@@ -175,7 +179,8 @@ class Reading:
                 edge.parent = base + stack[-1] if stack else None
                 if edge.kind == "span":
                     stack.append(len(spans))
-                    _check_depth(stack)
+                    if len(stack) > MAX_SPAN_DEPTH:
+                        raise _too_deep()
                 spans.append(edge)
             elif stack:
                 span = spans[stack.pop()]
@@ -187,26 +192,31 @@ class Reading:
 
 
 def _times(lane: _Lane) -> Iterator[int]:
-    yield max(map(itemgetter(0), lane.edges), default=0)
-    yield max((span.start_ns + span.duration_ns for span in lane.complete), default=0)
+    yield max(map(itemgetter(0), lane.edges), default=-MAX_TIME)
+    yield max((span.start_ns + span.duration_ns for span in lane.complete), default=-MAX_TIME)
 
 
-def _check_depth(stack: list[Any]) -> None:
-    if len(stack) > MAX_SPAN_DEPTH:
-        raise TraceFileError(f"its spans nest more than {MAX_SPAN_DEPTH:,} deep, which is the limit")
+def _too_deep() -> TraceFileError:
+    return TraceFileError(f"its spans nest more than {MAX_SPAN_DEPTH:,} deep, which is the limit")
 
 
 def _nested(spans: list[Event], base: int) -> list[Event]:
     """The spans in order of time, each the child of the innermost one that holds it."""
-    spans.sort(key=lambda span: (span.start_ns << 64) - span.duration_ns)
-    stack: list[tuple[int, int]] = []
-    for i, span in enumerate(spans, base):
-        start = span.start_ns
-        end = start + span.duration_ns
+    starts, durations = (np.fromiter(map(attrgetter(name), spans), np.int64) for name in ("start_ns", "duration_ns"))
+    order = np.lexsort((-durations, starts))
+    parents: list[int | None] = []
+    ends: list[int] = []
+    stack: list[int] = []
+    for i, start, end in zip(count(base), starts[order].tolist(), (starts + durations)[order].tolist()):
         # Times in microseconds are rounded, so a child may outlast its parent by a nanosecond or two.
-        while stack and (stack[-1][0] <= start or stack[-1][0] + 2 < end):
-            stack.pop()
-        span.parent = stack[-1][1] if stack else None
-        stack.append((end, i))
-        _check_depth(stack)
+        while ends and (ends[-1] <= start or ends[-1] + 2 < end):
+            del ends[-1], stack[-1]
+        parents.append(stack[-1] if stack else None)
+        ends.append(end)
+        stack.append(i)
+        if len(stack) > MAX_SPAN_DEPTH:
+            raise _too_deep()
+    spans = [spans[i] for i in order.tolist()]
+    for span, parent in zip(spans, parents, strict=True):
+        span.parent = parent
     return spans

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import IO, Any
 
+import msgspec
 import numpy as np
 
 from .common import MAX_JSON_DEPTH, MAX_JSON_VALUE, TraceFileError, Truncated
@@ -32,13 +33,29 @@ def decode(text: str, start: int = 0) -> tuple[Any, int]:
         value, end = _decode(text, start)
     except RecursionError:
         raise _too_deep() from None
-    if end - start > 2 * MAX_JSON_DEPTH:
-        raw = text[start:end].encode("utf-8", "replace").replace(b"\\\\", b"").replace(b'\\"', b"")
-        marks = np.frombuffer(raw.translate(None, _NOT_STRUCTURE), np.uint8)
-        quoted = np.logical_xor.accumulate(marks == ord('"'))
-        if _STEP[marks[~quoted]].cumsum().max(initial=0) > MAX_JSON_DEPTH:
-            raise _too_deep()
+    if text.count("[", start, end) + text.count("{", start, end) > MAX_JSON_DEPTH:
+        _check_depth(text[start:end].encode("utf-8", "replace"))
     return value, end
+
+
+def _check_depth(raw: bytes) -> None:
+    if b"\\" in raw:
+        raw = raw.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = np.frombuffer(raw.translate(None, _NOT_STRUCTURE).replace(b'""', b""), np.uint8)
+    quoted = np.logical_xor.accumulate(marks == ord('"'))
+    if _STEP[marks[~quoted]].cumsum().max(initial=0) > MAX_JSON_DEPTH:
+        raise _too_deep()
+
+
+def _decode_all(text: str) -> Any:
+    """msgspec is three times as fast, but refuses some things that tracers write, such as NaN."""
+    raw = text.encode("utf-8", "replace")
+    _check_depth(raw)
+    try:
+        return msgspec.json.decode(raw)
+    except msgspec.DecodeError:
+        value, end = _decode(text)
+        return value if end == len(text) else None
 
 
 class JsonStream:
@@ -137,10 +154,9 @@ class JsonStream:
         if not body.endswith(","):
             return []
         try:
-            items, end = decode(f"[{body[:-1]}]")
+            items = _decode_all(f"[{body[:-1]}]")
         except ValueError:
             return []
-        if end != len(body) + 1:
-            return []
-        self._at = cut
+        if items:
+            self._at = cut
         return items
