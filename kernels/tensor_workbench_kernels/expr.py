@@ -108,6 +108,7 @@ class Program:
     name: str
     operands: tuple[np.dtype, ...]
     outputs: tuple[Expr, ...]
+    scalars: frozenset[int] = frozenset()  # The operands that are known to be one number.
 
     @cached_property
     def nodes(self) -> tuple[Expr, ...]:
@@ -121,6 +122,8 @@ class Program:
         for node in self.nodes:
             if node.op in REDUCTIONS:
                 reduced.add(node)
+            elif node.op == "operand" and node.value in self.scalars:
+                continue
             elif node.op in ("operand", "position") or not varying.isdisjoint(node.args):
                 varying.add(node)
             elif not reduced.isdisjoint(node.args):

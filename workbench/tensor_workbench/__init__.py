@@ -1,1 +1,49 @@
-"""A fast tensor library that explains itself."""
+"""A fast tensor library that explains itself. Its surface is PyTorch's: `import tensor_workbench as wb`."""
+
+# ruff: noqa: F401, F403, I001
+from math import e, inf, nan, pi
+
+from ._ops import *
+from ._ops.random import default_generator
+from ._autograd.modes import (
+    enable_grad,
+    inference_mode,
+    is_grad_enabled,
+    is_inference_mode_enabled,
+    no_grad,
+    set_grad_enabled,
+)
+from ._backends.jit import get_jit_mode, set_jit_mode
+from ._base.dtypes import bfloat16, bool, complex64, complex128, float16, float32, float64
+from ._base.dtypes import int8, int16, int32, int64, uint8, uint16, uint32, uint64
+from ._base.dtypes import can_cast, dtype, finfo, get_default_dtype, iinfo, promote_types, set_default_dtype
+from ._base.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    AutogradError,
+    DeviceError,
+    DispatchError,
+    DTypeError,
+    IndexingError,
+    OutOfMemoryError,
+    ShapeError,
+    TransformError,
+    UnsupportedError,
+    WorkbenchError,
+)
+from ._core.device import device, layout, memory_format
+from ._core.layout import Size
+from ._core.tensor import Tensor
+from ._traces.trace import Trace, trace
+from ._traces.formats import load_trace
+from ._adapters.magic_trace import magic_trace, mark
+from ._notebook import explore, load_ipython_extension
+from ._notebook.charts import plot_profile
+
+__version__ = "0.1.0"
+
+half, float, double, cfloat, cdouble = float16, float32, float64, complex64, complex128
+short, int, long = int16, int32, int64
+strided = layout.strided
+contiguous_format, preserve_format, channels_last = memory_format
+newaxis = None

@@ -2,14 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
+from collections.abc import Callable
 from types import TracebackType
+from typing import Any, TypeVar, cast
 
 from .location import is_library, locate, user_site
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class WorkbenchError(Exception):
     """The base of every error that Tensor Workbench raises on purpose."""
+
+    # Filled in as the error leaves each operator, so that the message names the one that the user called.
+    operator = ""
+    detail = ""
+
+    def __str__(self) -> str:
+        message = super().__str__()
+        named = not self.operator or message.startswith(self.operator)
+        return (message if named else f"{self.operator}: {message}") + self.detail
 
 
 class ShapeError(WorkbenchError, RuntimeError, ValueError):
@@ -68,6 +82,20 @@ def user_frames(traceback: TracebackType | None) -> TracebackType | None:
     for entry in reversed(kept):
         traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
     return traceback
+
+
+def ends_at_user_line(function: F) -> F:
+    """Keep the library's frames out of the tracebacks of the errors that `function` raises on purpose."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except WorkbenchError as error:
+            error.__traceback__ = user_frames(error.__traceback__)
+            raise
+
+    return cast(F, call)
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

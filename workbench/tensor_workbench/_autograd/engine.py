@@ -1,0 +1,247 @@
+"""The backward pass. Nodes are numbered as they are made, so running the highest first needs no recursion."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from .. import _primitives as P
+from .._base import dtypes, events
+from .._base.errors import ArgumentTypeError, AutogradError, ShapeError, TransformError, ends_at_user_line
+from .._base.location import describe
+from .._core.device import memory_format
+from .._core.layout import Ints, is_contiguous
+from .._core.node import Edge, Node, edge_of
+from .._core.tensor import Storage, Tensor, alias, fresh, storage_of
+from .._dispatch import local
+from .._dispatch.keys import AUTOCAST, AUTOGRAD, DIMS, WRAPPERS
+from .record import apply_partials
+from .write import update
+
+
+def conform(grad: Tensor, shape: Ints, dtype: dtypes.dtype, source: str = "a hook") -> Tensor:
+    """Undo broadcasting and promotion."""
+    if not isinstance(grad, Tensor):
+        raise ArgumentTypeError(f"{source} must give a Tensor or None as a gradient, not {type(grad).__name__}")
+    found = grad._data.shape
+    if found != shape:
+        padded = (1,) * (len(found) - len(shape)) + shape
+        if len(padded) != len(found) or any(n not in (1, m) for n, m in zip(padded, found, strict=True)):
+            raise ShapeError(f"{source} gave a gradient of shape {list(found)} for a tensor of shape {list(shape)}")
+        axes = tuple(axis for axis in range(-len(found), 0) if padded[axis] != found[axis] or axis < -len(shape))
+        keepdim = axes[-1] >= -len(shape)
+        grad = P.sum(grad, axes, keepdim)
+        if grad.ndim != len(shape):
+            grad = grad.reshape(shape)
+    if grad.dtype is not dtype:
+        grad = P.cast(grad if dtype.is_complex or not grad.dtype.is_complex else grad.real, dtype)
+    return grad
+
+
+def _reaching(roots: Iterable[Edge], targets: set[Any]) -> set[Any]:
+    """The targets, and the nodes from which a gradient can flow to one."""
+    seen = {node for node, _ in roots if type(node) is Node}
+    stack = list(seen)
+    while stack:
+        for edge in stack.pop().edges:
+            if edge and type(edge[0]) is Node and edge[0] not in seen:
+                seen.add(edge[0])
+                stack.append(edge[0])
+    reaching = set(targets)
+    for node in sorted(seen, key=lambda node: node.number):
+        if any(edge and edge[0] in reaching for edge in node.edges):
+            reaching.add(node)
+    return reaching
+
+
+class Pass:
+    """One run over a graph."""
+
+    def __init__(self, retain: bool) -> None:
+        self.retain = retain
+        self.pending: dict[Node, list[Any]] = {}
+        self.order: list[tuple[int, Node]] = []
+        self.leaves: dict[Tensor, Tensor] = {}
+        # Memory that someone else can see, which a leaf must not take over as its `.grad`.
+        self.shared: set[Storage] = set()
+
+    def send(self, edge: Edge, grad: Tensor, source: str) -> None:
+        target, output = edge
+        if type(target) is not Node:
+            grad = conform(grad, target._data.shape, target.dtype, source)
+            self.leaves[target] = P.add(self.leaves[target], grad) if target in self.leaves else grad
+            return
+        grads = self.pending.get(target)
+        if grads is None:
+            grads = self.pending[target] = [None] * len(target.specs)
+            heapq.heappush(self.order, (-target.number, target))
+        grad = conform(grad, *target.specs[output], source)
+        grads[output] = grad if grads[output] is None else P.add(grads[output], grad)
+
+    def hooked(self, grad: Tensor, hooks: Iterable[Any]) -> Tensor:
+        for hook in list(hooks):
+            self.shared.add(storage_of(grad))
+            if (changed := hook(grad)) is not None:
+                grad = conform(changed, grad._data.shape, grad.dtype)
+                self.shared.add(storage_of(grad))
+        return grad
+
+    def step(self, node: Node, grads: list[Any], needed: list[bool]) -> None:
+        if node.saved is None:
+            raise AutogradError(
+                f"cannot run backward through the graph a second time: what {node.label} saved at "
+                f"{describe(node.site)} was freed by the first; pass retain_graph=True to the first call"
+            )
+        results = node.rule(node, grads, needed)
+        if node.site is not None and not self.retain:
+            node.saved = None
+        for edge, grad, wanted in zip(node.edges, results, needed, strict=True):
+            if wanted and grad is not None:
+                self.send(edge, grad, node.label)
+                if node.rule is not apply_partials:
+                    self.shared.add(storage_of(grad))
+
+    def run(self, roots: Sequence[tuple[Edge, Tensor]], targets: Sequence[Edge] | None) -> dict[Edge, Tensor]:
+        """The gradients at the targets, or else at every leaf."""
+        wanted = set() if targets is None else {target for target, _ in targets}
+        reaching = None if targets is None else _reaching((edge for edge, _ in roots), wanted)
+        found: dict[Edge, Tensor] = {}
+        for edge, grad in roots:
+            self.shared.add(storage_of(grad))
+            self.send(edge, grad, "the caller")
+        while self.order:
+            node = heapq.heappop(self.order)[1]
+            grads = self.pending.pop(node)
+            for output, hooks in (node.hooks or {}).items():
+                if grads[output] is not None:
+                    grads[output] = self.hooked(grads[output], hooks.values())
+            if node in wanted:
+                found.update({(node, output): grad for output, grad in enumerate(grads) if grad is not None})
+            needed = [edge is not None and (reaching is None or edge[0] in reaching) for edge in node.edges]
+            if not any(needed):
+                continue
+            if events.recorders:
+                with events.span(
+                    "backward", node.name(), {"forward": node.span}, node.span.site if node.span else node.site
+                ):
+                    self.step(node, grads, needed)
+            else:
+                self.step(node, grads, needed)
+        for leaf, grad in self.leaves.items():
+            if targets is None or leaf in wanted:
+                found[leaf, 0] = self.hooked(grad, leaf._hooks.values()) if leaf._hooks else grad
+        return found
+
+    def accumulate(self, tensor: Tensor, grad: Tensor) -> None:
+        if grad._keys & WRAPPERS:
+            raise TransformError("backward() cannot fill .grad from inside a transform; use wb.func.grad or vjp")
+        if tensor._grad is None:
+            storage = storage_of(grad)
+            exclusive = storage not in self.shared and not grad._keys & AUTOGRAD and is_contiguous(grad._data)
+            self.shared.add(storage)
+            tensor._grad = alias(grad) if exclusive else grad.clone(memory_format=memory_format.contiguous_format)
+        elif local.get().record_from:
+            update(P.add, (tensor._grad,), tensor._grad, grad)
+        else:
+            tensor._grad = tensor._grad + grad
+        for hook in list((tensor._accumulate_hooks or {}).values()):
+            hook(tensor)
+
+
+def _as_tuple(tensors: Any) -> tuple[Any, ...]:
+    return (tensors,) if isinstance(tensors, Tensor) else tuple(tensors)
+
+
+def _edges(tensors: tuple[Any, ...], role: str) -> list[Edge]:
+    for number, x in enumerate(tensors):
+        if not isinstance(x, Tensor):
+            raise ArgumentTypeError(f"{role} {number} must be a Tensor, not {type(x).__name__}")
+        if fresh(x)._keys & DIMS:
+            raise AutogradError(f"{role} {number} has first-class dims; sum over them or .order() them first")
+        if x._keys & WRAPPERS:
+            raise TransformError(
+                "backward() and autograd.grad() cannot run inside a transform; use wb.func.grad or vjp"
+            )
+        if not x._keys & AUTOGRAD:
+            raise AutogradError(
+                f"{role} {number} does not require grad and has no grad_fn; set requires_grad=True on what it is "
+                "computed from, and compute it outside no_grad"
+            )
+    return [edge_of(x) for x in tensors]
+
+
+def _roots(outputs: tuple[Any, ...], given: Any) -> list[tuple[Edge, Tensor]]:
+    edges = _edges(outputs, "output")
+    grads = [None] * len(outputs) if given is None else list(_as_tuple(given))
+    if len(grads) != len(outputs):
+        raise AutogradError(f"{len(outputs)} outputs need as many gradients, not {len(grads)}")
+    for number, (y, grad) in enumerate(zip(outputs, grads, strict=True)):
+        if grad is None:
+            if y.numel() != 1 or y.dtype.is_complex:
+                raise AutogradError(
+                    f"a gradient is implied only for real scalar outputs, and output {number} is {y.dtype} of shape "
+                    f"{list(y.shape)}; reduce it with .sum(), or pass its gradient"
+                )
+            grads[number] = P.full(1.0, y.dtype, y._data.shape, y.device)
+        elif isinstance(grad, Tensor) and grad.shape != y.shape:
+            raise ShapeError(f"a gradient of shape {list(grad.shape)} does not fit an output of shape {list(y.shape)}")
+    return list(zip(edges, grads, strict=True))
+
+
+def _in_backward(create_graph: bool, function: Any) -> Any:
+    state = local.get()
+    state = state.but(record_from=0 if create_graph else local.NEVER, excluded=state.excluded | AUTOCAST)
+    with events.span("transform", "backward"):
+        return local.run(state, function)
+
+
+@ends_at_user_line
+def backward(
+    tensors: Tensor | Sequence[Tensor],
+    grad_tensors: Tensor | Sequence[Tensor | None] | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    inputs: Tensor | Sequence[Tensor] | None = None,
+) -> None:
+    """Add the gradients of `tensors` to the `.grad` of the leaves they come from, or only of `inputs`."""
+    roots = _roots(_as_tuple(tensors), grad_tensors)
+    chosen = None if inputs is None else tuple(dict.fromkeys(_as_tuple(inputs)))
+    targets = None if chosen is None else _edges(chosen, "input")
+
+    def run() -> None:
+        sweep = Pass(create_graph if retain_graph is None else retain_graph)
+        found = sweep.run(roots, targets)
+        owners = [leaf for leaf, _ in found] if chosen is None else chosen
+        for tensor in owners:
+            if (grad := found.get(edge_of(tensor))) is not None:
+                sweep.accumulate(tensor, grad)
+
+    _in_backward(create_graph, run)
+
+
+@ends_at_user_line
+def grad(
+    outputs: Tensor | Sequence[Tensor],
+    inputs: Tensor | Sequence[Tensor],
+    grad_outputs: Tensor | Sequence[Tensor | None] | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool | None = None,
+    materialize_grads: bool = False,
+) -> tuple[Any, ...]:
+    """The gradients of `outputs` with respect to `inputs`. No `.grad` changes."""
+    if not only_inputs:
+        raise AutogradError("only_inputs=False is not supported; use backward() to fill .grad")
+    roots, wanted = _roots(_as_tuple(outputs), grad_outputs), _as_tuple(inputs)
+    targets = _edges(wanted, "input")
+    sweep = Pass(create_graph if retain_graph is None else retain_graph)
+    found = _in_backward(create_graph, lambda: sweep.run(roots, targets))
+    grads = [found.get(edge) for edge in targets]
+    for number, x in enumerate(wanted):
+        if grads[number] is None and materialize_grads:
+            grads[number] = x.new_zeros(x.shape, requires_grad=create_graph)
+        elif grads[number] is None and not allow_unused:
+            raise AutogradError(f"input {number} was not used in the graph; pass allow_unused=True to get None for it")
+    return tuple(grads)

@@ -1,0 +1,182 @@
+"""Operations whose derivative the user writes."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from .._base import events
+from .._base.dtypes import FLOATING
+from .._base.errors import AutogradError, UnsupportedError, ends_at_user_line
+from .._base.location import user_site
+from .._core.node import Node, Saved, edge_of
+from .._core.tensor import Tensor, alias, base_of, fresh, outdate_views
+from .._dispatch import local
+from .._dispatch.keys import AUTOGRAD, DIMS, TRANSFORM
+
+# `(function, args) -> (result, ctx)` for arguments under a transform or with dims, by key. Those layers fill it.
+interpreters: dict[int, Callable[..., tuple[Any, FunctionCtx]]] = {}
+
+
+class FunctionCtx:
+    """Carries what `forward` saves to `backward`."""
+
+    def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
+        self.needs_input_grad = needs_input_grad
+        self.saved_tensors: tuple[Any, ...] = ()
+        self._for_forward: tuple[Any, ...] | None = None
+        self._dirty: tuple[Tensor, ...] = ()
+        self._constant: tuple[Tensor, ...] = ()
+        self._materialize = True
+
+    def save_for_backward(self, *tensors: Tensor | None) -> None:
+        """Keep tensors for `backward`, which reads them from `saved_tensors`."""
+        if not all(x is None or isinstance(x, Tensor) for x in tensors):
+            raise AutogradError("save_for_backward takes tensors and None; keep other values as attributes of ctx")
+        self.saved_tensors = tensors
+
+    def save_for_forward(self, *tensors: Tensor | None) -> None:
+        """Keep tensors for `jvp`, which reads them from `saved_tensors`."""
+        self._for_forward = tensors
+
+    def mark_dirty(self, *tensors: Tensor) -> None:
+        """Declare the inputs that `forward` changed in place and returns."""
+        self._dirty = tensors
+
+    def mark_non_differentiable(self, *tensors: Tensor) -> None:
+        """Declare the outputs that have no gradient."""
+        self._constant = tensors
+
+    def set_materialize_grads(self, value: bool) -> None:
+        """Whether `backward` gets zeros, rather than None, for an output that received no gradient."""
+        self._materialize = value
+
+    def _renamed(self, old: tuple[Any, ...], new: tuple[Any, ...]) -> FunctionCtx:
+        """A copy that refers to the tensors in `new` where this one refers to those in `old`."""
+        ctx, replacement = copy.copy(self), {id(a): b for a, b in zip(old, new, strict=True)}
+        for name in ("saved_tensors", "_for_forward", "_constant"):
+            if held := getattr(self, name):
+                setattr(ctx, name, tuple(replacement.get(id(x), x) for x in held))
+        return ctx
+
+
+class Function:
+    """Subclass it with static `forward` and `backward` methods, and call `apply`.
+
+    `forward` takes `ctx` first, unless the class also defines `setup_context`. It works under `vmap` as it is; a static
+    `vmap` method can do better. Forward mode needs a static `jvp` method.
+    """
+
+    generate_vmap_rule = False
+    setup_context: Any = None
+    vmap: Any = None
+
+    @staticmethod
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        raise UnsupportedError("an autograd.Function needs a static forward method")
+
+    @staticmethod
+    def backward(ctx: Any, *grad_outputs: Any) -> Any:
+        raise UnsupportedError("this autograd.Function has no backward method, so it has no gradient; define one")
+
+    @staticmethod
+    def jvp(ctx: Any, *grad_inputs: Any) -> Any:
+        raise UnsupportedError("forward mode needs a static jvp method on this autograd.Function; define one")
+
+    @classmethod
+    @ends_at_user_line
+    def apply(cls, *args: Any, **kwargs: Any) -> Any:
+        """Run `forward`, and record `backward` as its derivative."""
+        if kwargs or cls.setup_context:
+            ctx = () if cls.setup_context else (None,)
+            bound = inspect.signature(cls.forward).bind(*ctx, *args, **kwargs)
+            bound.apply_defaults()
+            args = bound.args[len(ctx) :]
+        with events.span("op", cls.__name__):
+            return run(cls, args)[0]
+
+
+def as_tuple(result: Any) -> tuple[Any, ...]:
+    return tuple(result) if isinstance(result, (tuple, list)) else (result,)
+
+
+def like(result: Any, outputs: Any) -> Any:
+    """`outputs` in the form of `result`: one value, or a sequence."""
+    return tuple(outputs) if isinstance(result, (tuple, list)) else outputs[0]
+
+
+def run_forward(function: Any, args: tuple[Any, ...], needs: tuple[bool, ...]) -> tuple[Any, FunctionCtx]:
+    ctx = FunctionCtx(needs)
+    if function.setup_context is None:
+        return function.forward(ctx, *args), ctx
+    result = function.forward(*args)
+    function.setup_context(ctx, args, result)
+    return result, ctx
+
+
+def run(function: Any, args: tuple[Any, ...]) -> tuple[Any, FunctionCtx]:
+    """The result, and a context that refers to these arguments and that result."""
+    keys, state = 0, local.get()
+    for x in args:
+        keys |= fresh(x)._keys if isinstance(x, Tensor) else 0
+    if keys & (DIMS | TRANSFORM):
+        return interpreters[DIMS if keys & DIMS else TRANSFORM](function, args)
+    edges = [edge_of(x) if isinstance(x, Tensor) and x._keys & state.allowed & AUTOGRAD else None for x in args]
+    needs = tuple(edge is not None for edge in edges)
+    result, ctx = local.run(state.but(record_from=local.NEVER), run_forward, function, args, needs)
+    if not any(needs):
+        return result, ctx
+    raw = as_tuple(result)
+    outputs = tuple(alias(y) if isinstance(y, Tensor) and not _among(y, ctx._dirty) else y for y in raw)
+    for y in ctx._dirty:
+        if base_of(y) is not y or (y.requires_grad and y.is_leaf):
+            raise AutogradError("mark_dirty cannot take a view, or a leaf that requires grad; pass a .clone()")
+        outdate_views(y)
+    fresh_outputs = [(y, out) for y, out in zip(raw, outputs, strict=True) if not _among(y, args)]
+    ctx = ctx._renamed(*zip(*fresh_outputs, strict=True)) if fresh_outputs else ctx
+    attach(function, ctx, edges, outputs, outputs)
+    return like(result, outputs), ctx
+
+
+def _among(x: Any, values: tuple[Any, ...]) -> bool:
+    return any(x is value for value in values)
+
+
+def attach(
+    function: Any, ctx: FunctionCtx, edges: list[Any], values: tuple[Any, ...], outputs: tuple[Any, ...]
+) -> None:
+    """Give `outputs` a node that calls `function.backward`. `values` are those outputs as `ctx` refers to them."""
+    numbers = {id(y): number for number, y in enumerate(outputs)}
+    saved = [x if x is None else Saved(x, numbers.get(id(x))) for x in ctx.saved_tensors]
+    specs = [(y._data.shape, y.dtype) if isinstance(y, Tensor) else None for y in outputs]
+    differentiable = [
+        isinstance(y, Tensor) and y.dtype._category >= FLOATING and not _among(y, ctx._constant) for y in values
+    ]
+    kept = copy.copy(ctx)
+    kept.saved_tensors, kept._for_forward, kept._dirty, kept._constant = (), None, (), ()
+    node = Node(function.__name__, _call_backward, edges, (function, kept, saved), specs)
+    node.site = user_site()
+    for number, y in enumerate(outputs):
+        if differentiable[number]:
+            node.adopt(y, number)
+
+
+def _call_backward(node: Node, grads: list[Any], needed: list[bool]) -> list[Any]:
+    function, ctx, saved = node.saved
+    if ctx._materialize:
+        some = next(g for g in grads if g is not None)
+        grads = [
+            some.new_zeros(s[0], dtype=s[1]) if g is None and s else g for g, s in zip(grads, node.specs, strict=True)
+        ]
+    ctx = copy.copy(ctx)
+    ctx.saved_tensors = tuple(x if x is None else x.unpack(node) for x in saved)
+    ctx.needs_input_grad = tuple(needed)
+    results = as_tuple(function.backward(ctx, *grads))
+    if len(results) < len(needed) or any(extra is not None for extra in results[len(needed) :]):
+        raise AutogradError(
+            f"{node.label}.backward returned {len(results)} gradients for {len(needed)} arguments; "
+            "return one for each argument of forward, with None for those that have none"
+        )
+    return list(results[: len(needed)])

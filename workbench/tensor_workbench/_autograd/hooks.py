@@ -1,0 +1,101 @@
+"""The Tensor methods of autograd: `backward`, `detach` and hooks."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._base.errors import AutogradError, ends_at_user_line
+from .._core.methods import expose
+from .._core.tensor import Tensor, alias, fresh
+from .._dispatch.keys import AUTOGRAD, DIMS, TRANSFORM
+from . import engine
+
+
+class RemovableHandle:
+    """Removes a hook, when called to or at the end of a `with` block."""
+
+    def __init__(self, hooks: dict[Any, Any], hook: Any) -> None:
+        self._hooks, self._key = hooks, object()
+        hooks[self._key] = hook
+
+    def remove(self) -> None:
+        self._hooks.pop(self._key, None)
+
+    def __enter__(self) -> RemovableHandle:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
+
+
+@ends_at_user_line
+def backward(
+    self: Tensor,
+    gradient: Tensor | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    inputs: Tensor | Sequence[Tensor] | None = None,
+) -> None:
+    """Add this tensor's gradients to the `.grad` of the leaves it comes from."""
+    engine.backward(self, gradient, retain_graph, create_graph, inputs)
+
+
+def detach(self: Tensor) -> Tensor:
+    """An alias of this tensor with no history."""
+    if not fresh(self)._keys & (TRANSFORM | DIMS):
+        return alias(self)
+    level, inner, extra = self._wrapped
+    if level is not None:
+        return level.detached(self)
+    made = alias(self)
+    made._wrapped = (None, detach(inner), extra)
+    return made
+
+
+def detach_(self: Tensor) -> Tensor:
+    """Drop this tensor's history."""
+    self._wrapped = detach(self)._wrapped
+    self._edge = self._view = None
+    self._keys &= ~AUTOGRAD
+    return self
+
+
+def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
+    """Call `hook` on this tensor's gradient. If it returns a tensor, that replaces the gradient."""
+    if not self.requires_grad:
+        raise AutogradError("cannot register a hook on a tensor that does not require grad")
+    if self._edge is not None:
+        node, output = self._edge
+        node.hooks = node.hooks or {}
+        return RemovableHandle(node.hooks.setdefault(output, {}), hook)
+    if self._wrapped:
+        raise AutogradError("cannot register a hook on a batched tensor; register it outside vmap or dims")
+    self._hooks = self._hooks or {}
+    return RemovableHandle(self._hooks, hook)
+
+
+def register_post_accumulate_grad_hook(self: Tensor, hook: Callable[[Tensor], None]) -> RemovableHandle:
+    """Call `hook` on this leaf once its `.grad` has been updated."""
+    if not (self.requires_grad and self.is_leaf):
+        raise AutogradError("only a leaf that requires grad accumulates gradients")
+    self._accumulate_hooks = self._accumulate_hooks or {}
+    return RemovableHandle(self._accumulate_hooks, hook)
+
+
+def retain_grad(self: Tensor) -> None:
+    """Fill `.grad` in a backward pass, although this tensor is not a leaf."""
+    owner = weakref.ref(self)
+
+    def keep(grad: Tensor) -> None:
+        if (tensor := owner()) is not None:
+            tensor._grad = grad.clone() if tensor._grad is None else tensor._grad + grad
+
+    if not (self.requires_grad and self.is_leaf) and not getattr(self, "retains_grad", False):
+        register_hook(self, keep)
+        self.retains_grad = True  # type: ignore[attr-defined]
+
+
+for _method in (backward, detach, detach_, register_hook, register_post_accumulate_grad_hook, retain_grad):
+    expose(_method.__name__, _method)

@@ -1,0 +1,156 @@
+"""Every mutation. Untracked, a write stores and counts; tracked, the base also gets a new history."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import _primitives as P
+from .._base.dtypes import FLOATING
+from .._base.errors import ArgumentError, AutogradError, ShapeError
+from .._core.layout import has_repeats
+from .._core.methods import expose
+from .._core.node import Node, edge_of
+from .._core.tensor import Tensor, base_of, become, fresh, link_view, outdate_views, storage_of
+from .._dispatch import keys as K
+from .._dispatch import local
+from .._dispatch.operator import Kernel, Operator, register_fallback
+from .._primitives.linear import primitive_of, zeros
+from .._primitives.views import View
+
+Step = tuple[View, tuple[Any, ...]]
+
+
+def steps_to(view: Tensor) -> list[Step]:
+    """The views that lead from a base to `view`."""
+    steps = []
+    while view._view is not None:
+        view, primitive, parameters = view._view
+        steps.append((primitive, parameters))
+    return steps[::-1]
+
+
+def take(x: Tensor, primitive: View, parameters: tuple[Any, ...]) -> Tensor:
+    """Take a view again, of a tensor whose strides may differ from the first time."""
+    return x.reshape(*parameters) if primitive.call is P.view else primitive.call(x, *parameters)
+
+
+def written(base: Tensor, steps: list[Step], value: Tensor) -> Tensor:
+    """What `base` would hold after `value` was written to its view. Nothing is changed."""
+    parents = [base]
+    for step in steps:
+        parents.append(take(parents[-1], *step))
+    value = value.expand(parents.pop().shape)
+    for primitive, parameters in reversed(steps):
+        value = primitive.put(parents.pop(), value, *parameters)
+    return value
+
+
+def check_fits(target: Tensor, value: Tensor) -> None:
+    into, given = target._data.shape, value._data.shape
+    if into != given and (
+        len(given) > len(into) or any(n not in (1, m) for n, m in zip(given[::-1], into[::-1], strict=False))
+    ):
+        raise ShapeError(f"a value of shape {list(given)} does not fit a tensor of shape {list(into)}")
+    if has_repeats(target._data):
+        raise ArgumentError(
+            "cannot write to a tensor whose elements share memory, as after expand(); .clone() it first"
+        )
+
+
+def store(target: Tensor, value: Tensor) -> None:
+    check_fits(target, value)
+    storage_of(target).version += 1
+    P.store(target, value)
+
+
+def _split_gradient(node: Node, grads: list[Any], needed: list[bool]) -> list[Any]:
+    inside = whole = grads[0]
+    for step in node.saved:
+        inside = take(inside, *step)
+    return [written(whole, node.saved, zeros((), whole)) if needed[0] else None, inside]
+
+
+def store_with_history(target: Tensor, value: Tensor) -> None:
+    base, steps = base_of(target), steps_to(target)
+    if base._keys & K.AUTOGRAD and base._edge is None:
+        raise AutogradError(
+            f"{'a view of ' if steps else ''}a leaf that requires grad cannot be changed by an in-place operation; "
+            "change it under wb.no_grad(), or change a .clone()"
+        )
+    edges = [edge_of(x) if x._keys & K.AUTOGRAD else None for x in (base, value)]
+    if not steps:
+        edges[0] = None
+    store(target, value)
+    if base.dtype._category >= FLOATING:
+        Node("write", _split_gradient, edges, steps, [(base._data.shape, base.dtype)]).adopt(base)
+        outdate_views(base)
+
+
+def _signature(target: Tensor, value: Tensor) -> None:
+    """Write a value of the target's dtype and device, which broadcasts to it."""
+
+
+write_operator = Operator("write", _signature, public=False)
+write_operator.register(K.EXPLICIT, store)
+write_operator.register(K.AUTOGRAD, store_with_history)
+write_operator.register(K.PYTHON, None, reason="modes see the store")
+write: Callable[[Tensor, Tensor], None] = write_operator.call
+
+
+def update(formula: Callable[..., Any], targets: tuple[Tensor, ...], *args: Any) -> None:
+    """Write a pointwise formula's results to `targets`: in one pass, where nothing is tracked and nothing overlaps."""
+    state, op = local.get(), primitive_of(formula)
+    if (K.keys_in(targets) | K.keys_in(args) | state.added) & state.allowed == K.CPU:
+        specs = tuple([(target._data.shape, target.dtype) for target in targets])
+        if op.plan(args).results == specs and not any(_entangled(t, targets, args) for t in targets):  # type: ignore[attr-defined]
+            for target in targets:
+                storage_of(target).version += 1
+            P.store_results(op, targets, *args)
+            return
+    results = formula(*args)
+    for target, value in zip(targets, results if isinstance(results, tuple) else (results,), strict=True):
+        write(target, value.to(target.dtype))
+
+
+def _entangled(target: Tensor, targets: tuple[Tensor, ...], args: tuple[Any, ...]) -> bool:
+    data = target._data
+    others = [x._data for x in (*targets, *args) if isinstance(x, Tensor) and x is not target]
+    return has_repeats(data) or any(np.may_share_memory(data, other) for other in others)
+
+
+def _replay(view: Tensor) -> None:
+    stale = []
+    while view._keys & K.STALE_VIEW:
+        view._keys &= ~K.STALE_VIEW
+        if view._view is not None:
+            stale.append(view)
+            view = view._view[0]
+    for view in reversed(stale):
+        parent, primitive, parameters = view._view  # type: ignore[misc]
+        grad, keys = view._grad, view._keys & K.PYTHON
+        become(view, local.run(local.get().but(record_from=0), take, parent, primitive, parameters))
+        view._grad, view._keys = grad, view._keys | keys
+        link_view(view, parent, primitive, parameters)
+
+
+def _refresh(value: Any) -> None:
+    if isinstance(value, (tuple, list)):
+        for item in value:
+            _refresh(item)
+    elif isinstance(value, Tensor):
+        fresh(value)
+
+
+def replay_stale_views(op: Operator, below: Kernel) -> Kernel:
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        _refresh((args, *kwargs.values()))
+        return op.call(*args, **kwargs)
+
+    return kernel
+
+
+expose("_replay", _replay)
+register_fallback(K.STALE_VIEW, replay_stale_views, "takes the view again from its base, then dispatches afresh")

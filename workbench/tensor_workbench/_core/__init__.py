@@ -1,0 +1,1 @@
+"""Tensors, their storage, and the declarations that operators are made from."""

@@ -1,0 +1,78 @@
+"""Devices, and the names of memory layouts."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any
+
+from .._base.errors import DeviceError, UnsupportedError
+from .._dispatch import keys as K
+
+_KEYS = {"cpu": K.CPU, "meta": K.META, "cuda": K.CUDA}
+
+
+class device(K.Keyed):
+    """Where a tensor lives: `"cpu"`, `"cuda"`, or `"meta"` for shapes without data."""
+
+    __slots__ = ("index", "type")
+    type: str
+    index: int | None
+
+    def __init__(self, type: str | int | device, index: int | None = None) -> None:
+        name, _, number = (f"cuda:{type}" if isinstance(type, int) else str(type)).partition(":")
+        if name not in _KEYS or (number and not number.isdigit()):
+            raise DeviceError(f"there is no device {type!r}; choose from {', '.join(_KEYS)}")
+        self.type, self.index, self._keys = name, int(number) if number else index, _KEYS[name]
+
+    def __str__(self) -> str:
+        return self.type if self.index is None else f"{self.type}:{self.index}"
+
+    def __repr__(self) -> str:
+        return f"device(type='{self.type}'" + (")" if self.index is None else f", index={self.index})")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, device) and (self.type, self.index) == (other.type, other.index)
+
+    def __hash__(self) -> int:
+        return hash((self.type, self.index))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return device, (str(self),)
+
+
+CPU = device("cpu")
+BY_KEY = {K.CPU: CPU, K.META: device("meta"), K.CUDA: device("cuda", 0)}
+# The backends that have kernels.
+available = K.CPU | K.META
+
+
+def resolve(given: Any, otherwise: device = CPU) -> device:
+    """What a `device=` argument means."""
+    if given is None:
+        return otherwise
+    key = (given if isinstance(given, device) else device(given))._keys
+    if not key & available:
+        raise DeviceError(f"device '{given}' is not available: there is no CUDA backend in this build; use 'cpu'")
+    return BY_KEY[key]
+
+
+class _Named(enum.Enum):
+    def __repr__(self) -> str:
+        return f"wb.{self.name}"
+
+    __str__ = __repr__
+
+
+class memory_format(_Named):
+    contiguous_format = enum.auto()
+    preserve_format = enum.auto()
+    channels_last = enum.auto()
+
+
+class layout(_Named):
+    strided = enum.auto()
+
+
+def require_strided(given: Any) -> None:
+    if given not in (None, layout.strided):
+        raise UnsupportedError(f"layout {given!r} is not supported: every tensor is strided")

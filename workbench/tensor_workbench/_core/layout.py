@@ -1,0 +1,160 @@
+"""Shapes, axes and strides. Strides count bytes, as NumPy's do."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._base.errors import ArgumentError, ArgumentTypeError, IndexingError, ShapeError
+
+Ints = tuple[int, ...]
+
+
+class Size(tuple[int, ...]):
+    """A tensor's shape."""
+
+    __slots__ = ()
+
+    def numel(self) -> int:
+        return math.prod(self)
+
+    def __getitem__(self, index: Any) -> Any:
+        item = tuple.__getitem__(self, index)
+        return Size(item) if type(index) is slice else item
+
+    def __add__(self, other: Any) -> Size:
+        return Size((*self, *other)) if isinstance(other, tuple) else NotImplemented
+
+    def __repr__(self) -> str:
+        return f"wb.Size({list(self)})"
+
+
+class MetaArray:
+    """An array's layout without its data. It answers the attributes that NumPy's arrays do."""
+
+    __slots__ = ("dtype", "ndim", "offset", "shape", "strides")
+
+    def __init__(self, shape: Ints, dtype: np.dtype, strides: Ints | None = None, offset: int = 0) -> None:
+        self.shape, self.dtype, self.offset, self.ndim = shape, dtype, offset, len(shape)
+        self.strides = contiguous_strides(shape, dtype.itemsize) if strides is None else strides
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@functools.lru_cache(maxsize=4096)
+def contiguous_strides(shape: Ints, itemsize: int) -> Ints:
+    strides = []
+    for size in reversed(shape):
+        strides.append(itemsize)
+        itemsize *= max(size, 1)
+    return tuple(reversed(strides))
+
+
+def is_contiguous(data: Any) -> bool:
+    dense = contiguous_strides(data.shape, data.dtype.itemsize)
+    if data.strides == dense or 0 in data.shape:
+        return True
+    return all(size == 1 or a == b for size, a, b in zip(data.shape, data.strides, dense, strict=True))
+
+
+def has_repeats(data: Any) -> bool:
+    """Whether several elements share one address, as after `expand`."""
+    strides = data.strides
+    return 0 in strides and data.size > 0 and any(n > 1 and not s for n, s in zip(data.shape, strides, strict=True))
+
+
+def view_strides(data: Any, shape: Ints) -> Ints | None:
+    """The strides that show `data` in another shape of the same size, or None if it takes a copy."""
+    if is_contiguous(data):
+        return contiguous_strides(shape, data.dtype.itemsize)
+    runs: list[list[int]] = []  # Stretches of evenly spaced elements, as [count, stride], outermost first.
+    for size, stride in zip(data.shape, data.strides, strict=True):
+        if size != 1:
+            if runs and runs[-1][1] == size * stride:
+                runs[-1] = [runs[-1][0] * size, stride]
+            else:
+                runs.append([size, stride])
+    strides, left, stride = [], 1, data.dtype.itemsize
+    for size in reversed(shape):
+        if left == 1 and size != 1:
+            left, stride = runs.pop()
+        if left % size:
+            return None
+        strides.append(stride)
+        left, stride = left // size, stride * size
+    return tuple(reversed(strides))
+
+
+@functools.lru_cache(maxsize=4096)
+def broadcast(*shapes: Ints) -> Ints:
+    result = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for axis in range(-len(shape), 0):
+            if result[axis] == 1:
+                result[axis] = shape[axis]
+            elif shape[axis] not in (1, result[axis]):
+                listed = " and ".join(str(list(s)) for s in shapes if s)
+                raise ShapeError(
+                    f"shapes {listed} do not broadcast: on axis {axis}, sizes {result[axis]} and {shape[axis]} "
+                    "must match or one of them must be 1"
+                )
+    return tuple(result)
+
+
+def as_int(value: Any, what: str) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise ArgumentTypeError(f"{what} must be an integer, not {type(value).__name__}") from None
+
+
+def axis_of(dim: Any, ndim: int) -> int:
+    """An axis counted from the end, as primitives take it: that stays right when batch axes are put in front."""
+    if type(dim) is not int:
+        dim = as_int(dim, "dim")
+    rank = ndim or 1
+    if not -rank <= dim < rank:
+        raise IndexingError(f"dim {dim} is out of range for {ndim} dimensions; use {-rank} to {rank - 1}")
+    return dim - rank if dim >= 0 else dim
+
+
+def each_axis(dims: Any, ndim: int) -> Ints:
+    axes = tuple([axis_of(dim, ndim) for dim in dims]) if isinstance(dims, (tuple, list)) else (axis_of(dims, ndim),)
+    if len(set(axes)) != len(axes):
+        raise ArgumentError(f"dims {list(dims)} name an axis more than once")
+    return axes
+
+
+def axes_of(dims: Any, ndim: int) -> Ints:
+    """The sorted axes of a reduction. None, or none at all, means every axis."""
+    axes = () if dims is None else each_axis(dims, ndim)
+    return tuple(sorted(axes)) if axes and ndim else tuple(range(-ndim, 0))
+
+
+def unpack(values: Sequence[Any]) -> Sequence[Any]:
+    """Accept both `f(2, 3)` and `f((2, 3))`."""
+    return values[0] if len(values) == 1 and isinstance(values[0], (tuple, list)) else values
+
+
+def as_ints(values: Sequence[Any], what: str = "a size") -> Ints:
+    return tuple([n if type(n) is int else as_int(n, what) for n in unpack(values)])
+
+
+def as_shape(values: Any) -> Ints:
+    shape = as_ints(values if isinstance(values, (tuple, list)) else (values,))
+    if shape and min(shape) < 0:
+        raise ShapeError(f"shape {list(shape)} has a negative size")
+    return shape
+
+
+def with_size(shape: Ints, axis: int, size: int) -> Ints:
+    sizes = list(shape)
+    sizes[axis] = size
+    return tuple(sizes)

@@ -1,0 +1,1 @@
+"""The dispatcher: which kernel serves a call, and why."""

@@ -1,0 +1,82 @@
+"""The state that a thread or task adds to every call: included and excluded keys, grad mode, modes and levels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from contextvars import ContextVar, copy_context
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from .keys import AUTOCAST, AUTOGRAD, PYTHON
+
+T = TypeVar("T")
+NEVER = math.inf
+
+
+@dataclass(slots=True)
+class State:
+    """Never changed once made, so that leaving a block restores all of it in one step."""
+
+    included: int = 0
+    excluded: int = 0
+    # Graphs are recorded by this level and those above it. `backward` is level 0, and `no_grad` sets NEVER.
+    record_from: float = 0
+    modes: tuple[Any, ...] = ()
+    levels: tuple[Any, ...] = ()
+    inference: bool = False
+    autocast: tuple[Any, ...] = ()  # Pairs of a backend key and the dtype that it computes in.
+    added: int = field(init=False)
+    allowed: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.added = self.included | (PYTHON if self.modes else 0) | (AUTOCAST if self.autocast else 0)
+        self.allowed = ~(self.excluded | (AUTOGRAD if self.record_from else 0))
+
+    def but(self, **changes: Any) -> State:
+        state = State(
+            self.included, self.excluded, self.record_from, self.modes, self.levels, self.inference, self.autocast
+        )
+        for name, value in changes.items():
+            setattr(state, name, value)
+        state.__post_init__()
+        return state
+
+
+_state = ContextVar("tensor_workbench_state", default=State())  # noqa: B039
+get, put = _state.get, _state.set
+
+
+def run(state: State, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    """Call `function` under `state`. It runs in a copy of the context, so no interrupt can leave the state behind."""
+    context = copy_context()
+    context.run(put, state)
+    return context.run(function, *args, **kwargs)
+
+
+class Scope:
+    """A block that changes the local state."""
+
+    def __init__(self, change: Callable[[State], State]) -> None:
+        self._change = change
+        self._before: list[State] = []
+
+    def __enter__(self) -> None:
+        before = get()
+        try:
+            self._before.append(before)
+            put(self._change(before))
+        except BaseException:
+            put(before)
+            raise
+
+    def __exit__(self, *exception: object) -> None:
+        put(self._before.pop())
+
+
+def including(keys: int) -> Scope:
+    return Scope(lambda state: state.but(included=state.included | keys))
+
+
+def excluding(keys: int) -> Scope:
+    return Scope(lambda state: state.but(excluded=state.excluded | keys))

@@ -1,0 +1,126 @@
+"""Instrumented tables, swapped in while someone records. They add no key and no mode, so they change nothing."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._base import events
+from .._base.location import user_site
+from . import keys as K
+from . import local
+from .operator import Kernel, Operator, Table, describe_entry, operators
+
+_LOCAL_CAUSES = {K.PYTHON: "a dispatch mode is active", K.RECORD: "inside wb.compile", K.AUTOCAST: "inside autocast"}
+_TRAITS = {
+    K.STALE_VIEW: "is a view whose base was written to",
+    K.DIMS: "has first-class dims",
+    K.TRANSFORM: "belongs to a transform",
+    K.AUTOGRAD: "requires grad",
+    K.PYTHON: "is a Tensor subclass",
+    K.RECORD: "is not computed yet",
+    K.CUDA: "is on cuda",
+    K.META: "is on meta",
+    K.CPU: "is on the cpu",
+}
+_SCALARS = (int, float, bool, str, type(None))
+
+
+class _Seen(tuple[Any, ...]):
+    """What is kept of a tensor: its shape, dtype and keys."""
+
+    __slots__ = ()
+
+
+def _snapshot(value: Any) -> Any:
+    if type(value) in _SCALARS:
+        return value
+    if isinstance(value, K.Keyed):
+        data = getattr(value, "_data", None)
+        return _Seen((repr(value), None, value._keys) if data is None else (data.shape, value.dtype, value._keys))  # type: ignore[attr-defined]
+    if isinstance(value, (tuple, list)):
+        return [_snapshot(item) for item in value[:16]]
+    return value if isinstance(value, (complex, slice, Operator)) or value is ... else _brief(value)
+
+
+def _brief(value: Any) -> str:
+    return repr(value) if type(value).__module__.startswith("tensor_workbench.") else f"<{type(value).__name__}>"
+
+
+def _leaves(name: str, seen: Any) -> list[tuple[str, Any]]:
+    if isinstance(seen, list | tuple) and not isinstance(seen, _Seen):
+        parts = [leaf for i, item in enumerate(seen) for leaf in _leaves(f"{name}[{i}]", item)]
+        if any(isinstance(part, _Seen) for _, part in parts):
+            return parts
+    return [(name, seen)]
+
+
+def _value(name: str, seen: Any) -> events.Data:
+    if not isinstance(seen, _Seen):
+        return {"name": name, "value": str(seen)[:80]}
+    shape, dtype, keys = seen
+    if dtype is None:
+        return {"name": name, "value": shape}
+    device = K.names(keys & K.BACKENDS)[0].lower()
+    tracked = bool(keys & K.AUTOGRAD)
+    return {"name": name, "shape": list(shape), "dtype": dtype._name, "device": device, "requires_grad": tracked}
+
+
+def _describe(op: Operator, route: dict[int, Any], state: tuple[int, ...], args: Any, kwargs: Any, out: Any) -> Any:
+    inputs = [leaf for name, seen in op.schema.named(args, kwargs) for leaf in _leaves(name, seen)]
+    added, allowed, excluded = state
+    steps = []
+    for key in K.NAMES:
+        bringers = [name for name, seen in inputs if isinstance(seen, _Seen) and seen[2] & key]
+        if bringers:
+            why = f"{bringers[0]} {_TRAITS[key]}"
+        else:
+            why = _LOCAL_CAUSES.get(key, "included locally") if key & added else "the default device"
+        if key & ~allowed and (bringers or key & added):
+            reason = "excluded locally" if key & excluded else "grad mode is off"
+            steps.append({"key": K.NAMES[key], "why": why, "action": "excluded", "reason": reason})
+        elif key in route:
+            steps.append({**route[key], "why": why})
+    outputs = [_value(*leaf) for result in out for leaf in _leaves("out", result)]
+    return {"inputs": [_value(*leaf) for leaf in inputs], "outputs": outputs, "route": steps}
+
+
+def _instrument(op: Operator, keys: int) -> Kernel:
+    kernel, name = op.plain[keys], op.name
+    route = {key: describe_entry(key, entry) for key, entry in op.route(keys)}
+
+    def observed(*args: Any, **kwargs: Any) -> Any:
+        recorder = events.current()
+        if recorder is None:
+            return kernel(*args, **kwargs)
+        state, out = local.get(), []  # type: ignore[var-annotated]
+        named = {key: _snapshot(value) for key, value in kwargs.items()} if kwargs else kwargs
+        data = (_describe, op, route, (state.added, state.allowed, state.excluded), [*map(_snapshot, args)], named, out)
+        # An operator that a mode or a user's kernel calls has a line of its own.
+        span = recorder.begin("op", name, data, user_site(3) if state.modes or "::" in name else None)
+        try:
+            result = kernel(*args, **kwargs)
+            out.append(_snapshot(result))
+        except BaseException as error:
+            recorder.fail(span, error)
+            raise
+        finally:
+            recorder.end(span)
+        if recorder.on_result is not None:
+            recorder.on_result(span, args, result)
+        return result
+
+    return observed
+
+
+def adopt(op: Operator, recording: bool) -> None:
+    if recording and op.observed is None:
+        op.observed = Table(lambda keys: _instrument(op, keys))
+    op.table = op.observed if recording and op.observed is not None else op.plain
+
+
+def _switch(recording: bool) -> None:
+    for op in list(operators.values()):
+        adopt(op, recording)
+
+
+events.switches.append(_switch)

@@ -1,0 +1,133 @@
+"""An operator's parameters, and the function generated from them that gathers a call's keys and dispatches.
+
+Annotations give the roles: `Tensor` must be one, `Axis` and `Axes` may hold first-class dims, and anything that
+mentions `Tensor`, `Operand`, `Index`, `Shape` or `Device` may bring keys.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from inspect import Parameter
+from typing import Any
+
+from .._base.errors import ArgumentTypeError, OutOfMemoryError, ShapeError, WorkbenchError, user_frames
+from . import local
+from .keys import Keyed, keys_in
+
+_NUMPY_SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
+
+
+class Schema:
+    def __init__(self, prototype: Callable[..., Any] | inspect.Signature) -> None:
+        self.signature = prototype if isinstance(prototype, inspect.Signature) else inspect.signature(prototype)
+        self.parameters = list(self.signature.parameters.values())
+        self.names = [p.name for p in self.parameters]
+        self.axes = [p.name for p in self.parameters if "Axis" in str(p.annotation) or "Axes" in str(p.annotation)]
+
+    def __str__(self) -> str:
+        return str(self.signature).replace("'", "")
+
+    def named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+        """A kernel's arguments with their names."""
+        for position, parameter in enumerate(self.parameters[: len(args)]):
+            if parameter.kind is Parameter.VAR_POSITIONAL:
+                yield parameter.name, args[position:]
+                break
+            yield parameter.name, args[position]
+        yield from kwargs.items()
+
+
+def _keys_source(parameter: Parameter) -> str | None:
+    name, role = parameter.name, str(parameter.annotation)
+    if parameter.kind is not Parameter.VAR_POSITIONAL:
+        if role == "Tensor":
+            return f"{name}._keys"
+        if role in ("Operand", "Tensor | None", "Operand | None", "Device", "Axis", "Axis | None"):
+            return f"({name}._keys if _isinstance({name}, _Keyed) else 0)"
+    if any(word in role for word in ("Tensor", "Operand", "Index", "Shape", "Axis", "Axes")):
+        return f"_keys_in({name})"
+    return None
+
+
+def _annotate(op: Any, error: BaseException, arguments: dict[str, Any]) -> None:
+    """Name the operator in an error that is leaving it, and drop the library's frames."""
+    tensors = {p.name: arguments[p.name] for p in op.schema.parameters if p.annotation == "Tensor"}
+    for name, value in tensors.items():
+        if not isinstance(value, Keyed):
+            message = f"argument '{name}' must be a Tensor, not {type(value).__name__}; convert it with wb.tensor()"
+            raise ArgumentTypeError(f"{op.name}: {message}") from None
+    if isinstance(error, MemoryError) and not isinstance(error, WorkbenchError):
+        raise OutOfMemoryError(f"{op.name}: out of memory ({error}); use smaller tensors") from None
+    if not isinstance(error, WorkbenchError):
+        return
+    error.operator = op.name.removeprefix("prim.")
+    if isinstance(error, ShapeError):
+        shapes = {
+            name: str(list(x.shape)) for name, x in arguments.items() if isinstance(x, Keyed) and hasattr(x, "shape")
+        }
+        quoted = all(shape in str(error.args[0]) for shape in shapes.values())
+        error.detail = "" if quoted else f" (given {', '.join(f'{name}: {shape}' for name, shape in shapes.items())})"
+    error.__traceback__ = user_frames(error.__traceback__)
+
+
+def _call_with_extras(op: Any, extras: dict[str, Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Serve what PyTorch accepts on every operator: `out=`, and NumPy's spellings of `dim` and `keepdim`."""
+    out = extras.pop("out", None)
+    bound = op.schema.signature.bind(*args, **kwargs)
+    for name, value in extras.items():
+        if _NUMPY_SPELLINGS.get(name) not in op.schema.names:
+            raise ArgumentTypeError(f"unexpected keyword argument '{name}'; the signature is {op.name}{op.schema}")
+        bound.arguments[_NUMPY_SPELLINGS[name]] = value
+    result = op.call(*bound.args, **bound.kwargs)
+    if out is None:
+        return result
+    if isinstance(result, tuple):
+        return tuple(target._receive(value) for target, value in zip(out, result, strict=True))
+    return out._receive(result)
+
+
+_TEMPLATE = """\
+def entry({declared}):
+    try:{extras}
+        _state = _get()
+        return _op.table[({keys}) & _state.allowed]({passed})
+    except Exception as _error:
+        _annotate(_op, _error, {arguments})
+        raise
+"""
+
+
+@functools.cache
+def _compiled(source: str) -> Any:
+    return compile(source, "<tensor_workbench operator>", "exec")
+
+
+def make_entry(op: Any, prototype: Any, public: bool) -> Callable[..., Any]:
+    """A function of fixed arity is several times faster to call than one that takes `*args, **kwargs`."""
+    parameters = op.schema.parameters
+    bare = [Parameter(p.name, p.kind) for p in parameters]
+    if public:
+        bare.append(Parameter("_extras", Parameter.VAR_KEYWORD))
+    spelling = {Parameter.VAR_POSITIONAL: "*{0}", Parameter.KEYWORD_ONLY: "{0}={0}"}
+    passed = ", ".join(spelling.get(p.kind, "{0}").format(p.name) for p in parameters)
+    source = _TEMPLATE.format(
+        declared=str(inspect.Signature(bare))[1:-1],
+        extras=f"\n        if _extras: return _with_extras(_op, _extras, {passed})" if public else "",
+        keys=" | ".join([*filter(None, map(_keys_source, parameters)), "_state.added"]),
+        passed=passed,
+        arguments="{" + ", ".join(f"{p.name!r}: {p.name}" for p in parameters) + "}",
+    )
+    scope: dict[str, Any] = {"_op": op, "_get": local.get, "_keys_in": keys_in, "_Keyed": Keyed}
+    scope.update(_isinstance=isinstance, _annotate=_annotate, _with_extras=_call_with_extras, __name__=__name__)
+    exec(_compiled(source), scope)
+    entry = scope["entry"]
+    optional = [p for p in parameters if p.default is not Parameter.empty]
+    entry.__defaults__ = tuple(p.default for p in optional if p.kind is not Parameter.KEYWORD_ONLY)
+    entry.__kwdefaults__ = {p.name: p.default for p in optional if p.kind is Parameter.KEYWORD_ONLY}
+    if callable(prototype):
+        functools.update_wrapper(entry, prototype)
+    entry.__signature__ = op.schema.signature
+    entry._operator = op
+    return entry

@@ -1,0 +1,221 @@
+"""Conversion between dtypes and devices, and exchange with Python, NumPy, DLPack, copy and pickle."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from .. import _primitives as P
+from .._base import dtypes
+from .._base.errors import ArgumentError, ArgumentTypeError, AutogradError, DTypeError, ShapeError, ends_at_user_line
+from .._core import device as devices
+from .._core.device import CPU
+from .._core.device import memory_format as Format
+from .._core.methods import expose
+from .._core.tensor import DType, Tensor, make
+from .creation import tensor
+from .promotion import cast
+from .registry import export, method, plain_method
+
+_PICKLE_VERSION = 1
+
+
+@method
+def to(
+    input: Tensor,
+    *args: Any,
+    device: Any = None,
+    dtype: DType | None = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+    memory_format: Format | None = None,
+) -> Tensor:
+    """This tensor on a device, in a dtype, or like another tensor. It is not copied unless it must be."""
+    flags = [arg for arg in args if isinstance(arg, bool)]
+    for arg in args:
+        if isinstance(arg, Tensor):
+            device, dtype = arg.device, arg.dtype
+        elif isinstance(arg, (dtypes.dtype, type)):
+            dtype = dtypes.resolve(arg)
+        elif arg is not None and not isinstance(arg, bool):
+            device = arg
+    out = input if dtype is None else cast(input, dtypes.resolve(dtype))
+    if device is not None and (target := devices.resolve(device)) is not input.device:
+        out = P.transfer(out, input.device, target)
+    if memory_format not in (None, Format.preserve_format):
+        out = out.contiguous(memory_format)
+    return P.clone(out) if out is input and (copy or flags[1:] == [True]) else out
+
+
+@method
+def type_as(input: Tensor, other: Tensor) -> Tensor:
+    """This tensor with the dtype and device of `other`."""
+    return to(input, other.device, other.dtype)
+
+
+def _shorthand(name: str, target: Any) -> None:
+    def convert(input: Tensor, memory_format: Format | None = None) -> Tensor:
+        return to(input, target, memory_format=memory_format)
+
+    convert.__name__, convert.__qualname__, convert.__doc__ = name, name, f"`self.to({target!r})`."
+    method(convert)
+
+
+for _name, _target in {
+    **{"float": dtypes.float32, "double": dtypes.float64, "half": dtypes.float16, "bfloat16": dtypes.bfloat16},
+    **{"long": dtypes.int64, "int": dtypes.int32, "short": dtypes.int16, "char": dtypes.int8, "byte": dtypes.uint8},
+    **{"bool": dtypes.bool, "cfloat": dtypes.complex64, "cdouble": dtypes.complex128, "cpu": "cpu"},
+}.items():
+    _shorthand(_name, _target)
+
+
+@plain_method
+@ends_at_user_line
+def item(self: Tensor) -> Any:
+    """The only element, as a Python number."""
+    if self._data.size != 1:
+        raise ShapeError(f"a tensor of shape {list(self.shape)} is not one number; reduce it, or use .tolist()")
+    return P.read(self).item()
+
+
+@plain_method
+def tolist(self: Tensor) -> Any:
+    """The elements as nested lists of Python numbers."""
+    return P.read(self).tolist()
+
+
+@plain_method
+@ends_at_user_line
+def numpy(self: Tensor, *, force: bool = False) -> np.ndarray:
+    """A NumPy array that shares this tensor's memory."""
+    if not force and self.requires_grad:
+        raise AutogradError("numpy() would lose the history of a tensor that requires grad; use .detach().numpy()")
+    return P.read(self).view()
+
+
+@plain_method
+def data_ptr(self: Tensor) -> int:
+    """The address of the first element."""
+    return P.read(self).ctypes.data
+
+
+@plain_method
+def storage_offset(self: Tensor) -> int:
+    """How many elements into its buffer this tensor starts."""
+    array = owner = P.read(self)
+    while isinstance(owner.base, np.ndarray):
+        owner = owner.base
+    return (array.ctypes.data - (owner if self._base is None else P.read(self._base)).ctypes.data) // array.itemsize
+
+
+@plain_method
+@ends_at_user_line
+def __bool__(self: Tensor) -> bool:
+    if self._data.size != 1:
+        raise ShapeError(f"the truth of a tensor of shape {list(self.shape)} is ambiguous; use .any() or .all()")
+    return bool(item(self))
+
+
+@plain_method
+def __index__(self: Tensor) -> int:
+    if self._data.size != 1 or self.dtype._category > dtypes.INTEGER:
+        raise ArgumentTypeError("only an integer tensor with one element can stand for an index")
+    return int(item(self))
+
+
+@plain_method
+def __contains__(self: Tensor, element: Any) -> bool:
+    return bool((self == element).any())
+
+
+@plain_method
+def __array__(self: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    return np.array(numpy(self), dtype, copy=copy)
+
+
+@plain_method
+def __dlpack__(self: Tensor, **options: Any) -> Any:
+    if self.requires_grad:
+        raise BufferError("a tensor that requires grad cannot be exported; use .detach()")
+    return numpy(self).__dlpack__(**options)
+
+
+@plain_method
+def __dlpack_device__(self: Tensor) -> tuple[int, int]:
+    return P.read(self).__dlpack_device__()
+
+
+expose("__float__", lambda self: float(item(self)))
+expose("__int__", lambda self: int(item(self)))
+expose("__complex__", lambda self: complex(item(self)))
+expose("__reversed__", lambda self: self.flip(0) if self.ndim else self)
+
+
+@export
+@ends_at_user_line
+def from_numpy(ndarray: np.ndarray) -> Tensor:
+    """A tensor that shares the array's memory."""
+    if not isinstance(ndarray, np.ndarray):
+        raise ArgumentTypeError(f"from_numpy takes an ndarray, not {type(ndarray).__name__}; use wb.tensor()")
+    dtype = dtypes.from_numpy(ndarray.dtype)
+    if not ndarray.flags.aligned or any(stride < 0 or stride % dtype.itemsize for stride in ndarray.strides):
+        raise ArgumentError("the array has negative or unaligned strides, which a tensor cannot share; pass a .copy()")
+    return make(ndarray.view(np.ndarray), dtype, CPU._keys)
+
+
+@export
+def from_dlpack(ext_tensor: Any) -> Tensor:
+    """A tensor that shares the memory of any CPU array that speaks DLPack."""
+    if not hasattr(ext_tensor, "__dlpack__"):
+        raise DTypeError(f"{type(ext_tensor).__name__} has no __dlpack__; pass the array itself, not a capsule")
+    return from_numpy(np.from_dlpack(ext_tensor))
+
+
+@export
+def as_tensor(data: Any, dtype: DType | None = None, device: Any = None) -> Tensor:
+    """`data` as a tensor, sharing its memory and history where it can."""
+    if isinstance(data, np.ndarray) and data.dtype.isnative and min(data.strides, default=0) >= 0:
+        data = from_numpy(data)
+    return to(data, device, dtype) if isinstance(data, Tensor) else tensor(data, dtype=dtype, device=device)
+
+
+@export
+def is_tensor(obj: Any) -> bool:
+    """Whether `obj` is a tensor."""
+    return isinstance(obj, Tensor)
+
+
+def _attributes(x: Tensor) -> dict[str, Any]:
+    return {name: value for name, value in vars(x).items() if name not in ("_hooks", "_accumulate_hooks")}
+
+
+def rebuild_tensor(version: int, cls: type[Tensor], data: Any, dtype: str, requires_grad: bool, extra: Any) -> Tensor:
+    """Pickles name this function, so its name and module are part of their format."""
+    if version > _PICKLE_VERSION:
+        raise ArgumentError(f"this tensor was pickled in format {version}; upgrade tensor-workbench to read it")
+    kind = getattr(dtypes, dtype)
+    if isinstance(data, tuple):
+        values = P.full(0, kind, data, devices.resolve("meta"))
+    else:
+        values = from_numpy(data if data.flags.writeable else data.copy())
+    made = Tensor._make_subclass(cls, values, requires_grad)
+    vars(made).update(extra)
+    return made
+
+
+@plain_method
+def __reduce_ex__(self: Tensor, protocol: Any) -> tuple[Any, ...]:
+    data = self._data.shape if self.is_meta else P.read(self)
+    return rebuild_tensor, (_PICKLE_VERSION, type(self), data, self.dtype._name, self.requires_grad, _attributes(self))
+
+
+@plain_method
+def __deepcopy__(self: Tensor, memo: dict[int, Any]) -> Tensor:
+    if not self.is_leaf:
+        raise AutogradError("only leaf tensors can be deep-copied; use .detach().clone() for one with a history")
+    made = memo[id(self)] = Tensor._make_subclass(type(self), self.detach().clone(), self.requires_grad)
+    made._grad = None if self._grad is None else self._grad.detach().clone()
+    vars(made).update(copy.deepcopy(_attributes(self), memo))
+    return made

@@ -1,0 +1,285 @@
+"""Making tensors: from Python data, of constants, and of ranges."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .. import _primitives as P
+from .._base import dtypes
+from .._base.errors import ArgumentError, ArgumentTypeError, DTypeError, ShapeError, ends_at_user_line
+from .._core import device as devices
+from .._core.device import CPU
+from .._core.device import memory_format as Format
+from .._core.layout import Size, as_shape, unpack
+from .._core.methods import expose
+from .._core.tensor import DType, Number, Operand, Shape, Tensor, make
+from .promotion import as_number, as_operand, cast, common_dtype
+from .registry import export, function, method
+
+
+def finished(x: Tensor, requires_grad: bool, layout: Any = None) -> Tensor:
+    devices.require_strided(layout)
+    return x.requires_grad_() if requires_grad else x
+
+
+def sizes_of(given: tuple[Any, ...], size: Any) -> tuple[int, ...]:
+    return as_shape(unpack(given) if size is None else size)
+
+
+def _leaves(data: Any, depth: int = 0) -> Any:
+    """The values in a nest of sequences, one of each type and dtype."""
+    if not isinstance(data, (list, tuple, range)):
+        return [data]
+    if depth > 64:
+        raise ArgumentError("the data is nested too deeply, or contains itself")
+    if set(map(type, data)) <= {bool, int, float, complex}:
+        return {type(x): x for x in data}.values()
+    return {(type(x), getattr(x, "dtype", None)): x for item in data for x in _leaves(item, depth + 1)}.values()
+
+
+def _dtype_of_data(value: Any) -> DType:
+    if isinstance(value, Tensor):
+        return value.dtype
+    if isinstance(value, (np.ndarray, np.generic)) or hasattr(value, "__array__"):
+        return dtypes.from_numpy(np.asarray(value).dtype.newbyteorder("="))
+    try:
+        return dtypes.of_number(as_operand(value))
+    except ArgumentTypeError:
+        raise DTypeError(f"a tensor cannot be made from {type(value).__name__}; give numbers") from None
+
+
+def _plain(data: Any) -> Any:
+    if isinstance(data, (list, tuple)):
+        return [_plain(item) for item in data]
+    return data.tolist() if isinstance(data, Tensor) else data
+
+
+def _array_of(data: Any, dtype: DType | None) -> np.ndarray:
+    leaves = list(_leaves(data))
+    found = [_dtype_of_data(leaf) for leaf in leaves] or [dtypes.default]
+    for other in found[1:]:
+        found[0] = dtypes.promote_types(found[0], other)
+    wanted = dtypes.resolve(dtype, found[0])._numpy
+    try:
+        with np.errstate(all="ignore"):
+            return np.array(_plain(data) if any(isinstance(x, Tensor) for x in leaves) else data, wanted, order="C")
+    except ValueError as error:
+        raise ShapeError(f"the data must be numbers in rows of equal length ({error})") from None
+    except OverflowError as error:
+        raise ArgumentError(f"a value cannot be converted without overflow ({error}); use a wider dtype") from None
+
+
+@export
+@ends_at_user_line
+def tensor(
+    data: Any, *, dtype: DType | None = None, device: Any = None, requires_grad: bool = False, pin_memory: bool = False
+) -> Tensor:
+    """A new tensor that holds a copy of `data`: a number, nested lists, an array or a tensor."""
+    if isinstance(data, Tensor):
+        return finished(data.detach().to(device, dtype, copy=True), requires_grad)
+    array = _array_of(data, dtype)
+    made = make(array, dtypes.BY_NUMPY[array.dtype], CPU._keys)
+    return finished(made if device is None else made.to(device), requires_grad)
+
+
+def _construct(dtype: DType, args: tuple[Any, ...], device: Any) -> Tensor:
+    """`Tensor(2, 3)` takes sizes, and `Tensor([2, 3])` data."""
+    if len(args) == 1 and not isinstance(args[0], (int, np.integer, Size)):
+        return args[0] if isinstance(args[0], Tensor) else tensor(args[0], dtype=dtype, device=device)
+    return zeros(*(args or (0,)), dtype=dtype, device=device)
+
+
+expose("_construct", staticmethod(_construct))
+
+
+@function
+def full(
+    size: Shape,
+    fill_value: Operand,
+    *,
+    dtype: DType | None = None,
+    layout: Any = None,
+    device: Any = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """A tensor of one value, whose type gives the default dtype."""
+    value = as_operand(fill_value)
+    dtype, shape = dtypes.resolve(dtype, common_dtype([value])), as_shape(size)
+    if isinstance(value, Tensor):
+        made = P.compact(value.detach().to(devices.resolve(device), dtype).view(()).expand(shape))
+    else:
+        made = P.full(as_number(value, dtype), dtype, shape, devices.resolve(device))
+    return finished(made, requires_grad, layout)
+
+
+@function
+def full_like(
+    input: Tensor,
+    fill_value: Operand,
+    *,
+    dtype: DType | None = None,
+    layout: Any = None,
+    device: Any = None,
+    requires_grad: bool = False,
+    memory_format: Format | None = None,
+) -> Tensor:
+    """A tensor of one value, with the shape, dtype and device of `input`."""
+    made = new_full(input, input._data.shape, fill_value, dtype=dtype, layout=layout, device=device)
+    return finished(made.contiguous(memory_format) if memory_format is Format.channels_last else made, requires_grad)
+
+
+@method
+def new_full(
+    input: Tensor,
+    size: Shape,
+    fill_value: Operand,
+    *,
+    dtype: DType | None = None,
+    layout: Any = None,
+    device: Any = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """A tensor of one value, with this one's dtype and device."""
+    dtype, device = dtype or input.dtype, input.device if device is None else device
+    return full(size, fill_value, dtype=dtype, layout=layout, device=device, requires_grad=requires_grad)
+
+
+def _constant_family(word: str, value: int, contents: str) -> tuple[Any, Any]:
+    """`word`, `word_like` and `Tensor.new_word`."""
+
+    def plain(
+        *sizes: Shape,
+        size: Shape = None,
+        dtype: DType | None = None,
+        layout: Any = None,
+        device: Any = None,
+        requires_grad: bool = False,
+        pin_memory: bool = False,
+    ) -> Tensor:
+        dtype = dtypes.resolve(dtype)
+        made = P.full(as_number(value, dtype), dtype, sizes_of(sizes, size), devices.resolve(device))
+        return finished(made, requires_grad, layout)
+
+    def like(
+        input: Tensor,
+        *,
+        dtype: DType | None = None,
+        layout: Any = None,
+        device: Any = None,
+        requires_grad: bool = False,
+        memory_format: Format | None = None,
+    ) -> Tensor:
+        options = {"dtype": dtype, "layout": layout, "device": device, "memory_format": memory_format}
+        return finished(full_like(input, value, **options), requires_grad)
+
+    def new(
+        input: Tensor,
+        *sizes: Shape,
+        size: Shape = None,
+        dtype: DType | None = None,
+        layout: Any = None,
+        device: Any = None,
+        requires_grad: bool = False,
+        pin_memory: bool = False,
+    ) -> Tensor:
+        made = new_full(input, sizes_of(sizes, size), value, dtype=dtype, layout=layout, device=device)
+        return finished(made, requires_grad)
+
+    for body, name, doc in (
+        (plain, word, f"A tensor {contents}."),
+        (like, f"{word}_like", f"A tensor {contents}, with the shape, dtype and device of `input`."),
+        (new, f"new_{word}", f"A tensor {contents}, with this one's dtype and device."),
+    ):
+        body.__name__, body.__qualname__, body.__doc__ = name, name, doc
+    method(new)
+    return function(plain), function(like)
+
+
+zeros, zeros_like = _constant_family("zeros", 0, "of zeros")
+ones, ones_like = _constant_family("ones", 1, "of ones")
+empty, empty_like = _constant_family("empty", 0, "to be filled in")
+
+
+@method
+def new_tensor(
+    input: Tensor, data: Any, *, dtype: DType | None = None, device: Any = None, requires_grad: bool = False
+) -> Tensor:
+    """`wb.tensor(data)`, with this tensor's dtype and device."""
+    return tensor(data, dtype=dtype or input.dtype, device=device or input.device, requires_grad=requires_grad)
+
+
+@function
+def eye(
+    n: int,
+    m: int | None = None,
+    *,
+    dtype: DType | None = None,
+    layout: Any = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """An `n` by `m` matrix with ones on its diagonal."""
+    (rows, columns), device = as_shape((n, n if m is None else m)), devices.resolve(device)
+    made = P.eq(P.iota((rows, 1), device), P.iota((columns,), device))
+    return finished(cast(made, dtypes.resolve(dtype)), requires_grad, layout)
+
+
+def _number(value: Any) -> Any:
+    return value.item() if isinstance(value, Tensor) else as_operand(value)
+
+
+@function
+def arange(
+    start: Number = 0,
+    end: Number | None = None,
+    step: Number = 1,
+    *,
+    dtype: DType | None = None,
+    layout: Any = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """The values from `start` up to but not including `end`. Given one number, it is the end."""
+    first, last, stride = map(_number, (0, start, step) if end is None else (start, end, step))
+    whole = all(isinstance(n, int) for n in (first, last, stride))
+    dtype = dtypes.resolve(dtype, dtypes.int64 if whole else None)
+    if not stride or not all(map(math.isfinite, (first, last, stride))) or (last - first) * stride < 0:
+        raise ArgumentError(f"a step of {stride} never leads from {first} to {last}")
+    if dtype is dtypes.int64 and int(stride):
+        first, last, stride, whole = int(first), int(last), int(stride), True
+    count = -((first - last) // stride) if whole else math.ceil((last - first) / stride)
+    values = P.iota((count,), devices.resolve(device))
+    if (first, stride) != (0, 1):
+        values = (values if whole else cast(values, dtypes.float64)) * stride + first
+    return finished(cast(values, dtype), requires_grad, layout)
+
+
+@function
+def linspace(
+    start: Operand,
+    end: Operand,
+    steps: int,
+    *,
+    dtype: DType | None = None,
+    layout: Any = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`steps` evenly spaced values from `start` to `end`, both included."""
+    ends = [as_operand(start), as_operand(end)]
+    is_complex = common_dtype(ends).is_complex
+    dtype = dtypes.resolve(dtype, dtypes.default.to_complex() if is_complex else None)
+    wide = dtypes.complex128 if is_complex else dtypes.float64
+    first, last = (cast(x.detach(), wide) if isinstance(x, Tensor) else x for x in ends)
+    if dtype._category < dtypes.FLOATING:
+        first, last = (x.trunc() if isinstance(x, Tensor) else math.trunc(x) for x in (first, last))
+    index = cast(P.iota(as_shape(steps), devices.resolve(device)), dtypes.float64)
+    gap = (last - first) / max(steps - 1, 1)
+    # Each half counts from its own end, so that both ends are exact.
+    values = (first + index * gap).where(index < max(steps // 2, 1), last - (steps - 1 - index) * gap)
+    return finished(cast(values, dtype), requires_grad, layout)

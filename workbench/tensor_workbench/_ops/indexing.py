@@ -1,0 +1,303 @@
+"""Indexing and assignment. Every advanced form becomes one gather or one scatter."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .. import _primitives as P
+from .._autograd.write import write
+from .._base import dtypes
+from .._base.errors import ArgumentError, DTypeError, IndexingError, ShapeError
+from .._core.layout import as_int, axis_of, broadcast, with_size
+from .._core.tensor import Axis, Index, Number, Operand, Tensor, Tensors
+from .creation import tensor
+from .promotion import as_index, as_number, as_operand, cast
+from .registry import declare, method, operator
+from .shape import ALL, at
+
+
+def as_entries(index: Any) -> tuple[Any, ...]:
+    """An index as a tuple. A short list that holds sequences or slices counts as one, as in PyTorch."""
+    if isinstance(index, list) and len(index) < 32:
+        nested = (slice, list, tuple, np.ndarray, type(None), type(...))
+        if any(isinstance(i, nested) or (isinstance(i, Tensor) and i.ndim) for i in index):
+            return tuple(index)
+    return index if isinstance(index, tuple) else (index,)
+
+
+def _entry(i: Any, x: Tensor) -> Any:
+    if type(i) is int or i is None or i is ...:
+        return i
+    if type(i) is slice:
+        start, stop, step = (
+            n if n is None or type(n) is int else as_int(n, "a slice") for n in (i.start, i.stop, i.step)
+        )
+        if step is not None and step < 1:
+            raise ArgumentError("a slice's step must be greater than zero; use .flip() to reverse")
+        return start, stop, step or 1
+    if not isinstance(i, Tensor):
+        if isinstance(i, (bool, np.bool_, list, tuple, range, np.ndarray)):
+            i = tensor(i, device=x.device)
+            i = i if i.numel() or i.dtype is dtypes.bool else i.long()
+        elif hasattr(i, "__index__"):
+            return as_int(i, "an index")
+        else:
+            raise IndexingError(f"an index must be an integer, a slice, None, ... or a tensor, not {type(i).__name__}")
+    if i.dtype._category > dtypes.INTEGER:
+        raise IndexingError(f"a tensor used as an index must hold integers or bools, not {i.dtype}; use .long()")
+    return cast(i, dtypes.bool if i.dtype in (dtypes.bool, dtypes.uint8) else dtypes.int64)
+
+
+def _width(entry: Any) -> int:
+    """How many axes an entry consumes."""
+    if entry is None or entry is ...:
+        return 0
+    return entry.ndim if isinstance(entry, Tensor) and entry.dtype is dtypes.bool else 1
+
+
+def _basic(x: Tensor, index: Any) -> tuple[Tensor, dict[int, Tensor]]:
+    """Apply the basic part of an index. Returns that view, and the index tensors by their first axis in it."""
+    entries = [_entry(i, x) for i in as_entries(index)]
+    spare = x._data.ndim - sum(map(_width, entries))
+    if spare < 0:
+        raise IndexingError(f"too many indices for a tensor of shape {list(x.shape)}")
+    basic: list[Any] = []
+    advanced: dict[int, Tensor] = {}
+    axis = 0
+    for entry in (*entries, ...):
+        if entry is ...:
+            new, spare = [ALL] * spare, 0
+        elif isinstance(entry, Tensor):
+            advanced[axis] = entry
+            new = [ALL] * _width(entry) or [None]
+        else:
+            new = [entry]
+        basic += new
+        axis += 0 if type(entry) is int else len(new)
+    view = x if advanced and all(entry is ALL for entry in basic) else P.subview(x, tuple(basic))
+    for axis, mask in advanced.items():
+        covered = view._data.shape[axis : axis + mask.ndim]
+        if mask.dtype is dtypes.bool and mask._data.shape != covered:
+            raise IndexingError(f"a mask of shape {list(mask.shape)} does not match the indexed shape {list(covered)}")
+    return view, advanced
+
+
+class _Selection:
+    """Index tensors as one index along one axis of a rearranged tensor."""
+
+    def __init__(self, x: Tensor, advanced: dict[int, Tensor]) -> None:
+        indices: dict[int, Tensor] = {}
+        for axis, index in advanced.items():
+            is_mask = index.dtype is dtypes.bool
+            indices.update(
+                enumerate(P.nonzero(index if index.ndim else index.view(1)).unbind(1) if is_mask else [index], axis)
+            )
+        sizes = x._data.shape
+        rest = [axis for axis in range(x.ndim) if axis not in indices]
+        # The result's axes stay in place if the index tensors are adjacent. A 0-d one counts as an integer.
+        places = {sum(r < axis for r in rest) for axis, index in indices.items() if index.ndim}
+        place = places.pop() if len(places) == 1 else 0
+        self.order = [*rest[:place], *indices, *rest[place:]]
+        try:
+            picked = broadcast(*[index._data.shape for index in indices.values()])
+        except ShapeError as error:
+            raise IndexingError(f"the index tensors do not match: {error}") from None
+        flat: Any = None
+        for axis, index in indices.items():
+            index = P.wrap_index(index, sizes[axis])
+            flat = index if flat is None else flat * sizes[axis] + index
+        before, after = [sizes[axis] for axis in rest[:place]], [sizes[axis] for axis in rest[place:]]
+        self.moved = x if self.order == sorted(self.order) else x.permute(self.order)
+        self.rows = self.moved.reshape(*before, math.prod(sizes[axis] for axis in indices), *after)
+        self.index = flat.reshape(*[1] * place, math.prod(picked), *[1] * len(after))
+        self.axis, self.shape = -1 - len(after), (*before, *picked, *after)
+
+    def get(self) -> Tensor:
+        return P.gather(self.rows, self.index, self.axis).reshape(self.shape)
+
+    def put(self, value: Tensor, mode: str) -> Tensor:
+        rows = with_size(self.rows._data.shape, self.axis, self.index.numel())
+        result = P.scatter(self.rows, self.index, _fitted(value, self.shape).reshape(rows), self.axis, mode)
+        return result.reshape(self.moved.shape).permute([self.order.index(axis) for axis in range(len(self.order))])
+
+
+def _fitted(value: Tensor, shape: tuple[int, ...]) -> Tensor:
+    extra = value.ndim - len(shape)
+    if extra > 0 and math.prod(value.shape[:extra]) == 1:
+        value = value.view(value.shape[extra:])
+    if value.ndim > len(shape) or any(n not in (1, m) for n, m in zip(value.shape[::-1], shape[::-1], strict=False)):
+        raise ShapeError(f"a value of shape {list(value.shape)} does not fit the indexed shape {list(shape)}")
+    return value if value._data.shape == shape else value.expand(shape)
+
+
+def _as_value(value: Any, like: Tensor) -> Tensor:
+    if isinstance(value, (list, tuple)):
+        return tensor(value, dtype=like.dtype, device=like.device)
+    value = as_operand(value)
+    if isinstance(value, Tensor):
+        return value.to(like.device, like.dtype)
+    return P.full(as_number(value, like.dtype), like.dtype, (), like.device)
+
+
+def _assigned(x: Tensor, advanced: dict[int, Tensor], value: Tensor, mode: str) -> Tensor:
+    (axis, mask), *others = advanced.items()
+    if mask.dtype is dtypes.bool and not others and value.numel() == 1 and mode == "set":
+        # One value under a mask needs no positions, so it works where shapes must not depend on data.
+        return P.where(mask[(..., *[None] * (x.ndim - axis - mask.ndim))], value.view(()), x)
+    return _Selection(x, advanced).put(value, mode)
+
+
+@method
+def __getitem__(input: Tensor, index: Index) -> Tensor:
+    """Integers, slices, None and ... give a view. Tensors, lists and masks give a copy."""
+    if type(index) is int and input._data.ndim:
+        return at(input, -input._data.ndim, index)
+    view, advanced = _basic(input, index)
+    return _Selection(view, advanced).get() if advanced else view
+
+
+@method
+def __setitem__(input: Tensor, index: Index, value: Operand) -> None:
+    """Write `value`, broadcast, to what the index selects."""
+    view, advanced = _basic(input, index)
+    value = _as_value(value, input)
+    write(view, _assigned(view, advanced, value, "set") if advanced else _fitted(value, view._data.shape))
+
+
+@declare(inplace=True, saves_input=False)
+def index_put(input: Tensor, indices: Tensors, values: Tensor, accumulate: bool = False) -> Tensor:
+    """A copy after `copy[indices] = values`, or `+=` with repeats counted if `accumulate`."""
+    view, advanced = _basic(input, tuple(slice(None) if index is None else index for index in indices))
+    if not advanced:
+        raise IndexingError("indices must hold at least one tensor")
+    return _assigned(view, advanced, _as_value(values, input), "sum" if accumulate else "set").view(input.shape)
+
+
+def _with_rank(x: Tensor) -> Tensor:
+    return x if x.ndim else x.view(1)
+
+
+def _corner(x: Tensor, index: Tensor, axis: int | None) -> Tensor:
+    """The part of `x` that an index of the same rank covers, on every axis but `axis`."""
+    have, want = x._data.shape, index._data.shape
+    if len(have) == len(want) and axis is not None:
+        want = with_size(want, axis, have[axis])
+    if len(have) != len(want) or any(n < m for n, m in zip(have, want, strict=True)):
+        raise ShapeError(
+            f"an index of shape {list(index.shape)} needs the rank of shape {list(have)} and must fit in it"
+        )
+    return x if have == want else P.subview(x, tuple((0, n, 1) for n in want))
+
+
+@operator
+def gather(input: Tensor, dim: Axis, index: Tensor) -> Tensor:
+    """`out[i][j] = input[index[i][j]][j]` for `dim=0`, and likewise for the others."""
+    x, axis = _with_rank(input), axis_of(dim, input.ndim)
+    if not index.numel():
+        return x.flatten()[:0].view(index.shape).clone()
+    positions = _with_rank(as_index(index))
+    out = P.gather(_corner(x, positions, axis), positions, axis)
+    return out if index.ndim else out.view(())
+
+
+def _same_dtype(x: Tensor, source: Tensor) -> Tensor:
+    if source.dtype is not x.dtype:
+        raise DTypeError(
+            f"the source must have the tensor's dtype {x.dtype}, not {source.dtype}; convert it with .to()"
+        )
+    return source
+
+
+def scattered(input: Tensor, dim: Axis, index: Tensor, src: Operand, mode: str) -> Tensor:
+    x, axis = _with_rank(input), axis_of(dim, input.ndim)
+    if not index.numel():
+        return P.clone(input)
+    positions = _with_rank(as_index(index))
+    if isinstance(src, Tensor):
+        source = _corner(_with_rank(_same_dtype(x, src)), positions, None)
+    else:
+        source = _as_value(src, x).expand(positions.shape)
+    corner = _corner(x, positions, axis)
+    out = P.scatter(corner, positions, source, axis, mode)
+    if corner is not x:
+        subview: Any = P.subview
+        out = subview._operator.put(x, out, tuple((0, n, 1) for n in corner.shape))
+    return out if input.ndim else out.view(())
+
+
+@declare(inplace=True, saves_input=False)
+def scatter(
+    input: Tensor,
+    dim: Axis,
+    index: Tensor,
+    src: Operand | None = None,
+    *,
+    value: Number | None = None,
+    reduce: str | None = None,
+) -> Tensor:
+    """A copy with `out[index[i][j]][j] = src[i][j]` for `dim=0`. `reduce` may be `"add"` or `"multiply"`."""
+    modes = {None: "set", "add": "sum", "multiply": "prod"}
+    if reduce not in modes:
+        raise ArgumentError(f"reduce must be None, 'add' or 'multiply', not {reduce!r}")
+    return scattered(input, dim, index, as_operand(value if src is None else src), modes[reduce])
+
+
+@declare(inplace=True, saves_input=False)
+def scatter_add(input: Tensor, dim: Axis, index: Tensor, src: Tensor) -> Tensor:
+    """`scatter`, adding to what is there."""
+    return scattered(input, dim, index, src, "sum")
+
+
+def index_along(x: Tensor, axis: int, index: Tensor) -> Tensor:
+    """A vector of positions as an index that broadcasts across the other axes of `x`."""
+    if index.ndim > 1:
+        raise IndexingError(f"the index must be a vector, not of shape {list(index.shape)}")
+    return as_index(index).view(with_size((1,) * x.ndim, axis, index.numel()))
+
+
+@operator
+def index_select(input: Tensor, dim: Axis, index: Tensor) -> Tensor:
+    """The slices along `dim` at the positions in the vector `index`."""
+    x, axis = _with_rank(input), axis_of(dim, input.ndim)
+    out = P.gather(x, index_along(x, axis, index), axis)
+    return out if input.ndim else out.view(())
+
+
+@declare(inplace=True, saves_input=False)
+def index_add(input: Tensor, dim: Axis, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Tensor:
+    """A copy with `alpha * source` added to the slices along `dim` at `index`."""
+    x, axis, source = _with_rank(input), axis_of(dim, input.ndim), _with_rank(_same_dtype(input, source))
+    if source._data.shape != with_size(x._data.shape, axis, index.numel()):
+        raise ShapeError(
+            f"a source of shape {list(source.shape)} does not fit {index.numel()} slices of {list(x.shape)}"
+        )
+    source = source if alpha == 1 else source * as_number(alpha, x.dtype)
+    return P.scatter(x, index_along(x, axis, index), source, axis, "sum").view(input.shape)
+
+
+@operator
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
+    """The indices of the nonzero elements: a row for each, or with `as_tuple` a vector for each axis."""
+    return P.nonzero(_with_rank(input)).unbind(1) if as_tuple else P.nonzero(input)
+
+
+@method
+def copy_(input: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
+    """Overwrite this tensor with `src`, converted and broadcast."""
+    write(input, _as_value(src, input))
+    return input
+
+
+@method
+def fill_(input: Tensor, value: Operand) -> Tensor:
+    """Set every element to `value`."""
+    return copy_(input, value)
+
+
+@method
+def zero_(input: Tensor) -> Tensor:
+    """Set every element to zero."""
+    return copy_(input, 0)

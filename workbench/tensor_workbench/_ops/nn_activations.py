@@ -1,0 +1,242 @@
+"""Activations beyond the few in `nn`, and dropout of whole channels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tensor_workbench_kernels import expr as E
+from tensor_workbench_kernels.expr import Expr
+
+from .. import _primitives as P
+from .._base.errors import ArgumentError, ShapeError, warn
+from .._core.tensor import Axis, DType, Tensor
+from .._primitives.formula import formula
+from .nn import dropout
+from .promotion import floating_only
+from .registry import functional
+
+
+def per_channel(values: Tensor, input: Tensor, name: str) -> Tensor:
+    """One value for each channel, shaped to broadcast against the input."""
+    if input.ndim < 2 or values.numel() != input.shape[1]:
+        raise ShapeError(f"{name} of shape {list(values.shape)} needs one element per channel of {list(input.shape)}")
+    return values.reshape(input.shape[1], *[1] * (input.ndim - 2))
+
+
+def _apply(function: Callable[..., Tensor], input: Tensor, inplace: bool, *settings: Any) -> Tensor:
+    # The derivative needs the input as it was.
+    return input.copy_(function(input.clone(), *settings)) if inplace else function(input, *settings)
+
+
+def _log_sigmoid(x: Expr) -> Expr:
+    return E.call("minimum", x, 0) - E.call("log1p", E.call("exp", -E.call("abs", x)))
+
+
+def _clamp(x: Expr, low: Any, high: Any) -> Expr:
+    return E.call("minimum", E.call("maximum", x, low), high)
+
+
+_leaky_relu = formula(
+    "leaky_relu",
+    lambda x, slope: E.where(x > 0, x, x * slope),
+    x=lambda g, x, slope: P.where(x > 0, g, g * slope),
+    slope=lambda g, x: P.where(x > 0, 0, g * x),
+)
+_elu = formula(
+    "elu",
+    lambda x, alpha, scale, rate: scale * E.where(x > 0, x, alpha * E.call("expm1", x * rate)),
+    x=lambda g, x, alpha, scale, rate: (
+        g * P.where(x > 0, scale, (x.clamp(max=0) * rate).exp() * (alpha * scale * rate))
+    ),
+)
+_hardtanh = formula(
+    "hardtanh",
+    lambda x, low, high: _clamp(x, low, high),
+    x=lambda g, x, low, high: P.where((x <= low) | (x >= high), 0, g),
+)
+_hardsigmoid = formula("hardsigmoid", lambda x: _clamp(x + 3, 0, 6) / 6, x=lambda g, x: P.where(x.abs() < 3, g / 6, 0))
+_hardswish = formula(
+    "hardswish",
+    lambda x: x * _clamp(x + 3, 0, 6) / 6,
+    x=lambda g, x: P.where(x <= -3, 0, P.where(x < 3, g * (x / 3 + 0.5), g)),
+)
+_logsigmoid = formula("logsigmoid", _log_sigmoid, x=lambda g, x: g * (-x).sigmoid())
+_softplus = formula(
+    "softplus",
+    lambda x, beta, limit: E.where(x * beta > limit, x, -_log_sigmoid(-x * beta) / beta),
+    x=lambda g, x, beta, limit: P.where(x * beta > limit, g, g * (x * beta).sigmoid()),
+)
+
+
+@functional
+def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    """`x` where it is positive, otherwise `negative_slope * x`."""
+    return _apply(_leaky_relu, floating_only(input), inplace, negative_slope)
+
+
+@functional
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """A leaky ReLU whose slope is a tensor: one in all, or one for each channel."""
+    return _leaky_relu(
+        floating_only(input), weight.reshape(()) if weight.numel() == 1 else per_channel(weight, input, "weight")
+    )
+
+
+@functional
+def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`x` where it is positive, otherwise `alpha * (exp(x) - 1)`."""
+    return _apply(_elu, floating_only(input), inplace, alpha, 1.0, 1.0)
+
+
+@functional
+def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`x` where it is positive, otherwise `alpha * (exp(x / alpha) - 1)`."""
+    if not alpha:
+        raise ArgumentError("alpha must not be zero")
+    return _apply(_elu, floating_only(input), inplace, alpha, 1.0, 1 / alpha)
+
+
+@functional
+def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    """An ELU scaled so that layers keep zero mean and unit variance."""
+    return _apply(_elu, floating_only(input), inplace, 1.6732632423543772, 1.0507009873554805, 1.0)
+
+
+@functional
+def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
+    """`x` clamped between two bounds."""
+    if min_val > max_val:
+        raise ArgumentError(f"min_val={min_val} must not exceed max_val={max_val}")
+    kind = float if input.is_floating_point() else int
+    return _apply(_hardtanh, input, inplace, kind(min_val), kind(max_val))
+
+
+@functional
+def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    """`x` clamped between 0 and 6."""
+    return hardtanh(input, 0, 6, inplace)
+
+
+@functional
+def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
+    """A straight ramp from 0 at -3 to 1 at 3."""
+    return _apply(_hardsigmoid, floating_only(input), inplace)
+
+
+@functional
+def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`x * hardsigmoid(x)`."""
+    return _apply(_hardswish, floating_only(input), inplace)
+
+
+@functional
+def logsigmoid(input: Tensor) -> Tensor:
+    """`log(sigmoid(x))`, without overflow."""
+    return _logsigmoid(floating_only(input))
+
+
+@functional
+def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """`log(1 + exp(beta * x)) / beta`, or just `x` where `beta * x` is above the threshold."""
+    return _softplus(floating_only(input), beta, threshold)
+
+
+@functional
+def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`x * tanh(softplus(x))`."""
+    return _apply(lambda x: x * softplus(x, 1.0, math.inf).tanh(), input, inplace)
+
+
+@functional
+def softsign(input: Tensor) -> Tensor:
+    """`x / (1 + |x|)`."""
+    return input / (input.abs() + 1)
+
+
+@functional
+def tanhshrink(input: Tensor) -> Tensor:
+    """`x - tanh(x)`."""
+    return input - input.tanh()
+
+
+@functional
+def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """Zero within ±`lambd`, otherwise `x`."""
+    return input.masked_fill(input.abs() <= lambd, 0)
+
+
+@functional
+def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """`x` moved towards zero by at most `lambd`."""
+    return input - input.clamp(-lambd, lambd)
+
+
+@functional
+def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    """`x` above the threshold, otherwise `value`."""
+    return (input.masked_fill_ if inplace else input.masked_fill)(input <= threshold, value)
+
+
+@functional
+def glu(input: Tensor, dim: int = -1) -> Tensor:
+    """The first half of an axis, gated by the sigmoid of its second half."""
+    if input.size(dim) % 2:
+        raise ShapeError(f"axis {dim} must have an even size to be halved")
+    value, gate = input.split([input.size(dim) // 2] * 2, dim)
+    return value * gate.sigmoid()
+
+
+def _given_or_guessed(dim: Axis | None, input: Tensor) -> Axis:
+    if dim is None:
+        dim = int(input.ndim not in (0, 1, 3))
+        warn(f"no axis was given for the softmax, so it uses dim={dim}. Pass dim to be sure.")
+    return dim
+
+
+def softmax(input: Tensor, dim: Axis | None = None, dtype: DType | None = None) -> Tensor:
+    """Exponentials, scaled to sum to 1 along `dim`."""
+    return input.softmax(_given_or_guessed(dim, input), dtype)
+
+
+def log_softmax(input: Tensor, dim: Axis | None = None, dtype: DType | None = None) -> Tensor:
+    """The logarithm of `softmax`, without overflow."""
+    return input.log_softmax(_given_or_guessed(dim, input), dtype)
+
+
+def softmin(input: Tensor, dim: Axis | None = None, dtype: DType | None = None) -> Tensor:
+    """`softmax(-x)`."""
+    return softmax(-input, dim, dtype=dtype)
+
+
+def _drop_channels(rank: int, input: Tensor, p: float, training: bool, inplace: bool) -> Tensor:
+    kept = input.shape[: 1 if rank != 2 and input.ndim <= rank + 1 else 2]
+    mask = dropout(input.new_ones((*kept, *[1] * (input.ndim - len(kept)))), p, training)
+    return input if not training else input.mul_(mask) if inplace else input * mask
+
+
+@functional
+def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """Dropout of whole channels of a sequence."""
+    return _drop_channels(1, input, p, training, inplace)
+
+
+@functional
+def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """Dropout of whole channels of an image."""
+    return _drop_channels(2, input, p, training, inplace)
+
+
+@functional
+def dropout3d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """Dropout of whole channels of a volume."""
+    return _drop_channels(3, input, p, training, inplace)
+
+
+@functional
+def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, dim: int = -1) -> Tensor:
+    """A differentiable draw from a categorical distribution. A `hard` one is one-hot, with the soft one's gradient."""
+    noise = -(-logits.new_empty(logits.shape).uniform_().log()).log()
+    soft = softmax((logits + noise) / tau, dim)
+    return soft.new_zeros(soft.shape).scatter(dim, soft.argmax(dim, True), 1.0) - soft.detach() + soft if hard else soft

@@ -1,0 +1,87 @@
+"""Attention, and the bilinear layer."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tensor_workbench_kernels import expr as E
+from tensor_workbench_kernels.expr import Expr
+
+from .. import _primitives as P
+from .._base import dtypes
+from .._base.errors import DTypeError, ShapeError
+from .._core.layout import broadcast
+from .._core.tensor import DType, Tensor
+from .._primitives.formula import ROWS, formula
+from .._primitives.linear import primitive_of
+from .nn import dropout, linear
+from .registry import functional
+
+
+def _softmax_or_zero(x: Expr, bias: Expr) -> Expr:
+    """A row with nothing to attend to gets zeros, where a plain softmax would give NaN."""
+    scores = x + bias
+    top = E.call("amax", scores)
+    blocked = top <= -math.inf
+    weights = E.call("exp", scores - E.where(blocked, 0, top))
+    return weights * E.where(blocked, 0, 1 / E.call("sum", weights))
+
+
+def _masked_softmax_jvp(tangents: tuple[Any, ...], out: Tensor, x: Tensor, bias: Any, axes: Any) -> Tensor:
+    return sum(P.softmax_backward(tangent, out, axes) for tangent in tangents[:2] if tangent is not None)
+
+
+_masked_softmax = formula(
+    "masked_softmax",
+    _softmax_or_zero,
+    ROWS,
+    **dict.fromkeys(("x", "bias"), lambda g, out, axes: P.softmax_backward(g, out, axes)),
+)
+primitive_of(_masked_softmax).jvp = _masked_softmax_jvp
+
+
+def additive_mask(mask: Tensor, dtype: DType, blocks: bool = False) -> Tensor:
+    """A mask as a term to add to scores. `blocks` says whether True hides a position, or shows it."""
+    if mask.dtype is dtypes.bool:
+        return P.where(mask if blocks else ~mask, -math.inf, mask.new_zeros((), dtype=dtype))
+    if not mask.is_floating_point():
+        raise DTypeError(f"an attention mask must be boolean or floating-point, not {mask.dtype}; call .bool()")
+    return mask.to(dtype)
+
+
+def attention_weights(query: Tensor, key: Tensor, bias: Tensor | None, p: float, scale: float | None = None) -> Tensor:
+    scores = (query * (max(1, query.shape[-1]) ** -0.5 if scale is None else scale)) @ key.mT
+    if bias is not None and broadcast(bias.shape, scores.shape) != scores.shape:
+        raise ShapeError(f"a mask of shape {list(bias.shape)} does not fit scores of shape {list(scores.shape)}")
+    weights = _masked_softmax(scores, 0 if bias is None else bias, (-1,)) if scores.numel() else scores
+    return dropout(weights, p) if p else weights
+
+
+@functional
+def scaled_dot_product_attention(
+    query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None, dropout_p: float = 0.0,
+    is_causal: bool = False, *, scale: float | None = None, enable_gqa: bool = False,
+) -> Tensor:  # fmt: skip
+    """`softmax(query @ key.mT * scale + mask) @ value`. In a boolean mask, True marks what may be attended to."""
+    if min(query.ndim, key.ndim, value.ndim) < 2 + enable_gqa or not query.is_floating_point():
+        raise ShapeError("query, key and value must be floating-point, with axes for positions and features")
+    bias = None if attn_mask is None else additive_mask(attn_mask, query.dtype)
+    if is_causal:
+        future = query.new_full((query.shape[-2], key.shape[-2]), -math.inf).triu(1)
+        bias = future if bias is None else bias + future
+    if enable_gqa:
+        key, value = (_for_each_head(x, query.shape[-3]) for x in (key, value))
+    return attention_weights(query, key, bias, dropout_p, scale) @ value
+
+
+def _for_each_head(x: Tensor, heads: int) -> Tensor:
+    if heads % x.shape[-3]:
+        raise ShapeError(f"{x.shape[-3]} heads of keys or values cannot be shared evenly by {heads} heads of queries")
+    return x.unsqueeze(-3).expand(*x.shape[:-2], heads // x.shape[-3], -1, -1).flatten(-4, -3)
+
+
+@functional
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input1 @ weight[k] @ input2 + bias[k]` for each output feature `k`."""
+    return linear((input1.unsqueeze(-1) * input2.unsqueeze(-2)).flatten(-2), weight.flatten(1), bias)

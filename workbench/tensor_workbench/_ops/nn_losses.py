@@ -1,0 +1,246 @@
+"""Losses. `size_average` and `reduce` are the older spelling of `reduction`."""
+
+from __future__ import annotations
+
+from tensor_workbench_kernels import expr as E
+
+from .. import _primitives as P
+from .._base import dtypes
+from .._base.errors import ArgumentError, DTypeError, IndexingError, ShapeError, warn
+from .._core.tensor import Tensor
+from .._primitives.formula import formula
+from .nn_activations import logsigmoid
+from .nn_norms import cosine_similarity, pairwise_distance
+from .promotion import floating_only
+from .reduce import log_softmax
+from .registry import functional
+
+Flag = bool | None
+
+
+def _reduce(
+    loss: Tensor, reduction: str, size_average: Flag = None, reduce: Flag = None, weights: Tensor | None = None
+) -> Tensor:
+    """A mean divides by the sum of `weights` if there are any."""
+    if size_average is not None or reduce is not None:
+        reduction = "none" if reduce is False else "sum" if size_average is False else "mean"
+    if reduction == "mean":
+        return loss.mean() if weights is None else loss.sum() / weights.sum()
+    if reduction not in ("sum", "none"):
+        raise ArgumentError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
+    return loss.sum() if reduction == "sum" else loss
+
+
+def _weighted(loss: Tensor, weight: Tensor | None) -> Tensor:
+    return loss if weight is None else loss * weight
+
+
+def _difference(input: Tensor, target: Tensor) -> Tensor:
+    difference = input - target
+    if input.shape != target.shape:
+        warn(
+            f"the input {list(input.shape)} and the target {list(target.shape)} broadcast to {list(difference.shape)}, "
+            "which is seldom meant. Give them one shape."
+        )
+    return difference
+
+
+def _same_shape(input: Tensor, target: Tensor) -> None:
+    if input.shape != target.shape:
+        raise ShapeError(f"the input {list(input.shape)} and the target {list(target.shape)} must have one shape")
+
+
+@functional
+def mse_loss(
+    input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
+    weight: Tensor | None = None,
+) -> Tensor:  # fmt: skip
+    """The squared error."""
+    return _reduce(_weighted(_difference(input, target).square(), weight), reduction, size_average, reduce, weight)
+
+
+@functional
+def l1_loss(
+    input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
+    weight: Tensor | None = None,
+) -> Tensor:  # fmt: skip
+    """The absolute error."""
+    return _reduce(_weighted(_difference(input, target).abs(), weight), reduction, size_average, reduce, weight)
+
+
+_huber = formula(
+    "huber",
+    lambda x, delta: E.where(E.call("abs", x) < delta, 0.5 * x * x, delta * (E.call("abs", x) - 0.5 * delta)),
+    x=lambda g, x, delta: g * x.clamp(-delta, delta),
+)
+
+
+@functional
+def huber_loss(
+    input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0, weight: Tensor | None = None
+) -> Tensor:
+    """Half the squared error up to `delta`, and a straight line beyond."""
+    if delta <= 0:
+        raise ArgumentError(f"delta must be positive, got {delta}")
+    return _reduce(_weighted(_huber(floating_only(_difference(input, target)), delta), weight), reduction)
+
+
+@functional
+def smooth_l1_loss(
+    input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
+    beta: float = 1.0,
+) -> Tensor:  # fmt: skip
+    """The absolute error, rounded off within `beta` of zero."""
+    loss = huber_loss(input, target, "none", beta) / beta if beta else _difference(input, target).abs()
+    return _reduce(loss, reduction, size_average, reduce)
+
+
+@functional
+def kl_div(
+    input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
+    log_target: bool = False,
+) -> Tensor:  # fmt: skip
+    """The divergence of log-probabilities from a target distribution. The reduction "batchmean" gives the true one."""
+    loss = (
+        target.exp() * (target - input) if log_target else target * (target.masked_fill(target == 0, 1).log() - input)
+    )
+    if reduction == "batchmean":
+        return loss.sum() / (len(input) if input.ndim else 1)
+    return _reduce(loss, reduction, size_average, reduce)
+
+
+_binary_cross_entropy = formula(
+    "binary_cross_entropy",
+    lambda x, y: (y - 1) * E.call("maximum", E.call("log1p", -x), -100) - y * E.call("maximum", E.call("log", x), -100),
+    x=lambda g, x, y: g * (x - y) / (x * (1 - x)).clamp(min=1e-12),
+    y=lambda g, x: g * ((-x).log1p() - x.log()),
+)
+
+
+@functional
+def binary_cross_entropy(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, reduce: Flag = None,
+    reduction: str = "mean",
+) -> Tensor:  # fmt: skip
+    """The cross entropy of probabilities against yes-or-no targets. Each logarithm stops at -100."""
+    _same_shape(input, target)
+    return _reduce(
+        _weighted(_binary_cross_entropy(floating_only(input), target), weight), reduction, size_average, reduce
+    )
+
+
+@functional
+def binary_cross_entropy_with_logits(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, reduce: Flag = None,
+    reduction: str = "mean", pos_weight: Tensor | None = None,
+) -> Tensor:  # fmt: skip
+    """The cross entropy of `sigmoid(input)` against yes-or-no targets, without overflow."""
+    _same_shape(input, target)
+    scale = None if pos_weight is None else (pos_weight - 1) * target + 1
+    loss = (1 - target) * input - _weighted(logsigmoid(input), scale)
+    return _reduce(_weighted(loss, weight), reduction, size_average, reduce)
+
+
+def _class_axis(input: Tensor, weight: Tensor | None) -> int:
+    axis = int(input.ndim > 1)
+    if not input.ndim or (weight is not None and weight.shape != (input.shape[axis],)):
+        raise ShapeError("the input needs an axis of classes, and the weight one element for each class")
+    return axis
+
+
+def _picked(input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Each sample's weighted log-probability of its class, the weight itself, and whether the sample counts."""
+    axis = _class_axis(floating_only(input), weight)
+    if target.dtype not in (dtypes.int64, dtypes.uint8):
+        raise DTypeError(f"class indices must be wb.int64, not {target.dtype}; call .long()")
+    target = target.reshape(()) if not axis and target.shape == (1,) else target
+    if target.shape != (expected := input.shape[:axis] + input.shape[axis + 1 :]):
+        raise ShapeError(
+            f"scores of shape {list(input.shape)} need targets of {list(expected)}, not {list(target.shape)}"
+        )
+    counted = target.long() != ignore_index
+    classes = P.where(counted, target.long(), 0)
+    try:
+        picked = P.where(counted, input.gather(axis, classes.unsqueeze(axis)).squeeze(axis), 0)
+    except IndexingError as error:
+        raise IndexingError(f"a target is not one of the {input.shape[axis]} classes: {error.args[0]}") from None
+    if weight is None:
+        return picked, counted, counted
+    weights = P.where(counted, weight[classes], 0)
+    return picked * weights, weights, counted
+
+
+@functional
+def nll_loss(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, ignore_index: int = -100,
+    reduce: Flag = None, reduction: str = "mean",
+) -> Tensor:  # fmt: skip
+    """Minus the log-probability of each target class. Classes lie on axis 1."""
+    picked, weights, _ = _picked(input, target, weight, ignore_index)
+    return _reduce(-picked.to(dtypes.for_computing(input.dtype)), reduction, size_average, reduce, weights).to(
+        input.dtype
+    )
+
+
+@functional
+def cross_entropy(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, ignore_index: int = -100,
+    reduce: Flag = None, reduction: str = "mean", label_smoothing: float = 0.0,
+) -> Tensor:  # fmt: skip
+    """The cross entropy of `softmax(input)` against class indices or probabilities. Classes lie on axis 1."""
+    if not 0 <= label_smoothing <= 1:
+        raise ArgumentError(f"label_smoothing must be from 0 to 1, got {label_smoothing}")
+    axis = _class_axis(floating_only(input), weight)
+    scores, soft = log_softmax(input.to(dtypes.for_computing(input.dtype)), axis), target.shape == input.shape
+    spread, weights = label_smoothing / max(1, input.shape[axis]), None
+    across = None if weight is None else weight.reshape(-1, *[1] * (input.ndim - 2))
+    if soft and target.is_floating_point():
+        target = target * (1 - label_smoothing) + spread if label_smoothing else target
+        picked = _weighted(scores * target, across).sum(axis)
+    else:
+        picked, weights, counted = _picked(scores, target, weight, ignore_index)
+        if label_smoothing:
+            picked = picked * (1 - label_smoothing) + P.where(counted, _weighted(scores, across).sum(axis), 0) * spread
+    return _reduce(-picked, reduction, size_average, reduce, weights).to(input.dtype)
+
+
+@functional
+def margin_ranking_loss(
+    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0, size_average: Flag = None, reduce: Flag = None,
+    reduction: str = "mean",
+) -> Tensor:  # fmt: skip
+    """How far `input1` falls short of leading `input2` by the margin, or of trailing it where the target is -1."""
+    return _reduce((margin - target * (input1 - input2)).clamp(min=0), reduction, size_average, reduce)
+
+
+@functional
+def cosine_embedding_loss(
+    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0, size_average: Flag = None, reduce: Flag = None,
+    reduction: str = "mean",
+) -> Tensor:  # fmt: skip
+    """`1 - cosine` where the target is 1, and the cosine's excess over the margin where it is -1."""
+    cosine = cosine_similarity(input1, input2, -1)
+    loss = P.where(target == 1, 1 - cosine, P.where(target == -1, (cosine - margin).clamp(min=0), 0))
+    return _reduce(loss, reduction, size_average, reduce)
+
+
+@functional
+def triplet_margin_loss(
+    anchor: Tensor, positive: Tensor, negative: Tensor, margin: float = 1.0, p: float = 2, eps: float = 1e-6,
+    swap: bool = False, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
+) -> Tensor:  # fmt: skip
+    """How far the negative falls short of being a margin further from the anchor than the positive is."""
+    far = pairwise_distance(anchor, negative, p, eps)
+    far = far.minimum(pairwise_distance(positive, negative, p, eps)) if swap else far
+    return _reduce(
+        (margin + pairwise_distance(anchor, positive, p, eps) - far).clamp(min=0), reduction, size_average, reduce
+    )
+
+
+@functional
+def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    """A new last axis with 1 at each index and 0 elsewhere. By default it is just long enough."""
+    if tensor.dtype is not dtypes.int64:
+        raise DTypeError(f"class indices must be wb.int64, not {tensor.dtype}; call .long()")
+    num_classes = int(tensor.max()) + 1 if num_classes == -1 else num_classes
+    return tensor.new_zeros((*tensor.shape, num_classes)).scatter(-1, tensor.unsqueeze(-1), 1)

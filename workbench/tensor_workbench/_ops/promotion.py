@@ -1,0 +1,134 @@
+"""Type promotion. Within a category, tensors outrank 0-d tensors, which outrank Python numbers."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+
+from .. import _primitives as P
+from .._base import dtypes
+from .._base.dtypes import BOOLEAN, COMPLEX, FLOATING, INTEGER
+from .._base.errors import ArgumentError, ArgumentTypeError, DTypeError
+from .._core.device import CPU
+from .._core.tensor import DType, Operand, Tensor, make
+from .registry import export
+
+_NUMBERS = (bool, int, float, complex)
+
+
+def as_operand(value: Any) -> Any:
+    """A tensor or a Python number."""
+    if isinstance(value, Tensor) or type(value) in _NUMBERS:
+        return value
+    if isinstance(value, np.generic):
+        return as_operand(value.item())
+    if isinstance(value, np.ndarray):
+        return make(value.copy(), dtypes.from_numpy(value.dtype), CPU._keys)
+    for kind, convert in ((numbers.Integral, int), (numbers.Real, float), (numbers.Complex, complex)):
+        if isinstance(value, kind):
+            return convert(value)
+    raise ArgumentTypeError(f"expected a Tensor or a number, not {type(value).__name__}; convert it with wb.tensor()")
+
+
+def common_dtype(operands: Any) -> DType:
+    ranks: list[Any] = [None, None, None]
+    for x in operands:
+        rank, dtype = (0 if x.ndim else 1, x.dtype) if isinstance(x, Tensor) else (2, dtypes.of_number(x))
+        ranks[rank] = dtype if ranks[rank] is None else dtypes.promote_types(ranks[rank], dtype)
+    result, *weaker = [dtype for dtype in ranks if dtype is not None]
+    for dtype in weaker:
+        if dtype._category > result._category:
+            result = result.to_complex() if dtype.is_complex and result.is_floating_point else dtype
+    return result
+
+
+@export
+def result_type(tensor1: Operand, tensor2: Operand) -> DType:
+    """The dtype of arithmetic between the two."""
+    return common_dtype([as_operand(tensor1), as_operand(tensor2)])
+
+
+def int_range(dtype: DType) -> range:
+    span = 1 << 8 * dtype.itemsize
+    return range(-span // 2, span // 2) if dtype.is_signed else range(span)
+
+
+def as_number(value: Any, dtype: DType, wrap: bool = False) -> Any:
+    """A Python number that `dtype` can hold."""
+    category = dtype._category
+    if category == BOOLEAN:
+        return bool(value)
+    if category == COMPLEX:
+        return complex(value)
+    if isinstance(value, complex):
+        raise DTypeError(f"the complex number {value} cannot be stored in {dtype}")
+    if category == FLOATING:
+        return float(value)
+    allowed = int_range(dtype)
+    number = int(value) if isinstance(value, int) or math.isfinite(value) else 1 << 64
+    if number in allowed:
+        return number
+    span = allowed.stop - allowed.start
+    if -(1 << 63) <= number < 1 << 63 and (wrap or (not dtype.is_signed and -span < number < 0)):
+        return (number - allowed.start) % span + allowed.start
+    raise ArgumentError(f"the value {value} cannot be converted to {dtype} without overflow; use a wider dtype")
+
+
+def cast(x: Tensor, dtype: DType) -> Tensor:
+    return x if x.dtype is dtype else P.cast(x, dtype)
+
+
+def promote(*operands: Any, floating: bool = False) -> list[Any]:
+    """The operands in their common dtype. Numbers stay numbers, unless there is no tensor among them."""
+    values = [as_operand(x) for x in operands]
+    dtype = common_dtype(values)
+    if floating and dtype._category < FLOATING:
+        dtype = dtypes.default
+    values = [cast(x, dtype) if isinstance(x, Tensor) else as_number(x, dtype, wrap=True) for x in values]
+    if not any(isinstance(x, Tensor) for x in values):
+        values[0] = P.full(values[0], dtype, (), CPU)
+    return values
+
+
+def pair(x: Any, y: Any, floating: bool = False) -> Any:
+    """`promote` for two operands, quick where they agree already."""
+    if isinstance(x, Tensor):
+        dtype = x.dtype
+        if isinstance(y, Tensor):
+            if y.dtype is dtype and (dtype.is_floating_point or not floating):
+                return x, y
+        elif dtype.is_floating_point and (type(y) is float or type(y) is int):
+            return x, float(y)
+    elif isinstance(y, Tensor) and y.dtype.is_floating_point and (type(x) is float or type(x) is int):
+        return float(x), y
+    return promote(x, y, floating=floating)
+
+
+def dtype_of(*operands: Any) -> DType:
+    """The dtype of promoted operands."""
+    return next(x.dtype for x in operands if isinstance(x, Tensor))
+
+
+def to_floating(x: Tensor) -> Tensor:
+    return x if x.dtype._category >= FLOATING else P.cast(x, dtypes.default)
+
+
+def require(dtype: DType, low: int, high: int, cure: str = "convert it with .to()") -> None:
+    """Refuse a dtype outside a range of categories."""
+    if not low <= dtype._category <= high:
+        raise DTypeError(f"{dtype} is not supported here; {cure}")
+
+
+def floating_only(x: Tensor) -> Tensor:
+    if not x.dtype.is_floating_point:
+        raise DTypeError(f"expected a floating-point tensor, not {x.dtype}; convert it with .float()")
+    return x
+
+
+def as_index(index: Tensor) -> Tensor:
+    if index.dtype._category != INTEGER and index.numel():
+        raise DTypeError(f"indices must be integers, not {index.dtype}; convert them with .long()")
+    return cast(index, dtypes.int64)

@@ -1,0 +1,108 @@
+"""Declaring a public operator: one function is its signature, its docstring, its decomposition and its method."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from .._autograd.write import write
+from .._base import dtypes
+from .._base.errors import DTypeError, ShapeError
+from .._core.methods import expose
+from .._core.tensor import Tensor
+from .._dispatch import local
+from .._dispatch.keys import IMPLICIT
+from .._dispatch.operator import Operator
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# The names that `wb` exports.
+exported: list[str] = []
+
+
+def export(function: F) -> F:
+    """Export a function that is not an operator."""
+    exported.append(function.__name__)
+    return function
+
+
+def plain_method(function: F) -> F:
+    """Make a method of a function that is not an operator."""
+    expose(function.__name__, function)
+    return function
+
+
+def assign(target: Tensor, result: Tensor) -> Tensor:
+    """Finish an in-place operator."""
+    if result.dtype is not target.dtype:
+        if not dtypes.can_cast(result.dtype, target.dtype):
+            raise DTypeError(f"a result of {result.dtype} cannot be stored in a tensor of {target.dtype}")
+        result = result.to(target.dtype)
+    if result._data.shape != target._data.shape:
+        raise ShapeError(f"a result of shape {list(result.shape)} does not fit a tensor of shape {list(target.shape)}")
+    write(target, result)
+    return target
+
+
+@plain_method
+def _receive(out: Tensor, result: Tensor) -> Tensor:
+    """Finish a call with `out=`. An empty tensor takes the result's shape."""
+    if not out.numel():
+        out.data = out.new_empty(result.shape)
+    return assign(out, result)
+
+
+def _in_place(pure: Any, saves_input: bool) -> Callable[..., Any]:
+    def kernel(target: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        source = target
+        if saves_input and local.get().record_from != local.NEVER:
+            tensors = [x for x in (target, *args, *kwargs.values()) if isinstance(x, Tensor)]
+            if any(x.requires_grad for x in tensors):
+                source = target.clone()  # The derivative needs the values that are about to be overwritten.
+        return assign(target, pure(source, *args, **kwargs))
+
+    kernel.__name__ = kernel.__qualname__ = f"{pure.__name__}_"
+    kernel.__doc__ = f"`{pure.__name__}`, in place."
+    kernel.__signature__ = inspect.signature(pure)  # type: ignore[attr-defined]
+    return kernel
+
+
+def declare(
+    *,
+    function: bool = True,
+    method: bool = True,
+    inplace: bool = False,
+    saves_input: bool = True,
+    aliases: tuple[str, ...] = (),
+    namespace: str = "",
+) -> Callable[[F], F]:
+    """Make a composite operator of a function.
+
+    It becomes `wb.name` if `function`, `Tensor.name` if `method` (also under its `aliases`), and `Tensor.name_` if
+    `inplace`. `saves_input=False` says that its derivative never reads the first argument. A `namespace` keeps its
+    name apart from a namesake's.
+    """
+
+    def decorate(body: F) -> F:
+        name = body.__name__
+        op = Operator(f"{namespace}.{name}" if namespace else name, body)
+        op.register(IMPLICIT, body)
+        if function:
+            exported.append(name)
+        for spelling in (name, *aliases) if method else ():
+            expose(spelling, op.call)
+        if inplace:
+            dunders = tuple(f"__i{a[2:]}" for a in aliases if a.startswith("__") and op.schema.names[1:])
+            others = tuple(f"{a}_" for a in aliases if not a.startswith("__"))
+            declare(function=False, aliases=dunders + others)(_in_place(op.call, saves_input))
+        return cast(F, op.call)
+
+    return decorate
+
+
+operator = declare()  # `wb.name` and `Tensor.name`
+updating = declare(inplace=True)  # The same, and `Tensor.name_`
+function = declare(method=False)  # Only `wb.name`
+method = declare(function=False)  # Only `Tensor.name`
+functional = declare(function=False, method=False, namespace="nn")  # For `wb.nn.functional` to export

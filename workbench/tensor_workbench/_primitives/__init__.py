@@ -1,0 +1,11 @@
+"""Every primitive, by name. `_core/primitive.py` says what one is."""
+
+from .factory import *  # noqa: F403
+from .index import *  # noqa: F403
+from .linalg import *  # noqa: F403
+from .memory import *  # noqa: F403
+from .nn import *  # noqa: F403
+from .pointwise import *  # noqa: F403
+from .reduce import *  # noqa: F403
+from .views import *  # noqa: F403
+from .window import *  # noqa: F403

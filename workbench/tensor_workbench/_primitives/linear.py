@@ -1,0 +1,60 @@
+"""Linear and bilinear primitives declare only their transposes: forward mode is the primitive itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from .._core.primitive import Primitive
+from .._core.tensor import Tensor
+
+Call = Callable[..., Any]
+F = TypeVar("F", bound=Call)
+
+
+def declare(batch: Callable[[Call], Any] | None = None) -> Callable[[F], Call]:
+    """Declare a primitive by its shape rule and its family of batching rule."""
+
+    def decorate(infer: F) -> Call:
+        primitive = Primitive(infer.__name__, infer)
+        primitive.batch = batch and batch(primitive.call)
+        return primitive.call
+
+    return decorate
+
+
+def primitive_of(call: Call) -> Primitive:
+    return cast(Any, call)._operator
+
+
+def zeros(shape: tuple[int, ...], like: Tensor) -> Tensor:
+    """Zeros that take no memory."""
+    return like.new_zeros(()).expand(shape)
+
+
+def linear(call: Call, **transposes: Call) -> None:
+    """`call` is linear in its floating-point tensors taken together."""
+
+    def jvp(tangents: tuple[Any, ...], out: Tensor, *args: Any) -> Tensor:
+        def tangent(t: Any, x: Any) -> Any:
+            if t is not None:
+                return t
+            return zeros(x._data.shape, x) if isinstance(x, Tensor) and x.dtype is out.dtype else x
+
+        return call(*map(tangent, tangents, args))
+
+    primitive_of(call).differentiate(**transposes)
+    primitive_of(call).jvp = jvp
+
+
+def bilinear(call: Call, **transposes: Call) -> None:
+    """`call` is linear in each of its first two arguments."""
+
+    def jvp(tangents: tuple[Any, ...], out: Tensor, a: Tensor, b: Tensor, *rest: Any) -> Tensor:
+        left, right = tangents[:2]
+        if left is None:
+            return call(a, right, *rest)
+        return call(left, b, *rest) if right is None else call(left, b, *rest) + call(a, right, *rest)
+
+    primitive_of(call).differentiate(**transposes)
+    primitive_of(call).jvp = jvp

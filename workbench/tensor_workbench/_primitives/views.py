@@ -1,0 +1,214 @@
+"""Views, and the primitives that rearrange elements by copying.
+
+A view is declared by its layout rule, which maps one `MetaArray` to another.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from .._base.errors import ArgumentError, IndexingError, ShapeError
+from .._core.layout import Ints, MetaArray, view_strides, with_size
+from .._core.primitive import Partial, Primitive, Spec
+from .._core.tensor import Tensor, link_view, storage_of
+from .._dispatch import local
+from .._dispatch.keys import AUTOGRAD
+from . import batching
+from .linear import Call, declare, linear, primitive_of, zeros
+
+
+class View(Primitive):
+    """A primitive whose result shares its argument's memory."""
+
+    def __init__(self, relayout: Callable[..., MetaArray], on_array: Call | None) -> None:
+        super().__init__(relayout.__name__, relayout)
+        self.relayout = relayout
+        self.on_array = on_array  # The array library's own way to take the view, where that is quicker.
+        self.infer = lambda x, *parameters: (relayout(x, *parameters).shape, x.dtype)
+        # `put(parent, value, *parameters)`: the parent as it would be after `value` was written to the view.
+        self.put: Call = lambda parent, value, *parameters: view_scatter(parent, value, self, parameters)
+        dispatch = self.call
+
+        def call(x: Tensor, *parameters: Any) -> Tensor:
+            out = dispatch(x, *parameters)
+            if x._keys & AUTOGRAD and local.get().record_from:
+                out._storage = storage_of(x)  # Taken under no_grad, it must never pick up the parent's history.
+            else:
+                link_view(out, x, self, parameters)
+            return out
+
+        call._operator = self  # type: ignore[attr-defined]
+        self.call = call
+        self.batch = batching.trailing(call)
+
+
+def view_rule(on_array: Call | None = None) -> Callable[[Callable[..., MetaArray]], Call]:
+    return lambda relayout: View(relayout, on_array).call
+
+
+def _laid_out(x: Tensor, axes: Any, shift: int = 0) -> MetaArray:
+    shape, strides = zip(*axes, strict=True) if axes else ((), ())
+    return MetaArray(shape, x._data.dtype, strides, getattr(x._data, "offset", 0) + shift)
+
+
+def _axes(x: Tensor) -> list[tuple[int, int]]:
+    return list(zip(x._data.shape, x._data.strides, strict=True))
+
+
+@view_rule(lambda a, shape: a.reshape(shape, copy=False))
+def view(x: Tensor, shape: Ints) -> MetaArray:
+    if math.prod(shape) != x._data.size:
+        raise ShapeError(f"shape {list(shape)} does not hold the {x._data.size} elements of shape {list(x.shape)}")
+    strides = view_strides(x._data, shape)
+    if strides is None:
+        raise ShapeError(
+            f"shape {list(x.shape)} with strides {list(x.stride())} cannot be seen as {list(shape)} without a copy; "
+            "use .reshape()"
+        )
+    return _laid_out(x, list(zip(shape, strides, strict=True)))
+
+
+@view_rule(lambda a, axes: a.transpose(axes if len(axes) == a.ndim else (*range(a.ndim - len(axes)), *axes)))
+def permute(x: Tensor, axes: Ints) -> MetaArray:
+    """Reorder the last `len(axes)` axes."""
+    old = _axes(x)
+    return _laid_out(x, old[: len(old) - len(axes)] + [old[axis] for axis in axes])
+
+
+@view_rule()
+def expand(x: Tensor, shape: Ints) -> MetaArray:
+    old = [(1, 0)] * (len(shape) - x.ndim) + _axes(x)
+    if len(old) > len(shape) or any(n < 0 or size not in (1, n) for (size, _), n in zip(old, shape, strict=True)):
+        raise ShapeError(f"shape {list(x.shape)} cannot expand to {list(shape)}: only axes of size 1 can grow")
+    return _laid_out(x, [(n, stride if size == n else 0) for (size, stride), n in zip(old, shape, strict=True)])
+
+
+@view_rule(lambda a, index: a[(..., *[slice(*i) if type(i) is tuple else i for i in index])])
+def subview(x: Tensor, index: tuple[Any, ...]) -> MetaArray:
+    """Index the last axes. Each entry is a position, a `(start, stop, step)`, or None for a new axis."""
+    old, new, shift = _axes(x), [], 0
+    for entry in reversed(index):
+        if entry is None:
+            new.append((1, 0))
+            continue
+        size, stride = old.pop()
+        if type(entry) is tuple:
+            chosen = range(size)[slice(*entry)]
+            new.append((len(chosen), stride * chosen.step))
+            shift += stride * chosen.start if chosen else 0
+        elif -size <= entry < size:
+            shift += stride * (entry % size)
+        else:
+            raise IndexingError(f"index {entry} is out of range for dim {len(old)} of size {size}")
+    return _laid_out(x, old + new[::-1], shift)
+
+
+@view_rule()
+def diagonal(x: Tensor) -> MetaArray:
+    """The diagonal of the last two axes."""
+    *leading, (rows, down), (columns, across) = _axes(x)
+    return _laid_out(x, [*leading, (min(rows, columns), down + across)])
+
+
+@declare()
+def view_scatter(x: Tensor, value: Tensor, of: View, parameters: tuple[Any, ...]) -> Spec:
+    """A copy of `x` in which the view `of` holds `value`."""
+    shape = of.infer(x, *parameters)[0]
+    if value._data.shape != shape:
+        raise ShapeError(f"a value of shape {list(value.shape)} does not fit a view of shape {list(shape)}")
+    return x._data.shape, x.dtype
+
+
+def _scatter_batch(batch: Ints, batched: tuple[bool, ...], x: Tensor, value: Tensor, *view: Any) -> Tensor:
+    return view_scatter(
+        batching.expand_batch(batch, x, batched[0]), batching.expand_batch(batch, value, batched[1]), *view
+    )
+
+
+def _put_expanded(parent: Tensor, value: Tensor, shape: Ints) -> Tensor:
+    if value.numel() != parent.numel():
+        raise ArgumentError("cannot record a write through an expanded view; .clone() it first")
+    return value.reshape(parent.shape)
+
+
+def _inverse(axes: Ints) -> Ints:
+    return tuple(axes.index(axis) - len(axes) for axis in range(-len(axes), 0))
+
+
+def prefix_shape(batch: Ints, batched: tuple[bool, ...], x: Tensor, shape: Ints) -> Tensor:
+    return x.reshape(batch + shape)
+
+
+def prefix_expansion(batch: Ints, batched: tuple[bool, ...], x: Tensor, shape: Ints) -> Tensor:
+    new = len(batch) + len(shape) - x.ndim
+    return expand(subview(x, (None,) * new + ((None, None, 1),) * (len(shape) - new)) if new else x, batch + shape)
+
+
+_view, _permute, _expand, _subview, _diagonal = (
+    f._operator  # type: ignore[attr-defined]
+    for f in (view, permute, expand, subview, diagonal)
+)
+_view.batch, _view.put = prefix_shape, lambda parent, value, shape: value.reshape(parent.shape)
+_permute.put = lambda parent, value, axes: permute(value, _inverse(axes))
+_expand.batch, _expand.put = prefix_expansion, _put_expanded
+primitive_of(view_scatter).batch = _scatter_batch
+linear(view, x=lambda g, x_shape: g.reshape(x_shape))
+linear(permute, x=lambda g, axes: permute(g, _inverse(axes)))
+linear(expand, x=lambda g: g)  # The engine sums what was broadcast.
+linear(diagonal, x=lambda g, x_shape: view_scatter(zeros(x_shape, g), g, _diagonal, ()))
+linear(
+    subview,
+    x=lambda g, x_shape, index: (
+        g.reshape(x_shape)
+        if g.numel() == math.prod(x_shape)
+        else view_scatter(zeros(x_shape, g), g, _subview, (index,))
+    ),
+)
+linear(
+    view_scatter,
+    x=lambda g, value_shape, of, parameters: view_scatter(g, zeros(value_shape, g), of, parameters),
+    value=lambda g, of, parameters: of.call(g, *parameters),
+)
+
+
+@declare(batching.trailing)
+def compact(x: Tensor) -> Spec:
+    """A contiguous copy."""
+    return x._data.shape, x.dtype
+
+
+@declare(batching.trailing)
+def flip(x: Tensor, axes: Ints) -> Spec:
+    return x._data.shape, x.dtype
+
+
+@declare(batching.expanding)
+def cat(axis: int, *parts: Tensor) -> Spec:
+    first = parts[0]._data.shape
+    for part in parts:
+        if part.ndim != len(first) or with_size(part._data.shape, axis, first[axis]) != first:
+            raise ShapeError(
+                f"shapes {list(first)} and {list(part.shape)} must match except on dim {axis + len(first)}"
+            )
+    return with_size(first, axis, sum(part._data.shape[axis] for part in parts)), parts[0].dtype
+
+
+def _cat_partials(args: tuple[Any, ...]) -> dict[int, Partial]:
+    axis, partials, start = args[0], {}, 0
+    for position, part in enumerate(args[1:], 1):
+        size = part._data.shape[axis]
+        partials[position] = Partial(_narrowing(axis, start, size), [])
+        start += size
+    return partials
+
+
+def _narrowing(axis: int, start: int, size: int) -> Call:
+    return lambda g: g.narrow(axis, start, size)
+
+
+linear(compact, x=lambda g: g)
+linear(flip, x=lambda g, axes: flip(g, axes))
+linear(cat)
+primitive_of(cat).partials_for = _cat_partials
