@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from . import jit
 from .ir import F32, F64, I32, I64, Value, Variable
 
 INF, NAN = math.inf, math.nan
@@ -31,9 +32,8 @@ _LOG = (
     0.130048076,
     -0.0782330501,
 )
-# erf(x) / x - 1 in x² up to 1, and log(erfc(1 + t)) for t up to 3.
-_ERF = (0.128379166, -0.376126271, 0.112836002, -0.0268544446, 0.00518953534, -0.000802084128, 7.88911952e-05)
-_ERFC = (-1.84960552, -2.63896682, -0.843118336, -0.0415006904, 0.00989089588, -0.00182616638, 0.000185574895)
+# log(erfc(x)) / x + 1 up to 3.93, where erf rounds to 1.
+_ERF = (-0.1283792, -0.6366165, -0.102814405, 0.0193217, -2.0569196e-4, -1.2517639e-3, 3.8100678e-4, -4.070877e-5)
 # ln 2 as a part short enough to multiply exactly, and the rest.
 _LN2 = {F32: (0.693359375, math.log(2) - 0.693359375), F64: (0.6931471803691238, 1.9082149292705877e-10)}
 
@@ -83,25 +83,28 @@ def _two_to(n: Value, like: Value) -> Value:
     return ((n + bias) << fraction).view(like.dtype)
 
 
-def _reduced(x: Value) -> tuple[Value, Value]:
-    """p and n such that exp(x) = (1 + p) × 2ⁿ."""
+def _reduced(x: Value) -> tuple[Value, Value, Value]:
+    """p and n such that exp(x) = (1 + p) × 2ⁿ, with n as an integer and as a float."""
     whole, n = _nearest(x, 1 / math.log(2))
     high, low = _LN2[x.dtype]
     r = whole.fma(-low, whole.fma(-high, x))
-    return (r * r).fma(polynomial(r, _EXP[x.dtype]), r), n
+    return (r * r).fma(polynomial(r, _EXP[x.dtype]), r), n, whole
 
 
 def exp(x: Value) -> Value:
     lowest, highest = (-104, 89) if x.dtype == F32 else (-746, 710)
     vanishes = x < lowest  # Reaching zero by underflow is slow on some processors, and masks make this case common.
-    p, n = _reduced(vanishes.select(0, x.at_most(highest)))
+    p, n, whole = _reduced(vanishes.select(0, x.at_most(highest)))
+    if x.dtype == F32 and x.lanes == 16 and jit.target().has("avx512f"):
+        scaled = x.f.call("llvm.x86.avx512.mask.scalef.ps.512", F32, p + 1, whole, x, "i16 -1", "i32 4", lanes=16)
+        return vanishes.select(0, scaled)
     half = n >> 1  # Two steps, to reach subnormal numbers and infinity.
     scale = _two_to(half, x)
     return vanishes.select(0, p.fma(scale, scale) * _two_to(n - half, x))
 
 
 def _moderate_expm1(x: Value) -> Value:
-    p, n = _reduced(x)
+    p, n, _ = _reduced(x)
     scale = _two_to(n, x)
     return p.fma(scale, scale - 1)
 
@@ -146,10 +149,8 @@ def log1p(x: Value) -> Value:
 def erf(x: Value) -> Value:
     if x.dtype == F64:
         return library("erf", x)
-    size = abs(x).at_most(4)
-    p, n = _reduced(polynomial(size - 1, _ERFC))
-    far = (p + 1).fma(-_two_to(n, x), 1)
-    return (size < 1).select(size.fma(polynomial(size * size, _ERF), size), far).intrinsic("copysign", x)
+    size = abs(x).at_most(3.93)
+    return _moderate_expm1(size.fma(polynomial(size, _ERF), -size)).intrinsic("copysign", x)
 
 
 def erfinv(x: Value) -> Value:

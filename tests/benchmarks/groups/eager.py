@@ -1,0 +1,54 @@
+"""Eager operators and train steps beside PyTorch's."""
+
+from harness import Workload
+from models import cnn_step, gpt_step, mlp_step
+
+WITHIN_HALF = 1 / 1.5
+
+
+def tiny(function, requires_grad):
+    def setup(lib):
+        x, y = lib.randn(16).requires_grad_(requires_grad), lib.randn(16, seed=1)
+        return function(lib.t, x, y)
+
+    return setup
+
+
+def large(function):
+    def setup(lib):
+        x, weight = lib.randn(4096, 1024), lib.randn(1024, seed=1)
+        return lambda: function(lib.t, x, weight)
+
+    return setup
+
+
+TINY = {
+    "add": lambda t, x, y: lambda: x + y,
+    "mul": lambda t, x, y: lambda: x * y,
+    "exp": lambda t, x, y: lambda: t.exp(x),
+    "relu": lambda t, x, y: lambda: t.relu(x),
+    "sum": lambda t, x, y: lambda: x.sum(),
+}
+LARGE = {
+    "exp": lambda t, x, w: x.exp(),
+    "tanh": lambda t, x, w: x.tanh(),
+    "GELU": lambda t, x, w: t.nn.functional.gelu(x),
+    "sum": lambda t, x, w: x.sum(),
+    "softmax": lambda t, x, w: x.softmax(-1),
+    "layer norm": lambda t, x, w: t.nn.functional.layer_norm(x, (1024,), w, w),
+}
+WORKLOADS = [
+    *(
+        Workload(f"{name}, 16 elements{', with a gradient' * grad}", tiny(function, grad), {"torch": WITHIN_HALF})
+        for grad in (False, True)
+        for name, function in TINY.items()
+    ),
+    *(Workload(f"{name}, 4M floats", large(function)) for name, function in LARGE.items()),
+    Workload("MLP train step", mlp_step),
+    Workload("MLP train step, peak memory", mlp_step, {"torch": WITHIN_HALF}, measure="memory"),
+    Workload("MLP train step, traced", mlp_step, {"wb": WITHIN_HALF}, ours="wb traced"),
+    Workload("CNN train step", cnn_step, {"torch": None}),
+    Workload("GPT train step", gpt_step, {"torch": None}),
+    Workload("Import and first step, empty cache", mlp_step, {"torch": None}, measure="cold start", limit=10),
+    Workload("Import and first step, warm cache", mlp_step, {"torch": None}, measure="warm start", limit=3),
+]
