@@ -34,9 +34,15 @@ from ._base.errors import (
 from ._core.device import device, layout, memory_format
 from ._core.layout import Size
 from ._core.tensor import Tensor
+from . import amp, nn, optim, serialization, testing, utils
+from .amp import GradScaler, autocast, get_autocast_dtype, is_autocast_enabled
+from .serialization import load, save
+from ._as_torch import as_torch
 from ._traces.trace import Trace, trace
 from ._traces.formats import load_trace
+from ._traces.diff import diff
 from ._adapters.magic_trace import magic_trace, mark
+from ._adapters.nans import find_nans
 from ._notebook import explore, load_ipython_extension
 from ._notebook.charts import plot_profile
 

@@ -130,6 +130,7 @@ class Hunt:
             return self._extend(birth, path, step, output, reached=output.array.size == 1 < source.array.size)
         given = [value for value in sources if value.key not in self.carriers]
         deliberate = not inputs or (bool(given) and (not is_nan or given[0].key is None or not given[0].array.ndim))
+        selector = carried[0][0].absorbed_by if carried else selector
         birth = self._birth(step, inputs, output, given[0] if given else None, deliberate, selector)
         self._extend(birth, (), step, output, reached=bool(given) and output.array.size == 1 < given[0].array.size)
         for value in bad:
@@ -171,7 +172,7 @@ class Hunt:
         if given and given.key is not None and not deliberate:
             at = list(_first(np.isnan(given.array)))
             advice = nan_advice.ALREADY_THERE.format(name=given.name, index=at)
-        elif selector and value == "nan" and 0 in numbers:
+        elif selector and value == "nan" and any(number == 0 or number != number for number in numbers):
             advice = nan_advice.UNSELECTED.format(selector=selector.name, where=selector.location, name=step.name)
         else:
             advice = nan_advice.explain(step.name, step.primitive, step.backward, value, numbers, str(array.dtype))
