@@ -13,7 +13,7 @@ from ._autograd.modes import (
     no_grad,
     set_grad_enabled,
 )
-from ._backends.jit import get_jit_mode, set_jit_mode
+from ._backends.jit import get_jit_mode, get_num_threads, set_jit_mode, set_num_threads
 from ._base.dtypes import bfloat16, bool, complex64, complex128, float16, float32, float64
 from ._base.dtypes import int8, int16, int32, int64, uint8, uint16, uint32, uint64
 from ._base.dtypes import can_cast, dtype, finfo, get_default_dtype, iinfo, promote_types, set_default_dtype

@@ -3,118 +3,42 @@
 from __future__ import annotations
 
 import functools
+import inspect
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tensor_workbench_kernels import memory, numpy_target, reference
+from tensor_workbench_kernels import cpu, memory, reference
 from tensor_workbench_kernels.numpy_target import quietly
 
 from .. import _primitives as P
 from .._base import dtypes, events
-from .._base.errors import ArgumentError, IndexingError, OutOfMemoryError
+from .._base.errors import ArgumentError, IndexingError
 from .._base.events import recorders
 from .._core.layout import MetaArray
 from .._core.primitive import Primitive
 from .._core.tensor import Tensor, make
 from .._dispatch.keys import CPU
 from .._dispatch.operator import Kernel, register_fallback
-from .._primitives.formula import POINTWISE, Formula, Plan
+from .._primitives.formula import Formula
 from .._primitives.linear import primitive_of
 from .._primitives.views import View
 from . import jit
+from .cpu_formulas import evaluate_into, formula_kernel, observed, require_possible
 
-_ndarray = np.ndarray
-_LARGEST = 1 << 46  # Elements. No machine holds more, and sizes beyond it overflow inside kernels.
-
-
-def _observed(name: str, describe: Callable[[], events.LazyData], run: Callable[..., Any], *args: Any) -> Any:
-    """Call `run` inside a kernel event."""
-    recorder = events.current()
-    if recorder is None:
-        return run(*args)
-    span = recorder.begin("kernel", name, describe())
-    try:
-        return run(*args)
-    finally:
-        recorder.end(span)
-
-
-def _require_possible(shape: tuple[int, ...]) -> int:
-    size = math.prod(shape)
-    if size > _LARGEST or (not size and math.prod(filter(None, shape)) > _LARGEST):
-        raise OutOfMemoryError(f"a tensor of shape {list(shape)} is too large for any memory; check the sizes")
-    return size
-
-
-def _run_numpy(plan: Plan, operands: list[Any], out: list[Any] | None) -> list[Any]:
-    results = numpy_target.run(plan.program, operands, plan.shape, plan.axes)
-    for target, result in zip(out or (), results, strict=False):
-        target[...] = result
-    return results
-
-
-def _describe_formula(plan: Plan, size: int) -> events.Data:
-    return {"engine": "numpy", "source": numpy_target.source(plan.program), "bytes": size}
-
-
-def _evaluate(op: Formula, plan: Plan, args: tuple[Any, ...], out: list[Any] | None = None) -> list[Any]:
-    _require_possible(plan.shape)
-    operands = [
-        x._data if isinstance(x, Tensor) else quietly().run(kind.type, x)
-        for x, kind in zip(args, plan.program.operands, strict=False)
-    ]
-    if not recorders:
-        return _run_numpy(plan, operands, out)
-    size = sum(x.nbytes for x in operands) + sum(math.prod(s) * dtype.itemsize for s, dtype in plan.results)
-    return _observed(plan.program.name, lambda: (_describe_formula, plan, size), _run_numpy, plan, operands, out)
-
-
-def formula_kernel(op: Formula, below: Kernel) -> Kernel:
-    def kernel(*args: Any) -> Any:
-        plan = op.plan(args)
-        results = [
-            make(array if array.ndim == len(shape) else array.reshape(shape), dtype, CPU)
-            for array, (shape, dtype) in zip(_evaluate(op, plan, args), plan.results, strict=True)
-        ]
-        return results[0] if len(results) == 1 else tuple(results)
-
-    ufunc = numpy_target.FUNCTIONS.get(op.name.removeprefix("prim."))
-    if not isinstance(ufunc, np.ufunc) or op.family != POINTWISE:
-        return kernel
-
-    # A small operator that is one NumPy function needs no plan.
-    def unary(x: Tensor) -> Tensor:
-        a = x._data
-        if a.size >= jit.threshold or recorders or x.dtype.itemsize == 2:
-            return kernel(x)
-        out = quietly().run(ufunc, a)
-        return make(out if type(out) is _ndarray else np.asarray(out), dtypes.BY_NUMPY[out.dtype], CPU)
-
-    def binary(x: Any, y: Any) -> Tensor:
-        if isinstance(x, Tensor):
-            a = like = x._data
-            b = y._data if isinstance(y, Tensor) else y
-            if b is not y and b.ndim and b.shape != a.shape:
-                return kernel(x, y)
-        else:
-            a, b = x, y._data
-            like = b
-        if like.size >= jit.threshold or recorders or like.itemsize == 2:
-            return kernel(x, y)
-        out = quietly().run(ufunc, a, b)
-        return make(out if type(out) is _ndarray else np.asarray(out), dtypes.BY_NUMPY[out.dtype], CPU)
-
-    return unary if op.arity == 1 else binary
+# The kernels of `cpu` and of `reference` have the same names and signatures.
+Kernels = Any
+_FLOPS_PER_ELEMENT = 32  # A product is as much work as this many times fewer elements.
 
 
 def strided(array: Any, layout: MetaArray) -> Any:
     """A view of `array` that a layout rule produced, and so lies within it."""
-    _require_possible(layout.shape)
+    require_possible(layout.shape)
     if array.flags.c_contiguous and array.size:
-        return _ndarray(layout.shape, array.dtype, array.reshape(-1).view(np.uint8), 0, layout.strides)
+        return np.ndarray(layout.shape, array.dtype, array.reshape(-1).view(np.uint8), 0, layout.strides)
     same_size = array.view(f"V{array.itemsize}")
     return np.lib.stride_tricks.as_strided(same_size, layout.shape, layout.strides).view(array.dtype)
 
@@ -138,21 +62,30 @@ def view_kernel(op: View, below: Kernel) -> Kernel:
     return kernel
 
 
-def _copied(x: Any) -> Any:
+def _copied(kernels: Kernels, x: Any) -> Any:
     out = memory.empty(x.shape, x.dtype)
-    reference.copy(out, x)
+    kernels.copy(out, x)
     return out
 
 
-def _cat(axis: int, *parts: Any) -> Any:
+def _flipped(kernels: Kernels, x: Any, axes: tuple[int, ...]) -> Any:
+    return _copied(kernels, np.flip(x, axes))
+
+
+def _cat(kernels: Kernels, axis: int, *parts: Any) -> Any:
     shape = list(parts[0].shape)
     shape[axis] = sum(part.shape[axis] for part in parts)
-    return np.concatenate(parts, axis, out=memory.empty(shape, parts[0].dtype))
+    out = memory.empty(shape, parts[0].dtype)
+    if kernels is reference or out.size < jit.threshold * len(parts):
+        return np.concatenate(parts, axis, out=out)
+    for part, end in zip(parts, itertools.accumulate(part.shape[axis] for part in parts), strict=True):
+        kernels.copy(out[(slice(None),) * (axis % out.ndim) + (slice(end - part.shape[axis], end),)], part)
+    return out
 
 
-def _view_scatter(x: Any, value: Any, of: View, parameters: tuple[Any, ...]) -> Any:
-    out = _copied(x)
-    reference.copy(_view_array(of, make(out, dtypes.BY_NUMPY[out.dtype], CPU), *parameters), value)
+def _view_scatter(kernels: Kernels, x: Any, value: Any, of: View, parameters: tuple[Any, ...]) -> Any:
+    out = _copied(kernels, x)
+    kernels.copy(_view_array(of, make(out, dtypes.BY_NUMPY[out.dtype], CPU), *parameters), value)
     return out
 
 
@@ -163,20 +96,42 @@ def _wrap_index(index: Any, size: int) -> Any:
     return np.where(index < 0, index + size, index) if low < 0 else index.copy()
 
 
-def _array_kernel(op: Primitive, function: Callable[..., Any], flops: Callable[..., int] | None = None) -> Kernel:
-    """A kernel from a function of arrays. The shape rule checks the arguments first."""
+def _describe(function: Callable[..., Any], compiled: bool, moved: int, flops: int) -> events.Data:
+    engine = "numba" if compiled else "blas" if flops else "numpy"
+    return {"engine": engine, "source": _source(function), "bytes": moved, "flops": flops or None}
+
+
+@functools.cache
+def _source(function: Callable[..., Any]) -> str:
+    try:
+        return inspect.getsource(getattr(function, "func", function))
+    except (OSError, TypeError):
+        return ""
+
+
+def _array_kernel(
+    op: Primitive,
+    function: Callable[..., Any],
+    flops: Callable[..., int] | None = None,
+    compiled: Callable[..., Any] | None = None,
+) -> Kernel:
+    """A kernel from a function of arrays, and a compiled one for large inputs. The shape rule checks the arguments."""
     name = op.name.removeprefix("prim.")
+    first = int(name == "gather")  # It reads only the part of its input that it returns.
 
     def kernel(*args: Any) -> Tensor:
         shape, dtype = op.infer(*args)
-        size = _require_possible(shape)
+        size = require_possible(shape)
         arrays = [x._data if isinstance(x, Tensor) else x for x in args]
+        work = flops(size, *arrays) if flops else 0
+        largest = max(size, work // _FLOPS_PER_ELEMENT, *[x.size for x in arrays[first:] if type(x) is np.ndarray])
+        chosen = compiled if compiled and largest >= jit.threshold and not dtype.is_complex else function
         try:
             if not recorders:
-                return make(quietly().run(function, *arrays), dtype, CPU)
-            moved = size * dtype.itemsize + sum(x.nbytes for x in args if isinstance(x, Tensor))
-            data = {"engine": "blas" if flops else "numpy", "bytes": moved, "flops": flops and flops(size, *arrays)}
-            return make(_observed(name, lambda: data, quietly().run, function, *arrays), dtype, CPU)
+                return make(quietly().run(chosen, *arrays), dtype, CPU)
+            moved = size * dtype.itemsize + sum([x.nbytes for x in arrays if type(x) is np.ndarray])
+            data = (_describe, chosen, chosen is compiled, moved, work)
+            return make(observed(name, data, quietly().run, chosen, *arrays), dtype, CPU)
         except IndexError as error:
             raise IndexingError(str(error)) from None
 
@@ -191,11 +146,14 @@ def _require_writable(target: Tensor) -> Any:
 
 
 def store(target: Tensor, value: Tensor) -> None:
-    reference.copy(_require_writable(target), value._data)
+    kernels = cpu if target._data.size >= jit.threshold else reference
+    kernels.copy(_require_writable(target), value._data)
 
 
 def store_results(op: Formula, targets: tuple[Tensor, ...], *args: Any) -> None:
-    _evaluate(op, op.plan(args), args, [_require_writable(target) for target in targets])
+    for target in targets:
+        _require_writable(target)
+    evaluate_into(op, targets, args)
 
 
 def nonzero(x: Tensor) -> Tensor:
@@ -210,23 +168,27 @@ register_fallback(CPU, formula_kernel, "generated from its expression", lambda o
 register_fallback(CPU, view_kernel, "a view: only the strides change", lambda op: isinstance(op, View))
 for _kernel in (store, store_results, nonzero, read):
     primitive_of(getattr(P, _kernel.__name__)).register(CPU, _kernel)
-for _call, _function, _flops in (
-    (P.matmul, reference.matmul, lambda size, a, b: 2 * size * a.shape[-1]),
-    (P.conv, reference.conv, lambda size, x, w, *_: 2 * size * math.prod(w.shape[1:])),
-    (P.conv_input_grad, reference.conv_input_grad, lambda size, y, w, *_: 2 * y.size * math.prod(w.shape[1:])),
-    (P.conv_weight_grad, reference.conv_weight_grad, lambda size, y, *_: 2 * size * y.size // max(y.shape[1], 1)),
-    (P.gather, reference.gather, None),
-    (P.scatter, reference.scatter, None),
-    (P.argsort, reference.argsort, None),
-    (P.cumsum, functools.partial(reference.scan, kind="sum"), None),
-    (P.cumprod, functools.partial(reference.scan, kind="prod"), None),
-    (P.pool_argmax, reference.pool_argmax, None),
-    (P.window_sum, reference.window_sum, None),
-    (P.window_spread, reference.window_spread, None),
-    (P.flip, lambda x, axes: _copied(np.flip(x, axes)), None),
-    (P.compact, _copied, None),
-    (P.cat, _cat, None),
-    (P.view_scatter, _view_scatter, None),
-    (P.wrap_index, _wrap_index, None),
-):
-    primitive_of(_call).register(CPU, _array_kernel(primitive_of(_call), _function, _flops))
+
+
+def _functions(kernels: Kernels) -> dict[Any, Callable[..., Any]]:
+    same_name = ("matmul", "conv", "conv_input_grad", "conv_weight_grad", "gather", "scatter", "pool_argmax")
+    return {getattr(P, name): getattr(kernels, name) for name in (*same_name, "window_sum", "window_spread")} | {
+        P.cumsum: functools.partial(kernels.scan, kind="sum"),
+        P.cumprod: functools.partial(kernels.scan, kind="prod"),
+        P.flip: functools.partial(_flipped, kernels),
+        P.compact: functools.partial(_copied, kernels),
+        P.cat: functools.partial(_cat, kernels),
+        P.view_scatter: functools.partial(_view_scatter, kernels),
+    }
+
+
+_FLOPS: dict[Any, Callable[..., int]] = {
+    P.matmul: lambda size, a, b: 2 * size * a.shape[-1],
+    P.conv: lambda size, x, w, *_: 2 * size * math.prod(w.shape[1:]),
+    P.conv_input_grad: lambda size, y, w, *_: 2 * y.size * math.prod(w.shape[1:]),
+    P.conv_weight_grad: lambda size, y, *_: 2 * size * y.size // max(y.shape[1], 1),
+}
+_COMPILED = _functions(cpu)
+for _call, _function in (_functions(reference) | {P.argsort: reference.argsort, P.wrap_index: _wrap_index}).items():
+    _op = primitive_of(_call)
+    _op.register(CPU, _array_kernel(_op, _function, _FLOPS.get(_call), _COMPILED.get(_call)))

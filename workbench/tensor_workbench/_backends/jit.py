@@ -1,10 +1,15 @@
-"""Whether eager operators on the CPU run Numba kernels or NumPy."""
+"""Whether eager operators on the CPU run Numba kernels or NumPy, and on how many threads."""
 
 from __future__ import annotations
 
 import math
 import os
+from contextlib import AbstractContextManager
+from typing import Any
 
+from tensor_workbench_kernels import cpu
+
+from .._base import events
 from .._base.errors import ArgumentError
 
 # The number of elements from which Numba takes over. Below it, a cell should not wait for a compiler.
@@ -25,4 +30,21 @@ def get_jit_mode() -> str:
     return next(mode for mode, size in _THRESHOLDS.items() if size == threshold)
 
 
+def set_num_threads(count: int) -> None:
+    """Choose how many threads a large CPU kernel uses. Results do not depend on it."""
+    if not isinstance(count, int) or count < 1:
+        raise ArgumentError(f"the number of threads must be a positive integer, not {count!r}")
+    cpu.set_num_threads(count)
+
+
+def get_num_threads() -> int:
+    """How many threads a large CPU kernel uses: at first one per core, or `OMP_NUM_THREADS`."""
+    return cpu.get_num_threads()
+
+
+def _compiling(name: str, cache: str) -> AbstractContextManager[Any]:
+    return events.span("compile", name, {"cache": cache})
+
+
+cpu.on_compile = _compiling
 set_jit_mode(os.environ.get("TENSOR_WORKBENCH_JIT") or "auto")

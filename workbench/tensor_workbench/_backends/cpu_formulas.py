@@ -1,0 +1,194 @@
+"""Formulas on the CPU. Each layout of the arguments is planned once, for NumPy or for a generated kernel."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensor_workbench_kernels import cpu, numpy_target
+from tensor_workbench_kernels.numpy_target import quietly
+
+from .._base import dtypes, events
+from .._base.errors import OutOfMemoryError
+from .._core.tensor import Tensor, make
+from .._dispatch.keys import CPU
+from .._dispatch.operator import Kernel
+from .._primitives.formula import POINTWISE, Formula
+from . import jit
+
+_LARGEST = 1 << 46  # Elements. No machine holds more, and sizes beyond it overflow inside kernels.
+_MOST_STEPS = 512
+
+
+def require_possible(shape: tuple[int, ...]) -> int:
+    size = math.prod(shape)
+    if size > _LARGEST or (not size and math.prod(filter(None, shape)) > _LARGEST):
+        raise OutOfMemoryError(f"a tensor of shape {list(shape)} is too large for any memory; check the sizes")
+    return size
+
+
+def observed(name: str, data: events.LazyData, run: Callable[..., Any], *args: Any) -> Any:
+    """Call `run` inside a kernel event."""
+    recorder = events.current()
+    if recorder is None:
+        return run(*args)
+    span = recorder.begin("kernel", name, data)
+    try:
+        return run(*args)
+    finally:
+        recorder.end(span)
+
+
+class Step:
+    """A formula planned for one layout. `run` takes the operands' arrays and numbers, then any targets' arrays."""
+
+    def __init__(self, op: Formula, args: tuple[Any, ...], targets: tuple[Tensor, ...] = ()) -> None:
+        self.plan = plan = op.plan(args)
+        self.launch: cpu.Launch | None = None
+        self.data = (Step.describe, self)
+        self.bytes = sum(x.nbytes for x in args if isinstance(x, Tensor))
+        kinds = plan.program.operands
+        self.numbers = [(i, kind.type) for i, kind in enumerate(kinds) if not isinstance(args[i], Tensor)]
+        if require_possible(plan.shape) >= jit.threshold and cpu.supports(plan.program):
+            operands = [
+                x._data if isinstance(x, Tensor) else kind.type(0) for x, kind in zip(args, kinds, strict=False)
+            ]
+            self.launch = cpu.prepare(plan.program, operands, plan.shape, plan.axes, [x._data for x in targets])
+        self.evaluate = self._storing() if targets else self._fresh()
+        self.run = self._with_numbers if self.numbers else self.evaluate
+
+    def _with_numbers(self, *values: Any) -> Any:
+        arrays = list(values)
+        for i, convert in self.numbers:
+            arrays[i] = convert(arrays[i])
+        return self.evaluate(*arrays)
+
+    def _storing(self) -> Callable[..., None]:
+        program, shape = self.plan.program, self.plan.shape
+
+        def store(*arrays: Any) -> None:
+            count = len(program.operands)
+            for target, result in zip(arrays[count:], numpy_target.run(program, arrays[:count], shape), strict=True):
+                target[...] = result
+
+        return self.launch.into if self.launch else store
+
+    def _fresh(self) -> Callable[..., Any]:
+        program, shape, axes, results = self.plan
+        launch, (size, dtype) = self.launch, results[0]
+
+        def several(*arrays: Any) -> Any:
+            outputs = launch(*arrays) if launch else numpy_target.run(program, arrays, shape, axes)
+            made = [make(x.reshape(size), dtype, CPU) for x, (size, dtype) in zip(outputs, results, strict=True)]
+            return made[0] if len(made) == 1 else tuple(made)
+
+        if len(results) > 1 or program.outputs[0].op == "operand":
+            return several
+        if launch:
+            into, (allocate,) = launch.into, launch.allocators
+
+            def compiled(*arrays: Any) -> Tensor:
+                out = allocate()
+                into(*arrays, out)
+                return make(out if out.ndim == len(size) else out.reshape(size), dtype, CPU)
+
+            return compiled
+        function, per_row = numpy_target.function(program), program.per_row[0]
+
+        def interpreted(*arrays: Any) -> Tensor:
+            (out,) = function(shape, axes, *arrays)
+            if type(out) is not np.ndarray:
+                out = np.asarray(out)
+            if out.shape != size:
+                out = out.reshape(size) if per_row else np.broadcast_to(out, size).copy()
+            return make(out, dtype, CPU)
+
+        return interpreted
+
+    def describe(self) -> events.Data:
+        moved = self.bytes + sum(math.prod(shape) * dtype.itemsize for shape, dtype in self.plan.results)
+        if self.launch:
+            return {"engine": "numba", "source": self.launch.source, "bytes": moved}
+        return {"engine": "numpy", "source": numpy_target.source(self.plan.program), "bytes": moved}
+
+
+def _remember(steps: dict[Any, Step], key: Any, step: Step) -> Step:
+    if len(steps) >= _MOST_STEPS:
+        steps.clear()
+    steps[key] = step
+    return step
+
+
+_OPERAND = """
+    if isinstance(x{0}, Tensor):
+        a{0} = x{0}._data
+        k{0} = a{0}.shape, a{0}.strides, x{0}.dtype
+    else:
+        a{0}, k{0} = x{0}, None"""
+_KERNEL = """\
+def kernel({x}*rest):{operands}
+    key = {k}rest, jit.threshold
+    step = steps.get(key) or remember(steps, key, Step(op, ({x}*rest,)))
+    if recorders:
+        return observed(name, step.data, quietly().run, step.run, {a})
+    return quietly().run(step.run, {a})
+"""
+
+
+@functools.cache
+def _code(arity: int) -> Any:
+    """A kernel of fixed arity needs no loop over its operands, which would cost as much as a small operator."""
+    lists = {letter: "".join(f"{letter}{i}, " for i in range(arity)) for letter in "xak"}
+    source = _KERNEL.format(operands="".join(map(_OPERAND.format, range(arity))), **lists)
+    return compile(source, "<tensor_workbench formula>", "exec")
+
+
+def formula_kernel(op: Formula, below: Kernel) -> Kernel:
+    name, recorders = op.name.removeprefix("prim."), events.recorders
+    scope = {"op": op, "name": name, "steps": {}, "recorders": recorders, "remember": _remember, "jit": jit}
+    scope.update(Tensor=Tensor, Step=Step, observed=observed, quietly=quietly)
+    exec(_code(op.arity), scope)
+    planned: Any = scope["kernel"]
+    ufunc = numpy_target.FUNCTIONS.get(name)
+    if not isinstance(ufunc, np.ufunc) or op.family != POINTWISE:
+        return planned
+
+    # A small operator that is one NumPy function needs no plan.
+    def unary(x: Tensor) -> Tensor:
+        a = x._data
+        if a.size >= jit.threshold or recorders or x.dtype.itemsize == 2:
+            return planned(x)
+        out = quietly().run(ufunc, a)
+        return make(out if type(out) is np.ndarray else np.asarray(out), dtypes.BY_NUMPY[out.dtype], CPU)
+
+    def binary(x: Any, y: Any) -> Tensor:
+        if isinstance(x, Tensor):
+            a = like = x._data
+            b = y._data if isinstance(y, Tensor) else y
+            if b is not y and b.ndim and b.shape != a.shape:
+                return planned(x, y)
+        else:
+            a, b = x, y._data
+            like = b
+        if like.size >= jit.threshold or recorders or like.itemsize == 2:
+            return planned(x, y)
+        out = quietly().run(ufunc, a, b)
+        return make(out if type(out) is np.ndarray else np.asarray(out), dtypes.BY_NUMPY[out.dtype], CPU)
+
+    return unary if op.arity == 1 else binary
+
+
+_storing_steps: dict[Any, Step] = {}
+
+
+def evaluate_into(op: Formula, targets: tuple[Tensor, ...], args: tuple[Any, ...]) -> None:
+    values = (*args[: op.arity], *targets)
+    layouts = [(x._data.shape, x._data.strides, x.dtype) if isinstance(x, Tensor) else None for x in values]
+    key = (op, args[op.arity :], jit.threshold, *layouts)
+    step = _storing_steps.get(key) or _remember(_storing_steps, key, Step(op, args, targets))
+    arrays = [x._data if isinstance(x, Tensor) else x for x in values]
+    observed(step.plan.program.name, step.data, quietly().run, step.run, *arrays)
