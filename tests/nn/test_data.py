@@ -1,0 +1,54 @@
+from collections import namedtuple
+
+import numpy as np
+import pytest
+
+import tensor_workbench as wb
+from tensor_workbench.testing import assert_close
+from tensor_workbench.utils import data
+
+ROWS = data.TensorDataset(wb.arange(10), wb.arange(20.0).view(10, 2))
+
+
+def order(loader):
+    return [batch[0].tolist() for batch in loader]
+
+
+def test_batches_come_in_order_and_the_last_may_be_dropped():
+    assert order(data.DataLoader(ROWS, 4)) == [[0, 1, 2, 3], [4, 5, 6, 7], [8, 9]]
+    assert [len(data.DataLoader(ROWS, 4, drop_last=drop)) for drop in (False, True)] == [3, 2]
+    assert order(data.DataLoader(ROWS + ROWS, 12, drop_last=True, num_workers=2)) == [[*range(10), 0, 1]]
+
+
+def test_shuffling_is_fresh_each_epoch_and_follows_the_seed():
+    first, second = (data.DataLoader(ROWS, 10, True, generator=wb.Generator().manual_seed(1)) for _ in range(2))
+    epoch = order(first)
+    assert sorted(epoch[0]) == list(range(10)) and epoch == order(second) != order(first)
+
+
+def test_a_random_split_covers_the_dataset_once():
+    parts = data.random_split(ROWS, [0.55, 0.45])
+    assert list(map(len, parts)) == [6, 4]
+    assert sorted(i for part in parts for i in order(data.DataLoader(part, 10))[0]) == list(range(10))
+
+
+def test_weighted_sampling_skips_zero_weights():
+    assert set(data.WeightedRandomSampler([0, 1, 0, 3], 100)) == {1, 3}
+
+
+def test_collation_keeps_the_structure_of_an_item():
+    Pair = namedtuple("Pair", "array number")
+    batch = data.default_collate([{"name": str(i), "pair": Pair(np.full(2, i, np.float32), i / 2)} for i in range(2)])
+    assert batch["name"] == ["0", "1"]
+    assert_close(batch["pair"].array, wb.tensor([[0.0, 0], [1, 1]]))
+    assert_close(batch["pair"].number, wb.tensor([0, 0.5], dtype=wb.float64))
+
+
+def test_a_stream_is_batched_as_it_comes():
+    class Stream(data.IterableDataset):
+        def __iter__(self):
+            return iter(range(5))
+
+    assert [batch.tolist() for batch in data.DataLoader(Stream(), 2)] == [[0, 1], [2, 3], [4]]
+    with pytest.raises(ValueError, match="shuffle"):
+        data.DataLoader(Stream(), shuffle=True)

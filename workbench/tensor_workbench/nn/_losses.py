@@ -1,0 +1,100 @@
+"""Losses and distances as modules. Each takes its docstring from its function."""
+
+from __future__ import annotations
+
+from dataclasses import field
+
+from .._core.tensor import Tensor
+from . import functional as F
+from ._module import Configured
+
+
+class _Comparison(Configured):
+    def forward(self, input: Tensor, target: Tensor, *more: Tensor) -> Tensor:  # type: ignore[override]
+        return self._function(input, target, *more, **self._settings())
+
+
+class _Loss(_Comparison):
+    size_average: bool | None = None
+    reduce: bool | None = None
+    reduction: str = "mean"
+
+
+class _WeightedLoss(_Comparison):
+    weight: Tensor | None = None
+    size_average: bool | None = None
+    reduce: bool | None = None
+    reduction: str = "mean"
+
+
+class _ClassLoss(_Comparison):
+    weight: Tensor | None = None
+    size_average: bool | None = None
+    ignore_index: int = -100
+    reduce: bool | None = None
+    reduction: str = "mean"
+
+
+class _MarginLoss(_Comparison):
+    margin: float = 0.0
+    size_average: bool | None = None
+    reduce: bool | None = None
+    reduction: str = "mean"
+
+
+class L1Loss(_Loss, function=F.l1_loss): ...
+
+
+class MSELoss(_Loss, function=F.mse_loss): ...
+
+
+class SmoothL1Loss(_Loss, function=F.smooth_l1_loss):
+    beta: float = 1.0
+
+
+class HuberLoss(_Comparison, function=F.huber_loss):
+    reduction: str = "mean"
+    delta: float = 1.0
+
+
+class KLDivLoss(_Loss, function=F.kl_div):
+    log_target: bool = False
+
+
+class BCELoss(_WeightedLoss, function=F.binary_cross_entropy): ...
+
+
+class BCEWithLogitsLoss(_WeightedLoss, function=F.binary_cross_entropy_with_logits):
+    pos_weight: Tensor | None = None
+
+
+class NLLLoss(_ClassLoss, function=F.nll_loss): ...
+
+
+class CrossEntropyLoss(_ClassLoss, function=F.cross_entropy):
+    label_smoothing: float = 0.0
+
+
+class MarginRankingLoss(_MarginLoss, function=F.margin_ranking_loss): ...
+
+
+class CosineEmbeddingLoss(_MarginLoss, function=F.cosine_embedding_loss): ...
+
+
+class TripletMarginLoss(_Comparison, function=F.triplet_margin_loss):
+    margin: float = 1.0
+    p: float = 2.0
+    eps: float = 1e-6
+    swap: bool = False
+    reduction: str = field(default="mean", kw_only=True)
+
+
+class CosineSimilarity(_Comparison, function=F.cosine_similarity):
+    dim: int = 1
+    eps: float = 1e-8
+
+
+class PairwiseDistance(_Comparison, function=F.pairwise_distance):
+    p: float = 2.0
+    eps: float = 1e-6
+    keepdim: bool = False

@@ -1,0 +1,223 @@
+"""The base class of layers and models."""
+
+from __future__ import annotations
+
+import dataclasses
+import textwrap
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, ClassVar, Self, dataclass_transform
+
+from .. import _ops as ops
+from .._autograd.modes import no_grad
+from .._base import dtypes, events
+from .._base.errors import ArgumentError, ArgumentTypeError, DTypeError, UnsupportedError
+from .._core.tensor import Tensor
+from ..utils.hooks import RemovableHandle, _add
+from ._hooks import Hook, call_with_hooks
+from ._state import Hooks, Stateful
+
+_DICTS = """_parameters _buffers _modules _forward_pre_hooks _forward_hooks _backward_pre_hooks _backward_hooks
+_state_dict_pre_hooks _state_dict_hooks _load_state_dict_pre_hooks _load_state_dict_post_hooks""".split()  # noqa: SIM905
+# While recording: the path of each module, by id, in the outermost one that is running.
+_paths: ContextVar[dict[int, str] | None] = ContextVar("module_paths", default=None)
+
+
+class Module(Stateful):
+    """A function with state. Assign parameters and modules in `__init__`, define `forward`, and call the instance."""
+
+    training: bool
+    forward: Callable[..., Any]
+    _forward_pre_hooks: dict[int, Hook]
+    _forward_hooks: dict[int, Hook]
+    _backward_pre_hooks: Hooks
+    _backward_hooks: Hooks
+    _shown: ClassVar[tuple[str, ...]] = ()  # The attributes that `extra_repr` lists.
+
+    def __init__(self) -> None:
+        self.__dict__.update({name: {} for name in _DICTS}, training=True, _non_persistent_buffers_set=set())
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:  # type: ignore[no-redef]
+        """What a call computes. Subclasses define it."""
+        raise UnsupportedError(f"{type(self).__name__} cannot be called, because it does not define forward()")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if events.recorders and (recorder := events.current()):
+            return self._recorded_call(recorder, args, kwargs)
+        if self._forward_hooks or self._forward_pre_hooks or self._backward_hooks or self._backward_pre_hooks:
+            return call_with_hooks(self, args, kwargs)
+        return self.forward(*args, **kwargs)
+
+    def _recorded_call(self, recorder: events.Recorder, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        outer = _paths.get()
+        paths = outer or {id(module): path for path, module in self.named_modules()}
+        span = recorder.begin("module", type(self).__name__, {"path": paths.get(id(self), "")})
+        try:
+            _paths.set(paths)
+            return call_with_hooks(self, args, kwargs)
+        except BaseException as error:
+            recorder.fail(span, error)
+            raise
+        finally:
+            _paths.set(outer)
+            recorder.end(span)
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, args)` before forward. What it returns replaces the arguments."""
+        return _add(self._forward_pre_hooks, Hook(hook, with_kwargs), prepend)
+
+    def register_forward_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, args, output)` after forward. What it returns replaces the output."""
+        return _add(self._forward_hooks, Hook(hook, with_kwargs, always_call), prepend)
+
+    def register_full_backward_pre_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
+        """Call `hook(module, grad_output)` when backward arrives. What it returns replaces those gradients."""
+        return _add(self._backward_pre_hooks, hook, prepend)
+
+    def register_full_backward_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
+        """Call `hook(module, grad_input, grad_output)` when backward leaves. What it returns replaces `grad_input`."""
+        return _add(self._backward_hooks, hook, prepend)
+
+    register_backward_hook = register_full_backward_hook
+
+    def apply(self, fn: Callable[[Module], Any]) -> Self:
+        """Call `fn` on every module in the tree, children first."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def train(self, mode: bool = True) -> Self:
+        """Switch layers such as dropout and batch norm to their training behaviour, or from it."""
+        if not isinstance(mode, bool):
+            raise ArgumentError(f"train() takes True or False, not {mode!r}")
+        self.training = mode
+        for child in self.children():
+            child.train(mode)
+        return self
+
+    def eval(self) -> Self:
+        """The same as `train(False)`."""
+        return self.train(False)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Freeze or unfreeze every parameter."""
+        for parameter in self.parameters():
+            parameter.requires_grad_(requires_grad)
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Forget the gradient of every parameter."""
+        for parameter in self.parameters():
+            parameter.grad = None if set_to_none or parameter.grad is None else parameter.grad.detach().zero_()
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        for child in self.children() if recurse else ():
+            child._apply(fn)
+        # Parameters keep their identity, so that optimizers and tied weights still hold them.
+        for parameter in self.parameters(recurse=False):
+            with no_grad():
+                converted, grad = fn(parameter), parameter.grad
+                if converted is not parameter:
+                    parameter.grad = None
+                    parameter.data = converted
+                    parameter.grad = None if grad is None else fn(grad)
+        self._buffers.update({name: fn(buffer) for name, buffer in self._buffers.items() if buffer is not None})
+        return self
+
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        """Move and cast the module in place, with the arguments of `Tensor.to`. Integer tensors only move."""
+        kwargs.pop("memory_format", None)  # A hint: kernels take any strides.
+        probe = ops.empty(0).to(*args, **kwargs)
+        if not (probe.is_floating_point() or probe.is_complex()):
+            raise DTypeError(f"Module.to takes a floating-point or complex dtype, not {probe.dtype}")
+        moves = "device" in kwargs or (args and not isinstance(args[0], type(probe.dtype)))
+
+        def convert(tensor: Tensor) -> Tensor:
+            if tensor.is_floating_point() or tensor.is_complex():
+                return tensor.to(*args, **kwargs)
+            return tensor.to(probe.device) if moves else tensor
+
+        return self._apply(convert)
+
+    def to_empty(self, *, device: Any, recurse: bool = True) -> Self:
+        """Give the module fresh, uninitialised memory on a device."""
+        return self._apply(lambda tensor: ops.empty_like(tensor, device=device), recurse)
+
+    def type(self, dst_type: Any) -> Self:
+        """Cast every tensor, integer ones too."""
+        return self._apply(lambda tensor: tensor.type(dst_type))
+
+    def cpu(self) -> Self:
+        return self.to("cpu")
+
+    def cuda(self, device: Any = None) -> Self:
+        return self._apply(lambda tensor: tensor.cuda(device))
+
+    def float(self) -> Self:
+        return self.to(dtypes.float32)
+
+    def double(self) -> Self:
+        return self.to(dtypes.float64)
+
+    def half(self) -> Self:
+        return self.to(dtypes.float16)
+
+    def bfloat16(self) -> Self:
+        return self.to(dtypes.bfloat16)
+
+    def extra_repr(self) -> str:
+        """The settings that `repr` shows in the parentheses."""
+        settings = {name: getattr(self, name) for name in self._shown}
+        if "bias" in self._parameters and "bias" in settings:
+            settings["bias"] = settings["bias"] is not None
+        return ", ".join(f"{k}={v!r}" for k, v in settings.items() if v is not None and not isinstance(v, Tensor))
+
+    def _child_lines(self) -> list[str]:
+        return [f"({name}): {child!r}" for name, child in self._modules.items()]
+
+    def __repr__(self) -> str:
+        lines = self.extra_repr().splitlines() + self._child_lines()
+        if self._modules or len(lines) > 1:
+            return "{}(\n{}\n)".format(type(self).__name__, textwrap.indent("\n".join(lines), "  "))
+        return f"{type(self).__name__}({''.join(lines)})"
+
+
+@dataclass_transform(eq_default=False)
+class Configured(Module):
+    """A function with its settings. A subclass names the `function`, and declares the settings as dataclass fields."""
+
+    _function: ClassVar[Any]
+
+    def __init_subclass__(cls, function: Callable[..., Any] | None = None, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if function is not None:
+            cls.__doc__ = cls.__doc__ or function.__doc__
+            cls._function = staticmethod(function)
+        if cls.__module__.startswith(__package__):  # A user's subclass stays an ordinary class.
+            fields = dataclasses.fields(dataclasses.dataclass(cls, eq=False, repr=False))
+            cls._shown = tuple(field.name for field in fields)
+            # A default left on the class would hide a buffer of that name.
+            for name in vars(cls).keys() & {"weight", "pos_weight"}:
+                delattr(cls, name)
+
+    def __post_init__(self) -> None:
+        Module.__init__(self)
+        for name in {"weight", "pos_weight"}.intersection(self._shown):
+            self.register_buffer(name, self.__dict__.pop(name))
+
+    def _settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._shown}
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._function(input, **self._settings())
+
+
+def check_module(value: Any) -> Module:
+    if not isinstance(value, Module):
+        raise ArgumentTypeError(f"expected a Module, got {type(value).__name__}")
+    return value

@@ -1,0 +1,143 @@
+"""State dicts: a module tree's tensors by dotted path."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from .._autograd.modes import no_grad
+from .._base.errors import ArgumentError, ArgumentTypeError
+from .._core.tensor import Tensor
+from ..utils.hooks import RemovableHandle, _add
+from ._members import Members
+from .parameter import Parameter
+
+Hooks = dict[int, Callable[..., Any]]
+_EXTRA = "_extra_state"
+
+
+class IncompatibleKeys(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+    def __repr__(self) -> str:
+        if not self.missing_keys and not self.unexpected_keys:
+            return "<All keys matched successfully>"
+        return f"IncompatibleKeys(missing_keys={self.missing_keys}, unexpected_keys={self.unexpected_keys})"
+
+
+class Stateful(Members):
+    """A class that defines `get_extra_state` and `set_extra_state` has that value saved and loaded too."""
+
+    _state_dict_pre_hooks: Hooks
+    _state_dict_hooks: Hooks
+    _load_state_dict_pre_hooks: Hooks
+    _load_state_dict_post_hooks: Hooks
+
+    def register_state_dict_pre_hook(self, hook: Callable[..., None]) -> RemovableHandle:
+        """Call `hook(module, prefix, keep_vars)` before this module is saved."""
+        return _add(self._state_dict_pre_hooks, hook)
+
+    def register_state_dict_post_hook(self, hook: Callable[..., None]) -> RemovableHandle:
+        """Call `hook(module, state_dict, prefix, metadata)` after this module is saved."""
+        return _add(self._state_dict_hooks, hook)
+
+    def register_load_state_dict_pre_hook(self, hook: Callable[..., None]) -> RemovableHandle:
+        """Call `hook(module, state_dict, prefix, metadata, strict, missing, unexpected, errors)` before loading."""
+        return _add(self._load_state_dict_pre_hooks, hook)
+
+    def register_load_state_dict_post_hook(self, hook: Callable[..., None]) -> RemovableHandle:
+        """Call `hook(module, incompatible_keys)` after loading. It may edit the two lists."""
+        return _add(self._load_state_dict_post_hooks, hook)
+
+    def _saved_tensors(self) -> dict[str, Tensor]:
+        members = self._parameters | self._buffers
+        return {k: v for k, v in members.items() if v is not None and k not in self._non_persistent_buffers_set}
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        for name, tensor in self._saved_tensors().items():
+            destination[prefix + name] = tensor if keep_vars else tensor.detach()
+        if hasattr(type(self), "get_extra_state"):
+            destination[prefix + _EXTRA] = self.get_extra_state()
+
+    def state_dict(
+        self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
+    ) -> dict[str, Any]:
+        """Parameters and persistent buffers by dotted path. They share memory with the module."""
+        destination = OrderedDict() if destination is None else destination
+        for hook in self._state_dict_pre_hooks.values():
+            hook(self, prefix, keep_vars)
+        self._save_to_state_dict(destination, prefix, keep_vars)
+        for name, child in self._modules.items():
+            if child is not None:
+                child.state_dict(destination=destination, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
+        for hook in self._state_dict_hooks.values():
+            hook(self, destination, prefix, {})
+        return destination
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        for hook in self._load_state_dict_pre_hooks.values():
+            hook(self, state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs)
+        own = self._saved_tensors()
+        for name, tensor in own.items():
+            key = prefix + name
+            value = state_dict.get(key)
+            if key not in state_dict:
+                missing_keys.append(key)
+            elif not isinstance(value, Tensor):
+                error_msgs.append(f"{key} must be a Tensor, not {type(value).__name__}")
+            elif value.shape != tensor.shape:
+                error_msgs.append(f"size mismatch for {key}: given {list(value.shape)}, needs {list(tensor.shape)}")
+            elif local_metadata.get("assign_to_params_buffers"):
+                setattr(self, name, Parameter(value, tensor.requires_grad) if name in self._parameters else value)
+            else:
+                with no_grad():
+                    tensor.copy_(value)
+        known = set(own)
+        if hasattr(type(self), "set_extra_state"):
+            known.add(_EXTRA)
+            if prefix + _EXTRA in state_dict:
+                self.set_extra_state(state_dict[prefix + _EXTRA])
+            else:
+                missing_keys.append(prefix + _EXTRA)
+        for key in state_dict:
+            name, dot, _ = key.removeprefix(prefix).partition(".")
+            if key.startswith(prefix) and (self._modules.get(name) is None if dot else name not in known):
+                unexpected_keys.append(key)
+
+    def _load(
+        self, state: dict[str, Any], prefix: str, assign: bool, keys: IncompatibleKeys, errors: list[str]
+    ) -> None:
+        self._load_from_state_dict(state, prefix, {"assign_to_params_buffers": assign}, True, *keys, errors)
+        for name, child in self._modules.items():
+            if child is not None:
+                below = f"{prefix}{name}."
+                child._load({k: v for k, v in state.items() if k.startswith(below)}, below, assign, keys, errors)
+        for hook in self._load_state_dict_post_hooks.values():
+            hook(self, keys)
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> IncompatibleKeys:
+        """Copy tensors in, or with `assign` adopt them. With `strict`, the keys must be exactly this module's."""
+        if not isinstance(state_dict, Mapping):
+            raise ArgumentTypeError(f"a state dict is a mapping of names to tensors, not {type(state_dict).__name__}")
+        keys = IncompatibleKeys([], [])
+        errors: list[str] = []
+        self._load(dict(state_dict), "", assign, keys, errors)
+        for label, names in zip(("Missing", "Unexpected"), keys, strict=True):
+            if strict and names:
+                errors.append(f"{label} key(s): {', '.join(names)}")
+        if errors:
+            raise ArgumentError("\n  ".join([f"This state dict does not fit {type(self).__name__}:", *errors]))
+        return keys

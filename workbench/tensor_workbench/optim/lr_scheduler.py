@@ -1,0 +1,364 @@
+"""Schedules for an optimizer's learning rates. Call a scheduler's `step` after the optimizer's."""
+
+from __future__ import annotations
+
+import bisect
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from .._base.errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from .optimizer import Optimizer
+
+__all__ = [
+    "ChainedScheduler", "ConstantLR", "CosineAnnealingLR", "CosineAnnealingWarmRestarts", "ExponentialLR",
+    "LRScheduler", "LambdaLR", "LinearLR", "MultiStepLR", "MultiplicativeLR", "OneCycleLR", "PolynomialLR",
+    "ReduceLROnPlateau", "SequentialLR", "StepLR",
+]  # fmt: skip
+
+
+def _require(condition: bool, message: str) -> None:
+    if not condition:
+        raise ArgumentError(message)
+
+
+def _per_group(optimizer: Optimizer, name: str, value: Any) -> list[Any]:
+    count = len(optimizer.param_groups)
+    values = list(value) if isinstance(value, list | tuple) else [value] * count
+    _require(len(values) == count, f"{name} has {len(values)} entries for {count} parameter groups")
+    return values
+
+
+def _cosine(start: float, end: float, progress: float) -> float:
+    return end + (start - end) * (1 + math.cos(math.pi * progress)) / 2
+
+
+class LRScheduler:
+    """The base class. A subclass defines `get_lr`, which gives each group's rate for the epoch `last_epoch`."""
+
+    def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
+        if not isinstance(optimizer, Optimizer):
+            raise ArgumentTypeError(f"a scheduler needs an Optimizer, not {type(optimizer).__name__}")
+        for group in optimizer.param_groups:
+            if last_epoch != -1 and "initial_lr" not in group:
+                raise KeyError("to resume with last_epoch, load the optimizer's state first: it lacks 'initial_lr'")
+            group.setdefault("initial_lr", group["lr"])
+        self.optimizer, self.last_epoch = optimizer, last_epoch
+        self.base_lrs = [group["initial_lr"] for group in optimizer.param_groups]
+        self._step_count = 0
+        self.step()
+
+    def _rates(self) -> list[float]:
+        return [group["lr"] for group in self.optimizer.param_groups]
+
+    def _set(self, rates: Iterable[float]) -> None:
+        self._last_lr = list(rates)
+        for group, rate in zip(self.optimizer.param_groups, self._last_lr, strict=False):
+            group["lr"] = rate
+
+    def get_lr(self) -> list[float]:
+        """Compute each group's rate."""
+        raise UnsupportedError(f"{type(self).__name__} does not define get_lr()")
+
+    def get_last_lr(self) -> list[float]:
+        """The rates that the last step set."""
+        return self._last_lr
+
+    def step(self, epoch: Any = None) -> None:
+        """Move to the next epoch, or to the given one."""
+        self._step_count += 1
+        self._seek(self.last_epoch + 1 if epoch is None else epoch, epoch is not None)
+
+    def _seek(self, epoch: Any, afresh: bool) -> None:
+        self.last_epoch = epoch
+        self._set(self.get_lr())
+
+    def state_dict(self) -> dict[str, Any]:
+        """Everything but the optimizer and functions."""
+        return {key: value for key, value in vars(self).items() if key not in ("optimizer", "lr_lambdas")}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Continue from a state dict."""
+        vars(self).update({key: value for key, value in state_dict.items() if key != "lr_lambdas"})
+
+
+_LRScheduler = LRScheduler
+
+
+class _Relative(LRScheduler):
+    """Changes the rates from what they are now, so that several schedulers can act on one optimizer."""
+
+    def _scale(self, epoch: int) -> float:
+        """The multiple of the initial rate at this epoch, if no other scheduler acts."""
+        raise NotImplementedError
+
+    def _factor(self, epoch: int) -> float:
+        before = self._scale(epoch - 1) if epoch else 1.0
+        return self._scale(epoch) / before if before else 0.0
+
+    def get_lr(self) -> list[float]:
+        if self._step_count == 1 and self.last_epoch:  # Resuming: the optimizer has this epoch's rates already.
+            return self._rates()
+        return [rate * self._factor(self.last_epoch) for rate in self._rates()]
+
+    def _seek(self, epoch: Any, afresh: bool) -> None:
+        self.last_epoch = epoch
+        self._set([rate * self._scale(epoch) for rate in self.base_lrs] if afresh else self.get_lr())
+
+
+class StepLR(_Relative):
+    """Multiply by `gamma` every `step_size` epochs."""
+
+    def __init__(self, optimizer: Optimizer, step_size: int, gamma: float = 0.1, last_epoch: int = -1) -> None:
+        self.step_size, self.gamma = step_size, gamma
+        super().__init__(optimizer, last_epoch)
+
+    def _scale(self, epoch: int) -> float:
+        return self.gamma ** (epoch // self.step_size)
+
+
+class ExponentialLR(StepLR):
+    """Multiply by `gamma` every epoch."""
+
+    def __init__(self, optimizer: Optimizer, gamma: float, last_epoch: int = -1) -> None:
+        super().__init__(optimizer, 1, gamma, last_epoch)
+
+
+class MultiStepLR(_Relative):
+    """Multiply by `gamma` at each milestone."""
+
+    def __init__(
+        self, optimizer: Optimizer, milestones: Iterable[int], gamma: float = 0.1, last_epoch: int = -1
+    ) -> None:
+        self.milestones, self.gamma = Counter(milestones), gamma
+        super().__init__(optimizer, last_epoch)
+
+    def _scale(self, epoch: int) -> float:
+        return self.gamma ** sum(count for milestone, count in self.milestones.items() if milestone <= epoch)
+
+
+class ConstantLR(_Relative):
+    """Scale by `factor` for the first `total_iters` epochs."""
+
+    def __init__(self, optimizer: Optimizer, factor: float = 1 / 3, total_iters: int = 5, last_epoch: int = -1) -> None:
+        _require(0 < factor <= 1, f"factor must be above 0 and at most 1, got {factor}")
+        self.factor, self.total_iters = factor, total_iters
+        super().__init__(optimizer, last_epoch)
+
+    def _scale(self, epoch: int) -> float:
+        return self.factor if epoch < self.total_iters else 1.0
+
+
+class LinearLR(_Relative):
+    """Scale by a factor that moves evenly from `start_factor` to `end_factor`."""
+
+    def __init__(
+        self, optimizer: Optimizer, start_factor: float = 1 / 3, end_factor: float = 1.0, total_iters: int = 5,
+        last_epoch: int = -1,
+    ) -> None:  # fmt: skip
+        _require(0 < start_factor <= 1 and 0 <= end_factor <= 1, "factors must be at most 1, and the first above 0")
+        self.start_factor, self.end_factor, self.total_iters = start_factor, end_factor, total_iters
+        super().__init__(optimizer, last_epoch)
+
+    def _scale(self, epoch: int) -> float:
+        return self.start_factor + (self.end_factor - self.start_factor) * min(1, epoch / max(1, self.total_iters))
+
+
+class PolynomialLR(_Relative):
+    """Decay to zero over `total_iters` epochs, as a power of the time that is left."""
+
+    def __init__(self, optimizer: Optimizer, total_iters: int = 5, power: float = 1.0, last_epoch: int = -1) -> None:
+        self.total_iters, self.power = total_iters, power
+        super().__init__(optimizer, last_epoch)
+
+    def _scale(self, epoch: int) -> float:
+        return max(0, 1 - epoch / self.total_iters) ** self.power
+
+
+class LambdaLR(LRScheduler):
+    """Use the initial rate times `lr_lambda(epoch)`."""
+
+    def __init__(self, optimizer: Optimizer, lr_lambda: Any, last_epoch: int = -1) -> None:
+        self.lr_lambdas: list[Callable[[int], float]] = _per_group(optimizer, "lr_lambda", lr_lambda)
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        return [rate * f(self.last_epoch) for rate, f in zip(self.base_lrs, self.lr_lambdas, strict=True)]
+
+
+class MultiplicativeLR(LambdaLR):
+    """Multiply by `lr_lambda(epoch)` every epoch."""
+
+    def get_lr(self) -> list[float]:
+        pairs = zip(self._rates(), self.lr_lambdas, strict=True)
+        return [rate * f(self.last_epoch) if self._step_count > 1 else rate for rate, f in pairs]
+
+
+class CosineAnnealingLR(LRScheduler):
+    """Follow a cosine from the initial rate down to `eta_min`, which it reaches after `T_max` epochs."""
+
+    def __init__(self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0, last_epoch: int = -1) -> None:
+        self.T_max, self.eta_min = T_max, eta_min
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        if self._step_count == 1:
+            return self._rates()
+        before, now = (_cosine(1, 0, epoch / self.T_max) for epoch in (self.last_epoch - 1, self.last_epoch))
+        low, pairs = self.eta_min, zip(self._rates(), self.base_lrs, strict=True)
+        return [low + (rate - low) * now / before if before else rate + (base - low) * now for rate, base in pairs]
+
+    def _seek(self, epoch: Any, afresh: bool) -> None:
+        self.last_epoch = epoch
+        self._set(
+            [_cosine(base, self.eta_min, epoch / self.T_max) for base in self.base_lrs] if afresh else self.get_lr()
+        )
+
+
+class CosineAnnealingWarmRestarts(LRScheduler):
+    """Cosine decays of `T_0` epochs, each `T_mult` times as long as the last. `step` takes fractional epochs."""
+
+    def __init__(
+        self, optimizer: Optimizer, T_0: int, T_mult: int = 1, eta_min: float = 0.0, last_epoch: int = -1
+    ) -> None:
+        _require(T_0 >= 1 and T_mult >= 1, f"T_0 and T_mult must be at least 1, got {T_0} and {T_mult}")
+        self.T_0, self.T_mult, self.eta_min = T_0, T_mult, eta_min
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        self.T_cur, self.T_i = self.last_epoch % self.T_0 if self.T_mult == 1 else self.last_epoch, self.T_0
+        while self.T_cur >= self.T_i:
+            self.T_cur, self.T_i = self.T_cur - self.T_i, self.T_i * self.T_mult
+        return [_cosine(base, self.eta_min, self.T_cur / self.T_i) for base in self.base_lrs]
+
+
+class OneCycleLR(LRScheduler):
+    """Rise to `max_lr`, then fall far below the start, while momentum does the opposite. Step it every batch."""
+
+    def __init__(
+        self, optimizer: Optimizer, max_lr: Any, total_steps: int | None = None, epochs: int | None = None,
+        steps_per_epoch: int | None = None, pct_start: float = 0.3, anneal_strategy: str = "cos",
+        cycle_momentum: bool = True, base_momentum: Any = 0.85, max_momentum: Any = 0.95, div_factor: float = 25.0,
+        final_div_factor: float = 1e4, three_phase: bool = False, last_epoch: int = -1,
+    ) -> None:  # fmt: skip
+        self.total_steps = total_steps or (epochs or 0) * (steps_per_epoch or 0)
+        _require(self.total_steps > 0, "give total_steps, or both epochs and steps_per_epoch")
+        _require(0 <= pct_start <= 1, f"pct_start must be from 0 to 1, got {pct_start}")
+        _require(anneal_strategy in ("cos", "linear"), f"anneal_strategy is 'cos' or 'linear', not {anneal_strategy!r}")
+        has_momentum = "momentum" in optimizer.defaults or "betas" in optimizer.defaults
+        _require(has_momentum or not cycle_momentum, "this optimizer has no momentum; pass cycle_momentum=False")
+        self.cycle_momentum, self._anneal_func_type = cycle_momentum, anneal_strategy
+        peak = pct_start * self.total_steps - 1
+        # The corners of the schedule: a step, and the group's keys that hold the rate and the momentum there.
+        self._corners = [(0.0, "initial_lr", "max_momentum"), (peak, "max_lr", "base_momentum")]
+        self._corners += [(2 * peak, "initial_lr", "max_momentum")] * three_phase
+        self._corners += [(self.total_steps - 1, "min_lr", "max_momentum")]
+        for name, value in {"max_lr": max_lr, "base_momentum": base_momentum, "max_momentum": max_momentum}.items():
+            for group, own in zip(optimizer.param_groups, _per_group(optimizer, name, value), strict=True):
+                group[name] = own
+        for group in optimizer.param_groups:
+            group["initial_lr"] = group["max_lr"] / div_factor
+            group["min_lr"] = group["initial_lr"] / final_div_factor
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        step, corners = self.last_epoch, self._corners
+        _require(step <= self.total_steps, f"step {step} is past the end of a schedule of {self.total_steps} steps")
+        phase = bisect.bisect_left([corner[0] for corner in corners[1:-1]], step)
+        start, end = corners[phase : phase + 2]
+        progress = (step - start[0]) / (end[0] - start[0] or 1)
+        left = _cosine(1, 0, progress) if self._anneal_func_type == "cos" else 1 - progress
+        rates = []
+        for group in self.optimizer.param_groups:
+            rate, momentum = (group[b] + (group[a] - group[b]) * left for a, b in zip(start[1:], end[1:], strict=True))
+            rates.append(rate)
+            if self.cycle_momentum:
+                group |= {"betas": (momentum, group["betas"][1])} if "betas" in group else {"momentum": momentum}
+        return rates
+
+
+class ReduceLROnPlateau(LRScheduler):
+    """Multiply by `factor` when the metric given to `step` has not improved for more than `patience` epochs."""
+
+    def __init__(
+        self, optimizer: Optimizer, mode: str = "min", factor: float = 0.1, patience: int = 10, threshold: float = 1e-4,
+        threshold_mode: str = "rel", cooldown: int = 0, min_lr: Any = 0, eps: float = 1e-8,
+    ) -> None:  # fmt: skip
+        _require(factor < 1, f"factor must be below 1, got {factor}")
+        _require(mode in ("min", "max"), f"mode is 'min' or 'max', not {mode!r}")
+        _require(threshold_mode in ("rel", "abs"), f"threshold_mode is 'rel' or 'abs', not {threshold_mode!r}")
+        self.optimizer, self.mode, self.factor, self.patience = optimizer, mode, factor, patience
+        self.threshold, self.threshold_mode, self.cooldown, self.eps = threshold, threshold_mode, cooldown, eps
+        self.min_lrs = _per_group(optimizer, "min_lr", min_lr)
+        self.best = math.inf if mode == "min" else -math.inf
+        self.last_epoch = self.num_bad_epochs = self.cooldown_counter = 0
+        self._last_lr = self._rates()
+
+    def step(self, metrics: Any) -> None:  # type: ignore[override]
+        """Take note of this epoch's metric."""
+        value, sign = float(metrics), -1 if self.mode == "min" else 1
+        margin = sign * self.threshold
+        bar = self.best * (1 + margin) if self.threshold_mode == "rel" else self.best + margin
+        self.last_epoch += 1
+        self.best, self.num_bad_epochs = (
+            (value, 0) if sign * value > sign * bar else (self.best, self.num_bad_epochs + 1)
+        )
+        if self.cooldown_counter:
+            self.cooldown_counter, self.num_bad_epochs = self.cooldown_counter - 1, 0
+        rates = self._rates()
+        if self.num_bad_epochs > self.patience:
+            lower = [max(rate * self.factor, least) for rate, least in zip(rates, self.min_lrs, strict=True)]
+            rates = [new if old - new > self.eps else old for old, new in zip(rates, lower, strict=True)]
+            self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
+        self._set(rates)
+
+
+class _Combination(LRScheduler):
+    def __init__(self, optimizer: Optimizer, schedulers: Sequence[LRScheduler]) -> None:
+        _require(all(s.optimizer is optimizer for s in schedulers), "the schedulers must share one optimizer")
+        self.optimizer, self._schedulers = optimizer, list(schedulers)
+
+    def get_last_lr(self) -> list[float]:
+        return self._rates()
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"_schedulers": [scheduler.state_dict() for scheduler in self._schedulers]}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        for scheduler, state in zip(self._schedulers, state_dict["_schedulers"], strict=True):
+            scheduler.load_state_dict(state)
+        super().load_state_dict(state_dict | {"_schedulers": self._schedulers})
+
+
+class SequentialLR(_Combination):
+    """One scheduler after another, changing at each milestone."""
+
+    def __init__(
+        self, optimizer: Optimizer, schedulers: Sequence[LRScheduler], milestones: Sequence[int], last_epoch: int = -1
+    ) -> None:
+        _require(len(milestones) == len(schedulers) - 1, "there must be one milestone between each two schedulers")
+        super().__init__(optimizer, schedulers)
+        self._milestones, self._step_count = list(milestones), 0
+        self._seek(last_epoch + 1, True)
+
+    def _seek(self, epoch: Any, afresh: bool) -> None:
+        self.last_epoch, index = epoch, bisect.bisect_right(self._milestones, epoch)
+        since = epoch - [0, *self._milestones][index]
+        if afresh or not since:
+            self._set(group["initial_lr"] for group in self.optimizer.param_groups)
+            self._schedulers[index].step(since)
+        else:
+            self._schedulers[index].step()
+
+
+class ChainedScheduler(_Combination):
+    """Several schedulers, which all step each time."""
+
+    def __init__(self, schedulers: Sequence[LRScheduler], optimizer: Optimizer | None = None) -> None:
+        _require(len(schedulers) > 0, "there must be at least one scheduler")
+        super().__init__(optimizer or schedulers[0].optimizer, schedulers)
+
+    def step(self, epoch: Any = None) -> None:
+        for scheduler in self._schedulers:
+            scheduler.step(epoch)
