@@ -18,7 +18,6 @@ _HOMES = {
     "functorch.dim": "dim",
     "torch.autograd.function": "autograd",
     "torch.autograd.variable": "autograd",
-    "torch.cuda.amp": "amp._cuda",
     "torch.nn.modules": "nn",
     "torch.nn.modules.batchnorm": "nn._norms",
     "torch.nn.modules.conv": "nn._linear",

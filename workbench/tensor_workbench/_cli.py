@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import importlib.metadata
 import os
 import platform
@@ -14,12 +15,14 @@ import traceback
 import webbrowser
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from ._adapters import native
 from ._adapters.magic_trace import magic_trace
-from ._base.errors import WorkbenchError, user_frames
+from ._as_torch import as_torch
+from ._base.errors import ArgumentError, WorkbenchError, user_frames
 from ._traces import formats
-from ._traces.trace import trace
+from ._traces.trace import Trace, trace
 
 
 def bundled_notebooks() -> Path:
@@ -46,12 +49,19 @@ def _run(options: argparse.Namespace) -> int:
     script = Path(options.script)
     if not script.is_file():
         raise FileNotFoundError(f"there is no script {script}")
-    formats.check_destination(options.trace)
-    destination = Path(options.trace).expanduser().absolute()  # The script may change folder.
+    recording: Any = contextlib.nullcontext(Trace())
+    if options.trace:
+        formats.check_destination(options.trace)
+        destination = Path(options.trace).expanduser().absolute()  # The script may change folder.
+        recording = (magic_trace if options.profile else trace)(limit=options.limit)
+    elif options.profile or not options.as_torch:
+        raise ArgumentError("say where to save the trace with --trace FILE, or only run the script with --as-torch")
+    if options.as_torch:
+        as_torch()
     sys.argv = [str(script), *options.rest]
     sys.path.insert(0, str(script.resolve().parent))
     status = 0
-    with (magic_trace if options.profile else trace)(limit=options.limit) as recorded:
+    with recording as recorded:
         recorded.meta["title"] = script.name
         try:
             runpy.run_path(str(script.absolute()), run_name="__main__")
@@ -65,8 +75,9 @@ def _run(options: argparse.Namespace) -> int:
                 frames = frames.tb_next
             traceback.print_exception(type(error), error, frames)
             status = 130 if isinstance(error, KeyboardInterrupt) else 1
-    recorded.save(destination)
-    print(f"Wrote {len(recorded.events):,} events to {options.trace}", file=sys.stderr)
+    if options.trace:
+        recorded.save(destination)
+        print(f"Wrote {len(recorded.events):,} events to {options.trace}", file=sys.stderr)
     return status
 
 
@@ -156,7 +167,8 @@ def _parser() -> argparse.ArgumentParser:
     lab.add_argument("--copy-only", action="store_true", help="do not open JupyterLab")
     run = command("run", _run, "Run a script and save its trace. The script gets what follows --.")
     run.add_argument("script")
-    run.add_argument("--trace", required=True, metavar="FILE", help="a .wbtrace, .fxt, .json or .html file")
+    run.add_argument("--as-torch", action="store_true", help="make `import torch` give the workbench")
+    run.add_argument("--trace", metavar="FILE", help="a .wbtrace, .fxt, .json or .html file")
     run.add_argument("--profile", action="store_true", help="add Python calls and memory, and keep the last events")
     run.add_argument("--limit", type=int, default=100_000, help="events to keep (default: %(default)s)")
     view = command("view", _view, "Summarise a trace file and open it in a browser.")

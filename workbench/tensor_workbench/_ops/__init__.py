@@ -9,6 +9,7 @@ from . import registry
 from .convert import *
 from .creation import *
 from .indexing import *
+from .legacy import *
 from .nn import *
 from .pointwise import *
 from .printing import *

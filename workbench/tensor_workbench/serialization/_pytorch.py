@@ -17,12 +17,13 @@ from .._base import dtypes
 from .._core.device import device
 from .._core.layout import Size
 from .._core.tensor import Tensor
+from .._ops.legacy import TYPE_NAMES
 from ..nn import Parameter
 from ._arrays import CheckpointError, allocate, bytes_of, fill, placed
-from ._unpickler import STORAGES, Unpickler
+from ._unpickler import Unpickler
 
 _LEGACY_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
-_STORAGE_NAMES = {dtype: f"{name}Storage" for name, dtype in STORAGES.items()}
+_STORAGE_NAMES = {dtype: f"{name}Storage" for dtype, name in TYPE_NAMES.items()}
 
 
 @dataclass

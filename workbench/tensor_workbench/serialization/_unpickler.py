@@ -22,15 +22,11 @@ from .._base import dtypes
 from .._core.device import device
 from .._core.layout import Size
 from .._core.tensor import Tensor
+from .._ops.legacy import TYPE_NAMES
 from ..nn._hooks import Hook
 from ._arrays import CheckpointError
 
 trusted: list[type] = [argparse.Namespace]
-STORAGES = {
-    "Bool": dtypes.bool, "Byte": dtypes.uint8, "Char": dtypes.int8, "Short": dtypes.int16, "Int": dtypes.int32,
-    "Long": dtypes.int64, "Half": dtypes.float16, "BFloat16": dtypes.bfloat16, "Float": dtypes.float32,
-    "Double": dtypes.float64, "ComplexFloat": dtypes.complex64, "ComplexDouble": dtypes.complex128,
-}  # fmt: skip
 
 
 def _parameter(data: Tensor, requires_grad: bool, *hooks_and_state: Any) -> Tensor:
@@ -57,7 +53,7 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
 }
 _CONSTANTS = {
     **{f"torch.{dtype._name}": dtype for dtype in dtypes.BY_NUMPY.values()},
-    **{f"torch.{name}Storage": dtype for name, dtype in STORAGES.items()},
+    **{f"torch.{name}Storage": dtype for dtype, name in TYPE_NAMES.items()},
     "torch.storage.UntypedStorage": dtypes.uint8,
     "torch.Tensor": None,
     "numpy.ndarray": None,
