@@ -9,6 +9,7 @@ from typing import Any
 import optree
 
 from . import _ops as ops
+from . import nn  # noqa: F401  Declares the operators that are named below.
 from ._autograd.modes import no_grad
 from ._base import dtypes
 from ._base.errors import ArgumentError

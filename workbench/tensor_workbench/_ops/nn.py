@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from .. import _primitives as P
 from .._base import dtypes
-from .._base.errors import ArgumentError, IndexingError, ShapeError, UnsupportedError
+from .._base.errors import ArgumentError, IndexingError, ShapeError
 from .._core.layout import as_shape
 from .._core.tensor import Tensor
 from .promotion import as_index, floating_only, promote, require
@@ -84,9 +84,7 @@ def embedding(
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
 ) -> Tensor:
-    """The rows of `weight` that `input` names. The row at `padding_idx` gets no gradient."""
-    if sparse:
-        raise UnsupportedError("sparse gradients are not supported; pass sparse=False")
+    """The rows of `weight` that `input` names. The row at `padding_idx` gets no gradient. `sparse` is a hint."""
     if weight.ndim != 2:
         raise ShapeError(f"the weight must be a matrix, not of shape {list(weight.shape)}")
     index = as_index(input).reshape(input.numel(), 1)

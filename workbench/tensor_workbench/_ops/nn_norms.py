@@ -83,6 +83,8 @@ def batch_norm(
     bias: Tensor | None = None, training: bool = False, momentum: Operand = 0.1, eps: float = 1e-5,
 ) -> Tensor:  # fmt: skip
     """Normalise each channel over the batch. Training updates the running statistics, and evaluation uses them."""
+    if input.shape == (0,):
+        return input.clone()
     axes = (-input.ndim, *range(2 - input.ndim, 0))
     return _channel_norm(axes, input, (running_mean, running_var), (weight, bias), training, momentum, eps)
 
