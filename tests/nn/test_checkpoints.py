@@ -1,3 +1,4 @@
+# ruff: noqa: SIM905
 import argparse
 import dataclasses
 import io

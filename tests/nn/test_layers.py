@@ -1,4 +1,5 @@
 """Each layer against PyTorch's: the same state dict, outputs, gradients and updated statistics."""
+# ruff: noqa: SIM905
 
 import numpy as np
 import pytest
@@ -42,6 +43,7 @@ CASES = [
     *[(text, X4) for text in ("ReplicationPad2d(2)", "PixelShuffle(2)", "Unfold(2, 2, 1, 2)", "Upsample((9, 4))")],
     *[(f"Upsample(scale_factor=1.7, mode='{mode}')", X4) for mode in ("bilinear", "bicubic", "nearest-exact", "area")],
     ("Upsample(9, mode='linear', align_corners=True)", X3),
+    ("LocalResponseNorm(2, 0.5)", X4),
     ("PixelUnshuffle(2)", (1, 4, 6)),
     ("BatchNorm1d(4)", X2),
     ("BatchNorm1d(4, momentum=None, affine=False)", X3),

@@ -34,12 +34,14 @@ from ._base.errors import (
 from ._core.device import device, layout, memory_format
 from ._core.layout import Size
 from ._core.tensor import Tensor
-from . import accelerator, amp, backends, cuda, nn, optim, serialization, testing, utils
+from . import accelerator, amp, backends, cuda, distributions, nn, optim, serialization, testing, utils
 from .backends import set_float32_matmul_precision, use_deterministic_algorithms
 from .nn.functional import conv1d, conv2d, conv3d, cosine_similarity, pairwise_distance
 from .amp import GradScaler, autocast, get_autocast_dtype, is_autocast_enabled
 from .serialization import load, save
 from ._as_torch import as_torch
+from . import func
+from .func import vmap
 from ._traces.trace import Trace, trace
 from ._traces.formats import load_trace
 from ._traces.diff import diff

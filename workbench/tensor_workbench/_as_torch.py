@@ -18,6 +18,7 @@ _HOMES = {
     "functorch.dim": "dim",
     "torch.autograd.function": "autograd",
     "torch.autograd.variable": "autograd",
+    **{f"torch.distributions.{name}": "distributions" for name in ("bernoulli", "categorical", "kl", "normal")},
     "torch.nn.modules": "nn",
     "torch.nn.modules.batchnorm": "nn._norms",
     "torch.nn.modules.conv": "nn._linear",

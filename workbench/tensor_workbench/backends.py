@@ -22,7 +22,13 @@ def _switches(name: str, **values: Any) -> Any:
 
 cuda = _switches("cuda", matmul=_switches("cuda.matmul", allow_tf32=False), is_built=_absent)
 cudnn = _switches(
-    "cudnn", enabled=True, benchmark=False, deterministic=False, allow_tf32=True, is_available=_absent, version=lambda: None
+    "cudnn",
+    enabled=True,
+    benchmark=False,
+    deterministic=False,
+    allow_tf32=True,
+    is_available=_absent,
+    version=lambda: None,
 )
 mkldnn = _switches("mkldnn", enabled=True, is_available=_absent)
 mps = _switches("mps", is_available=_absent, is_built=_absent)

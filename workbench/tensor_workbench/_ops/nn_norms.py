@@ -14,7 +14,7 @@ from .._base import dtypes
 from .._base.errors import ArgumentError, ShapeError
 from .._core.layout import Ints, broadcast
 from .._core.tensor import Axes, Axis, Operand, Tensor
-from .._primitives.formula import ROWS, formula
+from .._primitives.formula import REDUCTION, ROWS, formula
 from .nn_activations import per_channel
 from .promotion import floating_only
 from .registry import functional
@@ -26,7 +26,7 @@ def _mean_and_variance(x: Expr, count: Expr) -> tuple[Expr, Expr]:
     return mean, E.call("sum", centred * centred) / (count - 1)
 
 
-_moments = formula("moments", _mean_and_variance, ROWS)
+_moments = formula("moments", _mean_and_variance, REDUCTION)
 _rescale = formula(
     "rescale",
     lambda x, mean, scale, bias: (x - mean) * scale + bias,
@@ -72,7 +72,7 @@ def _channel_norm(
     if count == 1:
         raise ShapeError("training needs more than one value for each channel; use a larger batch, or call .eval()")
     if running[0] is not None and input.numel():
-        for old, new in zip(running, _moments(input.detach(), count, axes), strict=True):
+        for old, new in zip(running, _moments(input.detach(), count, axes, True), strict=True):
             old.detach().lerp_((new if len(new) == 1 else new.mean(0)).reshape(old.shape).to(old.dtype), momentum)
     return P.layer_norm(input, weight, bias, eps, count, axes)
 
@@ -121,6 +121,16 @@ def rms_norm(
         raise ShapeError(f"the input must end in, and the weight must have, normalized_shape {list(shape)}")
     eps = dtypes.finfo(dtypes.for_computing(floating_only(input).dtype)).eps if eps is None else eps
     return _rms_norm(input, 1 if weight is None else weight, eps, math.prod(shape), tuple(range(-len(shape), 0)))
+
+
+@functional
+def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> Tensor:
+    """Divide by `(k + alpha * m) ** beta`, where `m` is the mean square of `size` neighbouring channels."""
+    if input.ndim < 3 or size < 1:
+        raise ShapeError("the input needs a batch, channels and positions, and size must be positive")
+    squares = floating_only(input).square().movedim(1, -1)
+    total = P.window_sum(squares, (size,), (1,), (size // 2,), (input.shape[1],)).movedim(-1, 1)
+    return input / (k + total * (alpha / size)) ** beta
 
 
 @functional

@@ -1,7 +1,7 @@
 """Layers, losses and the `Module` class that models are built from."""
 
 from . import functional, init, parameter, utils
-from ._containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
+from ._containers import DataParallel, ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from ._linear import (
     Bilinear,
     Conv1d,
@@ -69,6 +69,7 @@ from ._stateless import (
     Hardtanh,
     Identity,
     LeakyReLU,
+    LocalResponseNorm,
     LogSigmoid,
     LogSoftmax,
     MaxPool1d,
@@ -145,6 +146,7 @@ __all__ = [
     "CosineEmbeddingLoss",
     "CosineSimilarity",
     "CrossEntropyLoss",
+    "DataParallel",
     "Dropout",
     "Dropout1d",
     "Dropout2d",
@@ -168,6 +170,7 @@ __all__ = [
     "LayerNorm",
     "LeakyReLU",
     "Linear",
+    "LocalResponseNorm",
     "LogSigmoid",
     "LogSoftmax",
     "MSELoss",

@@ -190,3 +190,14 @@ class ParameterDict(_OfParameters, _Dict):
 
     def get(self, key: str, default: Any = None) -> Any:
         return self._entries.get(key, default)
+
+
+class DataParallel(Module):
+    """Runs its `module` as it is, since a process uses one device. The other arguments are hints."""
+
+    def __init__(self, module: Module, device_ids: Any = None, output_device: Any = None, dim: int = 0) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.module(*args, **kwargs)

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import field
-
 from .._core.tensor import Tensor
 from . import functional as F
 from ._module import Configured
 
 
 class _Comparison(Configured):
-    def forward(self, input: Tensor, target: Tensor, *more: Tensor) -> Tensor:  # type: ignore[override]
-        return self._function(input, target, *more, **self._settings())
+    def forward(self, *args: Tensor, **kwargs: Tensor) -> Tensor:
+        """Takes the tensors that the function does: most often `input` and `target`."""
+        return self._function(*args, **kwargs, **self._settings())
 
 
 class _Loss(_Comparison):
@@ -86,7 +85,9 @@ class TripletMarginLoss(_Comparison, function=F.triplet_margin_loss):
     p: float = 2.0
     eps: float = 1e-6
     swap: bool = False
-    reduction: str = field(default="mean", kw_only=True)
+    size_average: bool | None = None
+    reduce: bool | None = None
+    reduction: str = "mean"
 
 
 class CosineSimilarity(_Comparison, function=F.cosine_similarity):

@@ -285,6 +285,13 @@ class ReplicationPad2d(_Pad, function=F.pad):
     _form = (2, "replicate")
 
 
+class LocalResponseNorm(Configured, function=F.local_response_norm):
+    size: int
+    alpha: float = 1e-4
+    beta: float = 0.75
+    k: float = 1.0
+
+
 class Flatten(Configured, function=ops.flatten):
     start_dim: int = 1
     end_dim: int = -1

@@ -129,3 +129,7 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Any = None) -> Tenso
     q = q * np.sign(np.diag(r)) * gain  # Fixing the signs makes every orthogonal matrix equally likely.
     with no_grad():
         return tensor.copy_(ops.tensor(q.T if rows < columns else q).reshape(tensor.shape))
+
+
+# The spellings from before in-place functions ended in an underscore.
+globals().update({name[:-1]: globals()[name] for name in __all__ if name.endswith("_")})
