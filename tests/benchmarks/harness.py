@@ -15,9 +15,12 @@ import numpy as np
 MODULES = {
     "wb": "tensor_workbench",
     "wb traced": "tensor_workbench",
+    "wb profiled": "tensor_workbench",
     "wb.compile": "tensor_workbench",
     "torch": "torch",
+    "torch traced": "torch",
     "inductor": "torch",
+    "inductor guards": "torch",
     "jax": "jax",
 }
 
@@ -76,10 +79,18 @@ class Library:
         if self.is_jax:
             jitted = self.t.jit(function)
             return lambda *args: self.t.block_until_ready(jitted(*args))
-        return self.t.compile(function) if self.variant in ("wb.compile", "inductor") else function
+        return self.t.compile(function) if self.variant in ("wb.compile", "inductor", "inductor guards") else function
 
     def context(self):
-        return self.t.trace() if self.variant == "wb traced" else contextlib.nullcontext()
+        observer = self.variant.partition(" ")[2]
+        if not observer:
+            return contextlib.nullcontext()
+        wb = importlib.import_module("tensor_workbench")
+        return (
+            wb.magic_trace()
+            if observer == "profiled"
+            else wb.trace(view={"traced": "dispatch"}.get(observer, observer))
+        )
 
 
 def as_arrays(value):

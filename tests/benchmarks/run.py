@@ -89,7 +89,8 @@ def verdict(ratio, target):
 def run_group(group, workers, options):
     print(f"\n### {group}\n\n| Work | Ours | Peer | Theirs | Ratio | Target |\n|---|--:|---|--:|--:|---|")
     means = {}
-    for number, workload in enumerate(importlib.import_module(f"groups.{group}").WORKLOADS):
+    module = importlib.import_module(f"groups.{group}")
+    for number, workload in enumerate(module.WORKLOADS):
         if options.k.lower() not in workload.name.lower():
             continue
         peers = [peer for peer in workload.peers if importlib.util.find_spec(MODULES[peer])]
@@ -107,6 +108,11 @@ def run_group(group, workers, options):
     for (name, target, peer), ratios in means.items():
         mean = statistics.geometric_mean(ratios)
         print(f"| {name}: geometric mean of {len(ratios)} | | {peer} | | {mean:.2f}× | {verdict(mean, target)} |")
+    # Figures that are not the time of a call, as (name, figure, target, whether it is met).
+    for name, figure, target, met in (
+        module.other_figures(options.k.lower()) if hasattr(module, "other_figures") else ()
+    ):
+        print(f"| {name} | {figure} | | | | {target}, {'met' if met else '**missed**'} |", flush=True)
 
 
 def main():
