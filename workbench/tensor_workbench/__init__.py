@@ -31,7 +31,7 @@ from ._base.errors import (
     UnsupportedError,
     WorkbenchError,
 )
-from ._core.device import device, layout, memory_format
+from ._core.device import device, get_default_device, layout, memory_format, set_default_device
 from ._core.layout import Size
 from ._core.tensor import Tensor
 from . import accelerator, amp, backends, cuda, distributions, nn, optim, serialization, testing, utils

@@ -7,6 +7,7 @@ from typing import Any
 
 from .._base.errors import DeviceError, UnsupportedError
 from .._dispatch import keys as K
+from .._dispatch.operator import _invalidate
 
 _KEYS = {"cpu": K.CPU, "meta": K.META, "cuda": K.CUDA}
 
@@ -46,10 +47,25 @@ BY_KEY = {K.CPU: CPU, K.META: device("meta"), K.CUDA: device("cuda", 0)}
 available = K.CPU | K.META
 
 
-def resolve(given: Any, otherwise: device = CPU) -> device:
+default = CPU
+
+
+def get_default_device() -> device:
+    """Where factory functions put a tensor unless they are told."""
+    return default
+
+
+def set_default_device(device: Any) -> None:
+    """Choose where factory functions put a tensor unless they are told. None is the CPU."""
+    global default
+    default = resolve(device, CPU)
+    _invalidate([])  # Compiled functions have the old one built in.
+
+
+def resolve(given: Any, otherwise: device | None = None) -> device:
     """What a `device=` argument means."""
     if given is None:
-        return otherwise
+        return otherwise or default
     key = (given if isinstance(given, device) else device(given))._keys
     if not key & available:
         raise DeviceError(f"device '{given}' is not available: there is no CUDA backend in this build; use 'cpu'")

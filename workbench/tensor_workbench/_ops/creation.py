@@ -82,7 +82,7 @@ def tensor(
         return finished(data.detach().to(device, dtype, copy=True), requires_grad)
     array = _array_of(data, dtype)
     made = make(array, dtypes.BY_NUMPY[array.dtype], CPU._keys)
-    return finished(made if device is None else made.to(device), requires_grad)
+    return finished(made if (target := devices.resolve(device)) is CPU else made.to(target), requires_grad)
 
 
 def _construct(dtype: DType, args: tuple[Any, ...], device: Any) -> Tensor:

@@ -53,7 +53,7 @@ def pack_padded_sequence(
     running = np.arange(steps.max())[:, None] < steps[order]
     step, rank = running.nonzero()
     step, column, *orders = (ops.tensor(x, device=input.device) for x in (step, order[rank], order, order.argsort()))
-    return PackedSequence(input[step, column], ops.tensor(running.sum(1)), *(() if enforce_sorted else orders))
+    return PackedSequence(input[step, column], ops.from_numpy(running.sum(1)), *(() if enforce_sorted else orders))
 
 
 def pad_packed_sequence(
@@ -71,7 +71,7 @@ def pad_packed_sequence(
         device=data.device,
     )
     padded = blank.index_put(tuple(ops.tensor(x, device=data.device) for x in running.nonzero()), data)
-    lengths = ops.tensor(running.sum(0))
+    lengths = ops.from_numpy(running.sum(0))
     if (order := sequence.unsorted_indices) is not None:
         padded, lengths = padded.index_select(1, order), lengths[order.cpu()]
     return padded.transpose(0, 1) if batch_first else padded, lengths
