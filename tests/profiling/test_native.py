@@ -80,5 +80,5 @@ def test_the_blocks_own_error_comes_first(stand_in, monkeypatch):
 
 def test_a_missing_program_is_named(monkeypatch, tmp_path):
     monkeypatch.setenv(SETTING, str(tmp_path / "absent"))
-    with pytest.raises(MagicTraceError, match="no magic-trace program at .*absent"), wb.magic_trace(native=True):
+    with pytest.raises(MagicTraceError, match=r"no magic-trace program at .*absent"), wb.magic_trace(native=True):
         pytest.fail("the block ran")

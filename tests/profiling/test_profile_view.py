@@ -70,7 +70,7 @@ def test_an_inline_output_merges_short_spans_to_stay_small_and_says_so(name):
 def test_diff_matches_lines_across_cells_and_files(tmp_path):
     sample(400).save(tmp_path / "before.wbtrace")
     changed = wb.diff(tmp_path / "before.wbtrace", sample(2400, "other.py"))
-    moved = {e.name: e.data["after_ns"] - e.data["before_ns"] for e in changed.events}
+    moved = {e.name: e.data["after_ns"] - e.data["before_ns"] for e in changed.events if e.data["of"] != "compile"}
     assert {name: ns for name, ns in moved.items() if ns} == {"y = f(x)": 2000, "matmul": 2000, "gemm": 2000}
     assert "`y = f(x)`" in str(changed)
     short, long = (wb.Trace([Event("op", "add", 0, ns)]) for ns in (1000, 4000))

@@ -1,3 +1,4 @@
+import gc
 import sys
 import threading
 import time
@@ -104,11 +105,12 @@ def test_a_caught_exception_triggers():
 
 @pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
 def test_an_exception_saves_the_trace_and_restores_the_interpreter(tmp_path, error):
-    before = sys.gettrace(), threading.gettrace()
+    before = sys.gettrace(), threading.gettrace(), gc.get_threshold(), gc.callbacks.copy()
     with pytest.raises(error), wb.magic_trace(tmp_path / "out.json"):
         step()
         raise error
-    assert (sys.gettrace(), threading.gettrace()) == before and sys._getframe().f_trace is None
+    assert (sys.gettrace(), threading.gettrace(), gc.get_threshold(), gc.callbacks) == before
+    assert sys._getframe().f_trace is None
     assert f"`{error.__name__}` was raised" in str(wb.load_trace(tmp_path / "out.json"))
 
 

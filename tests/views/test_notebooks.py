@@ -22,6 +22,8 @@ CLAIMS = {
         "Same gradients as the loop: True",
     ],
     "03-attention-in-dims": ["one matrix product", "Same as the positional form: True"],
+    "05-slow-step": ["Source: the built-in recorder", "Caught: `train_step` took", "× faster"],
+    "06-nan-hunt": ["infinity was born in `exp`", "unselected-branch trap", "No NaN", "Every score of this row"],
 }
 
 

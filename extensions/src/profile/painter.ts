@@ -210,4 +210,4 @@ export class Painter {
   }
 }
 
-export const span = (from: number, to: number): string => `${duration(to - from)} from ${duration(from)}`;
+export const span = (from: number, to: number): string => duration(to - from) + (from ? ` from ${duration(from)}` : "");

@@ -93,6 +93,7 @@ export function listing(
         h("td.figure", time(line) > 0 && [duration(time(line)), h("span.meter", part(forward, 0), part(backward, 4))]),
         hasMemory && h("td.figure", line.allocated ? size(line.allocated) : null),
       );
+      row.classList.toggle("hottest", time(line) === longest);
       row.style.setProperty("--heat", `${(16 * time(line)) / longest}%`);
       return place === undefined ? row : pickable(row, (picked) => pick(picked ? place : undefined));
     }),

@@ -97,7 +97,7 @@ def _triggers(slower_than: float | None, function: Any, exception: Any, skip: in
 def _built_in(trace: Trace, ring: Ring, python: bool) -> Iterator[None]:
     owners, allocations = Owners(), Allocations(ring)
     ring.on_result = allocations
-    with trace.record(ring):
+    with trace.record(ring), ring.timing_collections():
         try:
             with ExitStack() as sources:
                 if python:

@@ -55,7 +55,10 @@ class Birth:
     deliberate: bool
     path: Path = ()
     reached: bool = False  # It got into a scalar, such as the loss, or made a NaN.
+    path_is_whole: bool = False
     absorbed_by: Step | None = None
+    dug_up: bool = False  # It was absorbed, but the backward pass read it.
+    becomes: Birth | None = None
 
     @property
     def matters(self) -> bool:
@@ -132,12 +135,16 @@ class Hunt:
         deliberate = not inputs or (bool(given) and (not is_nan or given[0].key is None or not given[0].array.ndim))
         selector = carried[0][0].absorbed_by if carried else selector
         birth = self._birth(step, inputs, output, given[0] if given else None, deliberate, selector)
+        if carried and not birth.path:  # The forward input says more than the NaN that was saved for backward.
+            hidden = carried[0][0]
+            birth.data |= {key: hidden.data[key] for key in ("inputs", "index") if hidden.step.site == step.site}
+            hidden.dug_up = True
         self._extend(birth, (), step, output, reached=bool(given) and output.array.size == 1 < given[0].array.size)
         for value in bad:
             earlier, path = self.carriers.get(value.key, (birth, ()))
             if earlier is not birth and not earlier.deliberate and not self._is_hidden(earlier):
                 # An overflow that becomes a NaN is the cause, and the NaN goes on in its name.
-                earlier.data.setdefault("becomes", (step, birth.data["explanation"]))
+                earlier.becomes = earlier.becomes or birth
                 birth.deliberate, birth.reached = True, False
                 self._extend(earlier, path, step, output, reached=True)
                 break
@@ -152,9 +159,9 @@ class Hunt:
             path = (*path, entry)
         self.carriers[output.key] = birth, path
         birth.absorbed_by = None
-        if not birth.data.get("arrived"):
+        if not birth.path_is_whole:
             birth.path = path
-            birth.data["arrived"] = reached and output.array.size == 1
+            birth.path_is_whole = reached and output.array.size == 1
         birth.reached |= reached
 
     def _birth(
@@ -167,7 +174,10 @@ class Hunt:
         key = (step.name, step.primitive, step.site, step.backward, value, deliberate)
         if key in self.births:  # A loop repeats itself; the first time says it all.
             return self.births[key]
-        seen = {item.name: _value_at(item, output, index, step) for item in inputs}
+        seen = {
+            "gradient" if item.key in self.zeroed else item.name: _value_at(item, output, index, step)
+            for item in inputs
+        }
         numbers = [number for number, _ in seen.values() if number is not None]
         if given and given.key is not None and not deliberate:
             at = list(_first(np.isnan(given.array)))
@@ -192,9 +202,9 @@ class Hunt:
         """Emit an event for each birth that matters, and return notes on those passed over."""
         notes: dict[str, None] = {}
         for birth in [birth for birth in self.births.values() if birth.matters][:_MOST_BIRTHS]:
-            data = {key: value for key, value in birth.data.items() if key not in ("arrived", "becomes")}
-            if "becomes" in birth.data:
-                step, why = birth.data["becomes"]
+            data = dict(birth.data)
+            if birth.becomes:
+                step, why = birth.becomes.step, birth.becomes.data["explanation"]
                 data["explanation"] += f" It became a NaN in `{step.name}`, {step.location}. {why}"
             places = [(name, birth.step._replace(site=site).location) for name, site in birth.path[1:]]
             data["path"] = [{"name": name, "location": place and place._asdict()} for name, place in places]
@@ -202,7 +212,8 @@ class Hunt:
             recorder.spans[-1].parent = birth.step.span
         for birth in self.births.values():
             born, end = birth.step, birth.absorbed_by
-            if end and not birth.matters and (end.name, end.site) != (born.name, born.site) and not born.backward:
+            told = birth.matters or born.backward or birth.deliberate or birth.dug_up
+            if end and not told and (end.name, end.site) != (born.name, born.site):
                 what = f"the {birth.data['value']} of `{born.name}`, {born.location}"
                 notes[f"Passed over {what}, which `{end.name}` kept out of the result."] = None
         return list(notes)[:5]

@@ -45,7 +45,9 @@ def _as_called(span: Span) -> tuple[str, Span | None]:
     name, above = span.name, span.parent
     while above is not None and above.kind in ("op", "batch", "kernel"):
         name, above = above.name if above.kind == "op" else name, above.parent
-    return name.removeprefix("prim."), above if above is not None and above.kind == "backward" else None
+    return name.removeprefix("prim.").removeprefix(
+        "nn."
+    ), above if above is not None and above.kind == "backward" else None
 
 
 def _step(span: Span, primitive: str) -> Step:
@@ -53,7 +55,7 @@ def _step(span: Span, primitive: str) -> Step:
     if node is not None:
         forward = node.expanded().get("forward")
         name = _as_called(forward)[0] if isinstance(forward, Span) else node.name.removesuffix("Backward").lower()
-    return Step(name, primitive, span.site, node is not None, span)
+    return Step(primitive if name.startswith("store") else name, primitive, span.site, node is not None, span)
 
 
 class _Observer:

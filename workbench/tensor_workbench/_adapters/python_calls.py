@@ -6,11 +6,11 @@ calls cost one look-up each.
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import sysconfig
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from time import perf_counter_ns
 from types import FrameType
 from typing import Any
@@ -34,14 +34,16 @@ class Owners(dict[str, int]):
     def __missing__(self, file: str) -> int:
         generated = file.startswith("<") and not file.startswith(("<ipython", "<stdin", "<python-input"))
         installed = generated or file.startswith(_INSTALLED) or "-packages" in file
-        owner = self[file] = LIBRARY if is_library[file] else INSTALLED if installed else USER
+        owner = self[file] = (
+            LIBRARY if is_library[file] or file == contextlib.__file__ else INSTALLED if installed else USER
+        )
         return owner
 
 
 def caller() -> FrameType | None:
     """The frame whose `with` statement is being entered."""
     frame: FrameType | None = sys._getframe(1)
-    while frame and (is_library[frame.f_code.co_filename] or frame.f_globals.get("__name__") == "contextlib"):
+    while frame and (is_library[frame.f_code.co_filename] or frame.f_code.co_filename == contextlib.__file__):
         frame = frame.f_back
     return frame
 
@@ -108,7 +110,7 @@ def _tracer(ring: Ring, owners: Owners) -> TraceFunction:
     return on_call
 
 
-@contextmanager
+@contextlib.contextmanager
 def python_calls(ring: Ring, owners: Owners) -> Iterator[None]:
     """Record this thread, from the caller's next line on, and threads that start meanwhile."""
     frame, tracer, lines = caller(), _tracer(ring, owners), _Frame(ring, None, 0)

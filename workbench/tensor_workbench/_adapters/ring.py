@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 from collections import Counter, deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from time import perf_counter_ns
 
@@ -34,6 +37,7 @@ class Ring(Recorder):
         self.caught: Recorder | None = None
         self._to_skip = triggers.skip
         self._callers = self._stopped_ns = 0
+        self._own_collection: Span | None = None
         if triggers.function or triggers.slower_than_ns is not None:
             self.end = self._end_and_check  # type: ignore[method-assign]
 
@@ -41,6 +45,9 @@ class Ring(Recorder):
         Recorder.end(self, span)
         triggers, taken = self.triggers, span.end_ns - span.start_ns
         if taken < (triggers.slower_than_ns or 0) or self.caught:
+            return
+        own = self._own_collection
+        if own and span.start_ns <= own.start_ns and taken - own.end_ns + own.start_ns < (triggers.slower_than_ns or 0):
             return
         if triggers.function is None or (span.kind != "line" and triggers.names(span.name)):
             what = "a line" if span.kind == "line" else f"`{span.name}`"
@@ -55,6 +62,40 @@ class Ring(Recorder):
             return
         self.instant("mark", label, {"trigger": why, "cause": cause}, cause and cause.site)
         self.stop()
+
+    @contextmanager
+    def timing_collections(self) -> Iterator[None]:
+        """Show garbage collections, a classic cause of a slow step, without causing them.
+
+        A growing ring would bring on full collections. They wait until it is full, and the one then due is excused.
+        """
+        thresholds, running = gc.get_threshold(), []
+        waiting = (*thresholds[:2], 2**30)
+
+        def resume() -> None:
+            if gc.get_threshold() == waiting:
+                gc.set_threshold(*thresholds)
+
+        def on_collection(phase: str, info: dict[str, int]) -> None:
+            is_full = len(self.spans) >= self.limit
+            if running:
+                self.end(running.pop())
+            elif phase == "start" and info["generation"] and (parent := self.innermost()):
+                own = info["generation"] == 2 and is_full and self._own_collection is None
+                running.append(
+                    self.begin("python", "garbage collection" + " (the recorder's)" * own, None, parent.site)
+                )
+                self._own_collection = running[0] if own else self._own_collection
+            if is_full:
+                resume()
+
+        try:
+            gc.set_threshold(*waiting)
+            gc.callbacks.append(on_collection)
+            yield
+        finally:
+            resume()
+            gc.callbacks.remove(on_collection)
 
     def stop(self) -> None:
         """Keep what the ring holds now. Whatever is emitted later goes round a ring of one."""

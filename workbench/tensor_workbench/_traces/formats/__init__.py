@@ -9,13 +9,13 @@ import gzip
 import io
 import os
 import re
-import secrets
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
 from ..._base.errors import ArgumentError, warn
+from ..._base.files import replacing
 from ..trace import Trace
 from . import chrome, fxt, native
 from .common import MAX_BYTES, Reading, TraceFileError, Truncated
@@ -66,18 +66,12 @@ def check_destination(path: str | os.PathLike[str]) -> Callable[[Trace], Iterato
 def save(trace: Trace, path: str | os.PathLike[str]) -> None:
     """Write all of `trace` to `path`, or leave what was there untouched."""
     writer = check_destination(path)
-    compressed, path = os.fspath(path).lower().endswith(".gz"), Path(path).expanduser().resolve()
-    scratch = path.with_name(f".{secrets.token_hex(8)}.partial")
-    try:
-        with open(scratch, "xb") as file:
-            if compressed:
-                with io.BufferedWriter(gzip.GzipFile("", "wb", 3, file, mtime=0), 2**20) as packed:
-                    packed.writelines(writer(trace))
-            else:
-                file.writelines(writer(trace))
-        os.replace(scratch, path)
-    finally:
-        scratch.unlink(missing_ok=True)
+    with replacing(Path(path).expanduser()) as file:
+        if os.fspath(path).lower().endswith(".gz"):
+            with io.BufferedWriter(gzip.GzipFile("", "wb", 3, file, mtime=0), 2**20) as packed:
+                packed.writelines(writer(trace))
+        else:
+            file.writelines(writer(trace))
 
 
 def load_trace(path: str | os.PathLike[str], *, max_bytes: int = MAX_BYTES) -> Trace:

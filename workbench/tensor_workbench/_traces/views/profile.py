@@ -114,7 +114,8 @@ def _costliest(costs: Costs, data: dict[str, Any], page: Page) -> str:
         backward = f", {share(line.backward_ns, line.ns)} of that in backward" if line.backward_ns else ""
         text = f"`{line.location.text[:100]}`, " if line.location.text else ""
         return f"{share(line.ns, costs.ns)} went to {text}{page.where(line.location)}{backward}."
-    top = data["names"][:1]
+    # A span that only frames the recording explains nothing.
+    top = [row for row in data["names"] if row["self"] < 0.99 * data["bars"]["extent"]] or data["names"]
     return f"`{top[0]['name'][:100]}` has the most self time, {duration(top[0]['self'])}." if top else ""
 
 
@@ -169,7 +170,9 @@ def _outline(costs: Costs, data: dict[str, Any], page: Page) -> list[Line]:
 
     def name(row: dict[str, Any]) -> str:
         calls = count(row["calls"], "call")
-        return f"{duration(row['self']):>8}  `{row['name']}`  ({duration(row['total'])} in total, {calls})"
+        return (
+            f"{duration(row['self']):>8}  `{row['name']}`  ({row['kind']}, {duration(row['total'])} in total, {calls})"
+        )
 
     def kernel(row: dict[str, Any]) -> str:
         rates = [f"{row[key]:.3g} {unit}" for key, unit in (("gbs", "GB/s"), ("gflops", "GFLOP/s")) if row[key]]
