@@ -113,6 +113,17 @@ def test_in_place_activations_keep_their_gradient():
         assert_close(wb.autograd.grad(hidden.sum(), x), wb.autograd.grad(kind()(x).sum(), x))
 
 
+def test_pieces_of_a_tensor_share_one_backward_step_and_stay_views():
+    x = wb.ones(2, 3, requires_grad=True)
+    hidden = x * 1
+    first, _, last = hidden.unbind(1)
+    assert first.grad_fn is last.grad_fn
+    before = (first * 2 + last).sum()
+    hidden.mul_(10)
+    (before + last.sum()).backward()
+    assert x.grad.tolist() == [[2, 0, 11]] * 2
+
+
 def test_channel_dropout_drops_whole_channels_only_in_training():
     wb.manual_seed(0)
     layer, x = nn.Dropout2d(0.5), wb.ones(4, 8, 2, 2)

@@ -13,7 +13,9 @@ from .._core import layout
 from .._core.device import memory_format as Format
 from .._core.layout import Ints, as_int, as_ints, axis_of, each_axis, unpack
 from .._core.methods import expose
+from .._core.node import Node, edge_of
 from .._core.tensor import Axes, Axis, DType, Shape, Tensor, Tensors
+from .._dispatch.keys import AUTOGRAD, WRAPPERS
 from .promotion import cast, common_dtype
 from .registry import declare, export, function, method, operator, plain_method, updating
 
@@ -228,6 +230,22 @@ def diagonal(input: Tensor, offset: int = 0, dim1: Axis = 0, dim2: Axis = 1) -> 
     return P.diagonal(P.subview(matrices, corner) if offset else matrices)
 
 
+def _join_gradients(node: Node, grads: list[Any], needed: list[bool]) -> list[Tensor]:
+    join, dim = node.saved
+    like = next(g for g in grads if g is not None)
+    return [join([like.new_zeros(spec[0]) if g is None else g for g, spec in zip(grads, node.specs, strict=True)], dim)]
+
+
+def _pieces(whole: Tensor, parts: list[Tensor], join: Any, dim: int) -> tuple[Tensor, ...]:
+    """Views that cover a tensor share one backward step. Alone, each would make a gradient of the whole's size."""
+    if len(parts) > 1 and parts[0]._keys & (AUTOGRAD | WRAPPERS) == AUTOGRAD:
+        specs = [(part._data.shape, part.dtype) for part in parts]
+        node = Node("split", _join_gradients, [edge_of(whole)], (join, dim), specs)
+        for number, part in enumerate(parts):
+            node.adopt(part, number)
+    return tuple(parts)
+
+
 @operator
 def split(tensor: Tensor, split_size_or_sections: Shape, dim: Axis = 0) -> tuple[Tensor, ...]:
     """Views of consecutive pieces along `dim`: of one size, or of each size in a list."""
@@ -243,7 +261,7 @@ def split(tensor: Tensor, split_size_or_sections: Shape, dim: Axis = 0) -> tuple
             raise ArgumentError(f"the split size must be positive, not {step}")
         sizes = tuple(min(step, size - start) for start in range(0, size, step or 1)) or (0,)
     ends = itertools.accumulate(sizes)
-    return tuple([at(tensor, axis, (end - n, end, 1)) for n, end in zip(sizes, ends, strict=True)])
+    return _pieces(tensor, [at(tensor, axis, (end - n, end, 1)) for n, end in zip(sizes, ends, strict=True)], cat, axis)
 
 
 @operator
@@ -259,7 +277,7 @@ def chunk(input: Tensor, chunks: int, dim: Axis = 0) -> tuple[Tensor, ...]:
 def unbind(input: Tensor, dim: Axis = 0) -> tuple[Tensor, ...]:
     """A view of each position along `dim`."""
     axis = axis_of(dim, _with_axes(input).ndim)
-    return tuple([at(input, axis, i) for i in range(input._data.shape[axis])])
+    return _pieces(input, [at(input, axis, i) for i in range(input._data.shape[axis])], stack, axis)
 
 
 @plain_method
