@@ -33,7 +33,7 @@ def test_it_records_calls_lines_operators_kernels_and_memory(tmp_path):
     chain, event = [], next(event for event in events if event.kind == "kernel")
     while event.parent is not None:
         chain.append((event := events[event.parent]).name)
-    assert chain[-3:] == ["return x + 1", forward.__qualname__, "y = forward(x)"] and "prim.add" in chain
+    assert chain[-3:] == ["return x + 1", forward.__qualname__, "y = forward(x)"] and chain[0] == "add"
     memory = [(e.name, e.data.get("total")) for e in events if e.kind in ("alloc", "mark")]
     assert memory == [("alloc", 4000), ("only the view is left", None), ("free", 0)]
     assert wb.load_trace(tmp_path / "out.fxt").events == events

@@ -124,8 +124,11 @@ def python_calls(ring: Ring, owners: Owners) -> Iterator[None]:
             frame.f_trace = lines
         threading.settrace(tracer)
         sys.settrace(tracer)
+        # From Python 3.12, each change of the trace function rewrites all code that runs after it.
+        ring.tracer = tracer if sys.version_info < (3, 12) else None
         yield
     finally:
+        ring.tracer = None
         sys.settrace(before[0])
         threading.settrace(before[1])
         if frame:

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import gc
+import sys
 from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from time import perf_counter_ns
+from typing import Any
 
-from .._base.events import Event, Recorder, Span
+from .._base.events import Event, LazyData, Recorder, Span
+from .._base.location import Location, Site
 from .._traces.views.report import duration
+
+_ENGINE = frozenset({"op", "backward", "call"})
 
 
 @dataclass(frozen=True)
@@ -33,16 +38,39 @@ class _Uncounted(Counter[str]):
 class Ring(Recorder):
     def __init__(self, limit: int, triggers: Triggers) -> None:
         super().__init__(limit, ring=True)
-        self.triggers = triggers
+        self.triggers, self.brief = triggers, True
+        self.tracer: Any = None  # The trace function that records Python's calls, if it can be paused cheaply.
+        self._pauses: set[Span] = set()
         self.caught: Recorder | None = None
         self._to_skip = triggers.skip
         self._callers = self._stopped_ns = 0
         self._own_collection: Span | None = None
-        if triggers.function or triggers.slower_than_ns is not None:
-            self.end = self._end_and_check  # type: ignore[method-assign]
+        self._is_armed = triggers.function is not None or triggers.slower_than_ns is not None
 
-    def _end_and_check(self, span: Span) -> None:
-        Recorder.end(self, span)
+    def begin(self, kind: str, name: str, data: LazyData = None, site: Site | Location | None = None) -> Span:
+        # Python runs far slower while it is traced, and inside the engine there is nothing of the user's to see.
+        if (kind in _ENGINE or name == "backward" and kind == "transform") and self.tracer and sys.gettrace() is self.tracer:
+            sys.settrace(None)
+            self._pauses.add(span := Recorder.begin(self, kind, name, data, site))
+            return span
+        return Recorder.begin(self, kind, name, data, site)
+
+    def end(self, span: Span) -> None:
+        span.end_ns = perf_counter_ns()
+        self._open[span.thread] = span.parent
+        if self._is_armed:
+            self._check(span)
+        if span in self._pauses:
+            self._pauses.remove(span)
+            sys.settrace(self.tracer)
+
+    def instant(self, kind: str, name: str, data: LazyData = None, site: Site | Location | None = None) -> None:
+        if kind != "kernel":  # A view, which takes no time.
+            span = Recorder.begin(self, kind, name, data, site)
+            span.end_ns = span.start_ns
+            self._open[span.thread] = span.parent
+
+    def _check(self, span: Span) -> None:
         triggers, taken = self.triggers, span.end_ns - span.start_ns
         if taken < (triggers.slower_than_ns or 0) or self.caught:
             return

@@ -73,6 +73,8 @@ class Recorder:
         self.on_result: Callable[[Span, tuple[Any, ...], Any], None] | None = None
         # Whether the observer must see every value, so that a compiled function should run operator by operator.
         self.needs_values = False
+        # Whether operators inside others go without spans, so that recording distorts their kernels' times less.
+        self.brief = False
         self._open: dict[int, Span | None] = {}
         self._numbers = itertools.count()
 
@@ -159,7 +161,10 @@ _lock = threading.Lock()
 
 def current() -> Recorder | None:
     """The innermost recorder that this thread started, or else the latest of any thread."""
-    thread, active = threading.get_ident(), recorders[::-1]
+    active = recorders[::-1]
+    if len(active) == 1:
+        return active[0]
+    thread = threading.get_ident()
     for recorder in active:
         if recorder.thread == thread:
             return recorder

@@ -86,12 +86,18 @@ def _describe(op: Operator, route: dict[int, Any], state: tuple[int, ...], args:
 
 def _instrument(op: Operator, keys: int) -> Kernel:
     kernel, name = op.plain[keys], op.name
+    is_primitive = name.startswith("prim.")
     route = {key: describe_entry(key, entry) for key, entry in op.route(keys)}
 
     def observed(*args: Any, **kwargs: Any) -> Any:
         recorder = events.current()
         if recorder is None:
             return kernel(*args, **kwargs)
+        if recorder.brief and (outer := recorder.innermost()) and outer.kind in ("op", "backward"):
+            result = kernel(*args, **kwargs)
+            if is_primitive and recorder.on_result is not None:
+                recorder.on_result(outer, args, result)
+            return result
         state, out = local.get(), []  # type: ignore[var-annotated]
         named = {key: _snapshot(value) for key, value in kwargs.items()} if kwargs else kwargs
         data = (_describe, op, route, (state.added, state.allowed, state.excluded), [*map(_snapshot, args)], named, out)
