@@ -1,0 +1,124 @@
+"""What a walk writes down: facts that can be compared and explained, and the lines of code that check them quickly."""
+
+from __future__ import annotations
+
+import struct
+from collections import deque
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._base import dtypes
+from .._base.location import Site, locate
+from .._core.device import device
+from .._core.tensor import Tensor
+
+bits = struct.Struct("d").pack
+_SINGLETONS = {type(None), bool, type(...), type(NotImplemented), dtypes.dtype}
+_EXACT = {int, str, bytes, range, device}
+
+
+class Fact(NamedTuple):
+    """One thing that must stay as it is. `token` tells apart values that read the same."""
+
+    kind: str
+    text: str
+    token: Any
+    parent: str
+
+
+class Place(NamedTuple):
+    """Where a value was found: in the generated check, in the user's words, and in the user's code."""
+
+    variable: str
+    path: str
+    parent: str = ""
+    site: Site | None = None
+
+
+class Notes:
+    """The output of a walk. Only `tensors` and `objects` refer to the user's data."""
+
+    def __init__(self) -> None:
+        self.facts: dict[str, Fact] = {}
+        self.lines: list[str] = []
+        self.constants: dict[int, tuple[str, Any]] = {}
+        self.reasons: list[dict[str, Any]] = []
+        self.tensors: list[Tensor] = []
+        self.tensor_places: list[Place] = []
+        self.objects: dict[int, tuple[Any, Place]] = {}
+        self.queue: deque[tuple[Any, Place]] = deque()
+
+    def constant(self, value: Any) -> str:
+        return self.constants.setdefault(id(value), (f"c{len(self.constants)}", value))[0]
+
+    def require(self, condition: str) -> None:
+        self.lines.append(f"if not ({condition}): return")
+
+    def fetch(self, expression: str, path: str, parent: str, site: Site | None) -> Place:
+        variable = f"v{len(self.lines)}"
+        self.lines.append(f"{variable} = {expression}")
+        return Place(variable, path, parent, site)
+
+    def follow(self, value: Any, expression: str, path: str, parent: Place, site: Site | None = None) -> None:
+        self.queue.append((value, self.fetch(expression, path, parent.path, site or parent.site)))
+
+    def unpack(self, expression: str, values: Any, paths: list[str], parent: Place) -> None:
+        """Follow each item. The generated line raises if their number has changed."""
+        names = [f"v{len(self.lines)}_{i}" for i in range(len(paths))]
+        self.lines.append(f"[{', '.join(names)}] = {expression}")
+        for value, name, path in zip(values, names, paths, strict=True):
+            self.queue.append((value, Place(name, path, parent.path, parent.site)))
+
+    def note(self, at: Place, kind: str, text: str, token: Any = None) -> Place:
+        """Record a fact, under a path that no other has."""
+        path, copy = at.path, 1
+        while path in self.facts:
+            copy += 1
+            path = f"{at.path} ({copy})"
+        self.facts[path] = Fact(kind, text, token, at.parent)
+        return at if copy == 1 else at._replace(path=path)
+
+    def forbid(self, at: Place, reason: str, fix: str) -> None:
+        if all(reason != known["reason"] for known in self.reasons):
+            location = locate(at.site)
+            where = location and location._asdict()
+            self.reasons.append({"reason": reason, "source": at.path, "location": where, "fix": fix})
+
+    def pin(self, value: Any, at: Place, kind: str = "code") -> Place:
+        """Guard by identity, which keeps the value alive: for classes, modules and the library's functions."""
+        self.require(f"{at.variable} is {self.constant(value)}")
+        name = getattr(value, "__name__", None)
+        return self.note(at, kind, name if type(name) is str else type(value).__name__, id(value))
+
+    def atom(self, value: Any, at: Place) -> bool:
+        """Guard an immutable value, if it is one. Floats go by their bits, which is right for -0.0 and NaN."""
+        kind, v, token = type(value), at.variable, None
+        if kind in _SINGLETONS:
+            self.require(f"{v} is {self.constant(value)}")
+        else:
+            if kind is float:
+                token = bits(value)
+                same = f"{v} == {self.constant(value)}" if abs(value) > 0 else f"bits({v}) == {token!r}"
+            elif kind in _EXACT:
+                same = f"{v} == {self.constant(value)}" if kind is not range else f"repr({v}) == {repr(value)!r}"
+            elif kind is complex:
+                token = bits(value.real) + bits(value.imag)
+                same = f"bits({v}.real) + bits({v}.imag) == {token!r}"
+            elif issubclass(kind, (np.number, np.bool_)):
+                token = value.tobytes()
+                same = f"{v}.tobytes() == {token!r}"
+            else:
+                return False
+            self.require(f"{v} is {self.constant(value)} or type({v}) is {self.constant(kind)} and {same}")
+        text = hex(value) if kind is int and value.bit_length() > 256 else repr(value)
+        self.note(at, "float" if kind is float else "int" if kind is int else "value", text, token)
+        return True
+
+    def first_sight(self, value: Any, at: Place) -> bool:
+        """Whether this mutable object is new to the walk. If not, it must always be the one that was seen."""
+        first = self.objects.get(id(value))
+        if first is not None:
+            self.require(f"{at.variable} is {first[1].variable}")
+            self.note(at, "alias", f"the same object as {first[1].path}")
+        return first is None
