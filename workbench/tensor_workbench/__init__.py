@@ -34,6 +34,7 @@ from ._base.errors import (
 from ._core.device import device, get_default_device, layout, memory_format, set_default_device
 from ._core.layout import Size
 from ._core.tensor import Tensor
+from . import fft, linalg
 from . import accelerator, amp, backends, cuda, distributions, nn, optim, serialization, testing, utils
 from .backends import set_float32_matmul_precision, use_deterministic_algorithms
 from .nn.functional import conv1d, conv2d, conv3d, cosine_similarity, pairwise_distance
@@ -42,9 +43,9 @@ from .serialization import load, save
 from ._as_torch import as_torch
 from . import func
 from .func import vmap
-from ._traces.trace import Trace, trace
+from ._traces.trace import Trace
+from ._namesakes import diff, trace
 from ._traces.formats import load_trace
-from ._traces.diff import diff
 from ._adapters.magic_trace import magic_trace, mark
 from ._adapters.nans import find_nans
 from ._notebook import explore, load_ipython_extension

@@ -26,7 +26,7 @@ from .._dispatch.operator import Kernel, register_fallback
 from .._primitives.formula import Formula
 from .._primitives.linear import primitive_of
 from .._primitives.views import View
-from . import jit
+from . import jit, scientific
 from .cpu_formulas import evaluate_into, formula_kernel, observed, require_possible
 
 # The kernels of `cpu` and of `reference` have the same names and signatures.
@@ -192,3 +192,6 @@ _COMPILED = _functions(cpu)
 for _call, _function in (_functions(reference) | {P.argsort: reference.argsort, P.wrap_index: _wrap_index}).items():
     _op = primitive_of(_call)
     _op.register(CPU, _array_kernel(_op, _function, _FLOPS.get(_call), _COMPILED.get(_call)))
+for _function in scientific.KERNELS:
+    _op = primitive_of(getattr(P, _function.__name__))
+    _op.register(CPU, _array_kernel(_op, _function))

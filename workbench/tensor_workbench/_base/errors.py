@@ -54,6 +54,10 @@ class OutOfMemoryError(WorkbenchError, RuntimeError, MemoryError):
     """An allocation that cannot be met."""
 
 
+class LinAlgError(WorkbenchError, RuntimeError):
+    """A matrix that is singular, not positive-definite or not finite, where that leaves no answer."""
+
+
 class UnsupportedError(WorkbenchError, NotImplementedError):
     """Something that Tensor Workbench does not do."""
 

@@ -51,9 +51,13 @@ def _keys_source(parameter: Parameter) -> str | None:
     return None
 
 
+def _is_one_tensor(parameter: Parameter) -> bool:
+    return parameter.annotation == "Tensor" and parameter.kind is not Parameter.VAR_POSITIONAL
+
+
 def _annotate(op: Any, error: BaseException, arguments: dict[str, Any]) -> None:
     """Name the operator in an error that is leaving it, and drop the library's frames."""
-    tensors = {p.name: arguments[p.name] for p in op.schema.parameters if p.annotation == "Tensor"}
+    tensors = {p.name: arguments[p.name] for p in op.schema.parameters if _is_one_tensor(p)}
     for name, value in tensors.items():
         if not isinstance(value, Keyed):
             message = f"argument '{name}' must be a Tensor, not {type(value).__name__}; convert it with wb.tensor()"

@@ -166,7 +166,7 @@ def bitwise_not(input: Tensor) -> Tensor:
 @declare(inplace=True, aliases=("__abs__", "absolute"))
 def abs(input: Tensor) -> Tensor:
     """The absolute value."""
-    return P.abs(input)
+    return P.hypot(P.real(input), P.imag(input)) if input.dtype.is_complex else P.abs(input)
 
 
 @declare(inplace=True, saves_input=False, aliases=("__neg__", "negative"))
@@ -198,13 +198,13 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
 @operator
 def isinf(input: Tensor) -> Tensor:
     """Whether each element is infinite."""
-    return eq(P.abs(input), math.inf)
+    return isinf(input.real) | isinf(input.imag) if input.dtype.is_complex else eq(P.abs(input), math.inf)
 
 
 @operator
 def isfinite(input: Tensor) -> Tensor:
     """Whether each element is neither infinite nor NaN."""
-    return lt(P.abs(input), math.inf)
+    return isfinite(input.real) & isfinite(input.imag) if input.dtype.is_complex else lt(P.abs(input), math.inf)
 
 
 def _scaled(input: Operand, other: Operand, alpha: Number) -> Any:

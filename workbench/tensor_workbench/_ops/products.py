@@ -11,12 +11,13 @@ from typing import Any
 from .. import _primitives as P
 from .._base import dtypes
 from .._base.errors import ArgumentError, ShapeError
-from .._core.layout import Ints
+from .._core.layout import Ints, as_int, each_axis
 from .._core.methods import expose
-from .._core.tensor import Number, Tensor, Tensors
+from .._core.tensor import Axis, Number, Tensor, Tensors
 from .promotion import as_number, cast, common_dtype
+from .reduce import accumulated
 from .registry import declare, function, operator, updating
-from .shape import tensor_list
+from .shape import stack, tensor_list
 
 Labels = list[Any]
 
@@ -173,6 +174,21 @@ def _distinct(x: Tensor, labels: Labels, sizes: dict[Any, int]) -> tuple[Tensor,
     return x, labels
 
 
+def contract_all(operands: list[tuple[Tensor, Labels]], result: Labels, sizes: dict[Any, int]) -> Tensor:
+    """Multiply labelled tensors and sum over the labels not in `result`, two at a time in a cheap order."""
+    operands = [_distinct(x, term, sizes) for x, term in operands]
+    for step in _contraction_order(tuple(tuple(term) for _, term in operands), tuple(result), tuple(sizes.items())):
+        chosen = [operands.pop(number) for number in sorted(step, reverse=True)]
+        while len(chosen) > 1:
+            first, second = chosen.pop(), chosen.pop()
+            keep = set(result).union(*[term for _, term in operands + chosen])
+            chosen.append(contract(*first, *second, keep))
+        operands += chosen
+    x, labels = operands[0]
+    x, labels = _summed(accumulated(x, None) if len(labels) > len(result) else x, labels, result)
+    return x.permute([labels.index(label) for label in result])
+
+
 def _from_sublists(args: tuple[Any, ...]) -> tuple[str, Any]:
     terms = [
         "".join("..." if i is ... else sorted(string.ascii_letters)[i] for i in term)
@@ -191,13 +207,93 @@ def einsum(*args: Tensors | Any) -> Tensor:
     tensors = tensor_list(given[0] if len(given) == 1 and isinstance(given[0], (tuple, list)) else given)
     terms, result, sizes = _parse(equation, tuple(x._data.shape for x in tensors))
     dtype: dtypes.dtype = common_dtype(tensors)
-    operands = [_distinct(cast(x, dtype), term, sizes) for x, term in zip(tensors, terms, strict=True)]
-    for step in _contraction_order(tuple(tuple(term) for _, term in operands), tuple(result), tuple(sizes.items())):
-        chosen = [operands.pop(number) for number in sorted(step, reverse=True)]
-        while len(chosen) > 1:
-            first, second = chosen.pop(), chosen.pop()
-            keep = set(result).union(*[term for _, term in operands + chosen])
-            chosen.append(contract(*first, *second, keep))
-        operands += chosen
-    x, labels = _summed(*operands[0], result)
-    return x.permute([labels.index(label) for label in result])
+    return contract_all([(cast(x, dtype), term) for x, term in zip(tensors, terms, strict=True)], result, sizes)
+
+
+@updating
+def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
+    """`beta * input + alpha * bmm(batch1, batch2)`."""
+    return add_product(input, bmm(batch1, batch2), beta, alpha)
+
+
+@updating
+def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
+    """`beta * input + alpha * bmm(batch1, batch2).sum(0)`."""
+    return add_product(input, bmm(batch1, batch2).sum(0, dtype=batch1.dtype), beta, alpha)
+
+
+@updating
+def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
+    """`beta * input + alpha * (mat @ vec)`."""
+    return add_product(input, mv(mat, vec), beta, alpha)
+
+
+@updating
+def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
+    """`beta * input + alpha * outer(vec1, vec2)`."""
+    return add_product(input, outer(vec1, vec2), beta, alpha)
+
+
+@operator
+def vdot(input: Tensor, other: Tensor) -> Tensor:
+    """`dot`, with the first vector conjugated."""
+    return dot(input.conj(), other)
+
+
+@operator
+def trace(input: Tensor) -> Tensor:
+    """The sum of a matrix's diagonal."""
+    require_ranks(input=(input, 2))
+    return input.diagonal().sum()
+
+
+@function
+def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
+    """Sum products over the last `dims` axes of `a` and the first of `b`, or over two lists of axes."""
+    dims = dims.tolist() if isinstance(dims, Tensor) else dims
+    if not isinstance(dims, (tuple, list)):
+        if not 0 <= as_int(dims, "dims") <= min(a.ndim, b.ndim):
+            raise ArgumentError(f"dims={dims} is out of range for shapes {list(a.shape)} and {list(b.shape)}")
+        dims = list(range(-dims, 0)), list(range(dims))
+    first, second = each_axis(dims[0], a.ndim), each_axis(dims[1], b.ndim)
+    if len(first) != len(second):
+        raise ArgumentError(f"the two lists of dims must be equally long, not {dims[0]} and {dims[1]}")
+    left, right = list(range(a.ndim)), list(range(a.ndim, a.ndim + b.ndim))
+    for i, j in zip(first, second, strict=True):
+        if a.shape[i] == b.shape[j]:
+            right[j] = left[i]
+        elif 1 not in (a.shape[i], b.shape[j]):
+            raise ShapeError(f"a dim of size {a.shape[i]} cannot be summed against one of size {b.shape[j]}")
+    keep: set[Hashable] = {*left, *right} - {*[left[i] for i in first], *[right[j] for j in second]}
+    dtype = common_dtype([a, b])
+    return contract(cast(a, dtype), left, cast(b, dtype), right, keep)[0]
+
+
+@operator
+def inner(input: Tensor, other: Tensor) -> Tensor:
+    """Sum products over the last axis of each."""
+    if not (input.ndim and other.ndim):
+        return input * other
+    if input.shape[-1] != other.shape[-1]:
+        raise ShapeError(f"shapes {list(input.shape)} and {list(other.shape)} must end in the same size")
+    return tensordot(input, other, ([-1], [-1]))
+
+
+@operator
+def kron(input: Tensor, other: Tensor) -> Tensor:
+    """The Kronecker product: a block of `other` for each element of `input`."""
+    rank = max(input.ndim, other.ndim)
+    left, right = ((1,) * (rank - x.ndim) + x._data.shape for x in (input, other))
+    blocks = input.reshape([n for size in left for n in (size, 1)]) * other.reshape([n for m in right for n in (1, m)])
+    return blocks.reshape([m * n for m, n in zip(left, right, strict=True)])
+
+
+@operator
+def cross(input: Tensor, other: Tensor, dim: Axis = None) -> Tensor:
+    """The cross product along `dim`, or along the first dim of size 3."""
+    if dim is None:
+        dim = input.shape.index(3) if 3 in input.shape else -1
+    if input.ndim != other.ndim or not input.ndim or (input.size(dim), other.size(dim)) != (3, 3):
+        raise ShapeError(f"shapes {list(input.shape)} and {list(other.shape)} need one rank and size 3 on dim {dim}")
+    a, b = input.unbind(dim), other.unbind(dim)
+    return stack([a[i - 2] * b[i - 1] - a[i - 1] * b[i - 2] for i in range(3)], dim)

@@ -107,6 +107,13 @@ def pair(x: Any, y: Any, floating: bool = False) -> Any:
     return promote(x, y, floating=floating)
 
 
+def tensor_pair(x: Any, y: Any, floating: bool = False) -> tuple[Tensor, Tensor]:
+    """`pair`, with a number made a 0-d tensor."""
+    x, y = pair(x, y, floating)
+    like = x if isinstance(x, Tensor) else y
+    return P.tensor_like(x, like), P.tensor_like(y, like)
+
+
 def dtype_of(*operands: Any) -> DType:
     """The dtype of promoted operands."""
     return next(x.dtype for x in operands if isinstance(x, Tensor))
@@ -120,6 +127,10 @@ def require(dtype: DType, low: int, high: int, cure: str = "convert it with .to(
     """Refuse a dtype outside a range of categories."""
     if not low <= dtype._category <= high:
         raise DTypeError(f"{dtype} is not supported here; {cure}")
+
+
+def real_floating(x: Tensor) -> Tensor:
+    return floating_only(to_floating(x))
 
 
 def floating_only(x: Tensor) -> Tensor:

@@ -51,7 +51,8 @@ def along(x: Tensor, dim: Axis, function: Callable[[Tensor, int], Tensor]) -> Te
 @operator
 def sum(input: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The sum over `dim`, or over everything."""
-    return P.sum(accumulated(input, dtype), axes_of(dim, input._data.ndim), keepdim)
+    x = input if dtype is None and input.dtype.is_floating_point else accumulated(input, dtype)
+    return P.sum(x, axes_of(dim, input._data.ndim), keepdim)
 
 
 @operator
@@ -178,7 +179,7 @@ def logsumexp(input: Tensor, dim: Axes, keepdim: bool = False) -> Tensor:
     x, axes = to_floating(input), axes_of(dim, input.ndim)
     if not x.numel():
         return P.sum(x.exp(), axes, keepdim).log()
-    peak = P.amax(x.detach(), axes, True)
+    peak = P.amax(x.detach().real, axes, True)
     peak = peak.masked_fill(peak.isinf(), 0)
     total = P.sum((x - peak).exp(), axes, keepdim)
     return total.log() + peak.view(total.shape)

@@ -10,7 +10,10 @@ from .._core.layout import Ints, broadcast, with_size
 from .._core.primitive import Spec
 from .._core.tensor import Tensor
 from . import batching
+from .factory import iota
 from .linear import declare, linear, primitive_of, zeros
+from .pointwise import where
+from .views import windows
 
 
 def _across(axis: int, *tensors: Tensor) -> Ints:
@@ -47,19 +50,43 @@ def batched_scatter(batch: Ints, batched: tuple[bool, ...], x: Tensor, index: Te
     return scatter(batching.expand_batch(batch, x, batched[0]), *_same_rank(batch, batched[1:], (index, source)), *how)
 
 
-def _linear_mode(mode: str) -> bool:
-    if mode not in ("set", "sum"):
-        raise UnsupportedError(f"scatter with reduce={mode!r} has no derivative; use scatter_reduce")
-    return True
-
-
 def _scatter_target(g: Tensor, index: Tensor, source_shape: Ints, axis: int, mode: str) -> Tensor:
-    return scatter(g, index, zeros(source_shape, g), axis, mode) if _linear_mode(mode) and mode == "set" else g
+    return scatter(g, index, zeros(source_shape, g), axis, mode) if mode == "set" else g
 
 
-def _scatter_source(g: Tensor, index: Tensor, source_shape: Ints, axis: int, mode: str) -> Tensor:
-    _linear_mode(mode)
+def _scatter_source(g: Tensor, index: Tensor, source_shape: Ints, axis: int) -> Tensor:
     return gather(g, index.expand(with_size(index.shape, axis, broadcast(index.shape, source_shape)[axis])), axis)
+
+
+def _slopes(out: Tensor, x: Tensor, index: Tensor, source: Tensor, axis: int, mode: str) -> list[Tensor]:
+    """How the result moves with each element of `x`, and of `source`. Tied extremes share."""
+
+    def landing(y: Tensor) -> Tensor:
+        return _scatter_source(y, index, source._data.shape, axis)
+
+    def tally(own: Tensor, arriving: Tensor) -> Tensor:
+        return scatter(own.to(x.dtype), index, arriving.to(x.dtype), axis, "sum")
+
+    if mode != "prod":
+        own, arriving = x == out, source == landing(out)
+        ties = tally(own, arriving).clamp(1)
+        return [own / ties, arriving / landing(ties)]
+    own, arriving = where(x == 0, 1, x), where(source == 0, 1, source)
+    product, nulls = scatter(own, index, arriving, axis, mode), tally(x == 0, source == 0)
+    return [(nulls == (x == 0)) * product / own, (landing(nulls) == (source == 0)) * landing(product) / arriving]
+
+
+def _combining_jvp(tangents: tuple[Any, ...], out: Tensor, *args: Any) -> Tensor:
+    _, index, _, axis, mode = args
+    if mode in ("set", "sum"):
+        return _linear_jvp(tangents, out, *args)
+    own, arriving = (s * (0 if t is None else t) for s, t in zip(_slopes(out, *args), tangents[:3:2], strict=True))
+    return scatter(own, index, arriving, axis, "sum")
+
+
+def _windows_transposed(g: Tensor, x_shape: Ints, size: int, step: int) -> Tensor:
+    index = windows(iota(x_shape[-1:], g.device), size, step).flatten()
+    return scatter(zeros(x_shape, g), index[(None,) * (len(x_shape) - 1)], g.flatten(-2), -1, "sum")
 
 
 primitive_of(gather).batch, primitive_of(scatter).batch = batched_gather, batched_scatter
@@ -67,7 +94,19 @@ linear(
     gather,
     x=lambda g, x_shape, index, axis: scatter(zeros(with_size(g.shape, axis, x_shape[axis]), g), index, g, axis, "sum"),
 )
+linear(windows, x=_windows_transposed)
+_scatter = primitive_of(scatter)
+_scatter.differentiate(
+    x=lambda g, out, x, index, source, axis, mode: g * _slopes(out, x, index, source, axis, mode)[0],
+    source=lambda g, out, x, index, source, axis, mode: (
+        _scatter_source(g, index, source.shape, axis) * _slopes(out, x, index, source, axis, mode)[1]
+    ),
+)
+_combining_partials = _scatter.partials
 linear(scatter, x=_scatter_target, source=_scatter_source)
+_linear_jvp: Any = _scatter.jvp
+_scatter.partials_for = lambda args: _scatter.partials if args[-1] in ("set", "sum") else _combining_partials
+_scatter.jvp = _combining_jvp
 
 
 @declare(batching.trailing)

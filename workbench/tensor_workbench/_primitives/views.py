@@ -13,7 +13,6 @@ from .._base.errors import ArgumentError, IndexingError, ShapeError
 from .._core.layout import Ints, MetaArray, view_strides, with_size
 from .._core.primitive import Partial, Primitive, Spec
 from .._core.tensor import Tensor, link_view, storage_of
-from .._dispatch import local
 from .._dispatch.keys import AUTOGRAD
 from . import batching
 from .linear import Call, declare, linear, primitive_of, zeros
@@ -33,8 +32,9 @@ class View(Primitive):
 
         def call(x: Tensor, *parameters: Any) -> Tensor:
             out = dispatch(x, *parameters)
-            if x._keys & AUTOGRAD and local.get().record_from:
-                out._storage = storage_of(x)  # Taken under no_grad, it must never pick up the parent's history.
+            if (x._keys & AUTOGRAD or x._edge) and out._edge is None:
+                # Taken under no_grad, it must never pick up the parent's history.
+                out._storage = out._storage or storage_of(x)
             else:
                 link_view(out, x, self, parameters)
             return out
@@ -112,6 +112,14 @@ def diagonal(x: Tensor) -> MetaArray:
     return _laid_out(x, [*leading, (min(rows, columns), down + across)])
 
 
+@view_rule()
+def windows(x: Tensor, size: int, step: int) -> MetaArray:
+    """Split the last axis into windows, which may overlap, and their contents."""
+    *leading, (length, stride) = _axes(x)
+    count = (length - size) // step + 1
+    return _laid_out(x, [*leading, (count, stride * step if count > 1 else stride), (size, stride)])
+
+
 @declare()
 def view_scatter(x: Tensor, value: Tensor, of: View, parameters: tuple[Any, ...]) -> Spec:
     """A copy of `x` in which the view `of` holds `value`."""
@@ -155,6 +163,7 @@ _permute.put = lambda parent, value, axes: permute(value, _inverse(axes))
 _expand.batch, _expand.put = prefix_expansion, _put_expanded
 primitive_of(view_scatter).batch = _scatter_batch
 linear(view, x=lambda g, x_shape: g.reshape(x_shape))
+_view.jvp = lambda tangents, out, x, shape: tangents[0].reshape(shape)  # A tangent has strides of its own.
 linear(permute, x=lambda g, axes: permute(g, _inverse(axes)))
 linear(expand, x=lambda g: g)  # The engine sums what was broadcast.
 linear(diagonal, x=lambda g, x_shape: view_scatter(zeros(x_shape, g), g, _diagonal, ()))

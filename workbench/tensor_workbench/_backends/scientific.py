@@ -1,0 +1,130 @@
+"""CPU kernels that LAPACK and SciPy's FFT provide."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._base.errors import LinAlgError
+
+Array = np.ndarray
+
+
+def _which(failed: Array) -> str:
+    place = np.argwhere(failed)[0].tolist()
+    return f"the matrix at {place} of the batch" if place else "the matrix"
+
+
+def _replaced(a: Array, chosen: Array) -> Array:
+    return np.where(chosen[..., None, None], np.eye(*a.shape[-2:], dtype=a.dtype), a)
+
+
+def _substitute(a: Array, b: Array, lower: bool) -> Array:
+    """Triangular systems. A zero on the diagonal gives infinities, as division does."""
+    import scipy.linalg.blas
+
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    out = np.broadcast_to(b, batch + b.shape[-2:]).copy()
+    size = a.shape[-1]
+    if size < out[..., :1, :1].size:  # Many small systems: step through all of them together.
+        for i in range(size) if lower else reversed(range(size)):
+            known = slice(0, i) if lower else slice(i + 1, size)
+            out[..., i, :] -= (a[..., i : i + 1, known] @ out[..., known, :])[..., 0, :]
+            out[..., i, :] /= a[..., i, i : i + 1]
+    elif out.size:
+        trsm, matrices = scipy.linalg.blas.get_blas_funcs("trsm", (a,)), np.broadcast_to(a, batch + a.shape[-2:])
+        for index in np.ndindex(batch):
+            out[index] = trsm(1, matrices[index], out[index], lower=lower)
+    return out
+
+
+def solve(a: Array, b: Array, kind: str) -> Array:
+    if kind in ("upper", "lower"):
+        return _substitute(a, b, kind == "lower")
+    try:
+        return np.linalg.solve(a, b)
+    except np.linalg.LinAlgError:
+        singular = np.asarray(~(np.linalg.slogdet(a).logabsdet > -np.inf))
+    if kind == "invertible":
+        raise LinAlgError(f"{_which(singular)} is singular, so it has no inverse; use wb.linalg.pinv or lstsq")
+    return np.where(singular[..., None, None], np.nan, np.linalg.solve(_replaced(a, singular), b))
+
+
+def det(a: Array) -> Array:
+    return np.asarray(np.linalg.det(a))
+
+
+def slogdet(a: Array) -> Array:
+    sign, size = np.linalg.slogdet(a)
+    return np.stack([size + 1j * np.angle(sign) if a.dtype.kind == "c" else size, sign], -1).astype(a.dtype)
+
+
+def cholesky(a: Array, upper: bool) -> Array:
+    import scipy.linalg.lapack
+
+    a = a.mT.conj() if upper else a
+    try:
+        if not np.isnan(low := np.linalg.cholesky(a)).any():
+            return low
+    except np.linalg.LinAlgError:
+        pass
+    potrf = scipy.linalg.lapack.get_lapack_funcs("potrf", (a,))
+    orders = np.array([potrf(a[index], lower=True)[1] for index in np.ndindex(a.shape[:-2])]).reshape(a.shape[:-2])
+    where = f": its leading minor of order {orders[orders > 0][0]} is not" if orders.any() else ""
+    which = _which(orders > 0) if where else "the matrix"
+    raise LinAlgError(f"{which} is not positive-definite{where}; add a little to its diagonal")
+
+
+def _factors(a: Array, factorise: Callable[[Array], Any]) -> Array:
+    """The factors, stacked. LAPACK may never return from values that are not finite."""
+    if not (finite := np.isfinite(a).all((-2, -1))).all():
+        raise LinAlgError(f"{_which(~finite)} holds a NaN or an infinity; find its source with wb.find_nans()")
+    try:
+        return np.concatenate(factorise(a), -2)
+    except np.linalg.LinAlgError as error:
+        raise LinAlgError(f"the factorisation failed ({error}); try float64, or rescale the matrix") from None
+
+
+def _values_above(values: Array, vectors: Array) -> tuple[Array, Array]:
+    return values[..., None, :], vectors
+
+
+def eigh(a: Array, upper: bool) -> Array:
+    return _factors(np.tril(a.mT.conj() if upper else a), lambda low: _values_above(*np.linalg.eigh(low)))
+
+
+def eig(a: Array) -> Array:
+    return _factors(a, lambda a: _values_above(*np.linalg.eig(a))).astype(np.result_type(a, np.complex64))
+
+
+def svd(a: Array) -> Array:
+    def factorise(a: Array) -> tuple[Array, ...]:
+        u, s, vh = np.linalg.svd(a, full_matrices=False)
+        return u, s[..., None, :], vh.mT.conj()
+
+    return _factors(a, factorise)
+
+
+def qr(a: Array) -> Array:
+    q, r = np.linalg.qr(a)
+    return np.concatenate([q, r.mT], -2)
+
+
+def pseudo_inverse(a: Array, value: Array) -> Array:
+    return value.copy()
+
+
+def fft(x: Array, axes: tuple[int, ...], inverse: bool, scale: float) -> Array:
+    import scipy.fft
+
+    if not x.size:
+        return x.astype(np.result_type(x, np.complex64))
+    out = scipy.fft.ifftn(x, axes=axes, norm="forward") if inverse else scipy.fft.fftn(x, axes=axes)
+    if scale != 1:
+        out *= scale
+    return out
+
+
+KERNELS = (solve, det, slogdet, cholesky, eigh, eig, svd, qr, pseudo_inverse, fft)

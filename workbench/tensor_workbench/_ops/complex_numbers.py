@@ -1,0 +1,114 @@
+"""Complex numbers and their parts."""
+
+from __future__ import annotations
+
+from .. import _primitives as P
+from .._base import dtypes
+from .._base.errors import DTypeError, ShapeError
+from .._core.methods import expose
+from .._core.tensor import Tensor
+from .promotion import to_floating
+from .registry import declare, function, operator, updating
+from .shape import stack
+
+
+def _complex_only(x: Tensor) -> Tensor:
+    if not x.dtype.is_complex:
+        raise DTypeError(f"expected a complex tensor, not {x.dtype}; convert it with .to(wb.complex64)")
+    return x
+
+
+@function
+def real(input: Tensor) -> Tensor:
+    """The real part: a copy, or a real tensor itself."""
+    return P.real(input) if input.dtype.is_complex else input
+
+
+@function
+def imag(input: Tensor) -> Tensor:
+    """A copy of the imaginary part."""
+    return P.imag(_complex_only(input))
+
+
+@declare(aliases=("conj_physical",))
+def conj(input: Tensor) -> Tensor:
+    """The complex conjugate: a copy, or a real tensor itself."""
+    return P.conj(input) if input.dtype.is_complex else input
+
+
+@declare(aliases=("resolve_neg",))
+def resolve_conj(input: Tensor) -> Tensor:
+    """The tensor itself, since conjugation is never put off."""
+    return input
+
+
+@operator
+def adjoint(input: Tensor) -> Tensor:
+    """The conjugate of each matrix's transpose."""
+    return conj(input.mT)
+
+
+@function
+def complex(real: Tensor, imag: Tensor) -> Tensor:
+    """`real + 1j * imag`."""
+    if real.dtype is not imag.dtype or real.dtype not in (dtypes.float32, dtypes.float64):
+        raise DTypeError(f"both parts must be float32, or both float64, not {real.dtype} and {imag.dtype}")
+    return P.complex(real, imag)
+
+
+@function
+def polar(abs: Tensor, angle: Tensor) -> Tensor:
+    """The complex numbers of these sizes and angles."""
+    return complex(abs * angle.cos(), abs * angle.sin())
+
+
+@operator
+def angle(input: Tensor) -> Tensor:
+    """The angle from the positive real axis, in radians."""
+    if input.dtype.is_complex:
+        return P.atan2(P.imag(input), P.real(input))
+    return P.atan2(0.0, to_floating(input) + 0.0)  # Adding zero clears the sign of -0.
+
+
+@updating
+def sgn(input: Tensor) -> Tensor:
+    """`input / abs(input)`, and zero at zero."""
+    if not input.dtype.is_complex:
+        return input.sign()
+    size = input.abs()
+    return (input / size.masked_fill(size == 0, 1)).masked_fill(size == 0, 0)
+
+
+@operator
+def isreal(input: Tensor) -> Tensor:
+    """Whether each element has no imaginary part."""
+    return P.imag(input) == 0 if input.dtype.is_complex else input.new_ones(input.shape, dtype=dtypes.bool)
+
+
+@function
+def view_as_real(input: Tensor) -> Tensor:
+    """A copy with the real and imaginary parts along a new last axis."""
+    return stack([real(input), imag(input)], -1)
+
+
+@function
+def view_as_complex(input: Tensor) -> Tensor:
+    """A complex copy of pairs along the last axis."""
+    if input.shape[-1:] != (2,):
+        raise ShapeError(f"the last dim must have size 2, not shape {list(input.shape)}")
+    return complex(*input.unbind(-1))
+
+
+def _set_real(self: Tensor, value: Tensor) -> None:
+    part = real(self).clone().copy_(value)
+    self.copy_(complex(part, imag(self)) if self.dtype.is_complex else part)
+
+
+def _set_imag(self: Tensor, value: Tensor) -> None:
+    self.copy_(complex(real(self), imag(self).copy_(value)))
+
+
+expose("real", property(real, _set_real))
+expose("imag", property(imag, _set_imag))
+expose("mH", property(adjoint))
+expose("H", property(lambda self: conj(self.t()), doc="The conjugate of a matrix's transpose."))

@@ -1,0 +1,158 @@
+"""Searching, counting and sets."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from .. import _primitives as P
+from .._base import dtypes
+from .._base.errors import ArgumentError, ShapeError
+from .._core.layout import as_int
+from .._core.tensor import Axis, Operand, Tensor
+from .creation import arange
+from .pointwise import where
+from .promotion import as_index, cast, floating_only, tensor_pair
+from .reduce import ValuesIndices
+from .registry import function, operator
+from .shape import cat
+
+
+@operator
+def argwhere(input: Tensor) -> Tensor:
+    """A row of indices for each nonzero element."""
+    return P.nonzero(input)
+
+
+@function
+def searchsorted(
+    sorted_sequence: Tensor,
+    input: Operand,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+    sorter: Tensor | None = None,
+) -> Tensor:
+    """Where each value would go in the sorted last axis: before its equals, or after them if `right`."""
+    if side not in (None, "right", "right" if right else "left"):
+        raise ArgumentError(f"side must be 'left' or 'right' and agree with right={right}, not {side!r}")
+    rows, values = tensor_pair(sorted_sequence.detach(), input)
+    shape = values.shape
+    if not rows.ndim or (rows.ndim > 1 and rows.shape[:-1] != shape[:-1]):
+        raise ShapeError(f"shapes {list(rows.shape)} and {list(shape)} must match except on the last dim")
+    if sorter is not None:
+        if sorter.shape != rows.shape:
+            raise ShapeError(f"a sorter of shape {list(sorter.shape)} does not fit shape {list(rows.shape)}")
+        rows = rows.gather(-1, sorter)
+    values = values.reshape(values.numel()) if rows.ndim == 1 else values
+    size, after = rows.shape[-1], right or side == "right"
+    found = values.new_zeros(values.shape, dtype=dtypes.int64)
+    for bit in reversed(range(size.bit_length())):
+        trial = (found + (1 << bit)).clamp(max=size)
+        probe = P.gather(rows, trial - 1, -1)
+        # NaN sorts last.
+        passed = (probe <= values) | values.isnan() if after else (probe < values) | values.isnan()
+        found = where(passed, trial, found)
+    return cast(found.view(shape), dtypes.int32 if out_int32 else dtypes.int64)
+
+
+@function
+def bucketize(input: Operand, boundaries: Tensor, *, out_int32: bool = False, right: bool = False) -> Tensor:
+    """The number of the bucket, between sorted boundaries, in which each value lies."""
+    if boundaries.ndim != 1:
+        raise ShapeError(f"the boundaries must be a vector, not of shape {list(boundaries.shape)}")
+    return searchsorted(boundaries, input, out_int32=out_int32, right=right)
+
+
+@function
+def isin(elements: Operand, test_elements: Operand, *, assume_unique: bool = False, invert: bool = False) -> Tensor:
+    """Whether each element is among the test elements. `assume_unique` is a hint."""
+    x, known = tensor_pair(elements, test_elements)
+    known = known.flatten()
+    if len(known) < 8 or known.is_complex():
+        found = (x.unsqueeze(-1) == known).any(-1)
+    else:
+        known = known.sort().values
+        found = known[searchsorted(known, x).clamp(max=len(known) - 1)] == x
+    return ~found if invert else found
+
+
+def _runs(rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Where each run of equal slices starts, the run of each slice, and each run's length."""
+    count = len(rows)
+    flat = rows.reshape(count, math.prod(rows.shape[1:]))
+    new = cat([flat.new_ones(min(count, 1), dtype=dtypes.bool), (flat[1:] != flat[:-1]).any(1)])
+    starts = P.nonzero(new)[:, 0]
+    return starts, new.cumsum(0) - 1, starts.diff(append=starts.new_full((1,), count))
+
+
+def _distinct(x: Tensor, dim: Axis, sort: bool, return_inverse: bool, return_counts: bool) -> Any:
+    rows = x.flatten() if dim is None else x.movedim(dim, 0)
+    order = arange(len(rows), device=x.device)
+    if sort:
+        keys = rows.detach().reshape(len(rows), math.prod(rows.shape[1:]))
+        for column in reversed(range(keys.shape[1])):
+            order = order[keys[order, column].argsort()]
+        rows = rows[order]
+    starts, runs, counts = _runs(rows)
+    inverse = runs.scatter(0, order, runs)
+    results = [rows[starts].movedim(0, dim or 0)]
+    results += [inverse.view(x.shape) if dim is None else inverse] * return_inverse + [counts] * return_counts
+    return tuple(results) if results[1:] else results[0]
+
+
+@operator
+def unique(
+    input: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False, dim: Axis = None
+) -> Any:
+    """The distinct elements, or slices along `dim`, in order; and if asked, each one's number and their counts."""
+    return _distinct(input, dim, True, return_inverse, return_counts)
+
+
+@operator
+def unique_consecutive(
+    input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: Axis = None
+) -> Any:
+    """As `unique`, but only neighbours are merged."""
+    return _distinct(input, dim, False, return_inverse, return_counts)
+
+
+@operator
+def mode(input: Tensor, dim: Axis = -1, keepdim: bool = False) -> ValuesIndices:
+    """The commonest value along `dim`, the smallest of them in a tie, and the last place where it is."""
+    ordered, places = (input.movedim(dim, -1) if input.ndim else input.view(1)).detach().sort()
+    ends = searchsorted(ordered, ordered, right=True)
+    commonest = (ends - searchsorted(ordered, ordered)).argmax(-1, True)
+    indices = places.gather(-1, ends.gather(-1, commonest) - 1)
+    indices = indices.movedim(-1, dim) if input.ndim else indices.view(())
+    values = input.gather(dim, indices)
+    return ValuesIndices(values, indices) if keepdim else ValuesIndices(values.squeeze(dim), indices.squeeze(dim))
+
+
+@operator
+def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    """How often each non-negative integer occurs, or the sum of its weights."""
+    index = as_index(input)
+    if index.ndim != 1 or (weights is not None and weights.shape != index.shape):
+        raise ShapeError("the input must be a vector, with weights of the same length if there are any")
+    if as_int(minlength, "minlength") < 0 or (len(index) and index.min() < 0):
+        raise ArgumentError("the input and minlength must not be negative")
+    if weights is None or not len(index):
+        weights = index.new_ones(()).expand(index.shape)
+    elif weights.dtype is not dtypes.float32:
+        weights = weights.double()
+    return weights.new_zeros(max(minlength, int(index.max()) + 1 if len(index) else 0)).scatter_add(0, index, weights)
+
+
+@operator
+def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
+    """Counts in equal bins from `min` to `max`, or across the data if those are equal."""
+    if as_int(bins, "bins") < 1 or not -math.inf < min <= max < math.inf:
+        raise ArgumentError(f"expected at least one bin over a finite range, not {bins} from {min} to {max}")
+    x = floating_only(input).detach().flatten().double()
+    low, high = x.aminmax() if min == max and len(x) else (x.new_full((), min), x.new_full((), max))
+    low, high = low - (low == high).double(), high + (low == high).double()
+    inside = (x >= low) & (x <= high)
+    index = ((x - low) * bins / (high - low)).nan_to_num().clamp(0, bins - 1).long()
+    return index.new_zeros(bins).scatter_add(0, index, inside.long()).to(input.dtype)
