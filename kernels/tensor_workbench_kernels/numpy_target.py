@@ -16,6 +16,7 @@ from .expr import REDUCTIONS, Program
 _silent = contextvars.Context()
 _silent.run(np.seterr, all="ignore")
 quietly = _silent.copy
+SHORT_SUM = 4096
 
 
 def _special(name: str) -> Callable[..., Any]:
@@ -53,7 +54,7 @@ def _arg_reduce(find: Callable[..., Any]) -> Callable[[Any, tuple[int, ...]], An
 
 def _sum(x: Any, axes: tuple[int, ...]) -> Any:
     # NumPy adds pairwise only along contiguous memory, so long sums need a wider total.
-    if x.size > 4096 and x.dtype.char in "fF":
+    if x.size > SHORT_SUM and x.dtype.char in "fF":
         return np.add.reduce(x, axes, np.result_type(x.dtype, np.float64), None, True).astype(x.dtype)
     return np.add.reduce(x, axes, x.dtype, None, True)
 
@@ -103,16 +104,18 @@ def _spread(x: Any, shape: tuple[int, ...]) -> Any:
 
 def source(program: Program) -> str:
     """The program as a Python function of `(shape, axes, *operands)`."""
-    names = {}
+    names, constants = {}, list[str]()
     lines = [f"def kernel({', '.join(['shape', 'axes', *(f'x{i}' for i in range(len(program.operands)))])}):"]
     for node in program.nodes:
         args = ", ".join(names[arg] for arg in node.args)
         if node.op == "operand":
             names[node] = f"x{node.value}"
             continue
-        if node.op == "constant":
-            value = f"{node.dtype.name}({node.value!r})"
-        elif node.op == "position":
+        if node.op == "constant":  # Made once, and as an array, which NumPy takes faster than a scalar.
+            names[node] = f"c{len(constants)}"
+            constants.append(f"{names[node]} = array({node.dtype.name}({node.value!r}))")
+            continue
+        if node.op == "position":
             value = "positions(shape)"
         elif node.op == "cast":
             value = f"cast({args}, dtype({node.dtype.name}))"
@@ -122,15 +125,16 @@ def source(program: Program) -> str:
             value = f"{node.op}({args})"
         names[node] = f"v{len(lines)}"
         lines.append(f"    {names[node]} = {value}")
-    return "\n".join([*lines, f"    return ({', '.join(names[node] for node in program.outputs)},)"])
+    results = ", ".join(names[node] + ".copy()" * (node.op == "constant") for node in program.outputs)
+    return "\n".join([*constants, *lines, f"    return ({results},)"])
 
 
 @functools.lru_cache(maxsize=4096)
 def function(program: Program) -> Callable[..., tuple[Any, ...]]:
     scope: dict[str, Any] = {node.dtype.name: node.dtype.type for node in program.nodes} | FUNCTIONS
-    scope.update(cast=_cast, dtype=np.dtype, spread=_spread, inf=math.inf, nan=math.nan)
+    scope.update(array=np.array, cast=_cast, dtype=np.dtype, spread=_spread, inf=math.inf, nan=math.nan)
     scope["positions"] = lambda shape: np.arange(math.prod(shape), dtype=np.int64).reshape(shape)
-    exec(compile(source(program), f"<tensor_workbench {program.name}>", "exec"), scope)
+    quietly().run(exec, compile(source(program), f"<tensor_workbench {program.name}>", "exec"), scope)
     return scope["kernel"]
 
 

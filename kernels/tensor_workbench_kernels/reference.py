@@ -134,21 +134,28 @@ def _taps(
             ]
         )
     for parts in itertools.product(*axes):
-        tap, windows, elements = zip(*parts, strict=True)
-        yield tap, (..., *windows), (..., *elements)
+        tap, chosen, elements = zip(*parts, strict=True)
+        yield tap, (..., *chosen), (..., *elements)
+
+
+def windows(x: Array, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, out: Sizes) -> Array:
+    """A view [..., *kernel, *out] of every window over the last axes, with zeros for what lies outside."""
+    lead, size = x.shape[: -len(kernel)], x.shape[-len(kernel) :]
+    axes = zip(size, kernel, stride, padding, dilation, out, strict=True)
+    reach = tuple(max(p + n, (count - 1) * s + (k - 1) * d + 1) for n, k, s, p, d, count in axes)
+    if reach != size:
+        padded = memory.empty((*lead, *reach), x.dtype)
+        padded.fill(0)
+        padded[(..., *(slice(p, p + n) for n, p in zip(size, padding, strict=True)))] = x
+        x = padded
+    steps = [a * b for factors in (dilation, stride) for a, b in zip(x.strides[len(lead) :], factors, strict=True)]
+    return as_strided(x, (*lead, *kernel, *out), (*x.strides[: len(lead)], *steps), writeable=False)
 
 
 def _columns(x: Array, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, groups: int, out: Sizes) -> Array:
     """Every window as a column: [N, groups, C / groups × kernel, windows]."""
-    if any(padding):
-        padded = np.zeros((*x.shape[:2], *(n + 2 * p for n, p in zip(x.shape[2:], padding, strict=True))), x.dtype)
-        padded[(..., *(slice(p, p + n) for n, p in zip(x.shape[2:], padding, strict=True)))] = x
-        x = padded
-    steps = [
-        step * factor for factors in (dilation, stride) for step, factor in zip(x.strides[2:], factors, strict=True)
-    ]
-    windows = as_strided(x, (*x.shape[:2], *kernel, *out), (*x.strides[:2], *steps), writeable=False)
-    return windows.reshape(len(x), groups, x.shape[1] // groups * math.prod(kernel), math.prod(out))
+    shape = (len(x), groups, x.shape[1] // groups * math.prod(kernel), math.prod(out))
+    return windows(x, kernel, stride, padding, dilation, out).reshape(shape)
 
 
 def by_group(x: Array, groups: int) -> Array:
@@ -177,8 +184,8 @@ def conv_input_grad(
     channels, kernel = w.shape[1] * groups, w.shape[2:]
     columns = np.matmul(filters(w, groups).mT, by_group(g, groups)).reshape(len(g), channels, *kernel, *g.shape[2:])
     out = np.zeros((len(g), channels, *input_size), g.dtype)
-    for tap, windows, elements in _taps(input_size, kernel, stride, padding, dilation, g.shape[2:]):
-        out[elements] += columns[(slice(None), slice(None), *tap)][windows]
+    for tap, chosen, elements in _taps(input_size, kernel, stride, padding, dilation, g.shape[2:]):
+        out[elements] += columns[(slice(None), slice(None), *tap)][chosen]
     return out
 
 
@@ -199,11 +206,11 @@ def pool_argmax(x: Array, kernel: Sizes, stride: Sizes, padding: Sizes, dilation
     flat = np.arange(math.prod(size)).reshape(size)
     best = np.zeros((*x.shape[: -len(kernel)], *out_size), x.dtype)
     found = np.full(best.shape, -1, np.int64)
-    for _, windows, elements in _taps(size, kernel, stride, padding, dilation, out_size):
-        new, old = x[elements], best[windows]
-        better = (found[windows] < 0) | (~(new <= old) & (old == old))
+    for _, chosen, elements in _taps(size, kernel, stride, padding, dilation, out_size):
+        new, old = x[elements], best[chosen]
+        better = (found[chosen] < 0) | (~(new <= old) & (old == old))
         np.copyto(old, new, where=better)
-        np.copyto(found[windows], flat[elements], where=better)
+        np.copyto(found[chosen], flat[elements], where=better)
     return np.maximum(found, 0)
 
 
@@ -212,8 +219,8 @@ def window_sum(x: Array, kernel: Sizes, stride: Sizes, padding: Sizes, out_size:
     """The sum of each window over the last axes. What lies outside the input is absent."""
     rank = len(kernel)
     out = np.zeros((*x.shape[:-rank], *out_size), x.dtype)
-    for _, windows, elements in _taps(x.shape[-rank:], kernel, stride, padding, (1,) * rank, out_size):
-        out[windows] += x[elements]
+    for _, chosen, elements in _taps(x.shape[-rank:], kernel, stride, padding, (1,) * rank, out_size):
+        out[chosen] += x[elements]
     return out
 
 
@@ -222,6 +229,6 @@ def window_spread(g: Array, kernel: Sizes, stride: Sizes, padding: Sizes, in_siz
     """The transpose of `window_sum`."""
     rank = len(kernel)
     out = np.zeros((*g.shape[:-rank], *in_size), g.dtype)
-    for _, windows, elements in _taps(in_size, kernel, stride, padding, (1,) * rank, g.shape[-rank:]):
-        out[elements] += g[windows]
+    for _, chosen, elements in _taps(in_size, kernel, stride, padding, (1,) * rank, g.shape[-rank:]):
+        out[elements] += g[chosen]
     return out

@@ -54,7 +54,7 @@ def test_cached_numba_kernels_load_without_numba(tmp_path):
 index, image = np.array([2, 0]), x[:64].reshape(1, 1, 64)
 results = [
     cpu.gather(x, index, -1), cpu.scatter(x[:4], index, x[:2], -1, "sum"), cpu.scan(x[:3], -1, "sum"),
-    cpu.window_sum(image, (2,), (2,), (0,), (32,)), cpu.pool_argmax(image, (2,), (2,), (0,), (1,), (3,)),
+    cpu.window_spread(image, (1,), (1,), (0,), (64,)), cpu.pool_argmax(image, (2,), (2,), (0,), (1,), (3,)),
 ]
 print(*(int(y.sum()) for y in results), "numba" in sys.modules)
 """

@@ -61,10 +61,17 @@ def _pack(tile: _Tile, panel: Value, b: Value, b_k: Value, b_n: Value, depth: Va
             (panel + (k * tile.width + j) * size).store((b + k * b_k + offset).load(tile.dtype, lanes, mask))
 
 
-def _multiply(tile: _Tile, panel: Value, a_rows: list[Value], a_k: Value, depth: Value) -> list[list[Variable]]:
+def _multiply(
+    tile: _Tile, panel: Value, a_rows: list[Value], a_m: Value, a_k: Value, depth: Value
+) -> list[list[Variable]]:
     f, step = panel.f, tile.lanes * tile.dtype.itemsize
     totals = [[Variable(f.constant(0, tile.dtype, tile.lanes)) for _ in range(tile.vectors)] for _ in a_rows]
+    # Fetch the next tile's part of A meanwhile: round its rows, or else along the columns' next cache lines.
+    by_rows = a_k <= a_m
+    ahead = a_rows[0] + by_rows.select(a_m * tile.rows, 64)
+    near, far = by_rows.select(a_m, a_k), a_k * 8
     with f.loop(0, depth) as k:
+        (ahead + (k & 7) * near + (k >> 3) * far).prefetch()
         b_row = [
             (panel + k * (tile.vectors * step) + j * step).load(tile.dtype, tile.lanes) for j in range(tile.vectors)
         ]
@@ -107,7 +114,10 @@ def _build(tile: _Tile, symbol: str) -> str:
             _pack(tile, panel, b + done * b_k, b_k, by_n[1], depth, width)
             with f.loop(0, height, tile.rows) as i:
                 rows = [(i + r).at_most(height - 1) for r in range(tile.rows)]  # The last row repeats to fill a tile.
-                totals = _multiply(tile, panel, [a + row * a_m + done * a_k for row in rows], a_k, depth)
+                for row in rows:
+                    for offset in range(0, line, 64):
+                        (c + row * c_m + offset).prefetch()
+                totals = _multiply(tile, panel, [a + row * a_m + done * a_k for row in rows], a_m, a_k, depth)
                 masks = [f.first(width - j * tile.lanes, tile.lanes) for j in range(tile.vectors)]
                 cells = [
                     (c + row * c_m + j * tile.lanes * size, masks[j], total)

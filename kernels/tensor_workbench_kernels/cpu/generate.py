@@ -211,10 +211,21 @@ class _Generator:
                 (buffer + inner.index * node.dtype.itemsize).store(encode(inner.values[node], node.dtype))
             if last:
                 self.store(False, inner)
+            if not along_row:
+                self.prefetch(inner)
 
         self.nest(self.rows, scope, goals, body)
         self.saved.update(buffers)
         scope.values.update({node: total.result(along_row) for node, total in zip(nodes, totals, strict=True)})
+
+    def prefetch(self, scope: Scope) -> None:
+        """Going down columns, ask for the next lanes' part of this line, which the processor would not foresee."""
+        pattern = self.pattern
+        for column, place in enumerate(scope.places[:-2]):
+            if pattern.steps[pattern.vector][column] == "1" and pattern.steps[-1][column] != "0":
+                width = pattern.lanes * self.itemsize(column)
+                for offset in range(width, 2 * width, 64):
+                    (place + offset).prefetch()
 
     def worth_saving(self, goals: list[Expr], later: list[Expr], scope: Scope) -> list[Expr]:
         """The last values of this pass that later passes need, where they took a costly function."""

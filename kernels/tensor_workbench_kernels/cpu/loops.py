@@ -119,63 +119,59 @@ def _inside(size: int, count: int, step: int, start: int) -> tuple[int, int]:
     return first, count if start + (count - 1) * step < size else max((size - start + step - 1) // step, first)
 
 
-def windows(dtype: Any, action: str) -> Kernel:
-    """For each place in the window and each window, move a value between an image and a row of results.
-
-    "unfold" copies to one row per place and "fold" adds those back; "sum" and "spread" do so with a single row.
-    """
-    to_image, one_row = action in ("fold", "spread"), action in ("sum", "spread")
+def spread(dtype: Any) -> Kernel:
+    """Add each window's values to the image: p[18] is 1 if each place in the window has a row of its own, else 0."""
 
     def kernel(p, data, lo, hi):  # type: ignore[no-untyped-def]
-        image, rows = pointer(data[1 if to_image else 0], dtype), pointer(data[0 if to_image else 1], dtype)
-        size, count, places = _volume(p, 0), _volume(p, 1), _volume(p, 2)
-        written, step = size if to_image else count if one_row else count * places, p[15]
+        rows, image = pointer(data[0], dtype), pointer(data[1], dtype)
+        size, count, places, own_rows = _volume(p, 0), _volume(p, 1), _volume(p, 2), p[18]
+        height, width, lines, columns, z_step, y_step, x_step = p[6], p[12], p[7], p[13], p[3], p[9], p[15]
         for unit in range(lo, hi):
-            for i in range(unit * written, (unit + 1) * written):
-                pointer(data[1], dtype)[i] = 0
+            for i in range(unit * size, (unit + 1) * size):
+                image[i] = 0
             for place in range(places):
                 z0 = place // p[14] // p[8] * p[5] - p[4]
                 y0, x0 = place // p[14] % p[8] * p[11] - p[10], place % p[14] * p[17] - p[16]
-                z_range, y_range = _inside(p[0], p[1], p[3], z0), _inside(p[6], p[7], p[9], y0)
-                first, last = _inside(p[12], p[13], step, x0)
-                row = (unit if one_row else unit * places + place) * count
+                z_range, y_range = _inside(p[0], p[1], z_step, z0), _inside(height, lines, y_step, y0)
+                first, last = _inside(width, columns, x_step, x0)
+                row = (unit * places + place if own_rows else unit) * count
                 for z in range(z_range[0], z_range[1]):
                     for y in range(y_range[0], y_range[1]):
-                        source = unit * size + ((z0 + z * p[3]) * p[6] + y0 + y * p[9]) * p[12] + x0
-                        target = row + (z * p[7] + y) * p[13]
+                        target = unit * size + ((z0 + z * z_step) * height + y0 + y * y_step) * width + x0
+                        source = row + (z * lines + y) * columns
                         for x in range(first, last):
-                            if to_image:
-                                image[source + x * step] += rows[target + x]
-                            elif one_row:
-                                rows[target + x] += image[source + x * step]
-                            else:
-                                rows[target + x] = image[source + x * step]
+                            image[target + x * x_step] += rows[source + x]
 
     return kernel
 
 
 def pool_argmax(dtype: Any) -> Kernel:
     def kernel(p, data, lo, hi):  # type: ignore[no-untyped-def]
-        image, out = pointer(data[0], dtype), pointer(data[1], np.int64)
-        size, at = _volume(p, 0), lo * _volume(p, 1)
+        out, size, count = pointer(data[1], np.int64), _volume(p, 0), _volume(p, 1)
+        height, width, lines, columns, z_step, y_step, x_step = p[6], p[12], p[7], p[13], p[3], p[9], p[15]
         for unit in range(lo, hi):
-            for line in range(p[1] * p[7]):
-                z0, y0 = line // p[7] * p[3] - p[4], line % p[7] * p[9] - p[10]
-                z_range, y_range = _inside(p[0], p[2], p[5], z0), _inside(p[6], p[8], p[11], y0)
-                for column in range(p[13]):
-                    x0 = column * p[15] - p[16]
-                    first, last = _inside(p[12], p[14], p[17], x0)
-                    found, best = -1, image[unit * size]
-                    for z in range(z_range[0], z_range[1]):
-                        for y in range(y_range[0], y_range[1]):
-                            start = ((z0 + z * p[5]) * p[6] + y0 + y * p[11]) * p[12] + x0
-                            for x in range(first, last):
-                                new = image[unit * size + start + x * p[17]]
-                                wins = (found < 0) | ((not new <= best) & (best == best))
-                                found, best = (start + x * p[17] if wins else found), (new if wins else best)
-                    out[at] = max(found, 0)
-                    at += 1
+            image = pointer(data[0] + unit * size * itemsize, dtype)
+            for i in range(unit * count, (unit + 1) * count):
+                out[i] = -1
+            # Place by place, so that neighbouring steps are independent and need no branch.
+            for place in range(_volume(p, 2)):
+                z0 = place // p[14] // p[8] * p[5] - p[4]
+                y0, x0 = place // p[14] % p[8] * p[11] - p[10], place % p[14] * p[17] - p[16]
+                z_range, y_range = _inside(p[0], p[1], z_step, z0), _inside(height, lines, y_step, y0)
+                first, last = _inside(width, columns, x_step, x0)
+                for z in range(z_range[0], z_range[1]):
+                    for y in range(y_range[0], y_range[1]):
+                        start = ((z0 + z * z_step) * height + y0 + y * y_step) * width + x0
+                        row = unit * count + (z * lines + y) * columns
+                        for x in range(first, last):
+                            at = start + x * x_step
+                            found = at if out[row + x] < 0 else out[row + x]
+                            new, best = image[at], image[found]
+                            out[row + x] = found + (at - found) * ((not new <= best) & (best == best))
+            for i in range(unit * count, (unit + 1) * count):
+                out[i] = max(out[i], 0)
 
+    itemsize = np.dtype(dtype).itemsize
     return kernel
 
 

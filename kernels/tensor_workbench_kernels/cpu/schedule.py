@@ -18,6 +18,7 @@ from .native import Layout
 SHORT_ROW = 4096  # Up to here a row's sums stay accurate in float32, and its costly values fit on the stack.
 _UNIT_WORK = 50_000
 _SPLIT_FROM = 1 << 16
+_STREAMS = 16
 
 
 class Pattern(NamedTuple):
@@ -167,10 +168,12 @@ def plan(
     count = math.prod(loop.size for loop in kept)
     few = count < 16 if along_row else row_size >= 512
     if parts is None and rows and few and count * row_size >= _SPLIT_FROM and _can_split(program, once):
-        parts = min(64, row_size // (SHORT_ROW if along_row else 64))
+        # Reading down columns, a piece is as many lines as the caches can follow at once.
+        lines = max(_STREAMS, (1 << 15) // max(*map(abs, rows[-1].strides), 1))
+        parts = min(64, row_size // SHORT_ROW) if along_row else min(1024, row_size // lines)
     if parts and parts > 1:
         tile = -(-rows[0].size // parts)
-        rows[0].tile = -(-tile // 64) * 64 if len(rows) == 1 else tile
+        rows[0].tile = -(-tile // 64) * 64 if along_row and len(rows) == 1 else tile
     elements = _UNIT_WORK // (per_element * math.prod(loop.tile for loop in rows))
     _tile(kept, elements if along_row else max(elements, 64), strided and not along_row)
     pattern = Pattern(tuple(steps), len(kept), vector, lanes, short, once)

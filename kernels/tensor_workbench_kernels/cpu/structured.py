@@ -155,7 +155,8 @@ def _slide(kernel: tuple[Any, ...], x: Array, out: Array, channels: int, *axes: 
     if len(words) > 3 or any(min(*axis[2:4], axis[4] + 1, axis[5]) < 1 or max(axis) >= 1 << 31 for axis in words):
         raise ValueError(f"unsupported window: sizes, strides, paddings and dilations are {axes[2:]}")
     work = 8 * channels * math.prod(axes[1]) * math.prod(axes[2])
-    _launch(kernel, sum(words, ()), channels, work, _packed(x), out)
+    own_rows = x.size > channels * math.prod(axes[1])
+    _launch(kernel, (*sum(words, ()), own_rows), channels, work, _packed(x), out)
     return out
 
 
@@ -170,9 +171,9 @@ def pool_argmax(x: Array, kernel: Sizes, stride: Sizes, padding: Sizes, dilation
 @_numeric
 def window_sum(x: Array, kernel: Sizes, stride: Sizes, padding: Sizes, out_size: Sizes) -> Array:
     """The sum of each window over the last axes. What lies outside the input is absent."""
-    lead, size = x.shape[: -len(kernel)], x.shape[-len(kernel) :]
-    out, window = memory.empty((*lead, *out_size), x.dtype), (kernel, stride, padding, (1,) * len(kernel))
-    return _slide(("windows", x.dtype, "sum"), x, out, math.prod(lead), size, out_size, *window)
+    rank, view = len(kernel), reference.windows(x, kernel, stride, padding, (1,) * len(kernel), out_size)
+    (total,) = run(_total(x.dtype), (view,), view.shape, tuple(range(-2 * rank, -rank)))
+    return total.reshape((*x.shape[:-rank], *out_size))
 
 
 @_numeric
@@ -180,7 +181,7 @@ def window_spread(g: Array, kernel: Sizes, stride: Sizes, padding: Sizes, in_siz
     """The transpose of `window_sum`."""
     lead, size = g.shape[: -len(kernel)], g.shape[-len(kernel) :]
     out, window = memory.empty((*lead, *in_size), g.dtype), (kernel, stride, padding, (1,) * len(kernel))
-    return _slide(("windows", g.dtype, "spread"), g, out, math.prod(lead), in_size, size, *window)
+    return _slide(("spread", g.dtype), g, out, math.prod(lead), in_size, size, *window)
 
 
 def _batches(images: int, column_bytes: int) -> list[slice]:
@@ -192,10 +193,8 @@ def _unfold(x: Array, groups: int, out_size: Sizes, kernel: Sizes, *window: Size
     """Every window as a column: [N, groups, C / groups × kernel, windows]."""
     if x.shape[2:] == out_size and math.prod(kernel) == math.prod(window[0]) == 1:
         return by_group(x, groups)
-    columns = memory.empty((len(x), groups, x.shape[1] // groups * math.prod(kernel), math.prod(out_size)), x.dtype)
-    return _slide(
-        ("windows", x.dtype, "unfold"), x, columns, len(x) * x.shape[1], x.shape[2:], out_size, kernel, *window
-    )
+    columns = _converted(reference.windows(x, kernel, window[0], window[1], window[2], out_size), x.dtype)
+    return columns.reshape(len(x), groups, x.shape[1] // groups * math.prod(kernel), math.prod(out_size))
 
 
 def _multiply_into(out: Array, a: Array, b: Array) -> None:
@@ -221,11 +220,15 @@ def conv_input_grad(
     g: Array, w: Array, input_size: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, groups: int
 ) -> Array:
     """The transpose of `conv` in x. `input_size` holds x's spatial sizes."""
+    margins = tuple(d * (k - 1) - p for k, p, d in zip(w.shape[2:], padding, dilation, strict=True))
+    if max(stride) == 1 and min(margins) >= 0 and w.shape[1] >= 8:  # Then it is a convolution too.
+        turned = w.reshape(groups, len(w) // groups, w.shape[1], -1).swapaxes(1, 2)[..., ::-1]
+        return conv(g, _packed(turned).reshape(-1, len(w) // groups, *w.shape[2:]), stride, margins, dilation, groups)
     out, matrices = memory.empty((len(g), w.shape[1] * groups, *input_size), g.dtype), filters(w, groups).mT
     axes = (input_size, g.shape[2:], w.shape[2:], stride, padding, dilation)
     for part in _batches(len(g), w[0].nbytes * groups * g[0, 0].size):
         columns = matmul(matrices, by_group(g[part], groups))
-        _slide(("windows", g.dtype, "fold"), columns, out[part], len(columns) * out.shape[1], *axes)
+        _slide(("spread", g.dtype), columns, out[part], len(columns) * out.shape[1], *axes)
     return out
 
 

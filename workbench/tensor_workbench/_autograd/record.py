@@ -12,7 +12,9 @@ from .._core.primitive import OUT, Primitive
 from .._core.tensor import Tensor
 from .._dispatch.keys import AUTOGRAD
 from .._dispatch.operator import Kernel, Operator, not_composite, register_fallback
+from .function import tensors_in
 from .modes import no_grad
+from .unrolled import unrolled
 
 
 def apply_partials(node: Node, grads: list[Any], needed: list[bool]) -> list[Any]:
@@ -57,6 +59,9 @@ def _tracked(args: tuple[Any, ...]) -> list[tuple[int, Edge]]:
 
 
 def record_derivative(op: Primitive, below: Kernel) -> Kernel:
+    if op.partials_for is None:
+        return unrolled(op, below, apply_partials)
+
     def kernel(*args: Any) -> Tensor:
         out = below(*args)
         if out.dtype._category >= FLOATING:
@@ -72,12 +77,6 @@ def decompose(op: Primitive, below: Kernel) -> Kernel:
     return op.decomposition
 
 
-def _tensors_in(value: Any) -> list[Tensor]:
-    if isinstance(value, (tuple, list)):
-        return [x for item in value for x in _tensors_in(item)]
-    return [value] if isinstance(value, Tensor) else []
-
-
 def refuse_backward(op: Operator, below: Kernel) -> Kernel:
     def missing(node: Node, grads: Any, needed: Any) -> Any:
         raise AutogradError(f"{op.name} has no derivative; give it one with wb.library.register_autograd")
@@ -85,8 +84,8 @@ def refuse_backward(op: Operator, below: Kernel) -> Kernel:
     def kernel(*args: Any, **kwargs: Any) -> Any:
         with no_grad():
             result = below(*args, **kwargs)
-        inputs = _tensors_in([*args, *kwargs.values()])
-        outputs = [y for y in _tensors_in(result) if y.dtype._category >= FLOATING and not y._keys & AUTOGRAD]
+        inputs = tensors_in([*args, *kwargs.values()])
+        outputs = [y for y in tensors_in(result) if y.dtype._category >= FLOATING and not y._keys & AUTOGRAD]
         edges = [edge for _, edge in _tracked(tuple(inputs))]
         node = Node(op.name, missing, edges, (), [(y._data.shape, y.dtype) for y in outputs])
         for number, y in enumerate(outputs):

@@ -8,12 +8,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from tensor_workbench_kernels import cpu, numpy_target
 from tensor_workbench_kernels.numpy_target import quietly
 
 from .._base import dtypes, events
 from .._base.errors import OutOfMemoryError
+from .._base.events import recorders
 from .._core.tensor import Tensor, make
 from .._dispatch.keys import CPU
 from .._dispatch.operator import Kernel
@@ -22,6 +24,7 @@ from . import jit
 
 _LARGEST = 1 << 46  # Elements. No machine holds more, and sizes beyond it overflow inside kernels.
 _MOST_STEPS = 512
+_new, _add_along, _as_array = object.__new__, np.add.reduce, np.asarray
 
 
 def require_possible(shape: tuple[int, ...]) -> int:
@@ -148,38 +151,81 @@ def _code(arity: int) -> Any:
 
 
 def formula_kernel(op: Formula, below: Kernel) -> Kernel:
-    name, recorders = op.name.removeprefix("prim."), events.recorders
+    name = op.name.removeprefix("prim.")
     scope = {"op": op, "name": name, "steps": {}, "recorders": recorders, "remember": _remember, "jit": jit}
     scope.update(Tensor=Tensor, Step=Step, observed=observed, quietly=quietly)
     exec(_code(op.arity), scope)
     planned: Any = scope["kernel"]
     ufunc = numpy_target.FUNCTIONS.get(name)
-    if not isinstance(ufunc, np.ufunc) or op.family != POINTWISE:
-        return planned
+    if op.family == POINTWISE and op.arity == 1 and not op.static:
+        return _unary(op, ufunc if isinstance(ufunc, np.ufunc) else None, planned)
+    if op.family == POINTWISE and isinstance(ufunc, np.ufunc):
+        return _binary(ufunc, planned)
+    return _sum(planned) if name == "sum" else planned
 
-    # A small operator that is one NumPy function needs no plan.
-    def unary(x: Tensor) -> Tensor:
+
+# The commonest small operators skip planning, and make their tensor in place: a call costs a tenth of their time.
+
+
+def _unary(op: Formula, ufunc: Any, planned: Kernel) -> Kernel:
+    known: dict[dtypes.dtype, tuple[Any, dtypes.dtype]] = {}
+
+    def learn(x: Tensor) -> tuple[Any, dtypes.dtype]:
+        program, _, _, ((_, dtype), *others) = op.plan((x,))
+        usable = not others and program.outputs[0].args and all(node.op != "position" for node in program.nodes)
+        direct = ufunc if len(program.nodes) == 2 else None
+        known[x.dtype] = direct or (usable and numpy_target.function(program)), dtype
+        return known[x.dtype]
+
+    def kernel(x: Tensor) -> Tensor:
         a = x._data
-        if a.size >= jit.threshold or recorders or x.dtype.itemsize == 2:
+        function, dtype = known.get(x.dtype) or learn(x)
+        if a.size >= jit.threshold or recorders or not function:
             return planned(x)
-        out = quietly().run(ufunc, a)
-        return make(out if type(out) is np.ndarray else np.asarray(out), dtypes.BY_NUMPY[out.dtype], CPU)
+        data = quietly().run(ufunc, a) if function is ufunc else quietly().run(function, (), (), a)[0]
+        out = _new(Tensor)
+        out._data, out.dtype, out._keys = data if type(data) is ndarray else _as_array(data), dtype, CPU
+        out._edge = out._grad = out._storage = out._view = out._wrapped = None
+        return out
 
-    def binary(x: Any, y: Any) -> Tensor:
-        if isinstance(x, Tensor):
-            a = like = x._data
-            b = y._data if isinstance(y, Tensor) else y
-            if b is not y and b.ndim and b.shape != a.shape:
-                return planned(x, y)
-        else:
-            a, b = x, y._data
+    return kernel
+
+
+def _binary(ufunc: np.ufunc, planned: Kernel) -> Kernel:
+    def kernel(x: Any, y: Any) -> Tensor:
+        if not isinstance(x, Tensor):
+            a, b, dtype = x, y._data, y.dtype
             like = b
-        if like.size >= jit.threshold or recorders or like.itemsize == 2:
+        elif not isinstance(y, Tensor):
+            a, b, dtype = x._data, y, x.dtype
+            like = a
+        else:
+            a, b, dtype = x._data, y._data, x.dtype
+            like = a
+            if b.shape != a.shape and b.ndim:
+                return planned(x, y)
+        if like.size >= jit.threshold or recorders or dtype.itemsize == 2:
             return planned(x, y)
-        out = quietly().run(ufunc, a, b)
-        return make(out if type(out) is np.ndarray else np.asarray(out), dtypes.BY_NUMPY[out.dtype], CPU)
+        data = quietly().run(ufunc, a, b)
+        out = _new(Tensor)
+        out._data, out._keys = data if type(data) is ndarray else _as_array(data), CPU
+        out.dtype = dtype if data.dtype is dtype._numpy else dtypes.BY_NUMPY[data.dtype]
+        out._edge = out._grad = out._storage = out._view = out._wrapped = None
+        return out
 
-    return unary if op.arity == 1 else binary
+    return kernel
+
+
+def _sum(planned: Kernel) -> Kernel:
+    def kernel(x: Tensor, axes: tuple[int, ...], keepdim: bool) -> Tensor:
+        a, dtype = x._data, x.dtype
+        size = a.size
+        if size >= jit.threshold or size > numpy_target.SHORT_SUM or recorders or dtype.itemsize < 4 or not size:
+            return planned(x, axes, keepdim)
+        data = quietly().run(_add_along, a, axes, dtype._numpy, None, bool(keepdim))
+        return make(data if type(data) is ndarray else _as_array(data), dtype, CPU)
+
+    return kernel
 
 
 _storing_steps: dict[Any, Step] = {}

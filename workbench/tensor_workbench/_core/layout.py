@@ -132,8 +132,13 @@ def each_axis(dims: Any, ndim: int) -> Ints:
     return axes
 
 
+_ALL_AXES = [tuple(range(-ndim, 0)) for ndim in range(8)]
+
+
 def axes_of(dims: Any, ndim: int) -> Ints:
     """The sorted axes of a reduction. None, or none at all, means every axis."""
+    if dims is None and ndim < len(_ALL_AXES):
+        return _ALL_AXES[ndim]
     axes = () if dims is None else each_axis(dims, ndim)
     return tuple(sorted(axes)) if axes and ndim else tuple(range(-ndim, 0))
 

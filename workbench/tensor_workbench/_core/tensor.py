@@ -20,12 +20,11 @@ if TYPE_CHECKING:
 class Storage:
     """What the aliases of one buffer share: a count of writes, and the views to replay when history changes."""
 
-    __slots__ = ("prune_at", "version", "views")
-
-    def __init__(self) -> None:
-        self.version = 0
-        self.views: list[weakref.ref[Tensor]] = []
-        self.prune_at = 32
+    # Defaults rather than an __init__, which would add a tenth to the time of a small operator with a gradient.
+    version = 0
+    views: Any = ()  # Weak references.
+    prune_at = 32
+    readers: Any = None  # Delayed results that must be computed before the next write.
 
 
 class Tensor(Methods):
@@ -52,6 +51,7 @@ class Tensor(Methods):
 
     _hooks: Any = None
     _accumulate_hooks: Any = None
+    _delayed: Any = None  # Computes a result that has been put off.
     _class_keys = 0
     _displays: ClassVar[dict[str, Any]] = {}  # By MIME type. The notebook layer fills it.
     __array_priority__ = 1000
@@ -281,8 +281,10 @@ def storage_of(tensor: Tensor) -> Storage:
 
 def alias(tensor: Tensor) -> Tensor:
     """The same values and the same count of writes, with no history at the tensor's own level."""
-    made = make(tensor._data, tensor.dtype, tensor._keys & ~AUTOGRAD)
-    made._storage, made._wrapped = storage_of(tensor), tensor._wrapped
+    made = _new(Tensor)
+    made._data, made.dtype, made._keys = tensor._data, tensor.dtype, tensor._keys & ~AUTOGRAD
+    made._edge = made._grad = made._view = None
+    made._storage, made._wrapped = tensor._storage or storage_of(tensor), tensor._wrapped
     if tensor._class_keys:
         made.__class__, made.__dict__ = type(tensor), tensor.__dict__.copy()
     return made
@@ -291,6 +293,15 @@ def alias(tensor: Tensor) -> Tensor:
 def version_of(tensor: Tensor) -> int:
     version = tensor._storage.version if tensor._storage else 0
     return version + version_of(tensor._wrapped[1]) if tensor._wrapped else version
+
+
+def count_write(tensor: Tensor) -> None:
+    """Call this before the tensor's memory or value changes."""
+    storage = tensor._storage or storage_of(tensor)
+    if storage.readers:
+        for reader in list(storage.readers.values()):
+            fresh(reader)
+    storage.version += 1
 
 
 def base_of(tensor: Tensor) -> Tensor:
@@ -302,7 +313,7 @@ def base_of(tensor: Tensor) -> Tensor:
 def link_view(view: Tensor, parent: Tensor, primitive: Any, parameters: tuple[Any, ...]) -> None:
     view._view = (parent, primitive, parameters)
     storage = view._storage = parent._storage or storage_of(parent)
-    views = storage.views
+    views = storage.views = storage.views or []
     views.append(weakref.ref(view))
     if len(views) > storage.prune_at:
         views[:] = [ref for ref in views if ref() is not None]
@@ -323,7 +334,7 @@ def outdate_views(base: Tensor) -> None:
 
 
 def fresh(tensor: Tensor) -> Tensor:
-    """The tensor itself, brought up to date if it is a stale view."""
+    """The tensor itself, brought up to date if it is a stale view or a delayed result."""
     if tensor._keys & STALE_VIEW:
-        tensor._replay()
+        (tensor._delayed or Tensor._replay)(tensor)
     return tensor

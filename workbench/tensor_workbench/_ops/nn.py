@@ -30,7 +30,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 @declare(inplace=True, saves_input=False)
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """`max(input, 0)`."""
-    require(input.dtype, dtypes.INTEGER, dtypes.FLOATING)
+    if not input.dtype.is_floating_point:
+        require(input.dtype, dtypes.INTEGER, dtypes.FLOATING)
     return assign(input, P.relu(input)) if inplace else P.relu(input)
 
 
