@@ -33,7 +33,7 @@ class Lab:
 
     @property
     def current(self):
-        return self.page.locator("#jp-main-dock-panel > .jp-MainAreaWidget:not(.lm-mod-hidden)")
+        return self.page.locator("#jp-main-dock-panel > .jp-MainAreaWidget:not(.lm-mod-hidden)").last
 
     def run(self, name, cells=None):
         """Open one of the project's notebooks, or a new one of `cells`, and run it all."""
@@ -102,7 +102,7 @@ def lab_session(browser, tmp_path_factory):
             time.sleep(0.1)
         url = json.loads(next(home.glob("jpserver-*.json")).read_text())["url"]
         page = browser.new_page(viewport={"width": 1440, "height": 1000})
-        page.set_default_timeout(90_000)
+        page.set_default_timeout(60_000)
         page.goto(f"{url}lab?token={token}")
         page.wait_for_function("window.jupyterapp")
         page.evaluate("jupyterapp.restored.then(() => {})")

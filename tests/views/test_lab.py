@@ -36,6 +36,7 @@ def test_tour(lab, browser):
 
     step = lab.current.locator(".jp-CodeCell", has_text="batch = train[:64]").locator(".tensor-workbench")
     line = step.get_by_role("treeitem").filter(has_text="loss = F.cross_entropy(logits, y)").first
+    step.get_by_role("button", name="Collapse all").click()
     expect(line).to_have_attribute("aria-expanded", "false")
     line.click()
     expect(line).to_have_attribute("aria-expanded", "true")
@@ -48,7 +49,7 @@ def test_tour(lab, browser):
     step.get_by_role("searchbox").press_sequentially("gelu autograd\n")
     expect(step.get_by_role("treeitem").filter(has_text="optimizer.step")).to_have_count(0)
     expect(step.locator("aside")).to_contain_text("numba")
-    expect(step.locator("aside pre")).to_contain_text("def ")
+    expect(step.locator("aside pre")).to_contain_text("erf(")
 
     expect(selected(lab.viewer("failed"))).to_contain_text("matmul")
     expect(lab.viewer("prim.add").get_by_role("table")).to_contain_text("Autograd")
@@ -73,7 +74,7 @@ def test_tour(lab, browser):
         expect(page.locator(".is-op", has_text="cross_entropy")).to_be_visible()
 
 
-def test_keys_stay_in_the_view_and_tabs_share_the_selection(lab):
+def test_the_keyboard_leads_from_backward_to_its_forward_line(lab):
     lab.run("keys.ipynb", [SET_UP, "%%trace\nfor _ in range(5):\n    y = x.exp()\n    y.sum().backward()"])
     viewer = lab.viewer("operators")
     viewer.get_by_role("tree").focus()
@@ -93,7 +94,7 @@ def test_side_panel_palette_and_export(lab, browser):
     lab.command("apputils:activate-command-palette")
     lab.page.keyboard.type("Trace Current Cell")
     lab.page.locator(".lm-CommandPalette-item", has_text="Trace Current Cell").click()
-    expect(lab.viewer("2 operators").get_by_role("treeitem").last).to_contain_text(":2z = y.sum()")
+    expect(lab.viewer("2 operators").locator(".is-line").last).to_contain_text(":2z = y.sum()")
     expect(lab.current.locator(".cm-content").last).to_have_text("y = x.sin()z = y.sum()")
 
     lab.page.locator(".jp-SideBar [title=Traces]").click()
@@ -102,7 +103,7 @@ def test_side_panel_palette_and_export(lab, browser):
     with lab.page.expect_download() as download:
         lab.command("tensor-workbench:export")
     download.value.save_as(lab.root / "exported.html")
-    lab.current.get_by_role("treeitem").last.get_by_role("button").click()
+    lab.current.locator(".is-line").last.get_by_role("button").click()
     lab.wait_for_selected_code("z = y.sum()")
     with open_offline(browser, lab.root / "exported.html") as page:
         expect(page.get_by_role("tree")).to_contain_text("y = x.sin()")

@@ -70,6 +70,13 @@ function step(entry: Step, context: Context): HTMLElement {
   return item;
 }
 
+/** An operator's steps, and on through the one operator that it comes down to, if there is just one. */
+function route(node: TreeNode, context: Context): Child {
+  const [only, ...others] = descendants(node, (child) => child.kind === "op");
+  const onward = only && !others.length && [h("li.passed", "calls ", h("code", only.name)), route(only, context)];
+  return [node.route.map((entry) => step(entry, context)), onward];
+}
+
 function kernel(node: TreeNode): Child {
   const ns = node.ns / (node.calls ?? 1);
   const facts = [
@@ -104,16 +111,9 @@ function detail(node: TreeNode, data: Data, tree: Tree, context: Context, goTo: 
     place && node.kind !== "op" && node.kind !== "kernel" && h("pre.wrap", python(place.text)),
     node.values && section(node.last ? "Values, first time" : "Values", values(node.values)),
     node.last && section("Values, a later time", values(node.last)),
-    node.route.length > 0 &&
-      section(
-        node.inferred ? "Route (inferred)" : "Route",
-        h(
-          "ol.route",
-          node.route.map((s) => step(s, context)),
-        ),
-      ),
+    node.route.length > 0 && section(node.inferred ? "Route (inferred)" : "Route", h("ol.route", route(node, context))),
     forward && section("Forward operator", shortcut(forward)),
-    parts.length > 0 &&
+    parts.length > Number(node.kind === "op") &&
       section(
         node.kind === "op" ? "Decomposes into" : "Operators",
         h("div.chips", parts.slice(0, 24).map(shortcut), parts.length > 24 && "…"),
@@ -221,7 +221,6 @@ export const dispatch: View<Data> = {
         else if (key === "ArrowLeft" && !(node.open && node.children.length)) list.select(node.parent);
         else if (key === "ArrowRight" || key === "ArrowLeft" || key === " ") setOpen(node, !node.open);
         else if (key === "Enter" && node.place !== null) context.jump(node.place);
-        else if (key === "/") input.focus();
         else return false;
         return true;
       },
@@ -238,6 +237,11 @@ export const dispatch: View<Data> = {
       },
     }) as HTMLInputElement;
 
+    list.node.addEventListener("keydown", (event) => {
+      if (event.key !== "/") return;
+      event.preventDefault();
+      input.focus();
+    });
     host.append(
       h(
         "div.toolbar.dispatch-tools",

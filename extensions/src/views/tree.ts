@@ -71,6 +71,7 @@ export interface TreeNode extends Omit<Row, "parent" | "values" | "last" | "rout
   source?: string;
 }
 
+const ROWS_ON_SCREEN = 19;
 const SHORT_DTYPES: Record<string, string> = { float: "f", bfloat: "bf", int: "i", uint: "u", complex: "c" };
 
 export function describe(value: Value): string {
@@ -79,9 +80,9 @@ export function describe(value: Value): string {
   return `${dtype}[${value.shape.join(",")}]`;
 }
 
-/** An operator's tensors in brief. Other arguments are named only where there is little else. */
+/** An operator's tensors in brief. Numbers are named only where there is little else. */
 export function signature({ inputs, outputs }: Values): string {
-  const shown = inputs.length <= 2 ? inputs : inputs.filter((value) => value.shape);
+  const shown = inputs.filter((value) => value.shape || (inputs.length <= 2 && /^-?\d/.test(value.value ?? "")));
   return [shown, outputs]
     .map((values) => values.map(describe).join(", "))
     .join(outputs.length ? " → " : "")
@@ -111,8 +112,15 @@ export class Tree {
       this.nodes.push(node);
       (parent?.children ?? this.roots).push(node);
     }
-    // A trace of one line should show more than that line.
-    for (let level = this.roots; level.length === 1; level = level[0].children) level[0].open = true;
+    // Unfold towards the operators for as long as the whole still fits on screen.
+    let shown = this.visible().length;
+    const inSight = (node?: TreeNode): boolean => !node || (node.open && inSight(node.parent));
+    for (const node of this.nodes.slice(0, 200)) {
+      if (node.open || node.kind === "op" || node.kind === "backward" || !inSight(node.parent)) continue;
+      if (shown > 1 && shown + node.children.length > ROWS_ON_SCREEN) continue;
+      node.open = true;
+      shown = this.visible().length;
+    }
   }
 
   visible(): TreeNode[] {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import linecache
 import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -24,6 +25,7 @@ from IPython.core.magic import (
 from IPython.display import display
 
 from .._adapters.magic_trace import magic_trace
+from .._adapters.nans import find_nans
 from .._base.errors import DispatchError
 from .._dispatch.operator import describe_table
 from .._traces import formats
@@ -100,6 +102,8 @@ def _magic(name: str, summary: str, recording: Recording, **own_options: Callabl
         finally:
             if recorded is not None:
                 recorded.meta.setdefault("title", f"In[{shell.displayhook.prompt_count}]")
+                file = codes[0].co_filename
+                recorded.meta.setdefault("sources", {file: "".join(linecache.getlines(file))})
                 if variable:
                     shell.user_ns[variable] = recorded
                 display(recorded)
@@ -149,6 +153,12 @@ class WorkbenchMagics(Magics):
         no_python=bool,
         native=bool,
         timeout=float,
+    )
+    nans = _magic(
+        "nans",
+        "Find the operator where a NaN or an infinity was born. `--limit N` bounds the events kept.",
+        find_nans,
+        limit=int,
     )
     trace = _magic(
         "trace",

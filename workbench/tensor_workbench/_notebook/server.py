@@ -38,7 +38,8 @@ class _TraceHandler(_Handler):
         try:
             body = await asyncio.to_thread(lambda: json.dumps(display.payload(formats.load(file))))
         except (OSError, ValueError) as error:
-            raise web.HTTPError(400, "%s", error) from None
+            self.set_status(400)
+            body = json.dumps({"message": str(error).removeprefix(f"cannot read {file}: ")})
         await self.finish(body)
 
 

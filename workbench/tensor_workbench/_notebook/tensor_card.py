@@ -102,7 +102,7 @@ def _heat_maps(values: np.ndarray) -> str:
         f'<img alt="heat map" style="{style}" src="data:image/png;base64,{_png(_pixels(m, scale, columns))}">'
         for m in shown
     )
-    more = f'<span style="{_MUTED}">first {len(shown)} of many</span>' if len(matrices) > len(shown) else ""
+    more = "…" if len(matrices) > len(shown) else ""
     return f'<div title="Orange is positive, blue negative, pink NaN and green infinite">{images}{more}</div>'
 
 

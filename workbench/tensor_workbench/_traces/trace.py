@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, TypeVar, overload
 
 from .._base.errors import ArgumentError, ArgumentTypeError
 from .._base.events import Event, Recorder, recording
 from .._base.location import file_label
 from . import display
+
+T = TypeVar("T")
 
 
 class Trace:
@@ -89,17 +91,27 @@ class Trace:
         return f"<Trace of {len(self.events):,} events>"
 
 
-@contextmanager
-def trace(*, limit: int = 100_000, view: str = "dispatch", title: str | None = None) -> Iterator[Trace]:
+@overload
+def trace(
+    *, limit: int = 100_000, view: str = "dispatch", title: str | None = None
+) -> AbstractContextManager[Trace]: ...
+@overload
+def trace(input: T) -> T: ...
+def trace(input: Any = None, *, limit: int = 100_000, view: str = "dispatch", title: str | None = None) -> Any:
     """Record what the block does: `with wb.trace() as t: ...`, then display `t`, print it or `t.save(path)`.
 
     The first `limit` events are kept and the rest counted. `view` names the tab that opens first.
+
+    Given a matrix, it is PyTorch's function of the same name: the sum of the diagonal.
     """
+    if input is not None:
+        if not hasattr(input, "requires_grad") or (limit, view, title) != (100_000, "dispatch", None):
+            raise ArgumentTypeError("trace(): give it a matrix alone, or only keywords to record a `with` block")
+        return input.trace()
     if not isinstance(limit, int):
         raise ArgumentTypeError(f"trace(): limit must be an int, not {type(limit).__name__}")
     if limit < 1:
         raise ArgumentError(f"trace(): limit must be at least 1, not {limit}")
     if view not in display.VIEWS:
         raise ArgumentError(f"trace(): there is no view {view!r}; choose one of {', '.join(display.VIEWS)}")
-    with Trace(meta={"title": title} if title else None, view=view).record(Recorder(limit)) as recorded:
-        yield recorded
+    return Trace(meta={"title": title} if title else None, view=view).record(Recorder(limit))

@@ -64,7 +64,7 @@ def _engine_time(events: Sequence[Event]) -> int:
     for index, event in enumerate(events):
         if event.parent in inside:
             inside.add(index)
-        elif event.kind not in ("python", "span"):
+        elif event.kind not in ("python", "line", "span"):
             inside.add(index)
             total += event.duration_ns
     return total
@@ -167,7 +167,7 @@ def _finding(rows: list[_Row], fallbacks: list[_Row], axes: _Axes, total: int, p
     if fallbacks:
         worst, others = fallbacks[0], {row.name for row in fallbacks} - {fallbacks[0].name}
         return (
-            f"`{worst.name}` has no batching rule, so {'the backward of ' * worst.backward}{page.where(worst.location)} "
+            f"`{worst.name}` has no batching rule, so {'the ' * worst.backward}{_where(worst, page)} "
             f"ran it in a loop {count(worst.loops, 'time')}, taking {share(worst.ns, total)} of the time"
             + (f" ({count(len(others), 'other operator')} looped too)" if others else "")
             + "; `register_vmap` gives it a rule."
@@ -181,6 +181,10 @@ def _finding(rows: list[_Row], fallbacks: list[_Row], axes: _Axes, total: int, p
     if copied := sum(row.copied for row in rows):
         finding += f"; {size(copied)} were copied for batching"
     return finding + "."
+
+
+def _where(row: _Row, page: Page) -> str:
+    return "backward of " * row.backward + page.where(row.location)
 
 
 def _is_product(row: _Row) -> bool:
@@ -197,6 +201,5 @@ def _line(row: _Row, total: int, page: Page) -> Line:
     labels = {a.get("id"): a.get("label") for value in _tensors(row.data, "inputs") for _, a in _sizes(value) if a}
     if summed := [str(labels.get(identity)) for identity in row.data.get("contracted", ())]:
         how += f", contracts {', '.join(summed)}"
-    where = f"{'backward of ' * row.backward}{page.where(row.location)}"
     cost = f"{duration(row.ns)}, {share(row.ns, total)}"
-    return Line(f"{row.name} at {where}: sees {seen}; physical {_layout(row.data)}; {how}  [{cost}]")
+    return Line(f"{row.name} at {_where(row, page)}: sees {seen}; physical {_layout(row.data)}; {how}  [{cost}]")

@@ -22,9 +22,9 @@ _OUTLINE_WIDTH = 201
 
 def build(trace: Trace, page: Page) -> Report | None:
     events = trace.events
-    root = call_tree(events)
-    if not root.children:
+    if not any(event.kind in ("op", "kernel", "module") for event in events):
         return Report("No operator ran.") if trace.view == "dispatch" else None
+    root = call_tree(events)
     operators = _outermost_operators(events)
     finding, tone = _finding(root, events, operators, page)
     data, left_out = _encode(root, page)
@@ -59,7 +59,7 @@ def _finding(root: Node, events: Sequence[Event], operators: list[int], page: Pa
         culprit = next((node for node in path if node.kind == "op"), path[-1])
         error = str(path[-1].data["error"]).partition("\n")[0]
         return f"`{culprit.name}` failed at {page.where(culprit.location)} with {error}", "error"
-    kernels = sum(event.kind == "kernel" for event in events)
+    kernels = sum(event.kind == "kernel" and event.data.get("engine") != "view" for event in events)
     ran = f"ran {count(kernels, 'kernel')}" if kernels else "ran"
     finding = f"{count(len(operators), 'operator')} {ran} in {duration(root.ns)}"
     compiling = sum(event.duration_ns for event in events if event.kind == "compile")
@@ -160,7 +160,10 @@ def _caption(node: Node, page: Page) -> str:
     elif node.kind == "loop":
         text = f"repeated {data['repeats']:,} times"
     elif node.kind == "op":
-        inputs, outputs = (", ".join(map(_describe, values)) for values in _values(data).values())
+        inputs, outputs = (
+            ", ".join(_describe(value) for value in values if value.get("value") != "None")
+            for values in _values(data).values()
+        )
         keys = [str(step.get("key")) for step in data.get("route", ()) if step.get("action") not in _PASSED_OVER]
         text = f"{node.name}({inputs})" + (f" → {outputs}" if outputs else "") + (" via " if keys else "")
         text += " > ".join(keys)
