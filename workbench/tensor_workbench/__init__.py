@@ -41,8 +41,10 @@ from .nn.functional import conv1d, conv2d, conv3d, cosine_similarity, pairwise_d
 from .amp import GradScaler, autocast, get_autocast_dtype, is_autocast_enabled
 from .serialization import load, save
 from ._as_torch import as_torch
-from . import func
+from . import autograd, dim, func, library
+from ._library.library import ops
 from .func import vmap
+from ._compiler import CompileError, GraphBreakError, RecompileWarning, compile
 from ._traces.trace import Trace
 from ._namesakes import diff, trace
 from ._traces.formats import load_trace

@@ -16,7 +16,7 @@ from .._core.tensor import Tensor, alias, base_of, fresh, outdate_views
 from .._dispatch import local
 from .._dispatch.keys import AUTOGRAD, DIMS, TRANSFORM
 
-# `(function, args) -> (result, ctx)` for arguments under a transform or with dims, by key. Those layers fill it.
+# `(function, args, needs) -> (result, ctx)` for arguments under a transform or with dims, by key. Those layers fill it.
 interpreters: dict[int, Callable[..., tuple[Any, FunctionCtx]]] = {}
 
 
@@ -52,6 +52,12 @@ class FunctionCtx:
     def set_materialize_grads(self, value: bool) -> None:
         """Whether `backward` gets zeros, rather than None, for an output that received no gradient."""
         self._materialize = value
+
+    def _in_forward_mode(self) -> FunctionCtx:
+        """The context as `jvp` sees it."""
+        ctx = copy.copy(self)
+        ctx.saved_tensors = self._for_forward or self.saved_tensors
+        return ctx
 
     def _renamed(self, old: tuple[Any, ...], new: tuple[Any, ...]) -> FunctionCtx:
         """A copy that refers to the tensors in `new` where this one refers to those in `old`."""
@@ -107,6 +113,17 @@ def like(result: Any, outputs: Any) -> Any:
     return tuple(outputs) if isinstance(result, (tuple, list)) else outputs[0]
 
 
+def tensors_in(value: Any) -> list[Tensor]:
+    if isinstance(value, (tuple, list)):
+        return [x for item in value for x in tensors_in(item)]
+    return [value] if isinstance(value, Tensor) else []
+
+
+def needing(edges: list[Any], needed_above: Any) -> tuple[bool, ...]:
+    """Which arguments need a gradient, at this level or a higher one."""
+    return tuple(edge is not None or bool(needed_above and needed_above[i]) for i, edge in enumerate(edges))
+
+
 def run_forward(function: Any, args: tuple[Any, ...], needs: tuple[bool, ...]) -> tuple[Any, FunctionCtx]:
     ctx = FunctionCtx(needs)
     if function.setup_context is None:
@@ -116,17 +133,17 @@ def run_forward(function: Any, args: tuple[Any, ...], needs: tuple[bool, ...]) -
     return result, ctx
 
 
-def run(function: Any, args: tuple[Any, ...]) -> tuple[Any, FunctionCtx]:
+def run(function: Any, args: tuple[Any, ...], needed_above: Any = None) -> tuple[Any, FunctionCtx]:
     """The result, and a context that refers to these arguments and that result."""
     keys, state = 0, local.get()
     for x in args:
         keys |= fresh(x)._keys if isinstance(x, Tensor) else 0
     if keys & (DIMS | TRANSFORM):
-        return interpreters[DIMS if keys & DIMS else TRANSFORM](function, args)
+        return interpreters[DIMS if keys & DIMS else TRANSFORM](function, args, needed_above)
     edges = [edge_of(x) if isinstance(x, Tensor) and x._keys & state.allowed & AUTOGRAD else None for x in args]
-    needs = tuple(edge is not None for edge in edges)
+    needs = needing(edges, needed_above)
     result, ctx = local.run(state.but(record_from=local.NEVER), run_forward, function, args, needs)
-    if not any(needs):
+    if not any(edges):
         return result, ctx
     raw = as_tuple(result)
     outputs = tuple(alias(y) if isinstance(y, Tensor) and not _among(y, ctx._dirty) else y for y in raw)
@@ -180,3 +197,38 @@ def _call_backward(node: Node, grads: list[Any], needed: list[bool]) -> list[Any
             "return one for each argument of forward, with None for those that have none"
         )
     return list(results[: len(needed)])
+
+
+class OperatorFunction:
+    """A user's operator and its registered derivative, in the form of a Function."""
+
+    vmap = None
+
+    def __init__(self, op: Any, backward: Any, setup_context: Any, options: dict[str, Any]) -> None:
+        self.op, self.options, self.__name__ = op, options, op.name
+        self._backward, self._setup_context = backward, setup_context
+
+    @classmethod
+    def calling(cls, op: Any, backward: Any = None, setup_context: Any = None) -> Callable[..., Any]:
+        def derivative(*args: Any, **kwargs: Any) -> Any:
+            nested = [x for x in args if not isinstance(x, Tensor)] + list(kwargs.values())
+            if any(x.requires_grad or x._wrapped for x in tensors_in(nested)):
+                raise UnsupportedError("gradients flow only through tensors that are positional arguments themselves")
+            return run(cls(op, backward, setup_context, kwargs), args)[0]
+
+        return derivative
+
+    def forward(self, *args: Any) -> Any:
+        return self.op.call(*args, **self.options)
+
+    def setup_context(self, ctx: FunctionCtx, inputs: tuple[Any, ...], output: Any) -> None:
+        if self._setup_context is not None:
+            self._setup_context(ctx, inputs, *([self.options] if self.options else []), output)
+
+    def backward(self, ctx: FunctionCtx, *grads: Any) -> Any:
+        if self._backward is None:
+            raise AutogradError(f"{self.op.name} has no derivative; give it one with wb.library.register_autograd")
+        return self._backward(ctx, *grads)
+
+    def jvp(self, ctx: FunctionCtx, *tangents: Any) -> Any:
+        raise UnsupportedError(f"{self.op.name} has no forward mode; call it in an autograd.Function that has a jvp")

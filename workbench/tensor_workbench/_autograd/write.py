@@ -13,7 +13,7 @@ from .._base.errors import ArgumentError, AutogradError, ShapeError
 from .._core.layout import has_repeats
 from .._core.methods import expose
 from .._core.node import Node, edge_of
-from .._core.tensor import Tensor, base_of, become, fresh, link_view, outdate_views, storage_of
+from .._core.tensor import Tensor, base_of, become, count_write, fresh, link_view, outdate_views
 from .._dispatch import keys as K
 from .._dispatch import local
 from .._dispatch.operator import Kernel, Operator, register_fallback
@@ -62,7 +62,7 @@ def check_fits(target: Tensor, value: Tensor) -> None:
 
 def store(target: Tensor, value: Tensor) -> None:
     check_fits(target, value)
-    storage_of(target).version += 1
+    count_write(target)
     P.store(target, value)
 
 
@@ -73,13 +73,17 @@ def _split_gradient(node: Node, grads: list[Any], needed: list[bool]) -> list[An
     return [written(whole, node.saved, zeros((), whole)) if needed[0] else None, inside]
 
 
-def store_with_history(target: Tensor, value: Tensor) -> None:
-    base, steps = base_of(target), steps_to(target)
+def require_not_leaf(base: Tensor, target: Tensor) -> None:
     if base._keys & K.AUTOGRAD and base._edge is None:
         raise AutogradError(
-            f"{'a view of ' if steps else ''}a leaf that requires grad cannot be changed by an in-place operation; "
-            "change it under wb.no_grad(), or change a .clone()"
+            f"{'' if base is target else 'a view of '}a leaf that requires grad cannot be changed by an in-place "
+            "operation; change it under wb.no_grad(), or change a .clone()"
         )
+
+
+def store_with_history(target: Tensor, value: Tensor) -> None:
+    base, steps = base_of(target), steps_to(target)
+    require_not_leaf(base, target)
     edges = [edge_of(x) if x._keys & K.AUTOGRAD else None for x in (base, value)]
     if not steps:
         edges[0] = None
@@ -107,7 +111,7 @@ def update(formula: Callable[..., Any], targets: tuple[Tensor, ...], *args: Any)
         specs = tuple([(target._data.shape, target.dtype) for target in targets])
         if op.plan(args).results == specs and not any(_entangled(t, targets, args) for t in targets):  # type: ignore[attr-defined]
             for target in targets:
-                storage_of(target).version += 1
+                count_write(target)
             P.store_results(op, targets, *args)
             return
     results = formula(*args)

@@ -37,6 +37,15 @@ class device(K.Keyed):
     def __hash__(self) -> int:
         return hash((self.type, self.index))
 
+    def __enter__(self) -> device:
+        before = default
+        set_default_device(self)
+        _earlier_defaults.append(before)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        set_default_device(_earlier_defaults.pop())
+
     def __reduce__(self) -> tuple[Any, ...]:
         return device, (str(self),)
 
@@ -48,6 +57,7 @@ available = K.CPU | K.META
 
 
 default = CPU
+_earlier_defaults: list[device] = []  # One for each open `with device:` block.
 
 
 def get_default_device() -> device:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from .._base import dtypes
 from .._base.errors import AutogradError, DTypeError, ShapeError, UnsupportedError
-from .._dispatch.keys import AUTOGRAD, BACKENDS, CUDA, META, PYTHON, STALE_VIEW, WRAPPERS
+from .._dispatch.keys import AUTOGRAD, BACKENDS, CUDA, META, PYTHON, RECORD, STALE_VIEW, WRAPPERS
 from . import device as devices
 from .layout import Size, axis_of, is_contiguous
 from .methods import Methods
@@ -228,6 +228,8 @@ class Tensor(Methods):
         source, kept = value.detach(), self._keys & (AUTOGRAD | PYTHON)
         self._data, self.dtype, self._storage, self._view = source._data, source.dtype, source._storage, None
         self._keys = source._keys & ~PYTHON | kept
+        if self._keys & RECORD:
+            self._data.held_by(self)
 
     def _repr_html_(self) -> str | None:
         return self._displays["text/html"](self) if self._displays else None
@@ -269,6 +271,8 @@ def become(tensor: Tensor, other: Tensor) -> Tensor:
     tensor._data, tensor.dtype, tensor._keys, tensor._edge = other._data, other.dtype, other._keys, other._edge
     tensor._grad, tensor._storage, tensor._view = other._grad, other._storage, other._view
     tensor._wrapped = other._wrapped
+    if tensor._keys & RECORD:  # The compiler gives each holder its array once it is computed.
+        tensor._data.held_by(tensor)
     return tensor
 
 
@@ -285,6 +289,8 @@ def alias(tensor: Tensor) -> Tensor:
     made._data, made.dtype, made._keys = tensor._data, tensor.dtype, tensor._keys & ~AUTOGRAD
     made._edge = made._grad = made._view = None
     made._storage, made._wrapped = tensor._storage or storage_of(tensor), tensor._wrapped
+    if made._keys & RECORD:
+        made._data.held_by(made)
     if tensor._class_keys:
         made.__class__, made.__dict__ = type(tensor), tensor.__dict__.copy()
     return made

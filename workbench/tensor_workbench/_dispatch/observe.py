@@ -65,16 +65,20 @@ def _value(name: str, seen: Any) -> events.Data:
     return {"name": name, "shape": list(shape), "dtype": dtype._name, "device": device, "requires_grad": tracked}
 
 
-def _describe(op: Operator, route: dict[int, Any], state: tuple[int, ...], args: Any, kwargs: Any, out: Any) -> Any:
+def _describe(op: Operator, route: dict[int, Any], state: local.State, args: Any, kwargs: Any, out: Any) -> Any:
     inputs = [leaf for name, seen in op.schema.named(args, kwargs) for leaf in _leaves(name, seen)]
-    added, allowed, excluded = state
+    added, allowed, excluded = state.added, state.allowed, state.excluded
     steps = []
     for key in K.NAMES:
         bringers = [name for name, seen in inputs if isinstance(seen, _Seen) and seen[2] & key]
         if bringers:
             why = f"{bringers[0]} {_TRAITS[key]}"
         else:
-            why = _LOCAL_CAUSES.get(key, "included locally") if key & added else "the default device"
+            why = (
+                _LOCAL_CAUSES.get(key & ~(state.included & ~K.RECORD), "included locally")
+                if key & added
+                else "the default device"
+            )
         if key & ~allowed and (bringers or key & added):
             reason = "excluded locally" if key & excluded else "grad mode is off"
             steps.append({"key": K.NAMES[key], "why": why, "action": "excluded", "reason": reason})
@@ -100,7 +104,7 @@ def _instrument(op: Operator, keys: int) -> Kernel:
             return result
         state, out = local.get(), []  # type: ignore[var-annotated]
         named = {key: _snapshot(value) for key, value in kwargs.items()} if kwargs else kwargs
-        data = (_describe, op, route, (state.added, state.allowed, state.excluded), [*map(_snapshot, args)], named, out)
+        data = (_describe, op, route, state, [*map(_snapshot, args)], named, out)
         # An operator that a mode or a user's kernel calls has a line of its own.
         span = recorder.begin("op", name, data, user_site(3) if state.modes or "::" in name else None)
         try:

@@ -98,7 +98,11 @@ def entry({declared}):
         _state = _get()
         return _op.table[({keys}) & _state.allowed]({passed})
     except Exception as _error:
-        _annotate(_op, _error, {arguments})
+        try:
+            _annotate(_op, _error, {arguments})
+        except Exception as _clearer:
+            _clearer.__traceback__ = None
+            raise
         raise
 """
 

@@ -51,7 +51,7 @@ def _entry(i: Any, x: Tensor) -> Any:
     return cast(i, dtypes.bool if i.dtype in (dtypes.bool, dtypes.uint8) else dtypes.int64)
 
 
-def _width(entry: Any) -> int:
+def index_width(entry: Any) -> int:
     """How many axes an entry consumes."""
     if entry is None or entry is ...:
         return 0
@@ -61,7 +61,7 @@ def _width(entry: Any) -> int:
 def _basic(x: Tensor, index: Any) -> tuple[Tensor, dict[int, Tensor]]:
     """Apply the basic part of an index. Returns that view, and the index tensors by their first axis in it."""
     entries = [_entry(i, x) for i in as_entries(index)]
-    spare = x._data.ndim - sum(map(_width, entries))
+    spare = x._data.ndim - sum(map(index_width, entries))
     if spare < 0:
         raise IndexingError(f"too many indices for a tensor of shape {list(x.shape)}")
     basic: list[Any] = []
@@ -72,7 +72,7 @@ def _basic(x: Tensor, index: Any) -> tuple[Tensor, dict[int, Tensor]]:
             new, spare = [ALL] * spare, 0
         elif isinstance(entry, Tensor):
             advanced[axis] = entry
-            new = [ALL] * _width(entry) or [None]
+            new = [ALL] * index_width(entry) or [None]
         else:
             new = [entry]
         basic += new
@@ -133,7 +133,7 @@ def _fitted(value: Tensor, shape: tuple[int, ...]) -> Tensor:
     return value if value._data.shape == shape else value.expand(shape)
 
 
-def _as_value(value: Any, like: Tensor) -> Tensor:
+def as_value(value: Any, like: Tensor) -> Tensor:
     if isinstance(value, (list, tuple)):
         return tensor(value, dtype=like.dtype, device=like.device)
     value = as_operand(value)
@@ -163,7 +163,7 @@ def __getitem__(input: Tensor, index: Index) -> Tensor:
 def __setitem__(input: Tensor, index: Index, value: Operand) -> None:
     """Write `value`, broadcast, to what the index selects."""
     view, advanced = _basic(input, index)
-    value = _as_value(value, input)
+    value = as_value(value, input)
     write(view, _assigned(view, advanced, value, "set") if advanced else _fitted(value, view._data.shape))
 
 
@@ -173,7 +173,7 @@ def index_put(input: Tensor, indices: Tensors, values: Tensor, accumulate: bool 
     view, advanced = _basic(input, tuple(slice(None) if index is None else index for index in indices))
     if not advanced:
         raise IndexingError("indices must hold at least one tensor")
-    return _assigned(view, advanced, _as_value(values, input), "sum" if accumulate else "set").view(input.shape)
+    return _assigned(view, advanced, as_value(values, input), "sum" if accumulate else "set").view(input.shape)
 
 
 def _with_rank(x: Tensor) -> Tensor:
@@ -219,7 +219,7 @@ def scattered(input: Tensor, dim: Axis, index: Tensor, src: Operand, mode: str) 
     if isinstance(src, Tensor):
         source = _corner(_with_rank(_same_dtype(x, src)), positions, None)
     else:
-        source = _as_value(src, x).expand(positions.shape)
+        source = as_value(src, x).expand(positions.shape)
     corner = _corner(x, positions, axis)
     out = P.scatter(corner, positions, source, axis, mode)
     if corner is not x:
@@ -287,7 +287,7 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
 @method
 def copy_(input: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
     """Overwrite this tensor with `src`, converted and broadcast."""
-    write(input, _as_value(src, input))
+    write(input, as_value(src, input))
     return input
 
 

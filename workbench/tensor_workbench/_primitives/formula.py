@@ -131,9 +131,9 @@ def formula(name: str, expression: Call, family: tuple[str, ...] = POINTWISE, **
         terms = [rule(tangents[i], args, out) for i, rule in primitive.partials.items() if tangents[i] is not None]
         return functools.reduce(Tensor.add, terms) if terms else None
 
-    def reduction_jvp(tangents: tuple[Any, ...], out: Tensor, x: Tensor, axes: Ints, keepdim: bool) -> Tensor:
-        weights = primitive.partials[0](out.new_ones(out.shape), (x, axes, keepdim), out)
-        return operators["prim.sum"].call(tangents[0] * weights, axes, keepdim)
+    def reduction_jvp(tangents: tuple[Any, ...], out: Tensor, *args: Any) -> Tensor:
+        weights = primitive.partials[0](out.new_ones(out.shape), args, out)
+        return operators["prim.sum"].call(tangents[0] * weights, *args[-len(REDUCTION) :])
 
     if partials and family in (POINTWISE, REDUCTION):
         primitive.jvp = pointwise_jvp if family == POINTWISE else reduction_jvp

@@ -72,7 +72,11 @@ def _variance(x: E.Expr, count: E.Expr, freedom: E.Expr) -> E.Expr:
     return E.call("sum", centred * centred) / freedom
 
 
-variance = formula("variance", _variance, REDUCTION)
+def _variance_gradient(g: Tensor, x: Tensor, count: float, freedom: float, axes: Ints, keepdim: bool) -> Tensor:
+    return (x - mean(x, count, axes, True)) * (restore_axes(g, axes, keepdim) * 2 / freedom)
+
+
+variance = formula("variance", _variance, REDUCTION, x=_variance_gradient)
 # A square root whose derivative at 0 is 0, so that a constant input has a finite gradient.
 root_of_spread = formula(
     "root_of_spread", lambda x: E.call("sqrt", x), x=lambda g, out: g / (2 * out.masked_fill(out == 0, math.inf))

@@ -1,0 +1,74 @@
+"""The Python key: dispatch modes and Tensor subclasses see each operator that has a kernel."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+from .._autograd.function import tensors_in
+from .._base.errors import DispatchError
+from .._core.tensor import Tensor, alias
+from .._dispatch import keys as K
+from .._dispatch import local
+from .._dispatch.operator import Kernel, Operator, not_composite, register_fallback
+
+
+class DispatchMode:
+    """Subclass it with a `__torch_dispatch__` method, and use it in a `with` block to intercept operators.
+
+    A mode sees primitives and users' operators, below autograd and the transforms, the backward pass included.
+    """
+
+    def __torch_dispatch__(self, func: Any, types: tuple[type, ...], args: Any = (), kwargs: Any = None) -> Any:
+        return func(*args, **(kwargs or {}))
+
+    def __enter__(self) -> Self:
+        state = local.get()
+        local.put(state.but(modes=(*state.modes, self)))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        state = local.get()
+        # Modes opened inside this one end with it, even if an interrupt kept them from closing.
+        depth = max((i for i, mode in enumerate(state.modes) if mode is self), default=len(state.modes))
+        local.put(state.but(modes=state.modes[:depth]))
+
+
+def intercept(op: Operator, below: Kernel) -> Kernel:
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        state, inputs = local.get(), tensors_in((*args, *kwargs.values()))
+        types = tuple({type(x): None for x in inputs if x._class_keys})
+        if state.modes:
+            handler, inside = state.modes[-1], state.but(modes=state.modes[:-1], excluded=state.excluded | K.AUTOGRAD)
+        elif types:
+            # The most derived class goes first. Inside it, its own instances act as plain tensors.
+            handler = next(t for t in types if not any(u is not t and issubclass(u, t) for u in types))
+            inside = state.but(excluded=state.excluded | K.AUTOGRAD | K.PYTHON)
+        else:
+            return below(*args, **kwargs)
+        result = local.run(inside, handler.__torch_dispatch__, op, types, args, kwargs)
+        # Autograd is about to give the result a history, and the handler may have returned a tensor that it keeps.
+        return alias(result) if isinstance(result, Tensor) else result
+
+    return kernel
+
+
+def _optional(names: tuple[str, ...]) -> int:
+    keys = sum({K.parse(name) for name in names})
+    if keys & ~(K.AUTOGRAD | K.PYTHON | K.AUTOCAST):
+        raise DispatchError(
+            "only Autograd, Python and Autocast can be included or excluded: the other keys say how a tensor is stored"
+        )
+    return keys
+
+
+def include_keys(*keys: str) -> local.Scope:
+    """A block in which every call has these dispatch keys, whatever its arguments."""
+    return local.including(_optional(keys))
+
+
+def exclude_keys(*keys: str) -> local.Scope:
+    """A block in which every call skips these dispatch keys."""
+    return local.excluding(_optional(keys))
+
+
+register_fallback(K.PYTHON, intercept, "calls the innermost mode, or the subclass's __torch_dispatch__", not_composite)

@@ -1,0 +1,1 @@
+"""Function transforms: vmap, reverse mode and forward mode, nested in any order."""
