@@ -15,6 +15,8 @@ from .._core.device import CPU
 from .._core.device import memory_format as Format
 from .._core.methods import expose
 from .._core.tensor import DType, Tensor, make
+from .._dispatch import local
+from .._dispatch.keys import RECORD
 from .creation import tensor
 from .promotion import cast
 from .registry import export, method, plain_method
@@ -162,7 +164,10 @@ def from_numpy(ndarray: np.ndarray) -> Tensor:
     dtype = dtypes.from_numpy(ndarray.dtype)
     if not ndarray.flags.aligned or any(stride < 0 or stride % dtype.itemsize for stride in ndarray.strides):
         raise ArgumentError("the array has negative or unaligned strides, which a tensor cannot share; pass a .copy()")
-    return make(ndarray.view(np.ndarray), dtype, CPU._keys)
+    made = make(ndarray.view(np.ndarray), dtype, CPU._keys)
+    if local.get().included & RECORD:  # Tells the compiler that NumPy can see this memory.
+        P.read(made)
+    return made
 
 
 @export

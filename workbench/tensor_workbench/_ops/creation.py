@@ -16,6 +16,8 @@ from .._core.device import memory_format as Format
 from .._core.layout import Size, as_shape, unpack
 from .._core.methods import expose
 from .._core.tensor import DType, Number, Operand, Shape, Tensor, make
+from .._dispatch import local
+from .._dispatch.keys import RECORD
 from .promotion import as_number, as_operand, cast, common_dtype
 from .registry import export, function, method
 
@@ -82,6 +84,8 @@ def tensor(
         return finished(data.detach().to(device, dtype, copy=True), requires_grad)
     array = _array_of(data, dtype)
     made = make(array, dtypes.BY_NUMPY[array.dtype], CPU._keys)
+    if local.get().included & RECORD:  # Replays share the array, so the caller gets a copy, which is usually fused away.
+        made = P.clone(made)
     return finished(made if (target := devices.resolve(device)) is CPU else made.to(target), requires_grad)
 
 

@@ -1,0 +1,7 @@
+"""The compiler: a recorder below autograd, a planner that fuses, and guards that let a call skip its Python."""
+
+from .compiled import compile
+from .history import RecompileWarning
+from .recorder import CompileError, GraphBreakError
+
+__all__ = ["CompileError", "GraphBreakError", "RecompileWarning", "compile"]

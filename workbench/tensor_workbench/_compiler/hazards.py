@@ -1,0 +1,80 @@
+"""What makes it wrong to put an operator off: memory that is shared, and errors that someone is waiting to catch."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import sys
+from types import CodeType, FrameType
+from typing import Any
+
+import numpy as np
+
+from .._base.location import is_library
+
+_FOREIGN = 0
+
+
+def _owner(array: Any) -> int:
+    """Arrays with different owners never overlap, unless one is `_FOREIGN`."""
+    while (base := getattr(array, "base", None)) is not None:
+        array = base
+    return id(array) if isinstance(array, np.ndarray) else _FOREIGN
+
+
+class Memories:
+    """A set of arrays, some of which were written to, that answers questions of overlap."""
+
+    def __init__(self) -> None:
+        self._arrays: dict[int, list[np.ndarray]] = {}
+        self._written: set[int] = set()
+
+    def add(self, array: np.ndarray) -> None:
+        known = self._arrays.setdefault(_owner(array), [])
+        if not known or known[-1] is not array:
+            known.append(array)
+
+    def _near(self, array: np.ndarray) -> list[np.ndarray]:
+        owner = _owner(array)
+        if owner == _FOREIGN:
+            return [other for others in self._arrays.values() for other in others]
+        return [*self._arrays.get(owner, ()), *self._arrays.get(_FOREIGN, ())]
+
+    def overlaps(self, array: np.ndarray) -> bool:
+        return bool(self._arrays) and any(np.may_share_memory(array, other) for other in self._near(array))
+
+    def may_read(self, array: np.ndarray) -> bool:
+        """Add the array, unless it overlaps one that was written to."""
+        if self._written and any(id(x) in self._written and np.may_share_memory(array, x) for x in self._near(array)):
+            return False
+        self.add(array)
+        return True
+
+    def may_write(self, array: np.ndarray) -> bool:
+        """Note a write to the array, unless it overlaps another."""
+        if id(array) not in self._written:
+            if any(other is not array and np.may_share_memory(array, other) for other in self._near(array)):
+                return False
+            self._written.add(id(array))
+        return True
+
+
+@functools.lru_cache(maxsize=1024)
+def _has_handler(code: CodeType) -> bool:
+    names = [instruction.opname for instruction in dis.get_instructions(code)]
+    return names.count("PUSH_EXC_INFO") > names.count("WITH_EXCEPT_START") or "suppress" in code.co_names
+
+
+def catches_errors() -> bool:
+    """Whether a function of the user's that is running inside the compiled call has a `try` block."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code is not run_recorded.__code__:
+        if not is_library[frame.f_code.co_filename] and _has_handler(frame.f_code):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def run_recorded(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Its frame marks where the compiled call begins."""
+    return function(*args, **kwargs)

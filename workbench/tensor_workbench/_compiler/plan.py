@@ -1,0 +1,314 @@
+"""A tape's kernels as one straight-line function, which frees each buffer after its last use or writes over it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensor_workbench_kernels import cpu
+from tensor_workbench_kernels import expr as E
+from tensor_workbench_kernels.cpu import Layout
+from tensor_workbench_kernels.cpu.launch import allocator
+
+from .._base import dtypes, events
+from .._base.errors import WorkbenchError
+from .._core.layout import Ints
+from .._core.tensor import make
+from .._dispatch.keys import CPU
+from . import tape as T
+from .fusion import Fusion, Group, Place, Term, has_epilogue, refs
+from .tape import Node, Ref, Tape
+
+
+class Kernel(NamedTuple):
+    name: str
+    operators: list[str]
+    source: str
+    bytes: int
+    flops: int | None
+    run: Callable[..., Any]
+
+
+class Plan:
+    """`run(*inputs, *numbers)` gives the tape's outputs. An error that it raises has the failing node as its `node`."""
+
+    def __init__(self, tape: Tape, progress: Callable[[int, int], None] = lambda done, total: None) -> None:
+        writer = _Writer(tape, progress)
+        self.kernels, self.source, self._scope = writer.kernels, writer.source(), writer.scope
+        self._code = compile(self.source, "<tensor_workbench plan>", "exec")
+        self.run = self._function(kernel.run for kernel in self.kernels)
+
+    def _function(self, kernels: Iterable[Callable[..., Any]]) -> Callable[..., Any]:
+        scope = self._scope | {f"k{i}": run for i, run in enumerate(kernels)}
+        exec(self._code, scope)
+        return scope["run"]
+
+    @functools.cached_property
+    def observed(self) -> Callable[..., Any]:
+        """`run`, with an event for each kernel."""
+        return self._function(functools.partial(_observe, kernel) for kernel in self.kernels)
+
+    @functools.cached_property
+    def summary(self) -> list[events.Data]:
+        return [{"name": k.name, "operators": k.operators, "source": k.source} for k in self.kernels]
+
+
+def _observe(kernel: Kernel, *args: Any) -> Any:
+    name, operators, source, moved, flops, run = kernel
+    data = {"engine": "numba", "source": source, "operators": operators, "bytes": moved, "flops": flops}
+    with events.span("kernel", name, data) if source else contextlib.nullcontext():  # The others report themselves.
+        return run(*args)
+
+
+def look(array: np.ndarray, shape: Ints, strides: Ints, offset: int) -> np.ndarray:
+    """A view of any array, by strides and an offset from its first element."""
+    span = sum((n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)) // array.itemsize + 1
+    flat = np.lib.stride_tricks.as_strided(array.view(f"V{array.itemsize}"), (span,), (array.itemsize,))
+    return np.ndarray(shape, array.dtype, flat, offset, strides)
+
+
+def run_structured(node: Node, index: int, *arrays: np.ndarray) -> np.ndarray:
+    """Run a primitive's eager kernel."""
+    given = iter(arrays)
+    args = [make(a := next(given), dtypes.BY_NUMPY[a.dtype], CPU) if type(x) is Ref else x for x in node.operands]
+    try:
+        result = node.detail.plain[CPU](*args)._data
+    except WorkbenchError as error:
+        error.node, error.operator = index, node.name  # type: ignore[attr-defined]
+        raise
+    layout = node.results[0]
+    if result.strides != layout.strides or any(result is array for array in arrays):
+        return np.ndarray(layout.shape, layout.dtype, result.copy(order="C"))
+    return result
+
+
+class _Expression:
+    """A group's members as one program."""
+
+    def __init__(self, group: Group, layouts: list[Layout], needed: set[int]) -> None:
+        self.layouts = layouts
+        self.operands: dict[Any, E.Expr] = {}  # By place, or by the number of a run-time number.
+        self.values: dict[int, E.Expr] = {}
+        self.operators: list[str] = []
+        self.shared: dict[Any, E.Expr] = {}
+        if group.head:
+            product = next(iter(group.made))
+            self.values[product] = self.operand(None, layouts[product].dtype)
+            self.operators.append(group.head.name)
+        for term, reads, writes in group.members:
+            results = self.evaluate(term, reads, {})
+            self.values.update({value: result for (value, _, _), result in zip(writes, results, strict=True)})
+        self.stored = [value for value in group.made if value in needed]
+        name = "_".join(list(dict.fromkeys(self.operators))[:4])
+        kinds = tuple(x.dtype for x in self.operands.values())
+        self.program = E.Program(name, kinds, tuple(self.values[value] for value in self.stored))
+
+    def operand(self, key: Any, dtype: np.dtype) -> E.Expr:
+        return self.operands.setdefault(key, E.operand(len(self.operands), dtype))
+
+    def evaluate(self, term: Term, reads: list[Place], done: dict[int, list[E.Expr]]) -> list[E.Expr]:
+        if id(term) in done:
+            return done[id(term)]
+        program, args = term.node.detail, []
+        for arg, kind in zip(term.args, program.operands, strict=True):
+            if type(arg) is Term:
+                args.append(self.evaluate(arg, reads, done)[0])
+            elif arg < 0:
+                args.append(self.operand(~arg, kind))
+            else:
+                args.append(self.values.get(reads[arg][0]) or self.operand(reads[arg], kind))
+        self.operators.append(term.node.name)
+        new: dict[E.Expr, E.Expr] = {}
+        for node in program.nodes:
+            if node.op == "operand":
+                new[node] = args[node.value]
+            else:
+                made = E.Expr(node.op, tuple([new[arg] for arg in node.args]), node.dtype, node.value)
+                new[node] = self.shared.setdefault((made.op, made.args, made.dtype, repr(made.value)), made)
+        done[id(term)] = [new[node] for node in program.outputs]
+        return done[id(term)]
+
+
+class _Memory:
+    """A variable of the generated function."""
+
+    def __init__(self, name: str, layout: Layout, holds: int, is_input: bool = False) -> None:
+        self.name, self.layout, self.holds, self.is_input = name, layout, holds, is_input
+
+
+def _uses(group: Group) -> list[int]:
+    reads = [value for member in group.members for value, _, _ in member.reads if value not in group.made]
+    reads += [ref.value for ref in refs(group.head)] if group.head else []
+    return reads if group.onto is None else [*reads, group.onto]
+
+
+class _Writer:
+    def __init__(self, tape: Tape, progress: Callable[[int, int], None]) -> None:
+        fusion = Fusion(tape)
+        self.layouts, groups = fusion.layouts, fusion.groups
+        self.kernels: list[Kernel] = []
+        self.lines: list[str] = []
+        self.scope: dict[str, Any] = {"ndarray": np.ndarray, "look": look, "copy": cpu.copy}
+        self.names = itertools.count()
+        inputs = [fusion.first[i] for i, node in enumerate(tape.nodes) if node.kind == T.INPUT]
+        self.memory = {value: _Memory(f"x{i}", self.layouts[value], value, True) for i, value in enumerate(inputs)}
+        self.parameters = [m.name for m in self.memory.values()] + [f"n{i}" for i in range(fusion.first_number[-1])]
+
+        self.last_use = {value: step for step, group in enumerate(groups) for value in _uses(group)}
+        self.held = {ref.value for ref in tape.outputs}
+        final = [*self.held, *(value for _, value in tape.stores)]
+        self.last_use.update(dict.fromkeys(final, len(groups)))
+        self.needed = set(self.last_use)
+        # A call that fails changes no input.
+        self.safe_from = groups.index(fusion.last_check) + 1 if fusion.last_check else 0
+        self.destination = {value: self.memory[input] for input, value in tape.stores}
+        for group in reversed(groups):
+            self.pass_destination_back(group)
+
+        for step, group in enumerate(groups):
+            progress(step, len(groups))
+            self.emit(step, group)
+            for value in dict.fromkeys((*_uses(group), *group.made)):
+                memory = self.memory.get(value)
+                if memory and memory.holds == value and not memory.is_input and self.last_use.get(value, 0) <= step:
+                    self.lines.append(f"del {memory.name}")
+        for input, value in tape.stores:
+            if self.memory[value] is not self.memory[input]:
+                target = self.memory[input]
+                self.lines.append(f"copy({target.name}, {self.exactly(T.whole(value, target.layout))})")
+                self.memory[value] = target
+        self.lines.append(f"return ({''.join(f'{self.exactly(ref)}, ' for ref in tape.outputs)})")
+
+    def source(self) -> str:
+        return "\n    ".join([f"def run({', '.join(self.parameters)}):", *self.lines])
+
+    def pass_destination_back(self, group: Group) -> None:
+        """The steps of a chain of partial writes to an input all happen in the input's own memory."""
+        value = next(iter(group.made))
+        if value in self.destination and group.sealed and not group.head:
+            earlier = group.onto if group.onto is not None else _copied(group)
+            alike = earlier is not None and T.nbytes(self.layouts[earlier]) == T.nbytes(self.layouts[value])
+            if earlier is not None and alike and earlier not in self.held:
+                self.destination.setdefault(earlier, self.destination[value])
+
+    def constant(self, value: Any) -> str:
+        name = f"c{next(self.names)}"
+        self.scope[name] = value
+        return name
+
+    def exactly(self, ref: Ref) -> str:
+        """An expression for the array that `ref` describes."""
+        memory = self.memory[ref.value]
+        shape, strides, dtype = memory.layout
+        if (ref.shape, ref.strides, ref.offset) == (shape, strides, 0):
+            return memory.name
+        if not T.is_dense(shape, strides, dtype.itemsize):
+            return f"look({memory.name}, {ref.shape}, {ref.strides}, {ref.offset})"
+        if (ref.shape, ref.strides, ref.offset) == (shape[::-1], strides[::-1], 0):
+            return f"{memory.name}.T"
+        packed = T.spread(shape, strides, shape) == tuple(dtype.itemsize * step for step in T.row_major(shape))
+        flat = memory.name if packed else f"{memory.name}.ravel('K')"
+        return f"ndarray({ref.shape}, {self.constant(dtype)}, {flat}, {ref.offset}, {ref.strides})"
+
+    def argument(self, place: Place, space: Ints, exact: bool = False) -> tuple[str, Layout]:
+        """An array that broadcasts to the place, and its layout."""
+        value, strides, offset = place
+        memory = self.memory[value]
+        own = memory.layout
+        shape = tuple(n if stride else 1 for n, stride in zip(space, strides, strict=True))
+        padded = (1,) * (len(space) - len(own.shape)) + own.shape
+        if not offset and padded == shape and T.spread(own.shape, own.strides, space) == strides and not exact:
+            return memory.name, own
+        return self.exactly(Ref(value, shape, strides, offset)), Layout(shape, strides, own.dtype)
+
+    def allocate(self, step: int, group: Group, value: int, reads: list[Place]) -> None:
+        """Give a result the memory of an operand that is read in step with it and never again, or else new memory."""
+        layout, strides = self.layouts[value], group.made[value][0]
+        structural = {ref.value for ref in refs(group.head)} if group.head else set()
+
+        def is_free(memory: _Memory) -> bool:
+            own = memory.layout
+            return (
+                self.last_use.get(memory.holds, -1) <= step
+                and memory.holds not in structural
+                and memory.holds not in group.made
+                and (own.dtype, T.nbytes(own)) == (layout.dtype, T.nbytes(layout))
+                and all(place[1:] == (strides, 0) for place in reads if place[0] == memory.holds)
+            )
+
+        choices = [self.destination[value]] if value in self.destination and step >= self.safe_from else []
+        choices += [memory for place in reads if not (memory := self.memory[place[0]]).is_input]
+        memory = next(filter(is_free, choices), None)
+        if memory is None:
+            shape = tuple(n if stride else 1 for n, stride in zip(group.shape, strides, strict=True))
+            if shape != (1,) * (len(shape) - len(layout.shape)) + layout.shape:
+                order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
+                layout = Layout.dense(shape, layout.dtype, order)
+            memory = _Memory(f"t{value}", layout, value)
+            self.lines.append(f"{memory.name} = {self.constant(allocator(layout))}()")
+        memory.holds, self.memory[value] = value, memory
+
+    def emit(self, step: int, group: Group) -> None:
+        head, first = group.head, next(iter(group.made))
+        if head and not (head.name == "matmul" and cpu.supports_matmul(*self.factors(head))):
+            self.memory[first] = _Memory(f"t{first}", head.results[0], first)
+            self.lines.append(f"t{first} = k{len(self.kernels)}({', '.join(map(self.exactly, refs(head)))})")
+            run = functools.partial(run_structured, head, group.index)
+            self.kernels.append(Kernel(head.name, [head.name], "", 0, None, run))
+            return
+        expression = _Expression(group, self.layouts, self.needed)
+        if not expression.stored:
+            return
+        keys = [key for key in expression.operands if key is not None]
+        reads = [key for key in keys if type(key) is tuple]
+        inputs = [
+            self.argument(key, group.shape)
+            if type(key) is tuple
+            else (f"n{key}", Layout((), (), expression.operands[key].dtype))
+            for key in keys
+        ]
+        for value in expression.stored:
+            if group.onto is None:
+                self.allocate(step, group, value, reads)
+            else:
+                self.memory[value] = self.memory[group.onto]
+                self.memory[value].holds = value
+        if group.onto is None and (source := _copied(group)) is not None and self.memory[source] is self.memory[first]:
+            return
+        outputs = [self.output(group, value) for value in expression.stored]
+        program, layouts = expression.program, [layout for _, layout in inputs]
+        flops = None
+        if head:
+            a, b = self.factors(head)
+            launch = cpu.prepare_matmul(a, b, program if has_epilogue(head) and group.members else None, layouts)
+            inputs = [*zip(map(self.exactly, refs(head)), (a, b), strict=True), *inputs]
+            flops = 2 * math.prod(group.shape) * a.shape[-1]
+        else:
+            launch = cpu.prepare(program, layouts, group.shape, group.axes or (), [layout for _, layout in outputs])
+        self.lines.append(f"k{len(self.kernels)}({', '.join(text for text, _ in inputs + outputs)})")
+        moved = sum(T.nbytes(layout) for _, layout in inputs + outputs)
+        self.kernels.append(Kernel(program.name, expression.operators, launch.source, moved, flops, launch.into))
+
+    def output(self, group: Group, value: int) -> tuple[str, Layout]:
+        if not group.head:
+            return self.argument((value, *group.made[value]), group.shape)
+        layout = Layout.dense(group.shape, self.layouts[value].dtype)
+        return self.exactly(T.whole(value, layout)), layout
+
+    def factors(self, product: Node) -> list[Layout]:
+        return [Layout(x.shape, x.strides, product.results[0].dtype) for x in product.operands]
+
+
+def _copied(group: Group) -> int | None:
+    """The value that this kernel only copies, element for element."""
+    if group.head or len(group.members) != 1:
+        return None
+    term, reads, writes = group.members[0]
+    plain = term.args == (0,) and term.node.detail.outputs[0].op == "operand" and len(writes) == 1
+    return reads[0][0] if plain and reads[0][1:] == writes[0][1:] else None

@@ -1,0 +1,396 @@
+"""The Record key: primitives join a tape instead of running, and writes become new values.
+
+It lies below autograd and the transforms, so all that it ever sees is primitives on plain tensors.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import weakref
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from tensor_workbench_kernels import cpu, numpy_target
+from tensor_workbench_kernels.cpu import Layout
+from tensor_workbench_kernels.cpu.launch import _memory_order
+
+from .. import _primitives as P
+from .._backends import jit
+from .._backends.cpu_formulas import require_possible
+from .._base.errors import WorkbenchError
+from .._base.location import Site, describe, user_site
+from .._core.layout import Ints, MetaArray
+from .._core.primitive import Primitive
+from .._core.tensor import Tensor, make
+from .._dispatch import keys as K
+from .._dispatch import local
+from .._dispatch.operator import Kernel, Operator, register_fallback
+from .._primitives.formula import FACTORY, Formula, Plan
+from . import tape as T
+from .hazards import Memories, catches_errors
+from .tape import Node, Ref, Tape
+
+_LAZY = K.CPU | K.RECORD
+_LONGEST = 200_000
+_VIEWS = ("view", "permute", "expand", "subview", "diagonal")
+_STRUCTURED = (
+    *("matmul", "conv", "conv_input_grad", "conv_weight_grad", "pool_argmax", "window_sum", "window_spread"),
+    *("argsort", "cumsum", "cumprod", "flip", "cat", *T.FALLIBLE),
+)
+active: ContextVar[Recorder | None] = ContextVar("tensor_workbench_recorder", default=None)
+
+
+class RunNow(Exception):  # noqa: N818
+    """An operator cannot wait. The arguments are why, and what to do about it."""
+
+
+class Buffer:
+    """What a tensor and its views share: the value that their memory would hold now."""
+
+    __slots__ = ("array", "input", "layout", "segment", "value")
+
+    def __init__(self, segment: Segment, value: int, layout: Layout, array: Any = None) -> None:
+        self.segment, self.value, self.layout, self.array = segment, value, layout, array
+        self.input = None if array is None else value
+
+
+class Lazy(MetaArray):
+    """The `_data` of a tensor that is not computed yet."""
+
+    __slots__ = ("buffer",)
+
+    def __init__(self, buffer: Buffer, shape: Ints, strides: Ints, offset: int = 0) -> None:
+        self.buffer, self.shape, self.strides, self.offset = buffer, shape, strides, offset
+        self.dtype, self.ndim = buffer.layout.dtype, len(shape)
+
+    def held_by(self, tensor: Tensor) -> None:
+        self.buffer.segment.holders.append(weakref.ref(tensor))
+
+
+class Segment:
+    """The operators since the last flush."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
+        self.nodes: list[Node] = []
+        self.sites: list[Site | None] = []
+        self.numbers: list[Any] = []
+        self.values = 0
+        self.inputs: dict[int, Buffer] = {}
+        self.holders: list[weakref.ref[Tensor]] = []
+        self.known: dict[Any, int] = {}
+        self.zeros: set[int] = set()
+        self.patches_of_zeros: dict[int, Node] = {}
+        self.memories = Memories()
+        self.urgent = False
+        self.failure = ""
+
+    def buffer(self, x: Tensor) -> Buffer:
+        data = x._data
+        if type(data) is Lazy:
+            if data.buffer.segment is not self:
+                raise RunNow("a tensor came from another compiled call")
+            return data.buffer
+        found = self.inputs.get(id(data))
+        if found is None:
+            if not x._keys & K.CPU or x.dtype.is_complex or not data.size:
+                raise RunNow("only real tensors on the cpu that are not empty are fused")
+            if not self.memories.may_read(data):
+                raise RunNow("memory was written through another tensor", "pass tensors that do not overlap")
+            self.urgent |= self.recorder.shared.overlaps(data)
+            layout = Layout(data.shape, data.strides, data.dtype)
+            found = self.inputs[id(data)] = Buffer(self, self.append(Node(T.INPUT, "", (layout,))), layout, data)
+        return found
+
+    def ref(self, x: Tensor) -> Ref:
+        data = x._data
+        return Ref(self.buffer(x).value, data.shape, data.strides, data.offset if type(data) is Lazy else 0)
+
+    def append(self, node: Node, site: Site | None = None) -> int:
+        first = self.values
+        self.nodes.append(node)
+        self.sites.append(user_site() if self.recorder.check else site)
+        self.values += len(node.results)
+        return first
+
+    def compute(self, node: Node, numbers: Any = (), site: Site | None = None) -> int:
+        """The node's first value. The same operator on the same operands is recorded once."""
+        first = self.known.setdefault((node, *map(bytes, map(memoryview, numbers))), self.values)
+        if first == self.values:
+            self.append(node, site)
+            self.numbers += numbers
+        return first
+
+    def hold(self, data: Lazy, dtype: Any) -> Tensor:
+        tensor = make(data, dtype, _LAZY)
+        self.holders.append(weakref.ref(tensor))
+        return tensor
+
+    def fresh(self, value: int, layout: Layout, dtype: Any) -> Tensor:
+        return self.hold(Lazy(Buffer(self, value, layout), layout.shape, layout.strides), dtype)
+
+    def finish(self) -> tuple[Tape, list[tuple[Tensor, int]]]:
+        """The tape, and for each tensor that someone still holds, which of its outputs it is."""
+        owners: dict[int, Buffer] = {}
+        outputs: dict[Ref, int] = {}
+        waiting = []
+        for holder in self.holders:
+            tensor = holder()
+            if tensor is None or type(data := tensor._data) is not Lazy:
+                continue
+            buffer = data.buffer
+            if owners.setdefault(buffer.value, buffer) is not buffer:  # Equal results must not share memory.
+                buffer.value = self.append(T.copy_node(T.whole(buffer.value, buffer.layout), buffer.layout))
+                owners[buffer.value] = buffer
+            ref = Ref(buffer.value, data.shape, data.strides, data.offset)
+            waiting.append((tensor, outputs.setdefault(ref, len(outputs))))
+        stores = [(b.input, b.value) for b in self.inputs.values() if b.input is not None and b.value != b.input]
+        return Tape(tuple(self.nodes), tuple(outputs), tuple(stores)), waiting
+
+
+class Recorder:
+    """One call of a compiled function. `execute(tape, arrays, numbers, sites)` gives a segment's outputs."""
+
+    def __init__(self, execute: Callable[..., Any], fullgraph: bool, check: bool) -> None:
+        self.execute, self.fullgraph, self.check = execute, fullgraph, check
+        self.segment = Segment(self)
+        self.shared = Memories()  # What NumPy can see, and so read or change at any moment.
+        self.flushes: list[tuple[str, str, Site | None]] = []
+
+    def flush(self) -> None:
+        segment, self.segment = self.segment, Segment(self)
+        if not segment.nodes:
+            return
+        tape, waiting = segment.finish()
+        arrays = [buffer.array for buffer in segment.inputs.values()]
+        segment.inputs.clear()  # The buffers point back at the segment, and a cycle would keep the arrays alive.
+        try:
+            outputs = unrecorded(self.execute, tape, arrays, segment.numbers, segment.sites)
+        except BaseException as error:
+            segment.failure = f"{type(error).__name__}: {error}"
+            raise
+        for tensor, number in waiting:
+            tensor._data = outputs[number]
+            tensor._keys &= ~K.RECORD
+
+    def close(self) -> None:
+        """Break the cycles that would keep the call's arrays alive."""
+        del self.execute, self.segment.recorder
+
+    def interrupt(self, reason: str, fix: str = "") -> None:
+        site = user_site()
+        if self.fullgraph:
+            raise GraphBreakError(f"fullgraph=True, but {reason} at {describe(site)}; {fix or 'drop fullgraph=True'}")
+        self.flushes.append((reason, fix, site))
+        self.flush()
+
+
+class GraphBreakError(WorkbenchError, RuntimeError):
+    """A function compiled with `fullgraph=True` needed a value before it had returned."""
+
+
+class CompileError(WorkbenchError, RuntimeError):
+    """A compiled call that differs from the eager one, or a tensor that a failed call never computed."""
+
+
+def unrecorded(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    state = local.get()
+    if not state.included & K.RECORD:
+        return function(*args, **kwargs)
+    return local.run(state.but(included=state.included & ~K.RECORD), function, *args, **kwargs)
+
+
+@functools.lru_cache(maxsize=4096)
+def _result_layouts(plan: Plan, operands: tuple[Any, ...], threshold: float) -> tuple[Layout, ...]:
+    """How the eager kernel lays out its results."""
+    program, shape, axes, results = plan
+    size = require_possible(shape)
+    if not size or not cpu.supports(program):
+        raise RunNow("only real tensors on the cpu that are not empty are fused")
+    layouts = [Layout(*(x or ((), ())), kind) for x, kind in zip(operands, program.operands, strict=True)]
+    moving = [[s for s in T.spread(x.shape, x.strides, shape) if s] for x in layouts]
+    if all(steps == sorted(steps, reverse=True) for steps in moving):
+        return tuple(Layout.dense(sizes, dtype._numpy) for sizes, dtype in results)
+    if size >= threshold:
+        order = None if T.reduces(program) else _memory_order(layouts, shape)
+        return tuple(Layout.dense(sizes, dtype._numpy, order) for sizes, dtype in results)
+    made = numpy_target.run(program, [*map(_stand_in, layouts)], shape, axes)
+    return tuple(Layout.of(array.reshape(sizes)) for array, (sizes, _) in zip(made, results, strict=True))
+
+
+def _stand_in(layout: Layout) -> np.ndarray:
+    """Ones, with their axes in the layout's order."""
+    order = sorted(range(len(layout.shape)), key=lambda axis: -layout.strides[axis])
+    dense = Layout.dense(layout.shape, layout.dtype, order)
+    strides = [packed if stride else 0 for packed, stride in zip(dense.strides, layout.strides, strict=True)]
+    return np.ndarray(layout.shape, layout.dtype, np.ones(math.prod(layout.shape), layout.dtype), 0, strides)
+
+
+def _formula(segment: Segment, op: Formula, *args: Any) -> Any:
+    plan = op.plan(args)
+    if op.family == FACTORY and not args[-1]._keys & K.CPU:
+        raise RunNow("only real tensors on the cpu that are not empty are fused")
+    operands, numbers = [], []
+    for x, kind in zip(args, plan.program.operands, strict=False):
+        operands.append(segment.ref(x) if isinstance(x, Tensor) else None)
+        if operands[-1] is None:
+            numbers.append(numpy_target.quietly().run(kind.type, x))
+    layouts = _result_layouts(plan, tuple([ref and ref[1:3] for ref in operands]), jit.threshold)
+    node = Node(T.FORMULA, plan.program.name, layouts, tuple(operands), plan.program, plan.shape, plan.axes)
+    if node.name == "add" and segment.patches_of_zeros and (value := _add_patch(segment, node)) is not None:
+        return segment.fresh(value, layouts[0], plan.results[0][1])
+    first = segment.compute(node, numbers)
+    if node.name == "full" and numbers and not numbers[0]:
+        segment.zeros.add(first)
+    if len(layouts) == 1:
+        return segment.fresh(first, layouts[0], plan.results[0][1])
+    return tuple(segment.fresh(first + i, layout, plan.results[i][1]) for i, layout in enumerate(layouts))
+
+
+def _add_patch(segment: Segment, node: Node) -> int | None:
+    """Adding a slice's gradient, which is zero elsewhere, touches only the slice."""
+    total, addend = node.operands
+    patch = addend and segment.patches_of_zeros.get(addend.value)
+    if not (total and patch) or patch.results != node.results:
+        return None
+    if not total[1:] == addend[1:] == T.whole(0, node.results[0])[1:]:
+        return None
+    layout = Layout.dense(patch.shape, node.results[0].dtype)
+    operands = (Ref(total.value, patch.shape, *patch.detail), patch.operands[1])
+    part = segment.compute(node._replace(results=(layout,), operands=operands, shape=patch.shape))
+    return segment.compute(patch._replace(operands=(total, T.whole(part, layout))))
+
+
+def _view(segment: Segment, op: Any, x: Tensor, *parameters: Any) -> Tensor:
+    layout = op.relayout(x, *parameters)
+    if not require_possible(layout.shape):
+        raise RunNow("only real tensors on the cpu that are not empty are fused")
+    return segment.hold(Lazy(segment.buffer(x), layout.shape, layout.strides, layout.offset), x.dtype)
+
+
+def _structured(segment: Segment, op: Primitive, *args: Any) -> Tensor:
+    shape, dtype = op.infer(*args)
+    name, site = op.name.removeprefix("prim."), None
+    operands = tuple([segment.ref(x) if isinstance(x, Tensor) else x for x in args])
+    if not require_possible(shape):
+        raise RunNow("only real tensors on the cpu that are not empty are fused")
+    if name in T.FALLIBLE:
+        if catches_errors():
+            raise RunNow("an index is checked where its error may be caught", "move the try block out of the function")
+        site = user_site()
+    layout = Layout.dense(shape, dtype._numpy)
+    if name == "matmul" and operands[0].shape[-1] == 1 and dtype.is_floating_point:  # An outer product.
+        program = P.mul._operator.plan(args).program  # type: ignore[attr-defined]
+        return segment.fresh(segment.compute(Node(T.FORMULA, name, (layout,), operands, program, shape)), layout, dtype)
+    return segment.fresh(segment.compute(Node(T.STRUCTURED, name, (layout,), operands, op), (), site), layout, dtype)
+
+
+def _compact(segment: Segment, op: Primitive, x: Tensor) -> Tensor:
+    layout = Layout.dense(x._data.shape, x._data.dtype)
+    require_possible(layout.shape)
+    return segment.fresh(segment.compute(T.copy_node(segment.ref(x), layout, "compact")), layout, x.dtype)
+
+
+def _view_scatter(segment: Segment, op: Primitive, x: Tensor, value: Tensor, of: Any, parameters: Any) -> Tensor:
+    if of.name.removeprefix("prim.") not in _VIEWS:
+        raise RunNow(f"{of.name} is not fused")
+    layout = Layout.dense(op.infer(x, value, of, parameters)[0], x._data.dtype)
+    region = of.relayout(make(MetaArray(layout.shape, layout.dtype), x.dtype, K.META), *parameters)
+    operands = (segment.ref(x), segment.ref(value))
+    node = Node(T.PATCH, "view_scatter", (layout,), operands, (region.strides, region.offset), region.shape)
+    made = segment.compute(node)
+    if operands[0].value in segment.zeros:
+        segment.patches_of_zeros[made] = node
+    return segment.fresh(made, layout, x.dtype)
+
+
+def _store(segment: Segment, op: Primitive, target: Tensor, value: Tensor) -> None:
+    source, into, buffer = segment.ref(value), segment.ref(target), segment.buffer(target)
+    layout, size = buffer.layout, target.dtype.itemsize
+    if buffer.array is not None:
+        if not (T.is_dense(layout.shape, layout.strides, size) and buffer.array.flags.writeable):
+            raise RunNow("an input with gaps in its memory was written to", "pass the tensor that it is a view of")
+        if not segment.memories.may_write(buffer.array):
+            raise RunNow("an input that overlaps another was written to", "pass tensors that do not overlap")
+    if math.prod(into.shape) == math.prod(layout.shape) and T.is_dense(into.shape, into.strides, size):
+        node = T.copy_node(source, Layout(into.shape, into.strides, layout.dtype), "store")
+    else:
+        operands = (T.whole(into.value, layout), source)
+        node = Node(T.PATCH, "store", (layout,), operands, (into.strides, into.offset), into.shape)
+    buffer.value = segment.append(node)
+
+
+def _read(segment: Segment, op: Primitive, x: Tensor) -> None:
+    raise RunNow(
+        "Python read a tensor's values",
+        "return the tensor and read it outside, or choose with wb.where instead of `if`",
+    )
+
+
+def _other(segment: Segment, op: Operator, *args: Any, **kwargs: Any) -> None:
+    if op.name == "prim.nonzero":
+        raise RunNow("a shape depends on the data", "keep the shape fixed with wb.where")
+    raise RunNow(f"{op.name.removeprefix('prim.')} has a kernel that the compiler cannot see into")
+
+
+_HANDLERS: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(_VIEWS, _view),
+    **dict.fromkeys(_STRUCTURED, _structured),
+    **{handler.__name__[1:]: handler for handler in (_compact, _view_scatter, _store, _read)},
+}
+
+
+def _settle(value: Any) -> None:
+    """Compute what another thread's call still owes."""
+    if isinstance(value, (tuple, list)):
+        for item in value:
+            _settle(item)
+    elif isinstance(value, Tensor) and type(data := value._data) is Lazy:
+        segment = data.buffer.segment
+        if segment.failure:
+            raise CompileError(
+                f"this tensor has no values, because the compiled call that made it failed ({segment.failure}); "
+                "make it again"
+            )
+        segment.recorder.interrupt("a tensor was used outside the call's own thread")
+
+
+def record(op: Operator, below: Kernel) -> Kernel:
+    handler = _formula if isinstance(op, Formula) else _HANDLERS.get(op.name.removeprefix("prim."), _other)
+    if isinstance(op, Formula) and op.latest(K.CPU):  # Someone has replaced its kernel.
+        handler = _other
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        recorder = active.get() if local.get().included & K.RECORD else None
+        if recorder is not None:
+            segment = recorder.segment
+            try:
+                result = handler(segment, op, *args, **kwargs)
+            except RunNow as signal:
+                why = signal.args
+            else:
+                if segment.urgent:
+                    recorder.interrupt("a tensor shares its memory with a NumPy array", "copy it with wb.tensor()")
+                elif segment.values > _LONGEST:
+                    recorder.interrupt("the segment grew too long", "compile the body of the loop instead")
+                return result
+            recorder.interrupt(*why)
+        _settle((args, *kwargs.values()))
+        result = unrecorded(below, *args, **kwargs)
+        if recorder is not None and handler is _read and isinstance(result, np.ndarray):
+            recorder.shared.add(result)
+        return result
+
+    return kernel
+
+
+register_fallback(
+    K.RECORD,
+    record,
+    "recorded, to be fused with its neighbours",
+    lambda op: not op.is_composite and op.name != "write",
+)

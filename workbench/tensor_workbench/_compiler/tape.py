@@ -1,0 +1,133 @@
+"""What the recorder writes and the planner reads: nodes that make values, and reads of those values.
+
+A value is a block of memory that is never changed. Values are numbered in the order of the nodes' results. Nothing
+here holds data, so a tape is also the key under which its plan is cached.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensor_workbench_kernels import expr as E
+from tensor_workbench_kernels.cpu import Layout
+
+from .._core.layout import Ints
+
+INPUT, FORMULA, PATCH, STRUCTURED = "input", "formula", "patch", "structured"
+# The primitives that check indices, and so can fail when they run.
+FALLIBLE = frozenset({"gather", "scatter", "wrap_index"})
+
+
+class Ref(NamedTuple):
+    """A strided look at a value. Strides and offset count bytes."""
+
+    value: int
+    shape: Ints
+    strides: Ints
+    offset: int
+
+
+class Node(NamedTuple):
+    """One operator.
+
+    A formula's `detail` is its program, and an operand that is None is the tape's next run-time number. A patch is
+    its first operand with a region, whose shape is `shape` and whose strides and offset are `detail`, replaced by its
+    second. A structured node's `detail` is its primitive.
+    """
+
+    kind: str
+    name: str
+    results: tuple[Layout, ...]
+    operands: tuple[Any, ...] = ()
+    detail: Any = None
+    shape: Ints = ()
+    axes: Ints = ()
+
+
+class Tape(NamedTuple):
+    nodes: tuple[Node, ...]
+    outputs: tuple[Ref, ...]
+    stores: tuple[tuple[int, int], ...]  # An input, and the value that its memory must hold afterwards.
+
+
+@functools.cache
+def copy_program(dtype: np.dtype) -> E.Program:
+    return E.Program("copy", (dtype,), (E.operand(0, dtype),))
+
+
+def copy_node(source: Ref, layout: Layout, name: str = "copy") -> Node:
+    return Node(FORMULA, name, (layout,), (source,), copy_program(layout.dtype), layout.shape)
+
+
+def whole(value: int, layout: Layout) -> Ref:
+    return Ref(value, layout.shape, layout.strides, 0)
+
+
+@functools.lru_cache(maxsize=4096)
+def reduces(program: E.Program) -> bool:
+    return any(node.op in E.REDUCTIONS for node in program.nodes)
+
+
+@functools.lru_cache(maxsize=16384)
+def spread(shape: Ints, strides: Ints, space: Ints) -> Ints:
+    """The strides after broadcasting to `space`: 0 wherever nothing moves."""
+    return (0,) * (len(space) - len(shape)) + tuple(s if n > 1 else 0 for n, s in zip(shape, strides, strict=True))
+
+
+@functools.lru_cache(maxsize=16384)
+def row_major(space: Ints, axes: Ints | None = None) -> Ints:
+    """The steps of a count that runs over `axes` of a space, or over all of them."""
+    steps, step = [0] * len(space), 1
+    for axis in range(-1, -len(space) - 1, -1):
+        if space[axis] > 1 and (axes is None or axis in axes):
+            steps[axis], step = step, step * space[axis]
+    return tuple(steps)
+
+
+@functools.lru_cache(maxsize=16384)
+def is_dense(shape: Ints, strides: Ints, itemsize: int) -> bool:
+    """Whether the elements fill one stretch of memory, once each, in any order of axes."""
+    for stride, size in sorted(zip(strides, shape, strict=True)):
+        if size > 1:
+            if stride != itemsize:
+                return False
+            itemsize *= size
+    return True
+
+
+def nbytes(layout: Layout) -> int:
+    return math.prod(layout.shape) * layout.dtype.itemsize
+
+
+@functools.lru_cache(maxsize=16384)
+def compose(column: Ints, space: Ints, anchor: Ints, target: Ints, strides: Ints, offset: int) -> Any:
+    """Carry `column`, a set of strides over `space`, to the space `target`: its strides and offset there, or None.
+
+    A point of the target stands for the point of `space` at which `anchor` gives the address that `strides` and
+    `offset` give. This one rule lets fusion see through reshapes, transposes, slices and broadcasts.
+    """
+    runs: list[list[int]] = []  # The anchor's stride, the size and the column's stride; innermost first.
+    for step, size, own in sorted(zip(anchor, space, column, strict=True)):
+        if size == 1:
+            continue
+        if not step:
+            return None
+        if runs and (step, own) == (runs[-1][0] * runs[-1][1], runs[-1][2] * runs[-1][1]):
+            runs[-1][1] *= size
+        else:
+            runs.append([step, size, own])
+    carried = []
+    for address, times in ((offset, 1), *zip(strides, [size - 1 for size in target], strict=True)):
+        total, address = 0, address if times else 0
+        for run in reversed(runs):
+            count, address = divmod(address, run[0])
+            run[1] -= count * times
+            total += count * run[2]
+        if address:
+            return None
+        carried.append(total)
+    return (tuple(carried[1:]), carried[0]) if all(room > 0 for _, room, _ in runs) else None
