@@ -69,7 +69,7 @@ EDITS = {
     "shadowed class attribute": (CFG, "cfg.scale = 3.0", "cfg.scale"),
     "new property": (CFG, "Cfg.scale = property(lambda self: 3.0)", "Cfg.scale"),
     "base class": ("class A: k = 1\nclass B(A): pass\nf = lambda x: x * B.k", "B.k = 2", "B.k"),
-    "new special method": ("class A: pass\na = A()\nf = lambda x: x if a else -x", "A.__len__ = lambda s: 0", "A.__len__"),
+    "new __len__": ("class A: pass\na = A()\nf = lambda x: x if a else -x", "A.__len__ = lambda s: 0", "A.__len__"),
     "property": ("k = 1\nclass A: p = property(lambda s: k)\na = A()\nf = lambda x: x * a.p", "k = 2", "k"),
     "operator": ("k = 1\nclass A: __mul__ = lambda s, x: x * k\na = A()\nf = lambda x: a * x", "k = 2", "k"),
     "constructor": ("k = 1\nclass A:\n  def __init__(s): s.v = k\nf = lambda x: x * A().v", "k = 2", "k"),
@@ -100,7 +100,7 @@ EDITS = {
     "namespace equality": (
         "a, b = types.SimpleNamespace(k=1), types.SimpleNamespace(k=1)\nf = lambda x: x * (a == b)", "a.k = 2", "a.k",
     ),
-    "namedtuple": ("P = collections.namedtuple('P', 'k')\np = P(1)\nf = lambda x: x * p.k * P(2).k", "p = P(2)", "p[0]"),
+    "named": ("P = collections.namedtuple('P', 'k')\np = P(1)\nf = lambda x: x * p.k * P(2).k", "p = P(2)", "p[0]"),
     "enum": ("E = enum.Enum('E', 'A B')\ne = E.A\nf = lambda x: x if e is E.A else -x", "e = E.B", "e"),
     "constant getattr": ("class A: pass\na = A()\nf = lambda x: x * getattr(a, 'k', 1)", "a.k = 2", "a.k"),
     "list item": ("k = [1, [2]]\nf = lambda x: x * k[1][0]", "k[1][0] = 3", "k[1][0]"),
@@ -110,7 +110,7 @@ EDITS = {
     "dict key": ("k = {1: 1}\nf = lambda x: x * max(k)", "k = {2: 1}", "list(k)[0]"),
     "set": ("k = {1}\nf = lambda x: x * (2 in k)", "k.add(2)", "k"),
     "two lists become one": ("a, b = [], []\nf = lambda x: x * (a is b)", "b = a", "b"),
-    "partial": ("g = functools.partial(F.softmax, dim=0)\nf = lambda x: g(x)", "g.keywords['dim'] = 1", "g.keywords['dim']"),
+    "partial": ("f = functools.partial(F.softmax, dim=0)", "f.keywords['dim'] = 1", "self.keywords['dim']"),
     "bound method": ("class A:\n  def g(s, x): return x * s.k\na = A(); a.k = 1\nf = a.g", "a.k = 2", "self.k"),
     "bound builtin": ("d = {'k': 1}\nget = d.get\nf = lambda x: x * get('k')", "d['k'] = 2", "get.__self__['k']"),
     "module": ("m = types.ModuleType('m'); m.k = 1\nf = lambda x: x * m.k", "m.k = 2", "m.k"),
@@ -125,6 +125,14 @@ EDITS = {
         "k = 1\nclass G(wb.autograd.Function):\n  forward = staticmethod(lambda ctx, x: x + 0)\n"
         "  backward = staticmethod(lambda ctx, g: g * k)\nf = lambda x: G.apply(x)", "k = 2", "k",
     ),
+    "custom operator": (
+        "k = 1\nwb.library.define('walk::g', '(Tensor x) -> Tensor')\n"
+        "wb.library.impl('walk::g', 'CompositeImplicitAutograd', lambda x: x * k)\nf = lambda x: wb.ops.walk.g(x)",
+        "k = 2", "k",
+    ),
+    "registration": (PLAIN, "wb.library.impl('sin', 'CPU', abs).remove()", "operator registrations"),
+    "compiled helper": ("k = 1\ng = wb.compile(lambda x: x * k)\nf = lambda x: g(x)", "k = 2", "k"),
+    "seed": ("wb.manual_seed(0)\nf = lambda x: x * wb.initial_seed()", "wb.manual_seed(1)", "wb.initial_seed()"),
     "eval": (NET, "net[1].eval()", "net[1].training"),
     "setting": (NET, "net[2].negative_slope = 0.5", "net[2].negative_slope"),
     "new layer": (NET, "net.append(nn.ReLU())", "net._modules"),
@@ -136,8 +144,12 @@ EDITS = {
     "tensor hook": (NET, "net[0].bias.register_hook(lambda g: -g)", "net[0].bias._hooks"),
     "own forward": (NET, "net[0].forward = lambda x: x", "net[0].forward"),
     "gradient": (NET, "net[0].bias.grad = wb.ones(3)", "net[0].bias.grad"),
-    "learning rate": (
+    "momentum": (
         "opt = wb.optim.SGD([nn.Parameter(x)], lr=0.1)\nf = lambda x: opt.step()",
+        "opt.param_groups[0]['momentum'] = 0.2", "opt.param_groups[0]['momentum']",
+    ),
+    "learning rate that the function reads": (
+        "opt = wb.optim.SGD([nn.Parameter(x)], lr=0.1)\nf = lambda x: x * opt.param_groups[0]['lr']",
         "opt.param_groups[0]['lr'] = 0.2", "opt.param_groups[0]['lr']",
     ),
     "tensor attribute": ("x.k = 1\nf = lambda x: x * x.k", "x.k = 2", "x.k"),
@@ -359,7 +371,10 @@ def test_a_whole_train_step_is_understood():
     before = take(cell)
     guard = before.guard(range(len(before.tensors)))
     cell["f"](*cell["args"])
-    assert list(map(id, guard.check(cell["args"], {}))) == list(map(id, take(cell).tensors))
+    cell["opt"].param_groups[0]["lr"] = 0.25
+    found = dict(zip(before.paths, guard.check(cell["args"], {}), strict=True))
+    assert found["model.head.weight.grad"] is cell["model"].head.weight.grad
+    assert found["opt.param_groups[0]['lr']"].item() == 0.25
     assert "opt.state[model.head.weight]['exp_avg']" in before.paths
     cell["model"].cfg.heads = 4
     assert not hits(guard, cell)

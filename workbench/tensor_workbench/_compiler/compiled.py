@@ -212,7 +212,8 @@ class Compiled:
         for array in getattr(state, "arrays", ()):
             rerun.recorder.shared.add(array)
         try:
-            result = rerun.call(args, kwargs)
+            with state.rates_as_tensors():
+                result = rerun.call(args, kwargs)
             data["rerun_reasons"] = self._remember(rerun, state, grads, result, bool(known) and not misses)
         except BaseException as error:
             data["error"] = f"{type(error).__name__}: {error}"

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,9 @@ from .._core.tensor import Tensor
 from .._dispatch import keys, local
 from .._dispatch import operator as dispatcher
 from .guards_report import Difference, differences
-from .walk import Walk, slot
-from .walk_state import Fact, Place, bits
+from .walk import Walk
+from .walk_objects import slot
+from .walk_state import Fact, Place, bits, scalar
 
 Check = Callable[[tuple[Any, ...], dict[str, Any]], tuple[Tensor, ...] | None]
 _KEEP_IN_TENSOR = "Change it outside the compiled function, or keep it in a tensor and update that in place."
@@ -48,6 +50,7 @@ class Snapshot:
         self._contents = [(tensor._data, tensor._edge) for tensor in walk.tensors]
         self.facts = self._engine | walk.facts
         self.tensors, self.paths, self.reasons = walk.tensors, [at.path for at in walk.tensor_places], walk.reasons
+        self.arrays = walk.arrays
         state = local.get()
         if state.levels:
             fix = "Compile the transformed function, as in wb.compile(vmap(f))."
@@ -60,6 +63,18 @@ class Snapshot:
         walk.require(f"(s := {walk.constant(local.get)}()) is {walk.constant(state)} or s == {walk.constant(state)}")
         for module, name in ((dtypes, "default"), (jit, "threshold"), (dispatcher, "epoch")):
             walk.require(f"{walk.constant(module)}.{name} == {walk.constant(getattr(module, name))}")
+
+    @contextlib.contextmanager
+    def rates_as_tensors(self) -> Iterator[None]:
+        """Record the call in this block. Learning rates that no user's code can read are tensors while it lasts."""
+        rates = [(group, group["lr"], tensor) for group, tensor in self._walk.rates if not self.reasons]
+        try:
+            for group, _, tensor in rates:
+                group["lr"] = tensor
+            yield
+        finally:
+            for group, rate, _ in rates:
+                group["lr"] = rate
 
     def holds(self, value: Any) -> bool:
         """Whether this mutable object existed before the call, within its reach."""
@@ -121,7 +136,7 @@ class Guard:
         """`check(args, kwargs)` gives the tensors that stand where the snapshot's stood, or None on a miss."""
         if self.reasons:
             return lambda args, kwargs: None
-        scope = self._constants | {"bits": bits, "slot": slot, "overlap": overlap}
+        scope = self._constants | {"bits": bits, "scalar": scalar, "slot": slot, "overlap": overlap}
         exec(compile(self.source, "<tensor_workbench guard>", "exec"), scope)
         return scope.pop("check")
 

@@ -11,11 +11,17 @@ import numpy as np
 from .._base import dtypes
 from .._base.location import Site, locate
 from .._core.device import device
-from .._core.tensor import Tensor
+from .._core.tensor import Tensor, make
+from .._dispatch.keys import CPU
 
 bits = struct.Struct("d").pack
+_MAX_REASONS = 12
 _SINGLETONS = {type(None), bool, type(...), type(NotImplemented), dtypes.dtype}
 _EXACT = {int, str, bytes, range, device}
+
+
+def scalar(value: float, dtype: dtypes.dtype) -> Tensor:
+    return make(np.array(value, dtype._numpy), dtype, CPU)
 
 
 class Fact(NamedTuple):
@@ -37,7 +43,7 @@ class Place(NamedTuple):
 
 
 class Notes:
-    """The output of a walk. Only `tensors` and `objects` refer to the user's data."""
+    """The output of a walk. Its facts, lines and constants do not refer to the user's data."""
 
     def __init__(self) -> None:
         self.facts: dict[str, Fact] = {}
@@ -45,6 +51,8 @@ class Notes:
         self.constants: dict[int, tuple[str, Any]] = {}
         self.reasons: list[dict[str, Any]] = []
         self.tensors: list[Tensor] = []
+        self.arrays: list[np.ndarray] = []
+        self.rates: list[tuple[dict[str, Any], Tensor]] = []
         self.tensor_places: list[Place] = []
         self.objects: dict[int, tuple[Any, Place]] = {}
         self.queue: deque[tuple[Any, Place]] = deque()
@@ -80,7 +88,7 @@ class Notes:
         return at if copy == 1 else at._replace(path=path)
 
     def forbid(self, at: Place, reason: str, fix: str) -> None:
-        if all(reason != known["reason"] for known in self.reasons):
+        if len(self.reasons) < _MAX_REASONS and all(reason != known["reason"] for known in self.reasons):
             location = locate(at.site)
             where = location and location._asdict()
             self.reasons.append({"reason": reason, "source": at.path, "location": where, "fix": fix})
@@ -114,6 +122,14 @@ class Notes:
         text = hex(value) if kind is int and value.bit_length() > 256 else repr(value)
         self.note(at, "float" if kind is float else "int" if kind is int else "value", text, token)
         return True
+
+    def lift(self, group: dict[str, Any], dtype: dtypes.dtype, at: Place) -> None:
+        """Make a group's learning rate one of the call's tensors, so that any value of it replays."""
+        self.require(f"type({at.variable}) is float")
+        self.note(at, "value", "a float")
+        self.rates.append((group, scalar(group["lr"], dtype)))
+        self.tensors.append(self.rates[-1][1])
+        self.tensor_places.append(self.fetch(f"scalar({at.variable}, {self.constant(dtype)})", *at[1:]))
 
     def first_sight(self, value: Any, at: Place) -> bool:
         """Whether this mutable object is new to the walk. If not, it must always be the one that was seen."""

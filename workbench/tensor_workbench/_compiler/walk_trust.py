@@ -26,8 +26,8 @@ def _words(text: str) -> frozenset[str]:
 
 # The parts of the library whose only effects are operators, and changes to objects that the walk sees.
 _PURE_PARTS = _words(
-    """_autograd _backends _base _compiler _core _dims _dispatch _ops _primitives _transforms amp array_api autograd dim
-    fft func library linalg nn optim special utils"""
+    """_autograd _backends _base _compiler _core _dims _dispatch _library _ops _primitives _transforms amp array_api
+    autograd dim fft func library linalg nn ops optim special utils"""
 )
 _IMPURE_FUNCTIONS = _words("set_num_threads get_num_threads set_printoptions seed")
 # Python modules that only pass on what they are given.
@@ -78,7 +78,18 @@ def is_our_function(value: Any) -> bool:
 
 def is_compiled(value: Any) -> bool:
     origin = value.__globals__.get("__name__", "") if type(value) is types.FunctionType else module_of(type(value))
-    return origin.startswith(__package__) and "__wrapped__" in getattr(value, "__dict__", ())
+    return origin.startswith(__package__) and hasattr(value, "__wrapped__")
+
+
+def operator_of(value: Any) -> dispatcher.Operator | None:
+    """The operator that this is, or is the library's handle to."""
+    found = getattr(value, "__dict__", {}).get("_operator", value) if is_ours(module_of(type(value))) else None
+    return found if isinstance(found, dispatcher.Operator) else None
+
+
+def passes_rate_on(optimizer: Any) -> bool:
+    """Whether an optimizer only hands its learning rate to a formula, which takes a tensor as it does a float."""
+    return role(type(optimizer)) == "ours" and hasattr(type(optimizer), "_rule")
 
 
 def has_effects(module: str, name: str) -> bool:

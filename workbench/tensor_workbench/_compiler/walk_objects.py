@@ -1,0 +1,296 @@
+"""The part of the walk that follows variables, containers, instances and classes."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import types
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .._base.location import Site
+from . import walk_trust as trust
+from .walk_code import Load, reads
+from .walk_state import Notes, Place
+
+_ENTRY_POINTS = frozenset(("__call__", "forward", "step"))
+_MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
+MAX_ITEMS = 4096
+_MISSING: Any = NotImplemented
+# Objects that only hold others, and the attributes where they hold them.
+HOLDERS: dict[type, tuple[str, ...]] = {
+    types.MethodType: ("__func__", "__self__"),
+    functools.partial: ("func", "args", "keywords"),
+    functools.cached_property: ("func",),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    property: ("fget", "fset", "fdel"),
+    slice: ("start", "stop", "step"),
+}
+
+
+def slot(descriptor: Any, owner: Any) -> Any:
+    try:
+        return descriptor.__get__(owner)
+    except AttributeError:
+        return _MISSING
+
+
+@dataclass
+class Namespace:
+    """The attributes of an instance, class or module, to be followed as their names turn up."""
+
+    entries: Mapping[str, Any]
+    at: Place  # Its variable holds the entries.
+    always: frozenset[str] = frozenset()
+    owner: type | None = None
+    whole: bool = False
+    followed: set[str] = field(default_factory=set)
+
+
+class ObjectWalk(Notes):
+    def __init__(self) -> None:
+        super().__init__()
+        self.names: dict[str, Site | None] = {}
+        self.namespaces: list[Namespace] = []
+        self.classes: dict[type, Namespace | None] = {}
+        self.constructed: set[type] = set()
+        self.variables: dict[tuple[int, str], Place] = {}
+        self.comparable: dict[type, list[Namespace]] = {}
+        self.rate_dtypes: dict[int, Any] = {}  # By the id of a parameter group.
+        self.visited: set[Any] = set()
+        self.optimizers: list[tuple[Any, Place]] = []
+
+    def refuse(self, value: Any, at: Place) -> None:
+        if issubclass(type(value), np.ndarray):
+            self.arrays.append(value)
+        self.forbid(at, *trust.refusal(value, at.path))
+
+    def typed(self, value: Any, at: Place, kind: str, text: str, token: Any = None) -> Place:
+        self.require(f"type({at.variable}) is {self.constant(type(value))}")
+        return self.note(at, kind, text, (id(type(value)), token))
+
+    def parts(self, value: Any, at: Place, names: tuple[str, ...]) -> None:
+        inner = self.typed(value, at._replace(path=f"type({at.path})"), "code", type(value).__name__)
+        for name in names:
+            path = at.path if name in ("__func__", "__wrapped__", "fget") else f"{at.path}.{name}"
+            if name == "__self__" and not at.parent:
+                path = "self"
+            self.follow(getattr(value, name), f"{at.variable}.{name}", path, inner)
+
+    def load(self, function: types.FunctionType, load: Load, at: Place) -> None:
+        """Follow a variable. A module that is only asked for one attribute gives up only that one."""
+        name, attributes = load.name, list(load.attributes)
+        if load.is_global:
+            entries = function.__globals__
+            if name not in entries:
+                if self.once((id(entries), name, "absent")):
+                    self.require(f"{name!r} not in {self.constant(entries)}")
+                entries = function.__builtins__  # type: ignore[attr-defined]
+            value, at = self.entry(entries, name, at)
+        else:
+            index = function.__code__.co_freevars.index(name)
+            cell = function.__closure__[index]  # type: ignore[index]
+            try:
+                value = cell.cell_contents
+            except ValueError:
+                return self.forbid(at, f"`{name}` has no value yet", "Assign it before the call.")
+            if (key := (id(function), name)) not in self.variables:
+                self.variables[key] = self.fetch(f"{at.variable}.__closure__[{index}].cell_contents", *at[1:])
+            at = self.variables[key]
+        while type(value) is types.ModuleType and attributes and attributes[0] in vars(value):
+            if self.once(at.variable + " pinned"):
+                self.require(f"{at.variable} is {self.constant(value)}")
+            name = attributes.pop(0)
+            value, at = self.entry(vars(value), name, at._replace(path=f"{at.path}.{name}"))
+        for name in attributes:
+            self.names.setdefault(name, at.site)
+        if attributes == ["<constant>"] and (value is getattr or value is hasattr):
+            self.require(f"{at.variable} is {self.constant(value)}")
+        elif load.name == "__class__" and "super" in function.__code__.co_names and isinstance(value, type):
+            self.cls(value, at, value)
+        elif self.once(at.variable):
+            self.queue.append((value, at))
+        return None
+
+    def once(self, key: Any) -> bool:
+        new = key not in self.visited
+        self.visited.add(key)
+        return new
+
+    def entry(self, entries: dict[str, Any], name: str, at: Place) -> tuple[Any, Place]:
+        if (key := (id(entries), name)) not in self.variables:
+            lookup = f"[{name!r}]" if name in entries else f".get({name!r}, NotImplemented)"
+            self.variables[key] = self.fetch(self.constant(entries) + lookup, *at[1:])
+        return entries.get(name, _MISSING), self.variables[key]
+
+    def cls(self, cls: type, at: Place, value: Any) -> bool:
+        """Guard a class and its bases. `value` is the class or the instance that led here."""
+        if cls not in self.classes:
+            roles = [trust.role(base) for base in (*cls.__mro__, type(cls))]
+            if "unknown" in roles or any("__getattribute__" in vars(base) for base in _user_bases(cls)):
+                self.refuse(value, at)
+                return False
+            self.members(cls, at)
+            if roles[-1] == "user":
+                self.cls(type(cls), at, value)
+        return True
+
+    def members(self, cls: type, at: Place) -> None:
+        inherited = trust.inherited_names(cls) if trust.role(cls) == "user" else frozenset()
+        for base in cls.__mro__:
+            role = trust.role(base)
+            if base not in self.classes:
+                self.classes[base] = None
+                if role == "user" or (role == "ours" and base.__name__ != "Keyed"):
+                    entries = vars(base)
+                    place = Place(self.constant(entries), base.__name__, "", at.site)
+                    always = _ENTRY_POINTS if hasattr(base, "forward") or hasattr(base, "step") else frozenset()
+                    if role == "user":
+                        always = frozenset(name for name, member in entries.items() if _is_special(name, member))
+                        self.require(f"len({place.variable}) == {len(entries)}")
+                        self.require(f"{self.constant(base)}.__mro__ is {self.constant(base.__mro__)}")
+                    self.classes[base] = Namespace(entries, place, always, base)
+                    self.namespaces.append(self.classes[base])  # type: ignore[arg-type]
+            if role == "user" and (namespace := self.classes[base]):
+                namespace.always |= inherited
+
+    def instance(self, value: Any, at: Place) -> None:
+        kind = type(value)
+        if not self.cls(kind, at, value):
+            return
+        base = next((base for base in kind.__mro__ if base in trust.SEQUENCES or base in trust.MAPPINGS), None)
+        at = self.typed(value, at, "object", kind.__name__) if base is None else self.container(value, base, at)
+        if kind is not tuple:
+            self.objects[id(value)] = value, at
+        if kind is not base:
+            if hasattr(kind, "add_param_group"):
+                self.optimizers.append((value, at))
+            else:
+                self.attributes(value, at)
+
+    def container(self, value: Any, base: Any, at: Place) -> Place:
+        size, v = base.__len__(value), at.variable
+        if size > MAX_ITEMS:
+            fix = "Keep the values in a tensor, or pass in only those that the function needs."
+            self.forbid(at, f"`{at.path}` has {size:,} items, too many to check on each call", fix)
+            return at
+        items = list(base.__iter__(value))
+        named = base in trust.MAPPINGS and all(type(key) is str for key in items)
+        text = f"{type(value).__name__} of {size}" + (f" ({', '.join(items)})" if named and items else "")
+        at = self.typed(value, at, "container", text, tuple(items) if named else None)
+        iterated = v if type(value) is base else f"{self.constant(base)}.__iter__({v})"
+        if base in trust.SEQUENCES:
+            self.unpack(iterated, items, [f"{at.path}[{i}]" for i in range(size)], at)
+        else:
+            if named:
+                self.require(f"tuple({iterated}) == {tuple(items)!r}")
+            else:
+                self.unpack(iterated, items, [f"list({at.path})[{i}]" for i in range(size)], at)
+            paths = [self.item_path(at.path, key, i) for i, key in enumerate(items)]
+            self.unpack(f"{self.constant(base)}.values({v})", base.values(value), paths, at)
+            if (dtype := self.rate_dtypes.get(id(value))) is not None:
+                entry = self.queue[items.index("lr") - size]
+                del self.queue[items.index("lr") - size]
+                self.lift(value, dtype, entry[1])
+        for name in {collections.defaultdict: ["default_factory"], collections.deque: ["maxlen"]}.get(base, ()):
+            self.follow(getattr(value, name), f"{v}.{name}", f"{at.path}.{name}", at)
+        return at
+
+    def item_path(self, path: str, key: Any, index: int) -> str:
+        owner, _, table = path.rpartition(".")
+        if table in _MEMBER_TABLES and type(key) is str:
+            return f"{owner}[{key}]" if key.isdigit() else f"{owner}.{key}"
+        if id(key) in self.objects:
+            return f"{path}[{self.objects[id(key)][1].path}]"
+        return f"{path}[{key!r}]" if type(key) in (str, int, bool, float) else f"list({path}.values())[{index}]"
+
+    def attributes(self, value: Any, at: Place) -> None:
+        kind = type(value)
+        for base in kind.__mro__:
+            for name, member in vars(base).items() if "__slots__" in vars(base) else ():
+                if type(member) is types.MemberDescriptorType:
+                    expression = f"slot({self.constant(member)}, {at.variable})"
+                    self.follow(slot(member, value), expression, f"{at.path}.{name}", at)
+        if kind.__dictoffset__:
+            # The library may read any attribute of its own objects, and `==` reads all those of two namespaces.
+            self.namespace(value.__dict__, at, trust.inherited_names(kind), whole=trust.role(kind) == "ours")
+            if trust.role(kind) == "fixed":
+                alike = self.comparable.setdefault(kind, [])
+                alike.append(self.namespaces[-1])
+                for namespace in (alike[0], alike[-1]) if len(alike) > 1 else ():
+                    namespace.whole = True
+
+    def namespace(self, entries: dict[str, Any], at: Place, always: frozenset[str], whole: bool = False) -> None:
+        place = self.fetch(f"{at.variable}.__dict__", *at[1:])
+        self.namespaces.append(Namespace(entries, place, always, whole=whole))
+
+    def wanted(self, namespace: Namespace) -> set[str]:
+        if namespace.whole:
+            return set(namespace.entries)
+        names = (self.names.keys() - trust.CONSTRUCTORS) | namespace.always
+        owner = namespace.owner
+        if owner and trust.role(owner) == "user":
+            makes = any(type(namespace.entries[name]) is classmethod for name in namespace.followed)
+            if makes:
+                self.constructed.update(cls for cls in self.classes if owner in cls.__mro__)
+            if "__class__" in self.names or any(owner in cls.__mro__ for cls in self.constructed):
+                names |= trust.CONSTRUCTORS
+        return names
+
+    def expand(self, namespace: Namespace) -> None:
+        entries, at, owner = namespace.entries, namespace.at, namespace.owner
+        for name in sorted((self.wanted(namespace) & entries.keys()) - namespace.followed):
+            namespace.followed.add(name)
+            value, expression, path = entries[name], f"{at.variable}[{name!r}]", f"{at.path}.{name}"
+            if owner and _is_fixed_member(value, name, owner):
+                self.pin(value, Place(expression, path, at.path))
+                # A layer calls `F.linear` or the like, which a user may replace.
+                for load in reads(value.__code__).loads if name == "forward" and hasattr(value, "__code__") else ():
+                    if load.attributes and type(value.__globals__.get(load.name)) is types.ModuleType:
+                        self.load(value, load, Place("", load.name, path))
+            elif type(value) is dict and not value and name[0] == "_" and (name in _MEMBER_TABLES or "hooks" in name):
+                self.require(f"{expression} == {{}}")  # Most of a module's tables are empty.
+                self.note(Place("", path, at.path), "container", "dict of 0", (id(dict), ()))
+            else:
+                self.follow(value, expression, path, at, self.names.get(name))
+
+    def close(self) -> None:
+        """Absent attributes must stay absent, and distinct objects distinct."""
+        for namespace in self.namespaces:
+            entries, variable = namespace.entries, namespace.at.variable
+            if namespace.whole:
+                self.require(f"len({variable}) == {len(entries)}")
+            absent = [name for name in self.wanted(namespace) if name not in entries]
+            if len(absent) > 3:
+                self.require(f"{variable}.keys().isdisjoint({self.constant(frozenset(absent))})")
+            elif absent:
+                self.require(" and ".join(f"{name!r} not in {variable}" for name in absent))
+        by_type = collections.defaultdict(list)
+        for value, at in list(self.objects.values())[1:]:
+            by_type[type(value)].append(at.variable)
+        for group in by_type.values():
+            if len(group) > 4:
+                self.require(f"len(set(map(id, ({', '.join(group)})))) == {len(group)}")
+            elif len(group) > 1:
+                self.require(" and ".join(f"{a} is not {b}" for i, a in enumerate(group) for b in group[:i]))
+
+
+def _user_bases(cls: type) -> list[type]:
+    return [base for base in cls.__mro__ if trust.role(base) == "user"]
+
+
+def _is_special(name: str, member: Any) -> bool:
+    """Whether Python may call this member of a class without any code naming it."""
+    if name[:2] != "__" or name in trust.CONSTRUCTORS or name in trust.UNCALLED:
+        return False
+    return callable(member) or type(member) in HOLDERS
+
+
+def _is_fixed_member(member: Any, name: str, owner: type) -> bool:
+    if trust.role(owner) == "ours":
+        return trust.is_our_function(trust.function_in(member)) or type(member) is types.MemberDescriptorType
+    return name != "__init__" and trust.is_generated(member)
