@@ -2,6 +2,6 @@
 
 from .compiled import compile
 from .history import RecompileWarning
-from .recorder import CompileError, GraphBreakError
+from .segment import CompileError, GraphBreakError
 
 __all__ = ["CompileError", "GraphBreakError", "RecompileWarning", "compile"]

@@ -22,8 +22,9 @@ from .guards import nearest, snapshot
 from .hazards import run_recorded
 from .history import History, Progress, Stats
 from .plan import Plan
-from .recorder import Recorder, active
+from .recorder import active
 from .replay import MISS, Flushed, NotReplayable, Replay
+from .segment import Recorder
 from .tape import Tape
 
 _MOST_ENTRIES, _MOST_GUARDS, _MOST_SOURCES, _MOST_FLUSHES = 32, 8, 10_000, 50

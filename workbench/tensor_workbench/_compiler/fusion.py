@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tensor_workbench_kernels import cpu
@@ -19,7 +18,7 @@ from tensor_workbench_kernels.cpu.functions import COSTLY
 
 from .._core.layout import Ints
 from . import tape as T
-from .tape import Node, Ref, Tape
+from .tape import Node, Tape, refs
 
 _MOST_INLINED, _MOST_OPERATIONS, _MOST_READS = 24, 160, 24
 _RECENT = 64  # A kernel may be put off by this many nodes. More would keep its operands alive for too long.
@@ -29,7 +28,7 @@ Place = tuple[int, Ints, int]  # A value, with strides over a kernel's space and
 
 
 class Term(NamedTuple):
-    """A node applied to other terms, to reads (by their number) and to run-time numbers (by the complement of theirs)."""
+    """A node applied to other terms, to reads (by number) and to run-time numbers (by the complement of theirs)."""
 
     node: Node
     args: tuple[Any, ...]
@@ -80,10 +79,6 @@ def _traits(program: E.Program) -> _Traits:
     return _Traits(
         len(ops) or 1, any(op in COSTLY for op in ops), "position" in ops, "argmax" in ops or "argmin" in ops
     )
-
-
-def refs(node: Node) -> Iterator[Ref]:
-    return (x for x in node.operands if type(x) is Ref)
 
 
 def _written_strides(node: Node, layout: Layout) -> Ints:

@@ -16,14 +16,12 @@ from tensor_workbench_kernels import expr as E
 from tensor_workbench_kernels.cpu import Layout
 from tensor_workbench_kernels.cpu.launch import allocator
 
-from .._base import dtypes, events
-from .._base.errors import WorkbenchError
+from .._base import events
 from .._core.layout import Ints
-from .._core.tensor import make
-from .._dispatch.keys import CPU
 from . import tape as T
-from .fusion import Fusion, Group, Place, Term, has_epilogue, refs
-from .tape import Node, Ref, Tape
+from .fusion import Fusion, Group, Place, Term, has_epilogue
+from .interpreter import look, run_structured
+from .tape import Node, Ref, Tape, refs
 
 
 class Kernel(NamedTuple):
@@ -64,28 +62,6 @@ def _observe(kernel: Kernel, *args: Any) -> Any:
     data = {"engine": "numba", "source": source, "operators": operators, "bytes": moved, "flops": flops}
     with events.span("kernel", name, data) if source else contextlib.nullcontext():  # The others report themselves.
         return run(*args)
-
-
-def look(array: np.ndarray, shape: Ints, strides: Ints, offset: int) -> np.ndarray:
-    """A view of any array, by strides and an offset from its first element."""
-    span = sum((n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)) // array.itemsize + 1
-    flat = np.lib.stride_tricks.as_strided(array.view(f"V{array.itemsize}"), (span,), (array.itemsize,))
-    return np.ndarray(shape, array.dtype, flat, offset, strides)
-
-
-def run_structured(node: Node, index: int, *arrays: np.ndarray) -> np.ndarray:
-    """Run a primitive's eager kernel."""
-    given = iter(arrays)
-    args = [make(a := next(given), dtypes.BY_NUMPY[a.dtype], CPU) if type(x) is Ref else x for x in node.operands]
-    try:
-        result = node.detail.plain[CPU](*args)._data
-    except WorkbenchError as error:
-        error.node, error.operator = index, node.name  # type: ignore[attr-defined]
-        raise
-    layout = node.results[0]
-    if result.strides != layout.strides or any(result is array for array in arrays):
-        return np.ndarray(layout.shape, layout.dtype, result.copy(order="C"))
-    return result
 
 
 class _Expression:

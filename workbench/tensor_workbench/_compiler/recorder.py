@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 import math
-import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
@@ -21,9 +20,8 @@ from tensor_workbench_kernels.cpu.launch import _memory_order
 from .. import _primitives as P
 from .._backends import jit
 from .._backends.cpu_formulas import require_possible
-from .._base.errors import WorkbenchError
-from .._base.location import Site, describe, user_site
-from .._core.layout import Ints, MetaArray
+from .._base.location import user_site
+from .._core.layout import MetaArray
 from .._core.primitive import Primitive
 from .._core.tensor import Tensor, make
 from .._dispatch import keys as K
@@ -31,177 +29,18 @@ from .._dispatch import local
 from .._dispatch.operator import Kernel, Operator, register_fallback
 from .._primitives.formula import FACTORY, Formula, Plan
 from . import tape as T
-from .hazards import Memories, catches_errors
-from .tape import Node, Ref, Tape
+from .hazards import catches_errors
+from .interpreter import seen
+from .segment import UNFUSED, CompileError, Lazy, Recorder, RunNow, Segment, unrecorded
+from .tape import Node, Ref
 
-_LAZY = K.CPU | K.RECORD
 _LONGEST = 200_000
 _VIEWS = ("view", "permute", "expand", "subview", "diagonal")
 _STRUCTURED = (
     *("matmul", "conv", "conv_input_grad", "conv_weight_grad", "pool_argmax", "window_sum", "window_spread"),
-    *("argsort", "cumsum", "cumprod", "flip", "cat", *T.FALLIBLE),
+    *("argsort", "unstable_argsort", "cumsum", "cumprod", "flip", "cat", *T.FALLIBLE),
 )
 active: ContextVar[Recorder | None] = ContextVar("tensor_workbench_recorder", default=None)
-
-
-class RunNow(Exception):  # noqa: N818
-    """An operator cannot wait. The arguments are why, and what to do about it."""
-
-
-class Buffer:
-    """What a tensor and its views share: the value that their memory would hold now."""
-
-    __slots__ = ("array", "input", "layout", "segment", "value")
-
-    def __init__(self, segment: Segment, value: int, layout: Layout, array: Any = None) -> None:
-        self.segment, self.value, self.layout, self.array = segment, value, layout, array
-        self.input = None if array is None else value
-
-
-class Lazy(MetaArray):
-    """The `_data` of a tensor that is not computed yet."""
-
-    __slots__ = ("buffer",)
-
-    def __init__(self, buffer: Buffer, shape: Ints, strides: Ints, offset: int = 0) -> None:
-        self.buffer, self.shape, self.strides, self.offset = buffer, shape, strides, offset
-        self.dtype, self.ndim = buffer.layout.dtype, len(shape)
-
-    def held_by(self, tensor: Tensor) -> None:
-        self.buffer.segment.holders.append(weakref.ref(tensor))
-
-
-class Segment:
-    """The operators since the last flush."""
-
-    def __init__(self, recorder: Recorder) -> None:
-        self.recorder = recorder
-        self.nodes: list[Node] = []
-        self.sites: list[Site | None] = []
-        self.numbers: list[Any] = []
-        self.values = 0
-        self.inputs: dict[int, Buffer] = {}
-        self.holders: list[weakref.ref[Tensor]] = []
-        self.known: dict[Any, int] = {}
-        self.zeros: set[int] = set()
-        self.patches_of_zeros: dict[int, Node] = {}
-        self.memories = Memories()
-        self.urgent = False
-        self.failure = ""
-
-    def buffer(self, x: Tensor) -> Buffer:
-        data = x._data
-        if type(data) is Lazy:
-            if data.buffer.segment is not self:
-                raise RunNow("a tensor came from another compiled call")
-            return data.buffer
-        found = self.inputs.get(id(data))
-        if found is None:
-            if not x._keys & K.CPU or x.dtype.is_complex or not data.size:
-                raise RunNow("only real tensors on the cpu that are not empty are fused")
-            if not self.memories.may_read(data):
-                raise RunNow("memory was written through another tensor", "pass tensors that do not overlap")
-            self.urgent |= self.recorder.shared.overlaps(data)
-            layout = Layout(data.shape, data.strides, data.dtype)
-            found = self.inputs[id(data)] = Buffer(self, self.append(Node(T.INPUT, "", (layout,))), layout, data)
-        return found
-
-    def ref(self, x: Tensor) -> Ref:
-        data = x._data
-        return Ref(self.buffer(x).value, data.shape, data.strides, data.offset if type(data) is Lazy else 0)
-
-    def append(self, node: Node, site: Site | None = None) -> int:
-        first = self.values
-        self.nodes.append(node)
-        self.sites.append(user_site() if self.recorder.check else site)
-        self.values += len(node.results)
-        return first
-
-    def compute(self, node: Node, numbers: Any = (), site: Site | None = None) -> int:
-        """The node's first value. The same operator on the same operands is recorded once."""
-        first = self.known.setdefault((node, *map(bytes, map(memoryview, numbers))), self.values)
-        if first == self.values:
-            self.append(node, site)
-            self.numbers += numbers
-        return first
-
-    def hold(self, data: Lazy, dtype: Any) -> Tensor:
-        tensor = make(data, dtype, _LAZY)
-        self.holders.append(weakref.ref(tensor))
-        return tensor
-
-    def fresh(self, value: int, layout: Layout, dtype: Any) -> Tensor:
-        return self.hold(Lazy(Buffer(self, value, layout), layout.shape, layout.strides), dtype)
-
-    def finish(self) -> tuple[Tape, list[tuple[Tensor, int]]]:
-        """The tape, and for each tensor that someone still holds, which of its outputs it is."""
-        owners: dict[int, Buffer] = {}
-        outputs: dict[Ref, int] = {}
-        waiting = []
-        for holder in self.holders:
-            tensor = holder()
-            if tensor is None or type(data := tensor._data) is not Lazy:
-                continue
-            buffer = data.buffer
-            if owners.setdefault(buffer.value, buffer) is not buffer:  # Equal results must not share memory.
-                buffer.value = self.append(T.copy_node(T.whole(buffer.value, buffer.layout), buffer.layout))
-                owners[buffer.value] = buffer
-            ref = Ref(buffer.value, data.shape, data.strides, data.offset)
-            waiting.append((tensor, outputs.setdefault(ref, len(outputs))))
-        stores = [(b.input, b.value) for b in self.inputs.values() if b.input is not None and b.value != b.input]
-        return Tape(tuple(self.nodes), tuple(outputs), tuple(stores)), waiting
-
-
-class Recorder:
-    """One call of a compiled function. `execute(tape, arrays, numbers, sites)` gives a segment's outputs."""
-
-    def __init__(self, execute: Callable[..., Any], fullgraph: bool, check: bool) -> None:
-        self.execute, self.fullgraph, self.check = execute, fullgraph, check
-        self.segment = Segment(self)
-        self.shared = Memories()  # What NumPy can see, and so read or change at any moment.
-        self.flushes: list[tuple[str, str, Site | None]] = []
-
-    def flush(self) -> None:
-        segment, self.segment = self.segment, Segment(self)
-        if not segment.nodes:
-            return
-        tape, waiting = segment.finish()
-        arrays = [buffer.array for buffer in segment.inputs.values()]
-        segment.inputs.clear()  # The buffers point back at the segment, and a cycle would keep the arrays alive.
-        try:
-            outputs = unrecorded(self.execute, tape, arrays, segment.numbers, segment.sites)
-        except BaseException as error:
-            segment.failure = f"{type(error).__name__}: {error}"
-            raise
-        for tensor, number in waiting:
-            tensor._data = outputs[number]
-            tensor._keys &= ~K.RECORD
-
-    def close(self) -> None:
-        """Break the cycles that would keep the call's arrays alive."""
-        del self.execute, self.segment.recorder
-
-    def interrupt(self, reason: str, fix: str = "") -> None:
-        site = user_site()
-        if self.fullgraph:
-            raise GraphBreakError(f"fullgraph=True, but {reason} at {describe(site)}; {fix or 'drop fullgraph=True'}")
-        self.flushes.append((reason, fix, site))
-        self.flush()
-
-
-class GraphBreakError(WorkbenchError, RuntimeError):
-    """A function compiled with `fullgraph=True` needed a value before it had returned."""
-
-
-class CompileError(WorkbenchError, RuntimeError):
-    """A compiled call that differs from the eager one, or a tensor that a failed call never computed."""
-
-
-def unrecorded(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    state = local.get()
-    if not state.included & K.RECORD:
-        return function(*args, **kwargs)
-    return local.run(state.but(included=state.included & ~K.RECORD), function, *args, **kwargs)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -210,7 +49,7 @@ def _result_layouts(plan: Plan, operands: tuple[Any, ...], threshold: float) -> 
     program, shape, axes, results = plan
     size = require_possible(shape)
     if not size or not cpu.supports(program):
-        raise RunNow("only real tensors on the cpu that are not empty are fused")
+        raise RunNow(UNFUSED)
     layouts = [Layout(*(x or ((), ())), kind) for x, kind in zip(operands, program.operands, strict=True)]
     moving = [[s for s in T.spread(x.shape, x.strides, shape) if s] for x in layouts]
     if all(steps == sorted(steps, reverse=True) for steps in moving):
@@ -233,7 +72,7 @@ def _stand_in(layout: Layout) -> np.ndarray:
 def _formula(segment: Segment, op: Formula, *args: Any) -> Any:
     plan = op.plan(args)
     if op.family == FACTORY and not args[-1]._keys & K.CPU:
-        raise RunNow("only real tensors on the cpu that are not empty are fused")
+        raise RunNow(UNFUSED)
     operands, numbers = [], []
     for x, kind in zip(args, plan.program.operands, strict=False):
         operands.append(segment.ref(x) if isinstance(x, Tensor) else None)
@@ -268,8 +107,21 @@ def _add_patch(segment: Segment, node: Node) -> int | None:
 def _view(segment: Segment, op: Any, x: Tensor, *parameters: Any) -> Tensor:
     layout = op.relayout(x, *parameters)
     if not require_possible(layout.shape):
-        raise RunNow("only real tensors on the cpu that are not empty are fused")
+        raise RunNow(UNFUSED)
     return segment.hold(Lazy(segment.buffer(x), layout.shape, layout.strides, layout.offset), x.dtype)
+
+
+def _check_early(segment: Segment, name: str, operands: tuple[Any, ...]) -> None:
+    """Labels and tokens are known before the segment runs, so a bad one can raise at its own line."""
+    index = operands[name != "wrap_index"]
+    if not segment.peek(index.value):
+        if catches_errors():
+            raise RunNow("an index is checked where its error may be caught", "move the try block out of the function")
+        return
+    positions = seen(segment.peeked, index)
+    size = operands[1] if name == "wrap_index" else operands[0].shape[operands[2 if name == "gather" else 3]]
+    if positions.min() < (-size if name == "wrap_index" else 0) or positions.max() >= size:
+        raise RunNow("an index is out of range", None)
 
 
 def _structured(segment: Segment, op: Primitive, *args: Any) -> Tensor:
@@ -277,10 +129,9 @@ def _structured(segment: Segment, op: Primitive, *args: Any) -> Tensor:
     name, site = op.name.removeprefix("prim."), None
     operands = tuple([segment.ref(x) if isinstance(x, Tensor) else x for x in args])
     if not require_possible(shape):
-        raise RunNow("only real tensors on the cpu that are not empty are fused")
+        raise RunNow(UNFUSED)
     if name in T.FALLIBLE:
-        if catches_errors():
-            raise RunNow("an index is checked where its error may be caught", "move the try block out of the function")
+        _check_early(segment, name, operands)
         site = user_site()
     layout = Layout.dense(shape, dtype._numpy)
     if name == "matmul" and operands[0].shape[-1] == 1 and dtype.is_floating_point:  # An outer product.

@@ -28,7 +28,7 @@ class Flushed(NamedTuple):
     outputs: tuple[Any, ...]
 
 
-class NotReplayable(Exception):  # noqa: N818
+class NotReplayable(Exception):
     """The arguments are why, and what to do about it."""
 
 

@@ -63,6 +63,10 @@ def copy_node(source: Ref, layout: Layout, name: str = "copy") -> Node:
     return Node(FORMULA, name, (layout,), (source,), copy_program(layout.dtype), layout.shape)
 
 
+def refs(node: Node) -> list[Ref]:
+    return [x for x in node.operands if type(x) is Ref]
+
+
 def whole(value: int, layout: Layout) -> Ref:
     return Ref(value, layout.shape, layout.strides, 0)
 

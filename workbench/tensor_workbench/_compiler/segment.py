@@ -1,0 +1,199 @@
+"""A call's recording: lazy tensors, the segment that will compute them, and the flush that does."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from tensor_workbench_kernels.cpu import Layout
+
+from .._base.errors import WorkbenchError
+from .._base.location import Site, describe, user_site
+from .._core.layout import Ints, MetaArray
+from .._core.tensor import Tensor, make
+from .._dispatch import keys as K
+from .._dispatch import local
+from . import tape as T
+from .hazards import Memories
+from .interpreter import evaluate
+from .tape import Node, Ref, Tape
+
+UNFUSED = "a tensor is empty, complex or not on the cpu"
+_LAZY = K.CPU | K.RECORD
+_DEEPEST_PEEK = 32
+
+
+class RunNow(Exception):
+    """An operator cannot wait. The arguments are why, and what to do about it."""
+
+
+class Buffer:
+    """What a tensor and its views share: the value that their memory would hold now."""
+
+    __slots__ = ("array", "input", "layout", "segment", "value")
+
+    def __init__(self, segment: Segment, value: int, layout: Layout, array: Any = None) -> None:
+        self.segment, self.value, self.layout, self.array = segment, value, layout, array
+        self.input = None if array is None else value
+
+
+class Lazy(MetaArray):
+    """The `_data` of a tensor that is not computed yet."""
+
+    __slots__ = ("buffer",)
+
+    def __init__(self, buffer: Buffer, shape: Ints, strides: Ints, offset: int = 0) -> None:
+        self.buffer, self.shape, self.strides, self.offset = buffer, shape, strides, offset
+        self.dtype, self.ndim = buffer.layout.dtype, len(shape)
+
+    def held_by(self, tensor: Tensor) -> None:
+        self.buffer.segment.holders.append(weakref.ref(tensor))
+
+
+class Segment:
+    """The operators since the last flush."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
+        self.nodes: list[Node] = []
+        self.sites: list[Site | None] = []
+        self.numbers: list[Any] = []
+        self.values = 0
+        self.inputs: dict[int, Buffer] = {}
+        self.holders: list[weakref.ref[Tensor]] = []
+        self.known: dict[Any, int] = {}
+        self.integers: dict[int, tuple[Node, Any]] = {}  # How to compute each integer value, should it be an index.
+        self.peeked: dict[int, Any] = {}
+        self.zeros: set[int] = set()
+        self.patches_of_zeros: dict[int, Node] = {}
+        self.memories = Memories()
+        self.urgent = False
+        self.failure = ""
+
+    def buffer(self, x: Tensor) -> Buffer:
+        data = x._data
+        if type(data) is Lazy:
+            if data.buffer.segment is not self:
+                raise RunNow("a tensor came from another compiled call")
+            return data.buffer
+        found = self.inputs.get(id(data))
+        if found is None:
+            if not x._keys & K.CPU or x.dtype.is_complex or not data.size:
+                raise RunNow(UNFUSED)
+            if not self.memories.may_read(data):
+                raise RunNow("memory was written through another tensor", "pass tensors that do not overlap")
+            self.urgent |= self.recorder.shared.overlaps(data)
+            layout = Layout(data.shape, data.strides, data.dtype)
+            found = self.inputs[id(data)] = Buffer(self, self.append(Node(T.INPUT, "", (layout,))), layout, data)
+            self.peeked[found.value] = data
+        return found
+
+    def ref(self, x: Tensor) -> Ref:
+        data = x._data
+        return Ref(self.buffer(x).value, data.shape, data.strides, data.offset if type(data) is Lazy else 0)
+
+    def peek(self, value: int, depth: int = _DEEPEST_PEEK) -> bool:
+        """Put a value in `peeked`, if a little integer arithmetic on the inputs gives it."""
+        if value not in self.peeked and value in self.integers and depth:
+            node, numbers = self.integers.pop(value)
+            if all(self.peek(ref.value, depth - 1) for ref in T.refs(node)):
+                self.peeked[value] = unrecorded(evaluate, node, 0, self.peeked, numbers)[0]
+        return value in self.peeked
+
+    def append(self, node: Node, numbers: Any = (), site: Site | None = None) -> int:
+        first = self.values
+        if node.results[0].dtype.kind in "biu" and node.name not in ("argmax", "argmin", "argsort", "pool_argmax"):
+            self.integers[first] = (node, numbers)
+        self.numbers += numbers
+        self.nodes.append(node)
+        self.sites.append(user_site() if self.recorder.check else site)
+        self.values += len(node.results)
+        return first
+
+    def compute(self, node: Node, numbers: Any = (), site: Site | None = None) -> int:
+        """The node's first value. The same operator on the same operands is recorded once."""
+        first = self.known.setdefault((node, *map(bytes, map(memoryview, numbers))), self.values)
+        if first == self.values:
+            self.append(node, numbers, site)
+        return first
+
+    def hold(self, data: Lazy, dtype: Any) -> Tensor:
+        tensor = make(data, dtype, _LAZY)
+        self.holders.append(weakref.ref(tensor))
+        return tensor
+
+    def fresh(self, value: int, layout: Layout, dtype: Any) -> Tensor:
+        return self.hold(Lazy(Buffer(self, value, layout), layout.shape, layout.strides), dtype)
+
+    def finish(self) -> tuple[Tape, list[tuple[Tensor, int]]]:
+        """The tape, and for each tensor that someone still holds, which of its outputs it is."""
+        owners: dict[int, Buffer] = {}
+        outputs: dict[Ref, int] = {}
+        waiting = []
+        for holder in self.holders:
+            tensor = holder()
+            if tensor is None or type(data := tensor._data) is not Lazy:
+                continue
+            buffer = data.buffer
+            if owners.setdefault(buffer.value, buffer) is not buffer:  # Equal results must not share memory.
+                buffer.value = self.append(T.copy_node(T.whole(buffer.value, buffer.layout), buffer.layout))
+                owners[buffer.value] = buffer
+            ref = Ref(buffer.value, data.shape, data.strides, data.offset)
+            waiting.append((tensor, outputs.setdefault(ref, len(outputs))))
+        stores = [(b.input, b.value) for b in self.inputs.values() if b.input is not None and b.value != b.input]
+        return Tape(tuple(self.nodes), tuple(outputs), tuple(stores)), waiting
+
+
+class Recorder:
+    """One call of a compiled function. `execute(tape, arrays, numbers, sites)` gives a segment's outputs."""
+
+    def __init__(self, execute: Callable[..., Any], fullgraph: bool, check: bool) -> None:
+        self.execute, self.fullgraph, self.check = execute, fullgraph, check
+        self.segment = Segment(self)
+        self.shared = Memories()  # What NumPy can see, and so read or change at any moment.
+        self.flushes: list[tuple[str, str, Site | None]] = []
+
+    def flush(self) -> None:
+        segment, self.segment = self.segment, Segment(self)
+        if not segment.nodes:
+            return
+        tape, waiting = segment.finish()
+        arrays = [buffer.array for buffer in segment.inputs.values()]
+        segment.inputs.clear()  # The buffers point back at the segment, and a cycle would keep the arrays alive.
+        segment.peeked.clear()
+        try:
+            outputs = unrecorded(self.execute, tape, arrays, segment.numbers, segment.sites)
+        except BaseException as error:
+            segment.failure = f"{type(error).__name__}: {error}"
+            raise
+        for tensor, number in waiting:
+            tensor._data = outputs[number]
+            tensor._keys &= ~K.RECORD
+
+    def close(self) -> None:
+        """Break the cycles that would keep the call's arrays alive."""
+        del self.execute, self.segment.recorder
+
+    def interrupt(self, reason: str, fix: str | None = "") -> None:
+        """Flush before the call has ended. `fix` is None if the operator is about to raise an error of its own."""
+        site = user_site()
+        if self.fullgraph and fix is not None:
+            raise GraphBreakError(f"fullgraph=True, but {reason} at {describe(site)}; {fix or 'drop fullgraph=True'}")
+        self.flushes.append((reason, fix or "", site))
+        self.flush()
+
+
+class GraphBreakError(WorkbenchError, RuntimeError):
+    """A function compiled with `fullgraph=True` needed a value before it had returned."""
+
+
+class CompileError(WorkbenchError, RuntimeError):
+    """A compiled call that differs from the eager one, or a tensor that a failed call never computed."""
+
+
+def unrecorded(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    state = local.get()
+    if not state.included & K.RECORD:
+        return function(*args, **kwargs)
+    return local.run(state.but(included=state.included & ~K.RECORD), function, *args, **kwargs)
