@@ -15,6 +15,7 @@ import numpy as np
 MODULES = {
     "wb": "tensor_workbench",
     "wb traced": "tensor_workbench",
+    "wb dims": "tensor_workbench",
     "wb profiled": "tensor_workbench",
     "wb.compile": "tensor_workbench",
     "torch": "torch",
@@ -83,7 +84,7 @@ class Library:
 
     def context(self):
         observer = self.variant.partition(" ")[2]
-        if not observer:
+        if observer in ("", "dims"):
             return contextlib.nullcontext()
         wb = importlib.import_module("tensor_workbench")
         return (

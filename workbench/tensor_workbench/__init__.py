@@ -3,7 +3,7 @@
 # ruff: noqa: F401, F403, I001
 from math import e, inf, nan, pi
 
-from ._ops import *
+from . import _ops
 from ._ops.random import default_generator
 from ._autograd.modes import (
     enable_grad,
@@ -46,12 +46,14 @@ from ._library.library import ops
 from .func import vmap
 from ._compiler import CompileError, GraphBreakError, RecompileWarning, compile
 from ._traces.trace import Trace
-from ._namesakes import diff, trace
 from ._traces.formats import load_trace
 from ._adapters.magic_trace import magic_trace, mark
 from ._adapters.nans import find_nans
+from ._adapters import pytorch as _pytorch
 from ._notebook import explore, load_ipython_extension
 from ._notebook.charts import plot_profile
+from ._ops import *  # type: ignore[assignment]  # Last, so that type checkers prefer the names above to its helpers.
+from ._namesakes import diff, trace  # type: ignore[assignment]
 
 __version__ = "0.1.0"
 

@@ -76,7 +76,8 @@ class Pass:
         if grads is None:
             grads = self.pending[target] = [None] * len(target.specs)
             heapq.heappush(self.order, (-target.number, target))
-        grad = conform(grad, *target.specs[output], source)
+        shape, dtype = target.specs[output]
+        grad = conform(grad, shape, dtype, source)
         grads[output] = grad if grads[output] is None else P.add(grads[output], grad)
 
     def hooked(self, grad: Tensor, hooks: Iterable[Any]) -> Tensor:
@@ -173,7 +174,7 @@ def _edges(tensors: tuple[Any, ...], role: str) -> list[Edge]:
 
 def _roots(outputs: tuple[Any, ...], given: Any) -> list[tuple[Edge, Tensor]]:
     edges = _edges(outputs, "output")
-    grads = [None] * len(outputs) if given is None else list(_as_tuple(given))
+    grads: list[Any] = [None] * len(outputs) if given is None else list(_as_tuple(given))
     if len(grads) != len(outputs):
         raise AutogradError(f"{len(outputs)} outputs need as many gradients, not {len(grads)}")
     for number, (y, grad) in enumerate(zip(outputs, grads, strict=True)):

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tensor_workbench_kernels import cpu, memory, reference
+from tensor_workbench_kernels import cpu, memory, reference, ties
 from tensor_workbench_kernels.numpy_target import quietly
 
 from .. import _primitives as P
@@ -189,7 +189,8 @@ _FLOPS: dict[Any, Callable[..., int]] = {
     P.conv_weight_grad: lambda size, y, *_: 2 * size * y.size // max(y.shape[1], 1),
 }
 _COMPILED = _functions(cpu)
-for _call, _function in (_functions(reference) | {P.argsort: reference.argsort, P.wrap_index: _wrap_index}).items():
+_UNCOMPILED = {P.argsort: reference.argsort, P.unstable_argsort: ties.unstable_argsort, P.wrap_index: _wrap_index}
+for _call, _function in (_functions(reference) | _UNCOMPILED).items():
     _op = primitive_of(_call)
     _op.register(CPU, _array_kernel(_op, _function, _FLOPS.get(_call), _COMPILED.get(_call)))
 for _function in scientific.KERNELS:

@@ -76,7 +76,7 @@ class Dim(Methods):
     def __format__(self, spec: str) -> str:
         return format(self._name, spec)
 
-    def __deepcopy__(self, memo: Any) -> Dim:
+    def __deepcopy__(self, memo: Any) -> Any:
         return self
 
     def __bool__(self) -> bool:

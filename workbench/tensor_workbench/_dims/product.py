@@ -19,7 +19,7 @@ from .._dispatch.operator import Kernel, Operator, operators
 from .._ops.products import contract_all
 from .._transforms.report import reported
 from .batching import accept_dims, flat_axes
-from .bound import dims_of, parts, union, with_dims
+from .bound import dims_of, parts, permuted, union, with_dims
 from .dim import Dim
 
 _MOST_FACTORS = 8
@@ -132,7 +132,10 @@ def _contracted(x: Tensor, summed: set[Any], mean: bool) -> Tensor:
     scale = math.prod(f for f in factors if not isinstance(f, Tensor))
     out = out if scale == 1 else out * scale
     out = out / math.prod(sizes[label] for label in summed) if mean else out
-    return with_dims(out, tuple(dim for dim in dims_of(x) if dim._number not in summed))
+    kept = [dim for dim in dims_of(x) if dim._number not in summed]
+    # Dims have no order, so take the one in memory: what follows then reads and writes straight through.
+    order = sorted(range(len(kept)), key=lambda axis: -out._data.strides[axis])
+    return with_dims(permuted(out, order), tuple(kept[axis] for axis in order))
 
 
 def contract_product(op: Operator, below: Kernel) -> Kernel:

@@ -87,7 +87,7 @@ def split_into_dims(op: Operator, below: Kernel) -> Kernel:
         if not all(type(piece) is Dim for piece in pieces):
             raise ArgumentTypeError("the pieces must be all dims or all sizes")
         x = order(tensor, dim)
-        found = x.split(_split_sizes(pieces, len(x)))
+        found = x.split(_split_sizes(list(pieces), len(x)))
         return tuple(bind(part, {0: piece}) for part, piece in zip(found, pieces, strict=True))
 
     return kernel

@@ -65,9 +65,9 @@ def _value(name: str, seen: Any) -> events.Data:
     return {"name": name, "shape": list(shape), "dtype": dtype._name, "device": device, "requires_grad": tracked}
 
 
-def _describe(op: Operator, route: dict[int, Any], state: local.State, args: Any, kwargs: Any, out: Any) -> Any:
+def _describe(op: Operator, route: dict[int, Any], state: tuple[int, ...], args: Any, kwargs: Any, out: Any) -> Any:
     inputs = [leaf for name, seen in op.schema.named(args, kwargs) for leaf in _leaves(name, seen)]
-    added, allowed, excluded = state.added, state.allowed, state.excluded
+    added, allowed, excluded, included = state
     steps = []
     for key in K.NAMES:
         bringers = [name for name, seen in inputs if isinstance(seen, _Seen) and seen[2] & key]
@@ -75,7 +75,7 @@ def _describe(op: Operator, route: dict[int, Any], state: local.State, args: Any
             why = f"{bringers[0]} {_TRAITS[key]}"
         else:
             why = (
-                _LOCAL_CAUSES.get(key & ~(state.included & ~K.RECORD), "included locally")
+                _LOCAL_CAUSES.get(key & ~(included & ~K.RECORD), "included locally")
                 if key & added
                 else "the default device"
             )
@@ -104,7 +104,8 @@ def _instrument(op: Operator, keys: int) -> Kernel:
             return result
         state, out = local.get(), []  # type: ignore[var-annotated]
         named = {key: _snapshot(value) for key, value in kwargs.items()} if kwargs else kwargs
-        data = (_describe, op, route, state, [*map(_snapshot, args)], named, out)
+        local_keys = (state.added, state.allowed, state.excluded, state.included)
+        data = (_describe, op, route, local_keys, [*map(_snapshot, args)], named, out)
         # An operator that a mode or a user's kernel calls has a line of its own.
         span = recorder.begin("op", name, data, user_site(3) if state.modes or "::" in name else None)
         try:

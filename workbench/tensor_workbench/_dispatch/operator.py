@@ -208,7 +208,7 @@ def describe_table(name: Any) -> dict[str, Any]:
     """An operator's table as JSON values. `primitive` is the table of its namesake primitive, if it has one."""
     op = find(name)
     entries = [describe_entry(key, op.entry(key)) for key in K.NAMES]
-    table = {"operator": op.name, "signature": str(op.schema), "entries": entries}
+    table: dict[str, Any] = {"operator": op.name, "signature": str(op.schema), "entries": entries}
     if f"prim.{op.name}" in operators:
         table["primitive"] = describe_table(f"prim.{op.name}")
     return table

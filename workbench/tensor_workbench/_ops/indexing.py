@@ -65,6 +65,7 @@ def _basic(x: Tensor, index: Any) -> tuple[Tensor, dict[int, Tensor]]:
     if spare < 0:
         raise IndexingError(f"too many indices for a tensor of shape {list(x.shape)}")
     basic: list[Any] = []
+    new: list[Any]
     advanced: dict[int, Tensor] = {}
     axis = 0
     for entry in (*entries, ...):

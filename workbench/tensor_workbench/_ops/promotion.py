@@ -17,6 +17,7 @@ from .._core.tensor import DType, Operand, Tensor, make
 from .registry import export
 
 _NUMBERS = (bool, int, float, complex)
+_CONVERSIONS: Any = ((numbers.Integral, int), (numbers.Real, float), (numbers.Complex, complex))
 
 
 def as_operand(value: Any) -> Any:
@@ -27,7 +28,7 @@ def as_operand(value: Any) -> Any:
         return as_operand(value.item())
     if isinstance(value, np.ndarray):
         return make(value.copy(), dtypes.from_numpy(value.dtype), CPU._keys)
-    for kind, convert in ((numbers.Integral, int), (numbers.Real, float), (numbers.Complex, complex)):
+    for kind, convert in _CONVERSIONS:
         if isinstance(value, kind):
             return convert(value)
     raise ArgumentTypeError(f"expected a Tensor or a number, not {type(value).__name__}; convert it with wb.tensor()")

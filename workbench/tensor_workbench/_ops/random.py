@@ -187,7 +187,7 @@ def randperm(
     pin_memory: bool = False,
 ) -> Tensor:
     """The integers below `n`, shuffled."""
-    return cast(draw(P.random_bits, as_shape(n), generator, device).argsort(), dtypes.resolve(dtype, dtypes.int64))
+    return cast(draw(P.random_bits, as_shape(n), generator, device).argsort(stable=True), dtypes.resolve(dtype, dtypes.int64))
 
 
 def _trials(like: Tensor, p: Operand, generator: Generator | None) -> Tensor:

@@ -217,15 +217,18 @@ def log_softmax(input: Tensor, dim: Axis, dtype: DType | None = None) -> Tensor:
 
 @operator
 def argsort(input: Tensor, dim: Axis = -1, descending: bool = False, stable: bool = False) -> Tensor:
-    """The indices that sort along `dim`. The sort is always stable, and NaN is largest."""
+    """The indices that sort along `dim`. NaN is largest. With `stable`, equal elements keep their order."""
     require(input.dtype, BOOLEAN, FLOATING, "complex numbers have no order")
-    return along(input, dim, lambda x, axis: P.argsort(x, axis, bool(descending)))
+    # PyTorch sorts long vectors of integers by radix, which is stable.
+    by_radix = input.dtype._category == dtypes.INTEGER and input.ndim == 1 and len(input) >= 1 << 15 and not descending
+    primitive = P.argsort if stable or by_radix or not input.is_cpu else P.unstable_argsort
+    return along(input, dim, lambda x, axis: primitive(x, axis, bool(descending)))
 
 
 @operator
 def sort(input: Tensor, dim: Axis = -1, descending: bool = False, stable: bool = False) -> ValuesIndices:
     """The sorted values along `dim`, and where they came from."""
-    indices = argsort(input, dim, descending)
+    indices = argsort(input, dim, descending, stable)
     return ValuesIndices(input.gather(dim, indices), indices)
 
 
@@ -235,6 +238,6 @@ def topk(input: Tensor, k: int, dim: Axis = -1, largest: bool = True, sorted: bo
     size = input.size(dim) if input.ndim else 1
     if not 0 <= as_int(k, "k") <= size:
         raise ArgumentError(f"k={k} is out of range for a dim of size {size}")
-    indices = argsort(input, dim, largest)
+    indices = argsort(input, dim, largest, stable=True)
     indices = indices.narrow(dim, 0, k).contiguous() if input.ndim else indices
     return ValuesIndices(input.gather(dim, indices), indices)

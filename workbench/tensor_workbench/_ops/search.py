@@ -73,7 +73,7 @@ def isin(elements: Operand, test_elements: Operand, *, assume_unique: bool = Fal
     if len(known) < 8 or known.is_complex():
         found = (x.unsqueeze(-1) == known).any(-1)
     else:
-        known = known.sort().values
+        known = known.sort(stable=True).values
         found = known[searchsorted(known, x).clamp(max=len(known) - 1)] == x
     return ~found if invert else found
 
@@ -93,7 +93,7 @@ def _distinct(x: Tensor, dim: Axis, sort: bool, return_inverse: bool, return_cou
     if sort:
         keys = rows.detach().reshape(len(rows), math.prod(rows.shape[1:]))
         for column in reversed(range(keys.shape[1])):
-            order = order[keys[order, column].argsort()]
+            order = order[keys[order, column].argsort(stable=True)]
         rows = rows[order]
     starts, runs, counts = _runs(rows)
     inverse = runs.scatter(0, order, runs)
@@ -121,7 +121,7 @@ def unique_consecutive(
 @operator
 def mode(input: Tensor, dim: Axis = -1, keepdim: bool = False) -> ValuesIndices:
     """The commonest value along `dim`, the smallest of them in a tie, and the last place where it is."""
-    ordered, places = (input.movedim(dim, -1) if input.ndim else input.view(1)).detach().sort()
+    ordered, places = (input.movedim(dim, -1) if input.ndim else input.view(1)).detach().sort(stable=True)
     ends = searchsorted(ordered, ordered, right=True)
     commonest = (ends - searchsorted(ordered, ordered)).argmax(-1, True)
     indices = places.gather(-1, ends.gather(-1, commonest) - 1)

@@ -74,7 +74,7 @@ def _ranked(x: Tensor, dim: Axis, keepdim: bool, rank: Callable[[int, Tensor], T
     size = x.size(dim) if x.ndim else 1
     if not size:
         raise IndexingError(f"there is nothing to choose from along an empty dim of shape {list(x.shape)}")
-    indices = argsort(x, dim).gather(dim, rank(size, x.isnan().sum(dim, True)))
+    indices = argsort(x, dim, stable=True).gather(dim, rank(size, x.isnan().sum(dim, True)))
     values = x.gather(dim, indices)
     return ValuesIndices(values, indices) if keepdim else ValuesIndices(values.squeeze(dim), indices.squeeze(dim))
 
@@ -131,7 +131,7 @@ def _quantile(x: Tensor, q: Any, dim: Axis, keepdim: bool, interpolation: str, s
     size, nans = rows.shape[-1], rows.isnan().sum(-1, True)
     places = q.double().reshape(-1) * ((size - 1 - nans).clamp(0) if skip_nan else size - 1)
     places = places if skip_nan else where(nans > 0, size - 1, places)
-    ordered, low = rows.sort().values, getattr(places.detach(), rounding[interpolation])()
+    ordered, low = rows.sort(stable=True).values, getattr(places.detach(), rounding[interpolation])()
     try:
         out = ordered.gather(-1, low.long())
         if interpolation in ("linear", "midpoint"):

@@ -142,8 +142,8 @@ def formula(name: str, expression: Call, family: tuple[str, ...] = POINTWISE, **
 
 def unary(name: str, derivative: Call | None = None) -> Call:
     """A scalar function that the expression language has. `derivative` is `lambda g, x` or `lambda g, out`."""
-    return formula(name, lambda x: E.call(name, x), **({"x": derivative} if derivative else {}))
+    return formula(name, lambda x: E.call(name, x), POINTWISE, **({"x": derivative} if derivative else {}))
 
 
 def binary(name: str, **partials: Call) -> Call:
-    return formula(name, lambda x, y: E.call(name, x, y), **partials)
+    return formula(name, lambda x, y: E.call(name, x, y), POINTWISE, **partials)

@@ -120,6 +120,12 @@ def argsort(x: Tensor, axis: int, descending: bool) -> Spec:
     return x._data.shape, dtypes.int64
 
 
+@declare(batching.trailing)
+def unstable_argsort(x: Tensor, axis: int, descending: bool) -> Spec:
+    """`argsort`, with ties in the order of PyTorch's default sort on the CPU."""
+    return x._data.shape, dtypes.int64
+
+
 @declare()
 def nonzero(x: Tensor) -> Spec:
     raise UnsupportedError("the result's shape depends on the data, which this tensor does not have")

@@ -60,6 +60,10 @@ def _laid_out_as(given: Any, x: Tensor, what: str) -> Tensor:
     return given.expand(*dims).order(*dims) if dims else given
 
 
+def _gradient_for(x: Tensor, found: Tensor | None) -> Tensor:
+    return beneath_dims(x, lambda inner, _: inner.new_zeros(inner.shape) if found is None else found)
+
+
 def _linearize(func: Function, primals: tuple[Any, ...], has_aux: bool) -> tuple[Any, Any, Function]:
     """The output, the aux, and `pull(cotangents, retain)`, which takes one cotangent per leaf of the output."""
     leaves, rebuild = trees.flatten(primals)
@@ -85,13 +89,7 @@ def _linearize(func: Function, primals: tuple[Any, ...], has_aux: bool) -> tuple
         roots = [(edge, g) for edge, g in zip(edges, given, strict=True) if edge]
         with events.span("transform", "backward"):
             found = Pass(retain).run(roots, targets)
-        grads = [found.get(target) for target in targets]
-        return rebuild(
-            [
-                beneath_dims(x, lambda inner, _, g=g: inner.new_zeros(inner.shape) if g is None else g)
-                for x, g in zip(leaves, grads, strict=True)
-            ]
-        )  # type: ignore[misc]
+        return rebuild([_gradient_for(x, found.get(target)) for x, target in zip(leaves, targets, strict=True)])
 
     return output, aux, pull
 
@@ -168,9 +166,11 @@ def jvp(func: Function, primals: Any, tangents: Any, *, strict: bool = False, ha
     pairs = zip(
         _differentiable(leaves, "the primals"), trees.leaves_like(tangents, primals, "the tangents"), strict=True
     )
-    duals = [
-        beneath_dims(x, lambda inner, _, x=x, t=t: level.source(inner, _laid_out_as(t, x, "tangent"))) for x, t in pairs
-    ]  # type: ignore[misc]
+
+    def dual(x: Tensor, given: Any) -> Tensor:
+        return beneath_dims(x, lambda inner, _: level.source(inner, _laid_out_as(given, x, "tangent")))
+
+    duals = list(itertools.starmap(dual, pairs))
 
     def tangent(y: Tensor, dims: int) -> Tensor:
         if strict and not level.owns(y):

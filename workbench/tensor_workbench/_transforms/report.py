@@ -13,7 +13,8 @@ from .._dispatch.keys import STALE_VIEW
 
 
 def _batched_value(name: str, x: Tensor) -> events.Data:
-    shape, axes = x._data.shape, []
+    shape = x._data.shape
+    axes: list[Any] = []
     while x._wrapped is not None and not x._keys & STALE_VIEW:
         level, x, dims = x._wrapped
         axes[:0] = [dim._axis() for dim in dims] if level is None else [level.axis()] if level.name == "vmap" else []
