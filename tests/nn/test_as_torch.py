@@ -23,22 +23,39 @@ def test_a_program_learns(script, tmp_path):
 
 def test_names_resolve_or_say_that_they_are_missing(tmp_path):
     (tmp_path / "names.py").write_text("""
-import torch, functorch.dim, tensor_workbench as wb
+import torch, torch.onnx, functorch.dim, tensor_workbench as wb
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.data.dataloader import DataLoader
 assert torch.Tensor is wb.Tensor and functorch.dim.dims is wb.dim.dims and torch.__version__.startswith("2.13")
-for line in ("torch.nn.Missing", "import torch.missing", "from torch.optim import Missing"):
+for line in ("torch.nn.Missing", "import torch.missing", "from torch.optim import Missing", "torch.onnx.export()"):
     try:
         exec(line)
-    except (AttributeError, ImportError) as error:
+    except (AttributeError, ImportError, NotImplementedError) as error:
         print(error)
 """)
     done = run("names.py", tmp_path)
     named = [line.partition(" is not part of Tensor Workbench")[0] for line in done.stdout.splitlines()]
-    assert named == ["torch.nn.Missing", "torch.missing", "torch.optim.Missing"], done.stderr
+    assert named == ["torch.nn.Missing", "torch.missing", "torch.optim.Missing", "torch.onnx.export"], done.stderr
 
 
 def test_it_refuses_once_pytorch_is_imported(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", types.ModuleType("torch"))
     with pytest.raises(RuntimeError, match="already imported"):
         wb.as_torch()
+
+
+def test_older_spellings():
+    x = wb.FloatTensor([[1, 2, 3]])
+    assert isinstance(x, wb.FloatTensor) and not isinstance(x, wb.LongTensor)
+    assert x.type(wb.LongTensor).type() == "torch.LongTensor" and x.long().type(x.type()).dtype is wb.float32
+    assert wb.ByteTensor(2, 3).new(4).shape == (4,) and x.clone().resize_(2, 2)[0].tolist() == [1, 2]
+
+
+def test_a_tensor_reshaped_in_place_keeps_its_aliases_and_its_history():
+    x = wb.ones(2, 3, requires_grad=True)
+    hidden = x * 1
+    row = hidden[0]
+    assert hidden.t_().unsqueeze_(0) is hidden and hidden.shape == (1, 3, 2)
+    row.mul_(5)
+    hidden.sum().backward()
+    assert hidden.tolist() == [[[5, 1]] * 3] and x.grad.tolist() == [[5] * 3, [1] * 3]

@@ -57,12 +57,9 @@ def test_a_state_dict_that_does_not_fit_names_every_problem():
 
 
 def test_a_meta_module_adopts_a_state_dict():
-    wb.set_default_device("meta")
-    try:
+    with wb.device("meta"):
         layer = nn.Linear(2, 3)
         assert layer.weight.is_meta and wb.tensor([1]).is_meta
-    finally:
-        wb.set_default_device(None)
     source = nn.Linear(2, 3)
     layer.load_state_dict(source.state_dict(), assign=True)
     assert_close(layer(wb.ones(2)), source(wb.ones(2)))

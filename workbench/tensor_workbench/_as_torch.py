@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import importlib.abc
 import importlib.machinery
@@ -19,6 +20,11 @@ _HOMES = {
     "torch.autograd.function": "autograd",
     "torch.autograd.variable": "autograd",
     **{f"torch.distributions.{name}": "distributions" for name in ("bernoulli", "categorical", "kl", "normal")},
+    "torch.amp.autocast_mode": "amp",
+    "torch.amp.grad_scaler": "amp",
+    "torch.mps": "backends.mps",
+    "torch.xpu": "backends.mps",  # It too only says that it is absent.
+    "torch.random": "_ops.random",
     "torch.nn.modules": "nn",
     "torch.nn.modules.batchnorm": "nn._norms",
     "torch.nn.modules.conv": "nn._linear",
@@ -34,19 +40,38 @@ _HOMES |= {
 }
 
 
+# Modules that programs import for paths that they seldom take. Importing these names works, and calling them raises.
+_ONLY_IMPORTABLE = {
+    "torch.distributed": ("init_process_group", "destroy_process_group"),
+    "torch.jit": ("script", "trace"),
+    "torch.multiprocessing": ("spawn",),
+    "torch.nn.parallel": ("DistributedDataParallel",),
+    "torch.onnx": ("export",),
+    "torch.utils.data.distributed": ("DistributedSampler",),
+    "torch.utils.tensorboard": ("SummaryWriter",),
+}
+
+
 def _lacking(name: str) -> str:
     return f"{name} is not part of Tensor Workbench, which as_torch() put in PyTorch's place. See docs/pytorch.md."
 
 
-def _real(name: str) -> Any:
-    """What a module's PyTorch name stands for here, or None."""
-    path = _HOMES.get(name, name.partition(".")[2])
+def _refuse(name: str, *args: Any, **kwargs: Any) -> None:
+    raise UnsupportedError(_lacking(name))
+
+
+def _contents(name: str) -> ModuleType | None:
+    """The module that one of PyTorch's module names stands for here."""
     found: Any = sys.modules[__package__]
-    if name not in _HOMES and (not name.startswith("torch") or "._" in name):
+    for part in filter(None, _HOMES.get(name, name.partition(".")[2]).split(".")):
+        found = getattr(found, part, None) if name in _HOMES or not part.startswith("_") else None
+    if isinstance(found, ModuleType):
+        return found
+    if name not in _ONLY_IMPORTABLE:
         return None
-    for part in filter(None, path.split(".")):
-        found = getattr(found, part, None)
-    return found if isinstance(found, ModuleType) else None
+    empty = ModuleType(name)
+    vars(empty).update({member: functools.partial(_refuse, f"{name}.{member}") for member in _ONLY_IMPORTABLE[name]})
+    return empty
 
 
 class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
@@ -55,28 +80,21 @@ class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
         if name.partition(".")[0] not in ("torch", "functorch"):
             return None
-        if _real(name) is None:
-            raise ModuleNotFoundError(
-                _lacking(name)
-            )  # With no `name`, so that `from torch import x` keeps the message.
+        if _contents(name) is None:
+            raise ModuleNotFoundError(_lacking(name))  # With no `name`, `from torch import x` keeps the message.
         return importlib.machinery.ModuleSpec(name, self, is_package=True)
 
     def exec_module(self, module: ModuleType) -> None:
-        real = _real(module.__name__)
-
         def find(attribute: str) -> Any:
             name = f"{module.__name__}.{attribute}"
-            if _real(name) is not None:
-                return importlib.import_module(name)
-            if attribute.startswith("_") or not hasattr(real, attribute):
+            if _contents(name) is None:
                 raise AttributeError(_lacking(name))
-            return getattr(real, attribute)
+            return importlib.import_module(name)
 
-        vars(module).update(
-            {k: v for k, v in vars(real).items() if not k.startswith("__") and not isinstance(v, ModuleType)}
-        )
-        vars(module).update(__getattr__=find, __doc__=real.__doc__, __version__=_VERSION)
-        vars(module).update({"__all__": real.__all__} if hasattr(real, "__all__") else {})
+        for key, value in vars(_contents(module.__name__)).items():
+            if key in ("__all__", "__doc__") or not (key.startswith("__") or isinstance(value, ModuleType)):
+                setattr(module, key, value)
+        vars(module).update(__getattr__=find, __version__=_VERSION)
 
 
 def as_torch() -> None:

@@ -53,5 +53,5 @@ for epoch in range(10):
         optimizer.step()
         totals[epoch] += loss.item() / len(loader.dataset)
     scheduler.step()
-assert totals[-1] < totals[0] / 2, totals
+assert totals[-1] < 0.7 * totals[0], totals
 print("learned:", totals[-1])

@@ -98,7 +98,7 @@ def embedding(
     if padding_idx is not None:
         if not -len(weight) <= padding_idx < len(weight):
             raise IndexingError(f"padding_idx {padding_idx} is out of range for {len(weight)} embeddings")
-        rows = P.where(index == padding_idx % len(weight), rows.detach(), rows)
+        rows = P.freeze(rows, index == padding_idx % len(weight))
     return rows.reshape(*input.shape, weight.shape[1])
 
 

@@ -166,7 +166,7 @@ def _picked(input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: 
         raise IndexingError(f"a target is not one of the {input.shape[axis]} classes: {error.args[0]}") from None
     if weight is None:
         return picked, counted, counted
-    weights = P.where(counted, weight[classes], 0)
+    weights = P.where(counted, weight.detach()[classes], 0)  # As in PyTorch, they are constants.
     return picked * weights, weights, counted
 
 

@@ -170,6 +170,9 @@ class Module(Stateful):
     def bfloat16(self) -> Self:
         return self.to(dtypes.bfloat16)
 
+    def _get_name(self) -> str:
+        return type(self).__name__
+
     def extra_repr(self) -> str:
         """The settings that `repr` shows in the parentheses."""
         settings = {name: getattr(self, name) for name in self._shown}
@@ -183,8 +186,8 @@ class Module(Stateful):
     def __repr__(self) -> str:
         lines = self.extra_repr().splitlines() + self._child_lines()
         if self._modules or len(lines) > 1:
-            return "{}(\n{}\n)".format(type(self).__name__, textwrap.indent("\n".join(lines), "  "))
-        return f"{type(self).__name__}({''.join(lines)})"
+            return "{}(\n{}\n)".format(self._get_name(), textwrap.indent("\n".join(lines), "  "))
+        return f"{self._get_name()}({''.join(lines)})"
 
 
 @dataclass_transform(eq_default=False)
