@@ -23,6 +23,7 @@ CLAIMS = {
     ],
     "03-attention-in-dims": ["one matrix product", "Same as the positional form: True"],
     "05-slow-step": ["Source: the built-in recorder", "Caught: `train_step` took", "× faster"],
+    "09-pytorch": ["recompiled in", "`aten::histc` has no batching rule", "backward of `sqrt`", "torch.profiler"],
     "06-nan-hunt": ["infinity was born in `exp`", "unselected-branch trap", "No NaN", "Every score of this row"],
 }
 

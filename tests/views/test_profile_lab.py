@@ -45,13 +45,13 @@ def test_a_profile_can_be_explored(lab):
     view.get_by_role("button", name="Show everything").click()
     expect(shown).not_to_contain_text("from")
 
-    view.get_by_label("Search spans").press_sequentially("prim.tanh\n")
-    expect(view.locator(".found")).to_contain_text("2 bars")
-    expect(status).to_contain_text("prim.tanh")
+    view.get_by_label("Search spans").press_sequentially("TanhBack\n")
+    expect(view.locator(".found")).to_contain_text("1 bar,")
+    expect(status).to_contain_text("TanhBackward")
     status.get_by_role("button").click()
     lab.wait_for_selected_code("loss = (w @ w).tanh().sum()")
     view.get_by_role("tab", name="Dispatch").click()
-    expect(view.locator(".row[aria-selected=true]:visible")).to_contain_text("tanh")
+    expect(view.locator(".row[aria-selected=true]:visible")).to_contain_text("TanhBackward")
     view.get_by_role("tab", name="Profile").click()
 
     line = view.locator(".source tr", has_text="loss = ")
@@ -73,3 +73,14 @@ def test_names_in_a_file_stay_text(lab):
     for part in (".status", ".tip", "td.name"):
         expect(view.locator(part)).to_contain_text(name)
     assert view.locator("img").count() == 0 and lab.page.evaluate("window.spoiled") is None
+
+
+def test_real_pytorch_in_the_same_view(lab):
+    require("torch")
+    set_up = "%load_ext tensor_workbench\nimport torch\nw = torch.ones(256, 256, requires_grad=True)"
+    lab.run("torch.ipynb", [set_up, "%%magic_trace\ny = w @ w\ny.sum().backward()"])
+    view = lab.viewer("went to")
+    expect(view).to_contain_text("torch.profiler")
+    view.get_by_label("Search spans").press_sequentially("MmBackward\n")
+    view.locator(".status").get_by_role("button").click()
+    lab.wait_for_selected_code("y = w @ w")

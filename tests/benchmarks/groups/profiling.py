@@ -11,7 +11,13 @@ from pathlib import Path
 from harness import Workload
 from models import gpt_step
 
-WORKLOADS = [Workload("GPT step while profiling", gpt_step, {"wb": 1 / 1.1}, ours="wb profiled")]
+WORKLOADS = [
+    Workload("GPT step while profiling", gpt_step, {"wb": 1 / 1.1}, ours="wb profiled"),
+    Workload("PyTorch's GPT step while tracing", gpt_step, {"torch": 1 / 1.5}, ours="torch traced"),
+    Workload(
+        "PyTorch's compiled GPT step under the guards view", gpt_step, {"inductor": 1 / 1.05}, ours="inductor guards"
+    ),
+]
 
 LOAD = """
 import sys, time, tensor_workbench as wb

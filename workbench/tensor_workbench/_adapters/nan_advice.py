@@ -27,6 +27,8 @@ _SAME = {"log2": "log", "log10": "log", "log1p": "log", "asin": "acos", "atanh":
 
 
 def explain(name: str, primitive: str, backward: bool, value: str, numbers: Sequence[Any], dtype: str) -> str:
+    if primitive == "compiled":
+        return "It was born inside this compiled function. Call the function uncompiled to find the operator."
     infinite = any(cmath.isinf(number) for number in numbers)
     if value != "nan" and (infinite or not numbers):
         return "An infinity that was put there on purpose, as in a mask, was not masked out, and reached the result."

@@ -20,7 +20,7 @@ _MOST_BIRTHS = 50
 _LONGEST_PATH = 300
 _REMEMBERED = 50_000
 _SELECTS = frozenset({"where", "masked_fill", "nan_to_num"})
-_MIXES = ("matmul", "mm", "conv", "attention", "gather", "index", "scatter")
+_MIXES = ("matmul", "mm", "conv", "attention", "gather", "index", "scatter", "compiled")
 
 
 class Value(NamedTuple):

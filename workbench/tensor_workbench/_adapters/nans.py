@@ -58,7 +58,7 @@ def _step(span: Span, primitive: str) -> Step:
     return Step(primitive if name.startswith("store") else name, primitive, span.site, node is not None, span)
 
 
-class _Observer:
+class NanObserver:
     def __init__(self, hunt: Hunt) -> None:
         self.hunt = hunt
         self.busy = False
@@ -102,7 +102,7 @@ def find_nans(*, limit: int = 20_000) -> Iterator[Trace]:
     if not isinstance(limit, int) or limit < 100:
         raise ArgumentError(f"find_nans(): limit must be an int of at least 100, not {limit!r}")
     hunt, recorder = Hunt(), Recorder(limit, ring=True)
-    recorder.on_result, recorder.needs_values = _Observer(hunt), True
+    recorder.on_result, recorder.needs_values = NanObserver(hunt), True
     with Trace(view="nans").record(recorder) as trace:
         try:
             yield trace

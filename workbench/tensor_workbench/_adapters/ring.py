@@ -43,13 +43,17 @@ class Ring(Recorder):
         self._pauses: set[Span] = set()
         self.caught: Recorder | None = None
         self._to_skip = triggers.skip
-        self._callers = self._stopped_ns = 0
+        self.capacity, self._callers, self.window_start_ns, self.stopped_ns = limit, 0, 0, 0
         self._own_collection: Span | None = None
         self._is_armed = triggers.function is not None or triggers.slower_than_ns is not None
 
     def begin(self, kind: str, name: str, data: LazyData = None, site: Site | Location | None = None) -> Span:
         # Python runs far slower while it is traced, and inside the engine there is nothing of the user's to see.
-        if (kind in _ENGINE or name == "backward" and kind == "transform") and self.tracer and sys.gettrace() is self.tracer:
+        if (
+            (kind in _ENGINE or (name == "backward" and kind == "transform"))
+            and self.tracer
+            and sys.gettrace() is self.tracer
+        ):
             sys.settrace(None)
             self._pauses.add(span := Recorder.begin(self, kind, name, data, site))
             return span
@@ -132,8 +136,8 @@ class Ring(Recorder):
         caught = self.caught = self._window()
         self.spans, self.limit, self.on_result = deque(list(self.spans)[-1:]), 1, None
         self.dropped = _Uncounted()
-        now = perf_counter_ns()
-        self._stopped_ns = max((span.end_ns or now for span in caught.spans), default=now)
+        self.window_start_ns = caught.spans[self._callers].start_ns if caught.dropped else 0
+        self.stopped_ns = perf_counter_ns()
 
     def _window(self) -> Recorder:
         """The ring's spans, after the callers that began too long ago to be in it."""
@@ -152,7 +156,7 @@ class Ring(Recorder):
         events = (self.caught or self._window()).events()
         if self.caught:
             for event in events:
-                event.duration_ns = max(min(event.duration_ns, self._stopped_ns - event.start_ns), 0)
+                event.duration_ns = max(min(event.duration_ns, self.stopped_ns - event.start_ns), 0)
         for event in events:
             if event.kind == "line" and event.location:
                 event.name = event.location.text or str(event.location)

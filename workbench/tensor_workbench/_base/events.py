@@ -111,6 +111,10 @@ class Recorder:
         span.end_ns = perf_counter_ns()
         self._open[span.thread] = span.parent
 
+    def resume(self, span: Span | None) -> None:
+        """Make `span` the parent of what begins next on this thread, for a source that sees no clear beginnings."""
+        self._open[threading.get_ident()] = span
+
     def fail(self, span: Span, error: BaseException) -> None:
         """Note that `error` ended the span. It is kept, with its ancestors, even if the recorder is full."""
         span.expanded()["error"] = f"{type(error).__name__}: {error}"

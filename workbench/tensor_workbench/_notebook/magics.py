@@ -24,6 +24,7 @@ from IPython.core.magic import (
 )
 from IPython.display import display
 
+from .._adapters import pytorch
 from .._adapters.magic_trace import magic_trace
 from .._adapters.nans import find_nans
 from .._base.errors import DispatchError
@@ -173,6 +174,7 @@ class WorkbenchMagics(Magics):
         if not line.strip():
             raise UsageError("name an operator, as in %dispatch_table add")
         try:
-            return Trace(meta={"table": describe_table(line)}, view="table")
+            describe = pytorch.describe_table if line.strip().startswith("aten::") else describe_table
+            return Trace(meta={"table": describe(line)}, view="table")
         except DispatchError as error:
             raise UsageError(str(error)) from None

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, TypeVar, overload
 
 from .._base.errors import ArgumentError, ArgumentTypeError
@@ -13,6 +13,9 @@ from .._base.location import file_label
 from . import display
 
 T = TypeVar("T")
+
+# What records other libraries. Each is entered around every recording.
+sources: list[Callable[[Trace, Recorder], AbstractContextManager[None]]] = []
 
 
 class Trace:
@@ -41,7 +44,9 @@ class Trace:
         """Take this trace's events from what `recorder` sees during the block."""
         self._recorder, self._live = recorder, True
         try:
-            with recording(recorder):
+            with recording(recorder), ExitStack() as stack:
+                for source in sources:
+                    stack.enter_context(source(self, recorder))
                 yield self
         finally:
             self._live = False

@@ -1,0 +1,57 @@
+"""Real PyTorch as a source of events. Importing this package does not import PyTorch, and nor does recording."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from ..._base.errors import DispatchError
+from ..._base.events import Recorder
+from ..._base.location import treat_as_library
+from ..._traces.trace import Trace, sources
+from .hooks import MissingHook, Session, once_imported
+
+# The modules here that observe, and what a user loses without each.
+_PARTS = {
+    "operators": "operators",
+    "batching": "shapes under vmap",
+    "guards": "compiled calls",
+    "profile": "profile",
+}
+_BY_VIEW = {"profile": ["profile", "guards"], "guards": ["guards"], "nans": ["operators", "guards"]}
+
+
+@contextmanager
+def observing(trace: Trace, recorder: Recorder) -> Iterator[None]:
+    """Record PyTorch during the block, if it has been imported or from when it is."""
+
+    def start(torch: Any) -> None:
+        if not hasattr(torch, "_C"):  # `wb.as_torch()` puts the workbench itself under this name.
+            return
+        treat_as_library(os.path.dirname(torch.__file__) + os.sep)
+        for name in _BY_VIEW.get(trace.view, ["operators", "batching", "guards"]):
+            try:
+                stack.enter_context(importlib.import_module(f"{__name__}.{name}").observe(session))
+            except (MissingHook, ImportError) as error:
+                session.missing(_PARTS[name], error)
+
+    session = Session(trace, recorder)
+    with ExitStack() as stack:
+        stack.enter_context(once_imported("torch", start))
+        yield
+
+
+sources.append(observing)
+
+
+def describe_table(name: str) -> dict[str, Any]:
+    """PyTorch's dispatch table for an operator such as `aten::add.Tensor`."""
+    if not hasattr(sys.modules.get("torch"), "_C"):
+        raise DispatchError(f"{name} is PyTorch's; import torch first")
+    from .tables import folded
+
+    return folded(name)
