@@ -100,7 +100,11 @@ def accept_dims(op: Operator, below: Kernel) -> Kernel:
             name in op.schema.axes and any(map(_names_a_dim, flat_axes(value)))
             for name, value in op.schema.named(args, kwargs)
         ):
-            return _along_dims(op, args, kwargs)
+            if not events.recorders:
+                return _along_dims(op, args, kwargs)
+            given = list(op.schema.named(args, kwargs))
+            along = [a._axis()["id"] for _, value in given for a in flat_axes(value) if type(a) is Dim]
+            return reported(op.name, "along a dim", given, lambda: _along_dims(op, args, kwargs), contracted=along)
         return below(*map(as_tensor, args), **{name: as_tensor(value) for name, value in kwargs.items()})
 
     return kernel

@@ -6,11 +6,13 @@ import math
 from typing import Any
 
 from .. import _primitives as P
+from .._base import events
 from .._base.errors import IndexingError
 from .._core.tensor import Tensor
 from .._dispatch.keys import DIMS
 from .._dispatch.operator import Kernel, Operator, operators
 from .._ops.indexing import as_entries, as_value, index_width
+from .._transforms.report import reported
 from .bound import aligned, as_tensor, bind, dims_of, parts, union, with_dims
 from .dim import Dim, DimensionBindError, DimList
 
@@ -66,9 +68,14 @@ def bind_index(x: Tensor, index: Any) -> tuple[Tensor, tuple[Any, ...]]:
 
 
 def get_with_dims(op: Operator, below: Kernel) -> Kernel:
-    def kernel(input: Any, index: Any) -> Tensor:
+    def get(input: Any, index: Any) -> Tensor:
         x, rest = bind_index(as_tensor(input), index)
         return below(x, rest) if x is input or any(entry is not ALL for entry in rest) else x
+
+    def kernel(input: Any, index: Any) -> Tensor:
+        if events.recorders:
+            return reported("index", "binds dims", [("input", input)], lambda: get(input, index))
+        return get(input, index)
 
     return kernel
 

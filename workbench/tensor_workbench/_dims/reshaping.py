@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from .._base import events
 from .._base.errors import ArgumentError, ArgumentTypeError, ends_at_user_line
 from .._core.layout import axis_of, unpack
 from .._core.methods import expose
@@ -13,6 +14,7 @@ from .._core.tensor import Tensor
 from .._dispatch.keys import DIMS
 from .._dispatch.operator import Kernel, Operator, operators
 from .._ops import shape as shapes
+from .._transforms.report import reported
 from .batching import accept_dims, flat_axes
 from .bound import as_tensor, bind, dims_of, parts, unbind, with_dims
 from .dim import Dim, DimensionBindError, DimList
@@ -24,6 +26,12 @@ _SEQUENCES = (tuple, list, DimList)
 def order(self: Tensor, *dims: Any) -> Tensor:
     """Turn dims into the first positional axes, in this order. A tuple or list of them is flattened into one axis."""
     x = as_tensor(self)
+    if events.recorders:
+        return reported("order", "unbinds dims", [("input", with_dims(*parts(x)))], lambda: _order(x, dims))
+    return _order(x, dims)
+
+
+def _order(x: Tensor, dims: tuple[Any, ...]) -> Tensor:
     if all(type(dim) is Dim for dim in dims):
         return unbind(x, dims)
     groups = [group for item in dims for group in ([[d] for d in item] if type(item) is DimList else [flat_axes(item)])]
