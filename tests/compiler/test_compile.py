@@ -190,10 +190,10 @@ def test_a_bad_index_names_its_line_and_spoils_nothing():
 
 def test_a_computed_index_fails_late_but_names_its_line():
     def f(x, kept):
-        kept.append(x[(x * 9).long()])
+        kept.append(x[(x * 9e5).long()])
 
-    with pytest.raises(IndexError, match=r"x\[\(x \* 9\)"):
-        wb.compile(f)(wb.ones(2), kept := [])
+    with pytest.raises(IndexError, match=r"x\[\(x \* 9e5\)"):
+        wb.compile(f)(wb.ones(100_000), kept := [])
     with pytest.raises(wb.CompileError, match="has no values"):
         kept[0] + 1
 

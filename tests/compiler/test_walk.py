@@ -379,3 +379,47 @@ def test_a_whole_train_step_is_understood():
     cell["model"].cfg.heads = 4
     assert not hits(guard, cell)
     assert [miss["source"] for miss in nearest([guard], take(cell))] == ["model.cfg.heads"]
+
+
+STEP = """
+net = nn.Linear(3, 2)
+opt = wb.optim.AdamW(net.parameters())
+
+def f(x):
+    opt.zero_grad()
+    loss = F.cross_entropy(net(x), wb.zeros(4).long())
+    loss.backward()
+    opt.step()
+    return loss
+"""
+
+
+def test_a_scheduled_step_that_returns_its_loss_replays_and_equals_eager():
+    cells = []
+    for _ in range(2):
+        wb.manual_seed(0)
+        cells.append(notebook(STEP))
+    compiled = wb.compile(cells[1]["f"])
+    for step in range(8):
+        for cell in cells:
+            cell["opt"].param_groups[0]["lr"] = 0.1 / (step + 1)
+        expected, loss = cells[0]["f"](wb.ones(4, 3)), compiled(wb.ones(4, 3))
+        assert loss.item() == pytest.approx(expected.item(), rel=1e-4)
+    assert compiled.stats.replays == 6
+    assert type(cells[1]["opt"].param_groups[0]["lr"]) is float
+    assert loss.grad_fn.name() == expected.grad_fn.name()
+    with pytest.raises(wb.AutogradError, match="a second time"):
+        loss.backward()
+
+
+def test_a_function_that_reruns_is_walked_again_only_after_an_edit(monkeypatch):
+    cell, walks = notebook("show = print\ndef f(x): return show(end='') or x + 1"), []
+    monkeypatch.setattr("tensor_workbench._compiler.compiled.snapshot", lambda *a: walks.append(1) or snapshot(*a))
+    compiled = wb.compile(cell["f"])
+    for _ in range(6):
+        compiled(cell["x"])
+    assert (len(walks), compiled.stats.replays) == (2, 0)
+    exec("show = lambda end: None", cell)
+    for _ in range(3):
+        compiled(cell["x"])
+    assert compiled.stats.replays == 2

@@ -138,6 +138,7 @@ class Compiled:
         self._history = History(getattr(function, "__name__", type(function).__name__))
         self._entries: tuple[_Entry, ...] = ()  # The most recent first. Replaced whole, so reading needs no lock.
         self._guards: deque[Any] = deque(maxlen=_MOST_GUARDS)
+        self._settled: tuple[tuple[Any, list[Data]], ...] = ()  # States known to rerun, which need no new walk.
         self._sources: set[int] = set()
         self._streak = self._replays_then = 0
         self._lock = threading.RLock()
@@ -152,7 +153,7 @@ class Compiled:
                 try:
                     result = replay(tensors, run)
                 except WorkbenchError:
-                    break  # Nothing was changed, and the rerun will name the line.
+                    return self._rerun(args, kwargs, start, {}, failed=True)  # Nothing was changed yet.
                 if result is not MISS:
                     history, caller = self._history, _frame(1)
                     history.replays += 1
@@ -193,7 +194,7 @@ class Compiled:
                     try:
                         result = entry.replay(tensors, entry.plan and entry.plan.observed)
                     except WorkbenchError:
-                        break
+                        return self._rerun(args, kwargs, start, data, failed=True)
                     if result is not MISS:
                         data.update(entry.data)
                         self._history.replays += 1
@@ -201,18 +202,25 @@ class Compiled:
                         return result
             return self._rerun(args, kwargs, start, data)
 
-    def _rerun(self, args: tuple[Any, ...], kwargs: dict[str, Any], start: int, data: Data) -> Any:
+    def _rerun(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], start: int, data: Data, failed: bool = False
+    ) -> Any:
         if local.get().included & K.RECORD:  # Inside another compiled function, which fuses this one's work too.
             return self.__wrapped__(*args, **kwargs)
-        state = snapshot(self.__wrapped__, args, kwargs)
-        grads = [tensor._grad for tensor in state.tensors]
-        with self._lock:
-            known = list({id(g): g for g in (*self._guards, *[entry.guard for entry in self._entries])}.values())
-        misses = nearest(known, state, self._dynamic)
-        rerun = _Rerun(self)
-        for array in getattr(state, "arrays", ()):
-            rerun.recorder.shared.add(array)
+        rerun, misses = _Rerun(self), list[Data]()
+        rerun.recorder.expects_error = failed
         try:
+            for holds, reasons in self._settled:
+                if holds(args, kwargs):
+                    data["rerun_reasons"] = reasons
+                    return rerun.call(args, kwargs)
+            state = snapshot(self.__wrapped__, args, kwargs)
+            grads = [tensor._grad for tensor in state.tensors]
+            with self._lock:
+                known = list({id(g): g for g in (*self._guards, *[entry.guard for entry in self._entries])}.values())
+            misses = nearest(known, state, self._dynamic)
+            for array in state.arrays:
+                rerun.recorder.shared.add(array)
             with state.rates_as_tensors():
                 result = rerun.call(args, kwargs)
             data["rerun_reasons"] = self._remember(rerun, state, grads, result, bool(known) and not misses)
@@ -245,6 +253,8 @@ class Compiled:
             self._guards.appendleft(guard)
             replays = self._history.replays
             self._streak, self._replays_then = self._streak + 1 if replays == self._replays_then else 1, replays
+            if reasons and seen and not rerun.recorder.expects_error and (holds := state.recognizer()):
+                self._settled = ((holds, reasons), *self._settled[: _MOST_GUARDS - 1])
             if replay and not reasons and (seen or self._streak <= _EAGER_TO_CACHE):
                 plan = rerun.only and rerun.only.plan
                 data = {"outcome": "replay", "kernels": plan.summary if plan else []}

@@ -58,7 +58,8 @@ class Snapshot:
         if state.modes:
             fix = "Call it outside the mode's block."
             walk.forbid(Place("", "active dispatch modes"), "a dispatch mode must see each operator", fix)
-        if state.levels or state.modes:
+        self._ordinary = not (state.levels or state.modes)
+        if not self._ordinary:
             return
         walk.require(f"(s := {walk.constant(local.get)}()) is {walk.constant(state)} or s == {walk.constant(state)}")
         for module, name in ((dtypes, "default"), (jit, "threshold"), (dispatcher, "epoch")):
@@ -111,6 +112,13 @@ class Snapshot:
             fix = "Pass a .clone() of one of them, or write to a new tensor."
             reasons.append({"reason": reason, "source": target, "location": None, "fix": fix})
         return Guard(walk, self.facts, targets, reasons)
+
+    def recognizer(self) -> Check | None:
+        """A check of all that the walk understood, for a call that cannot replay. None if walking again is needed."""
+        everything = tuple(range(1, len(self.tensors)))
+        if not self._ordinary or self.arrays or overlap(self.tensors, everything):
+            return None
+        return Guard(self._walk, self.facts, everything, []).check
 
 
 class Guard:

@@ -115,6 +115,8 @@ def _check_early(segment: Segment, name: str, operands: tuple[Any, ...]) -> None
     """Labels and tokens are known before the segment runs, so a bad one can raise at its own line."""
     index = operands[name != "wrap_index"]
     if not segment.peek(index.value):
+        if segment.recorder.expects_error:
+            raise RunNow("an index may be out of range", None)
         if catches_errors():
             raise RunNow("an index is checked where its error may be caught", "move the try block out of the function")
         return

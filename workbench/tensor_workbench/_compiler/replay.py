@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 from .._base import dtypes
 from .._core.device import device
-from .._core.layout import Size
+from .._core.layout import MetaArray, Size
+from .._core.node import Edge, Node
 from .._core.tensor import Tensor, link_view, make, storage_of
-from .._dispatch.keys import CPU
+from .._dispatch.keys import AUTOGRAD, CPU, META
 from . import tape as T
 from .plan import Plan
 
@@ -30,6 +31,16 @@ class Flushed(NamedTuple):
 
 class NotReplayable(Exception):
     """The arguments are why, and what to do about it."""
+
+
+def _spent_copy(node: Node, output: int) -> Edge | None:
+    """A node that a backward pass has freed can only raise, and a copy without the graph behind it does as well."""
+    if node.saved is not None or node.hooks:
+        return None
+    leaf = make(MetaArray((), dtypes.float32._numpy), dtypes.float32, AUTOGRAD | META)
+    copy = Node(node.label, lambda *_: (), [(leaf, 0)], None, node.specs)
+    copy.site, copy.span = node.site, None
+    return copy, output
 
 
 class Replay:
@@ -119,17 +130,21 @@ class Replay:
         return name
 
     def tensor(self, value: Tensor) -> str:
-        if value.requires_grad:
+        spent = value._edge and _spent_copy(*value._edge)
+        if value.requires_grad and not spent:
             raise NotReplayable(
                 "its result carries autograd history",
-                "call it under wb.no_grad(), or compile the whole step and return loss.detach()",
+                "call it under wb.no_grad(), or compile the whole step, backward pass included",
             )
-        plain = type(value) is Tensor and value._keys == CPU and value._grad is None and not vars(value)
+        keys = CPU | AUTOGRAD if spent else CPU
+        plain = type(value) is Tensor and value._keys == keys and value._grad is None and not vars(value)
         if not plain or id(value._data) not in self.arrays:
             raise NotReplayable("it returns a tensor that the compiler did not make", "return a .clone() of it")
         parent = value._view and self.rebuild(value._view[0])
         array, owner = self.arrays[id(value._data)]
-        name = self.bind(value, f"make({array}, {self.constant(value.dtype)}, {CPU})")
+        name = self.bind(value, f"make({array}, {self.constant(value.dtype)}, {keys})")
+        if spent:
+            self.lines.append(f"{name}._edge = {self.constant(spent)}")
         if value._view:
             self.lines.append(f"link_view({name}, {parent}, *{self.constant(value._view[1:])})")
         elif self.owners.setdefault(owner, name) != name:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -21,7 +22,7 @@ from .tape import Node, Ref, Tape
 
 UNFUSED = "a tensor is empty, complex or not on the cpu"
 _LAZY = K.CPU | K.RECORD
-_DEEPEST_PEEK = 32
+_DEEPEST_PEEK, _LARGEST_PEEK = 32, 1 << 15
 
 
 class RunNow(Exception):
@@ -63,7 +64,7 @@ class Segment:
         self.inputs: dict[int, Buffer] = {}
         self.holders: list[weakref.ref[Tensor]] = []
         self.known: dict[Any, int] = {}
-        self.integers: dict[int, tuple[Node, Any]] = {}  # How to compute each integer value, should it be an index.
+        self.recipes: dict[int, tuple[Node, Any, int]] = {}  # How to compute each value, should an index need it.
         self.peeked: dict[int, Any] = {}
         self.zeros: set[int] = set()
         self.patches_of_zeros: dict[int, Node] = {}
@@ -94,17 +95,19 @@ class Segment:
         return Ref(self.buffer(x).value, data.shape, data.strides, data.offset if type(data) is Lazy else 0)
 
     def peek(self, value: int, depth: int = _DEEPEST_PEEK) -> bool:
-        """Put a value in `peeked`, if a little integer arithmetic on the inputs gives it."""
-        if value not in self.peeked and value in self.integers and depth:
-            node, numbers = self.integers.pop(value)
-            if all(self.peek(ref.value, depth - 1) for ref in T.refs(node)):
-                self.peeked[value] = unrecorded(evaluate, node, 0, self.peeked, numbers)[0]
+        """Put a value in `peeked`, if integer arithmetic, or a little of any other, on the inputs gives it."""
+        if value not in self.peeked and value in self.recipes and depth:
+            node, numbers, first = self.recipes.pop(value)
+            integral = node.results[0].dtype.kind in "biu" and "arg" not in node.name
+            cheap = integral or all(math.prod(x.shape) <= _LARGEST_PEEK for x in (*T.refs(node), *node.results))
+            if cheap and all(self.peek(ref.value, depth - 1) for ref in T.refs(node)):
+                self.peeked.update(enumerate(unrecorded(evaluate, node, 0, self.peeked, numbers), first))
         return value in self.peeked
 
     def append(self, node: Node, numbers: Any = (), site: Site | None = None) -> int:
         first = self.values
-        if node.results[0].dtype.kind in "biu" and node.name not in ("argmax", "argmin", "argsort", "pool_argmax"):
-            self.integers[first] = (node, numbers)
+        for value in range(first, first + len(node.results)):
+            self.recipes[value] = (node, numbers, first)
         self.numbers += numbers
         self.nodes.append(node)
         self.sites.append(user_site() if self.recorder.check else site)
@@ -150,6 +153,7 @@ class Recorder:
 
     def __init__(self, execute: Callable[..., Any], fullgraph: bool, check: bool) -> None:
         self.execute, self.fullgraph, self.check = execute, fullgraph, check
+        self.expects_error = False  # A replay of this call has just failed.
         self.segment = Segment(self)
         self.shared = Memories()  # What NumPy can see, and so read or change at any moment.
         self.flushes: list[tuple[str, str, Site | None]] = []

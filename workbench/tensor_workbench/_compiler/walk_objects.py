@@ -67,6 +67,9 @@ class ObjectWalk(Notes):
     def refuse(self, value: Any, at: Place) -> None:
         if issubclass(type(value), np.ndarray):
             self.arrays.append(value)
+        self.require(f"type({at.variable}) is {self.constant(type(value))}")
+        if type(value) in (types.FunctionType, types.BuiltinFunctionType) or issubclass(type(value), type):
+            self.require(f"{at.variable} == {self.constant(value)}")
         self.forbid(at, *trust.refusal(value, at.path))
 
     def typed(self, value: Any, at: Place, kind: str, text: str, token: Any = None) -> Place:
@@ -177,6 +180,7 @@ class ObjectWalk(Notes):
         if size > MAX_ITEMS:
             fix = "Keep the values in a tensor, or pass in only those that the function needs."
             self.forbid(at, f"`{at.path}` has {size:,} items, too many to check on each call", fix)
+            self.require(f"len({v}) > {MAX_ITEMS}")
             return at
         items = list(base.__iter__(value))
         named = base in trust.MAPPINGS and all(type(key) is str for key in items)

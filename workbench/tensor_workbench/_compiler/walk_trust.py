@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from .._base import dtypes
 from .._base.location import is_library
 from .._dispatch import operator as dispatcher
 from .walk_code import own_attributes
@@ -27,8 +28,9 @@ def _words(text: str) -> frozenset[str]:
 # The parts of the library whose only effects are operators, and changes to objects that the walk sees.
 _PURE_PARTS = _words(
     """_autograd _backends _base _compiler _core _dims _dispatch _library _ops _primitives _transforms amp array_api
-    autograd dim fft func library linalg nn ops optim special utils"""
+    autograd dim distributions fft func library linalg nn ops optim special utils"""
 )
+_PURE_FUNCTIONS = _words("diff is_available")
 _IMPURE_FUNCTIONS = _words("set_num_threads get_num_threads set_printoptions seed")
 # Python modules that only pass on what they are given.
 _PLAIN_MODULES = _words("abc argparse collections collections.abc contextlib enum numbers typing types")
@@ -46,7 +48,7 @@ _PURE = {
     for value in (
         *(getattr(builtins, name) for name in _PURE_BUILTINS),
         *_C_BASES,
-        *(functools.reduce, np.prod, np.dtype, sys.maxsize, sys.float_info, sys.version_info),
+        *(functools.reduce, np.prod, np.dtype, sys.maxsize, sys.float_info, sys.version_info, dtypes.promote_types),
         dataclasses._HAS_DEFAULT_FACTORY,  # type: ignore[attr-defined]
     )
 }
@@ -95,6 +97,8 @@ def passes_rate_on(optimizer: Any) -> bool:
 def has_effects(module: str, name: str) -> bool:
     """Whether one of the library's functions or classes touches more than tensors and its arguments."""
     part = [*module.split("."), "_ops"][1]
+    if name in _PURE_FUNCTIONS:
+        return False
     return part not in _PURE_PARTS or module.endswith("utils.data") or name in _IMPURE_FUNCTIONS
 
 

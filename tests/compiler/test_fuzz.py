@@ -1,0 +1,239 @@
+"""Random programs, with random edits between their calls, must give the same results compiled and eager.
+
+For a long run: `python tests/compiler/test_fuzz.py CALLS [FIRST_SEED]`.
+
+Each program lives in two namespaces that get the same edits. Inputs are small whole numbers, so most values are exact
+whatever is fused. The others never reach a comparison, a branch or an integer cast, where rounding could flip a result.
+"""
+
+import collections
+import functools
+import random
+import sys
+import warnings
+
+import numpy as np
+import pytest
+
+import tensor_workbench as wb
+
+SETUP = """
+import math
+import numpy as np
+import tensor_workbench as wb
+F = wb.nn.functional
+
+def data(seed, *shape, dtype="float32"):
+    return wb.tensor(np.random.default_rng(seed).integers(-3, 4, shape).astype(dtype))
+
+class Settings:
+    shift = 1
+
+    @property
+    def twice(self):
+        return self.shift * 2
+
+def scaler(factor):
+    return lambda v: v * factor
+
+rows, columns, dtype, k, flag, calls, grad_mode = {rows}, {columns}, "float32", 2.0, True, [], True
+cfg, table, scaled, helper = Settings(), dict(a=1, b=[2, 3]), scaler(2), lambda v: v + 1
+state = data(1, columns)
+net = wb.nn.Sequential(wb.nn.Linear(columns, columns), wb.nn.Dropout(0.5))
+w, bias = net[0].weight, net[0].bias
+opt = wb.optim.{optimizer}
+arrange = lambda a, b, c: (a, b)
+
+def prepare(seed):
+    with wb.no_grad():
+        for i, tensor in enumerate((state, w, bias)):
+            tensor.copy_(data(seed + i, *tensor.shape))
+    a, b = data(seed + 3, rows, columns, dtype=dtype), data(seed + 4, rows, columns)
+    return arrange(a, b, data(seed + 5, rows + 1, columns))
+"""
+OPTIMIZERS = ["SGD([w, bias], lr=0.5)", "SGD([w, bias], lr=0.5, momentum=0.5)", "Adam([w, bias], lr=0.5, eps=0.1)"]
+
+# `a`, `b` and `c` are any values so far; `A`, `B` and `C` are exact ones. `d` is an axis and `n` a small number.
+EXACT = """
+{A} + {B}; {A} - {B}; {A} * {B}; -{A}; {A}.abs(); {A}.relu(); {A} * {n}; {n} - {A}; wb.maximum({A}, {B}); {A} > {B}
+{A}.clamp(-2, 2); wb.where({A} > 0, {B}, {C}); {A} == {n}; {A} // 2; {A} % 3; {A}.masked_fill({B} < 0, {n}); {A}.sign()
+{A}.sum(); {A}.sum({d}); {A}.sum({d}, keepdim=True); {A}.amax({d}); {A} - {A}.amin({d}, keepdim=True); {A}.argmax({d})
+{A}.max({d}).values; ({A} > 0).any({d}); {A}.cumsum({d}); {A}.flip({d}); {A}.sort(dim={d}, stable=True).indices
+{A}.transpose(0, -1); {A}[1:]; {A}[..., ::2]; {A}[0]; {A}[..., -1]; {A}[None]; {A}.unsqueeze(-1); {A}.reshape(-1)
+{A}.flatten()[1:]; {A}.diagonal(); {A}.expand(2, *{A}.shape); {A}.reshape({B}.shape); {A}.contiguous(); {A}.clone()
+{A}.detach(); {A}.chunk(2, {d})[-1]; {A}.unbind({d})[0]; {A}.roll(1, {d}); {A}.tril(); F.pad({A}, (1, 2)); {A}.double()
+{A}.float(); {A}.long(); {A}.to(wb.int8) * 50; {A}.long().to(wb.uint8); {A}.bool(); {A}.clamp(-4, 4).half()
+wb.cat([{A}, {B}], {d}); wb.stack([{A}, {B}], {d}); {A} @ {B}.transpose(0, -1); {A} @ w; ({A} @ w + bias).relu()
+{A}[{B}.long().flatten()[:3] % 2]; {A}.gather({d}, {B}.long() % 2); {A}.scatter_add({d}, {B}.long() % 2, {C})
+{A}[{B}.long().flatten()[:1]]; wb.zeros_like({A}); wb.ones({A}.shape); {A} + wb.arange({A}.shape[-1]); {A} * len({B})
+wb.tensor([1.0, 2.0]); (wb.rand({A}.shape) * 4).floor(); wb.randint(0, 3, {A}.shape); F.dropout({A}, 0.5); net({A})
+{A} * k; {A} * math.copysign(1, z); {A} + cfg.shift; {A} - cfg.twice; {A} * table["b"][-1]; helper({A}); scaled({A})
+{A} + sum(table["b"]); {A} if flag else {B}; {A} + state; {A} * bias; {A} if x is y else -{A}
+wb.func.vmap(lambda r: r * r.sum() + k)({A}); wb.func.grad(lambda r: (r * r * {B}).sum())({A})
+"""
+INEXACT = """
+{a} + {b}; {a} * {b}; {a}.sin(); {a}.tanh(); {a}.sigmoid(); {a}.clamp(-3, 3).exp(); ({a} * {a} + 1).sqrt()
+{a}.mean({d}); {a} / ({b} * {b} + 1); {a}.softmax({d}); {a}.log_softmax({d}); {a}.logsumexp({d}); F.gelu({a})
+{A}.var({d}); {a}[1:]; F.layer_norm({A}, {A}.shape[-1:], eps=0.5); {a}.transpose(0, -1); {a}.sum({d}); {a} @ w
+{a} + wb.randn({a}.shape)
+"""
+WRITES = """
+{A}.add_({B}); {A}.mul_({n}); {A}.copy_({B}); {A}.zero_(); {A}[0] = {n}; {A}[1:] = {B}[:-1].clone(); {A}[..., 0] += 1
+{A}.clamp_(-1, 1); {A}.transpose(0, -1)[0].neg_(); {A}[{B} > 0] = {n}; state.add_({A}.detach().sum(0)); x.sub_(1)
+y.mul_(2)
+"""
+BREAKS = """
+{A} if {B}.sum() > 0 else {C}; {A} * {B}.flatten()[0].item(); {A}[{A} > 0]; calls.append(k) or {A}; {A} + len(calls)
+"""
+ENDINGS = [
+    "",
+    "",
+    "({a}.float().sum() + (bias * {b}.float().sum()).sum()).backward()",
+    "opt.zero_grad(); ({a}.float().sum() + (w * w).sum()).backward(); opt.step()",
+    "({a}.float().sum() + bias.sum()).backward(); opt.step(); opt.zero_grad()",
+]
+EDITS = """
+k = {n}.0; k = {n}; flag = not flag; Settings.shift = {n}; cfg.shift = {n}; cfg = Settings(); table["b"].append({n})
+table["b"][-1] = {n}; helper = lambda v: v - {n}; helper = lambda v: v * k; scaled = scaler({n}); net.eval()
+net.train(); scaled.__closure__[0].cell_contents = {n}; z = 0.0; z = -0.0; z = math.nan; z = -math.nan
+state = data({n} + 9, columns); rows = {n} + 4; rows = 1; dtype = "float64"; dtype = "int64"; dtype = "float32"
+grad_mode = not grad_mode; w.grad = None; opt.param_groups[0]["lr"] = 2.0 ** {n}
+bias.requires_grad_(not bias.requires_grad); net[1].p = 0.75; wb.manual_seed({n})
+net[0].register_forward_hook(lambda m, i, o: o + k); w.requires_grad and w.register_hook(lambda g: -g)
+bias.data = bias + 0; arrange = lambda a, b, c: (a, b); arrange = lambda a, b, c: (a, a)
+arrange = lambda a, b, c: (c[1:], c[:-1]); arrange = lambda a, b, c: (a.T.contiguous().T, b)
+arrange = lambda a, b, c: (a, a.detach()); arrange = lambda a, b, c: (a, b.requires_grad_())
+arrange = lambda a, b, c: (a, state.expand_as(a))
+"""
+
+
+def choose(rng, table, exact=("x",), anything=("x",)):
+    template = rng.choice([entry.strip() for line in table.splitlines() for entry in line.split(";") if entry.strip()])
+    picks = {name: rng.choice(exact[-4:] if rng.random() < 0.6 else exact) for name in "ABC"}
+    picks |= {name: rng.choice(anything[-3:]) for name in "abc"}
+    return template.format(**picks, d=rng.choice((0, -1)), n=rng.randint(-2, 3))
+
+
+@functools.lru_cache(maxsize=4)
+def code_of(source):
+    return compile(source, "<program>", "exec")
+
+
+def namespace(setup):
+    cell = {"__name__": "cell", "z": 0.0}
+    exec(code_of(setup), cell)
+    return cell
+
+
+def definition(lines, results):
+    return "\n    ".join(["def f(x, y, z):", *lines, f"return {', '.join(results)},"])
+
+
+def runs(setup, lines, results):
+    cell = namespace(setup)
+    exec(definition(lines, results), cell)
+    try:
+        return all(result.numel() < 200_000 for result in cell["f"](*cell["prepare"](0), 0.0))
+    except (wb.WorkbenchError, IndexError, TypeError):
+        return False
+
+
+def make_program(rng):
+    rows, columns = rng.choice([(3, 3), (4, 4), (2, 5), (6, 8), (17, 17), (96, 96)])
+    setup = SETUP.format(rows=rows, columns=columns, optimizer=rng.choice(OPTIMIZERS))
+    lines, exact, anything = [], ["x", "y"], ["x", "y"]
+    weights = [12, 4, rng.choice((0, 4)), rng.choice((0, 0, 1))]
+    for _ in range(rng.randint(3, 16)):
+        [table] = rng.choices([EXACT, INEXACT, WRITES, BREAKS], weights)
+        name, text = f"v{len(lines)}", choose(rng, table, exact, anything)
+        line, made = (text, []) if table is WRITES else (f"{name} = {text}", [name])
+        if runs(setup, [*lines, line], made or ["x"]):
+            lines.append(line)
+            anything += made
+            exact += made if table is not INEXACT else []
+    results = [anything[-1], *rng.sample(anything, 2)]
+    ending = rng.choice(ENDINGS).format(a=anything[-1], b=rng.choice(anything))
+    if ending and runs(setup, [*lines, ending], results):
+        lines.append(ending)
+    if rng.random() < 0.8:  # A result with a history keeps the function from replaying.
+        results = [f"{name}.detach()" for name in results]
+    return setup, definition(lines, results)
+
+
+def observe(cell, function, seed):
+    """One call: all that a user could see afterwards."""
+    args = cell["prepare"](seed)
+    wb.set_rng_state(cell.get("rng", wb.manual_seed(0).get_state()))
+    try:
+        with wb.set_grad_enabled(cell["grad_mode"]):
+            results, error = function(*args, cell["z"]), None
+    except (wb.WorkbenchError, IndexError, TypeError) as caught:
+        results, error = (), type(caught)
+    cell["rng"] = wb.get_rng_state()
+    tensors = [*results, *args, cell["state"], cell["w"], cell["bias"]]
+    tensors += [tensor.grad for tensor in tensors[len(results) :] if tensor.grad is not None]
+    arrays = [tensor.detach().numpy() for tensor in tensors]
+    facts = {
+        "error": error,
+        "generator": cell["rng"].tolist(),
+        "calls": len(cell["calls"]),
+        "kinds": [(tensor.dtype, tuple(tensor.shape), tensor.requires_grad) for tensor in tensors],
+        "same": [[a is b for b in tensors[:i]] for i, a in enumerate(tensors)],
+        "shared": [[np.shares_memory(a, b) for b in arrays[:i]] for i, a in enumerate(arrays)],
+    }
+    return facts, arrays
+
+
+def compare(expected, found):
+    assert found[0] == expected[0], [
+        (key, value, found[0][key]) for key, value in expected[0].items() if value != found[0][key]
+    ]
+    for number, (want, got) in enumerate(zip(expected[1], found[1], strict=True)):
+        if want.dtype.kind == "f":
+            tolerance = 1e-2 if want.dtype == np.float16 else 2e-4
+            scale = 1 + float(np.abs(want[np.isfinite(want)]).max(initial=0))
+            np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * scale, err_msg=f"tensor {number}")
+        else:
+            np.testing.assert_array_equal(got, want, err_msg=f"tensor {number}")
+
+
+def fuzz(seed, calls):
+    """Call one random program, and return the compiled function's counts."""
+    rng = random.Random(seed)
+    setup, source = make_program(rng)
+    eager, other = namespace(setup + source), namespace(setup + source)
+    compiled, history = wb.compile(other["f"]), []
+    for call in range(calls):
+        if call % 4 == 3:  # Enough calls go by for it to replay, so that a missing guard would show.
+            history.append(choose(rng, EDITS))
+            for cell in (eager, other):
+                exec(history[-1], cell)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                compare(observe(eager, eager["f"], call), observe(other, compiled, call))
+        except Exception as error:
+            error.add_note(
+                f"seed {seed}, call {call}, {eager['rows']} by {eager['columns']}\n{source}\nafter {history}"
+            )
+            raise
+    return compiled.stats
+
+
+@pytest.mark.parametrize("seeds", [range(start, start + 10) for start in range(0, 30, 10)], ids=str)
+def test_compiled_equals_eager(seeds):
+    assert sum(fuzz(seed, calls=20).replays for seed in seeds) > 20
+
+
+if __name__ == "__main__":
+    wanted, seed, totals = int(sys.argv[1]), int([*sys.argv, 1000][2]), collections.Counter()
+    while totals["calls"] < wanted:
+        try:
+            stats = fuzz(seed, calls=100)
+            totals.update(programs=1, calls=stats.calls, replays=stats.replays)
+        except Exception as error:
+            totals.update(failures=1)
+            print(f"FAILED {type(error).__name__}: {str(error)[:700]}", *getattr(error, "__notes__", ()), sep="\n")
+        seed += 1
+        if seed % 25 == 0 or totals["calls"] >= wanted:
+            print(f"before seed {seed}: {dict(totals)}", flush=True)
+    sys.exit(bool(totals["failures"]))
