@@ -51,7 +51,7 @@ export class List<Item> {
   paint(force = true): void {
     const { rowHeight, role, render } = this.options;
     const first = Math.max(0, Math.floor(this.node.scrollTop / rowHeight) - OVERSCAN);
-    const last = first + Math.ceil(Math.max(this.node.clientHeight, 480) / rowHeight) + 2 * OVERSCAN;
+    const last = first + Math.ceil(Math.max(this.node.clientHeight, 528) / rowHeight) + 2 * OVERSCAN;
     if (!force && this.window === `${first}:${last}`) return;
     this.window = `${first}:${last}`;
     this.node.removeAttribute("aria-activedescendant");

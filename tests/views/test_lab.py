@@ -57,7 +57,7 @@ def test_tour(lab, browser):
     lab.current.get_by_label("grad mode").select_option("backward")
     expect(lab.current.locator(".jupyter-widgets .tensor-workbench .finding:visible")).to_contain_text("operators")
     explored = lab.current.locator(".jupyter-widgets .tensor-workbench")
-    expect(explored.get_by_role("tree")).to_contain_text("backward")
+    expect(explored.get_by_role("tree")).to_contain_text("Backward")
 
     lab.command("docmanager:save")
     lab.close_all()

@@ -38,7 +38,12 @@ type Item = { row: Row; heading: boolean };
 
 function axis(data: Data, number: number, text: Child, variant = "", title?: string): HTMLElement {
   const attributes = { style: `--tint:${hue(number)}`, "data-axis": number, title };
-  return h(`span.axis.${variant}`, attributes, h("b", data.axes[number].label), text);
+  return h(
+    `span.axis.${variant}`,
+    attributes,
+    h("b", data.axes[number].label),
+    text !== null && h("span.extent", text),
+  );
 }
 
 const axesOf = (values: Value[]) =>
@@ -88,7 +93,7 @@ function render({ row, heading }: Item, data: Data, context: Context): HTMLEleme
     row.loops ? "div.columns.fallback" : "div.columns",
     h("code.clip", h("b", row.name.replace(/^prim\./, "")), row.calls > 1 && h("span.muted", ` ×${row.calls}`)),
     h("code.seen.muted.clip", `${row.inputs.map(seen).join(" ")} → ${row.outputs.map(seen).join(" ")}`),
-    h("span.cell", shapes(row.inputs), h("span.muted", "→"), shapes(row.outputs)),
+    h("span.cell.physical", shapes(row.inputs), h("span.muted", "→"), shapes(row.outputs)),
     h("span.cell", how(row, data)),
     h(
       "span.cell",
@@ -111,6 +116,21 @@ function detail(row: Row, data: Data, context: Context): Child {
       row.outputs.map((value) => line(value, "→")),
     ),
   ];
+}
+
+const widest = (rows: Row[], width: (row: Row) => number) => rows.reduce((most, row) => Math.max(most, width(row)), 0);
+const valuesOf = (row: Row) => [...row.inputs, ...row.outputs];
+
+/** About how many pixels a row's physical shapes take. */
+function physicalWidth(row: Row, data: Data): number {
+  const label = (number: number | null) => (number === null ? 0 : data.axes[number].label.length + 0.5);
+  const shared = [...axesOf(row.inputs)].reduce((sum, number) => sum + label(number) + 1.4, 0);
+  const own = (value: Value) =>
+    value.physical.reduce((sum, [extent, number]) => sum + String(extent).length + (number === null ? 1.4 : 0), 1);
+  const results = row.outputs
+    .flatMap((value) => value.physical)
+    .reduce((sum, [, number]) => sum + label(number) + 1.4, 0);
+  return 6.4 * (shared * row.inputs.length + results + valuesOf(row).reduce((sum, value) => sum + own(value), 3));
 }
 
 export const batching: View<Data> = {
@@ -178,9 +198,25 @@ export const batching: View<Data> = {
         panel,
       ),
     );
+    // Columns are as wide as their contents. If the shapes still do not fit, batch sizes are left to the legend.
+    const names = Math.min(
+      170,
+      20 + 7.3 * widest(data.rows, (row) => Math.max(7, row.name.replace(/^prim\./, "").length + 1)),
+    );
+    const shapes = Math.min(
+      240,
+      6.7 * widest(data.rows, (row) => Math.max(16, valuesOf(row).map(seen).join(" ").length + 2)),
+    );
+    const needed = widest(data.rows, (row) => physicalWidth(row, data));
+    const redraw = () => {
+      host.style.setProperty("--columns", `${names}px ${shapes}px minmax(0, 1fr) min(170px, 18%) 76px`);
+      host.classList.toggle("compact", needed > host.clientWidth - names - shapes - 330);
+      list.paint(false);
+    };
     list.show(items);
+    redraw();
     return {
-      redraw: () => list.paint(false),
+      redraw,
       reveal({ event, place }) {
         const item =
           items.find(({ row, heading }) => !heading && row.events.includes(event ?? -1)) ??

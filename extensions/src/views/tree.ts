@@ -71,7 +71,7 @@ export interface TreeNode extends Omit<Row, "parent" | "values" | "last" | "rout
   source?: string;
 }
 
-const ROWS_ON_SCREEN = 19;
+const ROWS_ON_SCREEN = 22;
 const SHORT_DTYPES: Record<string, string> = { float: "f", bfloat: "bf", int: "i", uint: "u", complex: "c" };
 
 export function describe(value: Value): string {
@@ -112,10 +112,10 @@ export class Tree {
       this.nodes.push(node);
       (parent?.children ?? this.roots).push(node);
     }
-    // Unfold towards the operators for as long as the whole still fits on screen.
+    // Unfold towards the operators, the costliest first, for as long as the whole still fits on screen.
     let shown = this.visible().length;
     const inSight = (node?: TreeNode): boolean => !node || (node.open && inSight(node.parent));
-    for (const node of this.nodes.slice(0, 200)) {
+    for (const node of this.nodes.slice(0, 200).sort((a, b) => b.ns - a.ns)) {
       if (node.open || node.kind === "op" || node.kind === "backward" || !inSight(node.parent)) continue;
       if (shown > 1 && shown + node.children.length > ROWS_ON_SCREEN) continue;
       node.open = true;

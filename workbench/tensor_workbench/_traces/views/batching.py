@@ -83,8 +83,8 @@ def _rows(events: Sequence[Event]) -> list[_Row]:
         if nested or event.kind == "batch":
             batched.add(index)
         data = event.data
-        # What a rule calls is batched again for the outer levels: worth a row only if it loops or copies.
-        if event.kind != "batch" or (nested and not data.get("loops") and not data.get("copied_bytes")):
+        # What a rule calls is batched again for the outer levels: worth a row only if it loops.
+        if event.kind != "batch" or (nested and not data.get("loops")):
             continue
         location, backward = forward_line.get(index) or event.location, index in forward_line
         key = (event.name, location, backward, data.get("rule"), _layout(data))
@@ -92,7 +92,7 @@ def _rows(events: Sequence[Event]) -> list[_Row]:
         row.events.append(index)
         row.ns += event.duration_ns
         row.loops += data.get("loops") or 0
-        row.copied += data.get("copied_bytes") or 0
+        row.copied += 0 if nested else data.get("copied_bytes") or 0
     return list(rows.values())
 
 
@@ -154,7 +154,7 @@ def _encode(row: _Row, axes: _Axes, page: Page) -> dict[str, Any]:
         "place": page.place(row.location),
         "backward": row.backward,
         "rule": row.data.get("rule", ""),
-        "contracted": [numbers[identity] for identity in row.data.get("contracted", ()) if identity in numbers],
+        "contracted": [numbers[identity] for identity in _contracted(row) if identity in numbers],
         "events": row.events[:_EVENTS_PER_ROW],
         "calls": len(row.events),
         "ns": row.ns,
@@ -175,7 +175,7 @@ def _finding(rows: list[_Row], fallbacks: list[_Row], axes: _Axes, total: int, p
     calls = sum(len(row.events) for row in rows)
     labels = ", ".join(f"`{axis['label']}`" for axis in axes.legend[:8])
     finding = f"{count(calls, 'operator')} ran batched{' over ' + labels if labels else ''}, with no loop"
-    if contractions := sum(len(row.events) for row in rows if row.data.get("contracted") and _is_product(row)):
+    if contractions := sum(len(row.events) for row in rows if "matrix product" in str(row.data.get("rule"))):
         finding += f"; {count(contractions, 'multiply-and-sum', 'multiply-and-sums')} ran as one matrix product"
         finding += " each" * (contractions > 1)
     if copied := sum(row.copied for row in rows):
@@ -187,8 +187,10 @@ def _where(row: _Row, page: Page) -> str:
     return "backward of " * row.backward + page.where(row.location)
 
 
-def _is_product(row: _Row) -> bool:
-    return len(_tensors(row.data, "inputs")) > 1
+def _contracted(row: _Row) -> list[Any]:
+    """Of the axes that the operator worked along, those that its results lack."""
+    kept = {axis.get("id") for value in _tensors(row.data, "outputs") for _, axis in _sizes(value) if axis}
+    return [identity for identity in row.data.get("contracted", ()) if identity not in kept]
 
 
 def _line(row: _Row, total: int, page: Page) -> Line:
@@ -199,7 +201,7 @@ def _line(row: _Row, total: int, page: Page) -> Line:
     if row.copied:
         how += f", copied {size(row.copied)}"
     labels = {a.get("id"): a.get("label") for value in _tensors(row.data, "inputs") for _, a in _sizes(value) if a}
-    if summed := [str(labels.get(identity)) for identity in row.data.get("contracted", ())]:
+    if summed := [str(labels.get(identity)) for identity in _contracted(row)]:
         how += f", contracts {', '.join(summed)}"
     cost = f"{duration(row.ns)}, {share(row.ns, total)}"
     return Line(f"{row.name} at {_where(row, page)}: sees {seen}; physical {_layout(row.data)}; {how}  [{cost}]")

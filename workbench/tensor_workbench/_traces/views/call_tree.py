@@ -33,7 +33,7 @@ class Node:
     # The data of the latest iteration whose shapes are not those of the first.
     last: dict[str, Any] | None = None
     failed: bool = False
-    # Equal for nodes that ran the same operators by the same routes, whatever their shapes.
+    # Equal for nodes that ran the same operators by the same routes, whatever their shapes and compiles.
     pattern: int = 0
 
 
@@ -73,7 +73,10 @@ class _Folder:
                 grouped += run
             else:
                 nodes = list(run)
-                line = Node("line", location.text, location, sum(node.ns for node in nodes), children=nodes)
+                line = Node("line", location.text, location, sum(node.ns for node in nodes))
+                for node in nodes:  # The line already says that it runs a backward pass.
+                    is_pass = (node.kind, node.name) == ("transform", "backward") and "error" not in node.data
+                    line.children += node.children if is_pass else [node]
                 grouped.append(self._seal(line))
         return grouped
 
@@ -95,7 +98,7 @@ class _Folder:
             tuple(map(data.get, ("path", "engine", "outcome", "error", "repeats", "lane"))),
             tuple([(step.get("key"), step.get("action")) for step in data.get("route", ())]),
             tuple([value.get("dtype") for value in data.get("outputs", ())]),
-            tuple([child.pattern for child in node.children]),
+            tuple([child.pattern for child in node.children if child.kind != "compile"]),
         )
         node.pattern = self._patterns.setdefault(key, len(self._patterns))
         return node
@@ -112,7 +115,7 @@ class _Folder:
             period, repeats = _repetition(patterns, following, start, 2 if nodes[start].kind == "line" else 3)
             run = nodes[start : start + period * repeats]
             start += len(run)
-            if repeats == 1:
+            if repeats == 1 or any(node.kind == "compile" for node in run[:period]):
                 folded += run
                 continue
             loop = Node("loop", "", None, sum(node.ns for node in run), {"repeats": repeats})
@@ -148,8 +151,10 @@ def _absorb(first: Node, later: Node) -> None:
     latest = later.last or later.data
     if _shapes(latest) != _shapes(first.data):
         first.last = latest
-    for pair in zip(first.children, later.children, strict=True):
+    steps = ([child for child in node.children if child.kind != "compile"] for node in (first, later))
+    for pair in zip(*steps, strict=True):
         _absorb(*pair)
+    first.children += [child for child in later.children if child.kind == "compile"]
 
 
 def _shapes(data: dict[str, Any]) -> list[Any]:

@@ -9,32 +9,21 @@ from .report import Line, Page, Report
 if TYPE_CHECKING:
     from ..trace import Trace
 
-_PHRASES = {
-    "kernel": "has its own kernel for",
-    "alias": "is served through an alias for",
-    "fallback": "takes the fallback for",
-}
-
 
 def build(trace: Trace, page: Page) -> Report | None:
     table = trace.meta.get("table")
     if not table:
         return None
     tables = [table, table["primitive"]] if "primitive" in table else [table]
-    finding = f"`{table['operator']}` {_summary(table)}"
+    finding = f"`{table['operator']}`"
     if "primitive" in table:
-        finding = f"`{table['operator']}` is written with `{tables[1]['operator']}`, which {_summary(tables[1])}"
-    data = {"tables": [{"signature": each["signature"], "entries": each["entries"]} for each in tables]}
-    return Report(finding + ".", data, [Line(each["signature"], _lines(each)) for each in tables])
-
-
-def _summary(table: dict[str, Any]) -> str:
-    clauses = [
-        f"{phrase} {', '.join(keys)}"
-        for action, phrase in _PHRASES.items()
-        if (keys := [entry["key"] for entry in table["entries"] if entry["action"] == action])
-    ]
-    return "; it ".join(clauses) or "has no kernel"
+        finding += f" is written with `{tables[1]['operator']}`, which"
+    served = [entry for entry in tables[-1]["entries"] if entry["action"] not in ("fallthrough", "missing")]
+    cpu = next((entry for entry in served if entry["key"] == "CPU"), None)
+    finding += f" has something to run for {len(served)} of {len(table['entries'])} keys"
+    finding += f"; for CPU it is `{cpu['kernel']}` ({cpu['reason']})." if cpu else ", but nothing for CPU."
+    parts = [{"signature": each["operator"] + each["signature"], "entries": each["entries"]} for each in tables]
+    return Report(finding, {"tables": parts}, [Line(part["signature"], _lines(part)) for part in parts])
 
 
 def _lines(table: dict[str, Any]) -> list[Line]:
