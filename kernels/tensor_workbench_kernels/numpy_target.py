@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .expr import REDUCTIONS, Program
+from .expr import REDUCTIONS, Expr, Program
 
 # np.errstate costs more than a small operator does. A copy of this context silences NumPy in a twentieth of the time.
 _silent = contextvars.Context()
@@ -55,8 +55,8 @@ def _arg_reduce(find: Callable[..., Any]) -> Callable[[Any, tuple[int, ...]], An
 def _sum(x: Any, axes: tuple[int, ...]) -> Any:
     # NumPy adds pairwise only along contiguous memory, so long sums need a wider total.
     if x.size > SHORT_SUM and x.dtype.char in "fF":
-        return np.add.reduce(x, axes, np.result_type(x.dtype, np.float64), None, True).astype(x.dtype)
-    return np.add.reduce(x, axes, x.dtype, None, True)
+        return np.add.reduce(x, axes, np.result_type(x.dtype, np.float64), keepdims=True).astype(x.dtype)
+    return np.add.reduce(x, axes, x.dtype, keepdims=True)
 
 
 def _cast(x: Any, dtype: np.dtype) -> Any:
@@ -90,9 +90,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "imag": lambda x: np.array(np.imag(x)),
     "complex": _complex,
     "sum": _sum,
-    "prod": lambda x, axes: np.multiply.reduce(x, axes, x.dtype, None, True),
-    "amax": lambda x, axes: np.maximum.reduce(x, axes, None, None, True),
-    "amin": lambda x, axes: np.minimum.reduce(x, axes, None, None, True),
+    "prod": lambda x, axes: np.multiply.reduce(x, axes, x.dtype, keepdims=True),
+    "amax": lambda x, axes: np.maximum.reduce(x, axes, keepdims=True),
+    "amin": lambda x, axes: np.minimum.reduce(x, axes, keepdims=True),
     "argmax": _arg_reduce(np.argmax),
     "argmin": _arg_reduce(np.argmin),
 }
@@ -104,7 +104,7 @@ def _spread(x: Any, shape: tuple[int, ...]) -> Any:
 
 def source(program: Program) -> str:
     """The program as a Python function of `(shape, axes, *operands)`."""
-    names, constants = {}, list[str]()
+    names, constants = dict[Expr, str](), list[str]()
     lines = [f"def kernel({', '.join(['shape', 'axes', *(f'x{i}' for i in range(len(program.operands)))])}):"]
     for node in program.nodes:
         args = ", ".join(names[arg] for arg in node.args)
@@ -143,7 +143,7 @@ def run(program: Program, operands: Sequence[Any], shape: tuple[int, ...], axes:
 
     An output has the iteration shape, with 1 along the row axes if it is `per_row`.
     """
-    results = []
+    results: list[Any] = []
     for value, per_row in zip(quietly().run(function(program), shape, axes, *operands), program.per_row, strict=True):
         array = np.asarray(value)
         if not per_row and array.shape != shape:

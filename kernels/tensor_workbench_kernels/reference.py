@@ -74,7 +74,8 @@ def gather(x: Array, index: Array, axis: int) -> Array:
 
 def _take_strided(x: Array, index: Array, axis: int) -> Array:
     # np.take would first copy all of x.
-    return np.ascontiguousarray(x[(slice(None),) * (x.ndim + axis) + (index.reshape(-1),)])
+    picks: Any = (slice(None),) * (x.ndim + axis) + (index.reshape(-1),)
+    return np.ascontiguousarray(x[picks])
 
 
 @_arithmetic
@@ -146,7 +147,8 @@ def windows(x: Array, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Si
     if reach != size:
         padded = memory.empty((*lead, *reach), x.dtype)
         padded.fill(0)
-        padded[(..., *(slice(p, p + n) for n, p in zip(size, padding, strict=True)))] = x
+        inside: Any = (..., *(slice(p, p + n) for n, p in zip(size, padding, strict=True)))
+        padded[inside] = x
         x = padded
     steps = [a * b for factors in (dilation, stride) for a, b in zip(x.strides[len(lead) :], factors, strict=True)]
     return as_strided(x, (*lead, *kernel, *out), (*x.strides[: len(lead)], *steps), writeable=False)

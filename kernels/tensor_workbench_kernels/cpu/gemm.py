@@ -56,9 +56,9 @@ def _pack(tile: _Tile, panel: Value, b: Value, b_k: Value, b_n: Value, depth: Va
     columns = range(0, tile.width, lanes)
     masks = [f.first(width - j, lanes) for j in columns]
     with f.loop(0, depth) as k:
-        for j, mask in zip(columns, masks, strict=True):
-            offset = j * size if tile.packed == "n" else (f.iota(lanes) + j) * b_n
-            (panel + (k * tile.width + j) * size).store((b + k * b_k + offset).load(tile.dtype, lanes, mask))
+        for at, mask in zip(columns, masks, strict=True):
+            offset = at * size if tile.packed == "n" else (f.iota(lanes) + at) * b_n
+            (panel + (k * tile.width + at) * size).store((b + k * b_k + offset).load(tile.dtype, lanes, mask))
 
 
 def _multiply(
@@ -167,12 +167,16 @@ def _epilogue(program: Program, tile: _Tile, columns: list[list[int]]) -> tuple[
     return kernel, schedule.Schedule(pattern, loops, 0).params, source
 
 
+def _swapped(sizes: tuple[int, ...]) -> tuple[int, ...]:
+    return (*sizes[:-2], sizes[-1], sizes[-2])
+
+
 def _with_vector(a: Layout, b: Layout, out: Layout) -> Launch:
     """With one row or one column, nothing is reused and packing cannot pay: sum the elementwise product."""
     dot = Program("matmul", (a.dtype, b.dtype), (call("sum", operand(0, a.dtype) * operand(1, b.dtype)),))
     one_column = b.shape[-1] == 1
     vector = b if one_column else a
-    turned = Layout(*((*sizes[:-2], sizes[-1], sizes[-2]) for sizes in vector[:2]), vector.dtype)
+    turned = Layout(_swapped(vector.shape), _swapped(vector.strides), vector.dtype)
     operands = (a, turned) if one_column else (turned, b)
     launch = prepare(
         dot, operands, np.broadcast_shapes(*(x.shape for x in operands)), (-1 if one_column else -2,), [out]
@@ -213,7 +217,7 @@ def prepare_matmul(a: Any, b: Any, epilogue: Program | None = None, operands: Se
             column[-2] = stride // m
         m *= size
     if 1 in (m, n) and not epilogue:
-        return _with_vector(*inputs, outputs[0])
+        return _with_vector(inputs[0], inputs[1], outputs[0])
 
     tile = _choose_tile(a.dtype, m, n, b_k, columns[1][-1])
     source = (

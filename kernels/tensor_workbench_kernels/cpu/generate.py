@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from ..expr import REDUCTIONS, Expr, Program
 from .functions import COSTLY, FUNCTIONS, Accumulator, cast, decode, encode, held_as, stored_as
 from .ir import Function, Value, module
@@ -256,13 +258,13 @@ def describe(program: Program, pattern: Pattern) -> str:
         return f"{name}[{', '.join(parts)}]" if parts else name
 
     names: dict[Expr, str] = {}
-    lines = []
+    lines: list[str] = []
     for node in program.nodes:
         args = ", ".join(names[arg] for arg in node.args)
         if node.op == "operand":
             names[node] = place(f"x{node.value}", node.value)
         elif node.op == "constant":
-            names[node] = f"{node.dtype.name}({node.value})"
+            names[node] = f"{node.dtype.name}({np.asarray(node.value).item()!r})"
         else:
             text = place("position", -2) if node.op == "position" else f"{node.op}({args})"
             if node.op in REDUCTIONS:

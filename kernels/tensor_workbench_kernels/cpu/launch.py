@@ -24,7 +24,7 @@ def allocator(layout: Layout) -> Callable[[], np.ndarray]:
         return functools.partial(memory.empty, shape, dtype, strides)
     if layout == Layout.dense(shape, dtype):
         return functools.partial(np.empty, shape, dtype)
-    return functools.partial(np.ndarray, shape, dtype, None, 0, strides)
+    return lambda: np.ndarray(shape, dtype, None, 0, strides)
 
 
 class Launch:

@@ -7,11 +7,13 @@ another Python thread holds the pool, the caller works alone.
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import operator
 import os
 import threading
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -121,7 +123,11 @@ def _default_count() -> int:
     for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS"):
         if (text := os.environ.get(name, "")).isdecimal() and int(text):
             return min(int(text), MAX_THREADS)
-    return min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, MAX_THREADS)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with contextlib.suppress(OSError, ValueError):  # A container may see many cores and have time on few.
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores, -(-quota // period))
+    return min(cores, MAX_THREADS)
 
 
 _wanted = _default_count()

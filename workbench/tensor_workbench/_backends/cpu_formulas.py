@@ -24,7 +24,8 @@ from . import jit
 
 _LARGEST = 1 << 46  # Elements. No machine holds more, and sizes beyond it overflow inside kernels.
 _MOST_STEPS = 512
-_new, _add_along, _as_array = object.__new__, np.add.reduce, np.asarray
+_new, _as_array = object.__new__, np.asarray
+_add_along: Any = np.add.reduce
 
 
 def require_possible(shape: tuple[int, ...]) -> int:
