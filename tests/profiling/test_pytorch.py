@@ -60,6 +60,7 @@ def test_operators_have_modules_lines_routes_and_forward_links():
 def test_the_dispatch_table_is_folded():
     entries = {entry["key"]: entry["action"] for entry in pytorch.describe_table("aten::add.Tensor")["entries"]}
     assert len(entries) < 15 and (entries["CPU"], entries["AutogradCPU"]) == ("kernel", "alias")
+    assert "has its own kernel for" in str(wb.Trace(meta={"table": pytorch.describe_table("aten::mm")}, view="table"))
     for name, message in [("aten::nothing", "no operator"), ("aten::add.nothing", "has the overloads")]:
         with pytest.raises(wb.DispatchError, match=message):
             pytorch.describe_table(name)

@@ -29,7 +29,8 @@ PAINTED = "canvas => canvas.getContext('2d').getImageData(0, 0, canvas.width, ca
 def test_a_profile_can_be_explored(lab):
     lab.run("profile.ipynb", [SET_UP, PROFILE, DIFF])
     expect(lab.viewer("faster").locator("tbody tr").first).to_contain_text("time.sleep(0.5)")
-    view = lab.viewer("went to time.sleep(0.5)")
+    view = lab.current.locator(".tensor-workbench").first
+    expect(view).to_contain_text("went to time.sleep(0.5)")
     expect(view).to_contain_text("Source: the built-in recorder")
     assert [canvas.evaluate(PAINTED) for canvas in view.locator("canvas").all()] == [True] * 3
 

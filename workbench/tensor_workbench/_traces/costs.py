@@ -28,7 +28,7 @@ def number(value: Any) -> float:
 def activity(event: Event) -> str:
     if event.kind == "call" and event.data.get("outcome") == "compile":
         return COMPILE
-    return _ACTIVITY.get(event.kind, OTHER)
+    return KERNELS if event.kind == "op" and "engine" in event.data else _ACTIVITY.get(event.kind, OTHER)
 
 
 @dataclass(slots=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Hashable
-from typing import Any, overload
+from typing import Any
 
 from .._base.errors import ArgumentTypeError
 from .._base.events import Event
@@ -15,27 +15,12 @@ from .trace import Trace
 Source = Trace | str | os.PathLike
 
 
-@overload
-def diff(before: Source, after: Source) -> Trace: ...
-@overload
-def diff(input: Any, n: int = 1, dim: int = -1, prepend: Any = None, append: Any = None) -> Any: ...
-def diff(*args: Any, **kwargs: Any) -> Any:
-    """`diff(before, after)` shows which lines and operators changed in cost between two traces or trace files.
+def diff(before: Source, after: Source) -> Trace:
+    """Show which lines and operators changed in cost between two traces or trace files.
 
     Lines are matched by their text, so they may have moved or be in another cell. The result is a trace with one
     `change` event for each line and name, the largest change first.
-
-    `diff(input, n=1, dim=-1, prepend=None, append=None)` gives the differences along a tensor's axis, as in PyTorch.
     """
-    if isinstance(args[0], Source) if args else "input" not in kwargs:
-        return _diff_traces(*args, **kwargs)
-    tensor = args[0] if args else kwargs.pop("input")
-    if not hasattr(tensor, "diff"):
-        raise ArgumentTypeError(f"diff() takes a tensor or two traces, not {type(tensor).__name__}")
-    return tensor.diff(*args[1:], **kwargs)
-
-
-def _diff_traces(before: Source, after: Source) -> Trace:
     changes: dict[Hashable, Event] = {}
     meta: dict[str, Any] = {"labels": {}}
 

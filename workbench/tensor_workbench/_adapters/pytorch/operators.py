@@ -52,7 +52,8 @@ def _describe(func: Any, args: list[Any], kwargs: dict[str, Any], out: list[Any]
     outputs = [value for seen in out for value in _values("out", seen)]
     tensors = [value for value in inputs + outputs if "shape" in value]
     route = inferred_route(func.name(), tensors, grad_mode)
-    return {**LIBRARY, "inputs": inputs, "outputs": outputs, "route": route, "inferred": True}
+    ran = {} if func.is_view else {"engine": "aten"}
+    return {**LIBRARY, **ran, "inputs": inputs, "outputs": outputs, "route": route, "inferred": True}
 
 
 @cache

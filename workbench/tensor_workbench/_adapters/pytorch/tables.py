@@ -32,7 +32,7 @@ def _entries(name: str) -> dict[str, Data]:
             "fallthrough" if passes else "alias" if how in _ALIASES else "fallback" if "fallback" in how else "kernel"
         )
         reason = f"registered for {_ALIASES[how]}" if how in _ALIASES else f"PyTorch's {how}"
-        entries[key] = {"key": key, "action": action, "reason": reason, "site": site.rpartition("/")[2]}
+        entries[key] = {"key": key, "action": action, "kernel": "", "reason": reason, "site": site.rpartition("/")[2]}
     return entries
 
 
