@@ -186,3 +186,29 @@ def test_a_function_that_returns_too_few_gradients():
 
     with pytest.raises(RuntimeError, match="1 gradients for 2 arguments"):
         Short.apply(leaf(), leaf()).backward()
+
+
+def test_a_retained_grad_follows_a_write():
+    y = leaf(2) * 1
+    y.retain_grad()
+    y.mul_(2).sum().backward()
+    assert y.grad.tolist() == [1, 1]
+
+
+def test_a_view_from_no_grad_cannot_gain_a_history():
+    h = leaf(2) * 1
+    with wb.no_grad():
+        view = h[:1]
+    with pytest.raises(RuntimeError, match="no_grad"):
+        view.mul_(leaf(1))
+
+
+def test_batched_seeds_and_the_functional_spellings():
+    x, functional = leaf(3), wb.autograd.functional
+    expected = wb.eye(3) * x.detach().cos()
+    wb.testing.assert_close(grad(x.sin(), x, wb.eye(3).double(), is_grads_batched=True)[0], expected)
+    wb.testing.assert_close(functional.jacobian(wb.sin, x), expected)
+    wb.testing.assert_close(functional.hessian(lambda v: -v.cos().sum(), x), expected)
+    for product in (functional.vjp, functional.jvp):
+        assert wb.allclose(product(wb.sin, x, x)[1], expected @ x)
+    assert functional.jacobian(wb.sin, x, create_graph=True).requires_grad

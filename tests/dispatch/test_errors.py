@@ -28,6 +28,7 @@ import tensor_workbench as wb
         (lambda: wb.ones(1).expand(3).add_(1), RuntimeError, "share memory"),
         (lambda: wb.ones(1, device="tpu"), RuntimeError, "no device 'tpu'"),
         (lambda: bool(wb.ones(2)), RuntimeError, "ambiguous"),
+        (lambda: wb.tensor([1]) // wb.tensor([0]), RuntimeError, "ZeroDivisionError"),
     ],
 )
 def test_errors_are_typed_and_end_at_the_users_line(call, kind, pattern):

@@ -197,3 +197,18 @@ def test_meta_computes_shapes_without_data():
         out.sum().item()
     with pytest.raises(wb.DeviceError, match="meta and cpu"):
         out + wb.ones(5)
+
+
+def test_a_subclass_keeps_its_type_and_can_override_functions():
+    class Degrees(wb.Tensor):
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            if func is wb.sin:
+                args = (args[0] * (np.pi / 180),)
+            return super().__torch_function__(func, types, args, kwargs)
+
+    x = wb.tensor([45.0], requires_grad=True)
+    y = (x.as_subclass(Degrees) * 2).sin()
+    y.max(0).values.backward()
+    assert type(y) is Degrees and y.item() == 1 and type(x.grad) is wb.Tensor
+    assert type(wb.nn.Parameter(x) * 2) is wb.Tensor

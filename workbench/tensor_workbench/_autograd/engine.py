@@ -15,7 +15,7 @@ from .._core.layout import Ints, is_contiguous
 from .._core.node import Edge, Node, edge_of
 from .._core.tensor import Storage, Tensor, alias, fresh, storage_of
 from .._dispatch import local
-from .._dispatch.keys import AUTOCAST, AUTOGRAD, DIMS, WRAPPERS
+from .._dispatch.keys import AUTOCAST, AUTOGRAD, DIMS, FUNCTION, WRAPPERS
 from .record import apply_partials
 from .write import update
 
@@ -192,7 +192,7 @@ def _roots(outputs: tuple[Any, ...], given: Any) -> list[tuple[Edge, Tensor]]:
 
 def _in_backward(create_graph: bool, function: Any) -> Any:
     state = local.get()
-    state = state.but(record_from=0 if create_graph else local.NEVER, excluded=state.excluded | AUTOCAST)
+    state = state.but(record_from=0 if create_graph else local.NEVER, excluded=state.excluded | AUTOCAST | FUNCTION)
     with events.span("transform", "backward"):
         return local.run(state, function)
 
@@ -221,20 +221,16 @@ def backward(
     _in_backward(create_graph, run)
 
 
-@ends_at_user_line
 def grad(
     outputs: Tensor | Sequence[Tensor],
     inputs: Tensor | Sequence[Tensor],
     grad_outputs: Tensor | Sequence[Tensor | None] | None = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
-    only_inputs: bool = True,
-    allow_unused: bool | None = None,
+    allow_unused: bool = False,
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
     """The gradients of `outputs` with respect to `inputs`. No `.grad` changes."""
-    if not only_inputs:
-        raise AutogradError("only_inputs=False is not supported; use backward() to fill .grad")
     roots, wanted = _roots(_as_tuple(outputs), grad_outputs), _as_tuple(inputs)
     targets = _edges(wanted, "input")
     sweep = Pass(create_graph if retain_graph is None else retain_graph)

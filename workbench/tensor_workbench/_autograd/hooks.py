@@ -92,10 +92,12 @@ def retain_grad(self: Tensor) -> None:
         if (tensor := owner()) is not None:
             tensor._grad = grad.clone() if tensor._grad is None else tensor._grad + grad
 
-    if not (self.requires_grad and self.is_leaf) and not getattr(self, "retains_grad", False):
-        register_hook(self, keep)
-        self.retains_grad = True  # type: ignore[attr-defined]
+    if self._retainer:
+        self._retainer.remove()
+    if not (self.requires_grad and self.is_leaf):
+        self._retainer = register_hook(self, keep)
 
 
 for _method in (backward, detach, detach_, register_hook, register_post_accumulate_grad_hook, retain_grad):
     expose(_method.__name__, _method)
+expose("retains_grad", property(lambda self: self._retainer is not None))

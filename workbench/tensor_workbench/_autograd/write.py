@@ -84,6 +84,8 @@ def require_not_leaf(base: Tensor, target: Tensor) -> None:
 def store_with_history(target: Tensor, value: Tensor) -> None:
     base, steps = base_of(target), steps_to(target)
     require_not_leaf(base, target)
+    if base._cut_from_graph:
+        raise AutogradError("a view taken under no_grad cannot be given a history in place; take it with grad mode on")
     edges = [edge_of(x) if x._keys & K.AUTOGRAD else None for x in (base, value)]
     if not steps:
         edges[0] = None
@@ -91,6 +93,8 @@ def store_with_history(target: Tensor, value: Tensor) -> None:
     if base.dtype._category >= FLOATING:
         Node("write", _split_gradient, edges, steps, [(base._data.shape, base.dtype)]).adopt(base)
         outdate_views(base)
+        if base._retainer:
+            base.retain_grad()
 
 
 def _signature(target: Tensor, value: Tensor) -> None:
@@ -134,7 +138,7 @@ def _replay(view: Tensor) -> None:
             view = view._view[0]
     for view in reversed(stale):
         parent, primitive, parameters = view._view  # type: ignore[misc]
-        grad, keys = view._grad, view._keys & K.PYTHON
+        grad, keys = view._grad, view._keys & K.SUBCLASSES
         become(view, local.run(local.get().but(record_from=0), take, parent, primitive, parameters))
         view._grad, view._keys = grad, view._keys | keys
         link_view(view, parent, primitive, parameters)

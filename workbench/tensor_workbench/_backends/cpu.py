@@ -89,6 +89,12 @@ def _view_scatter(kernels: Kernels, x: Any, value: Any, of: View, parameters: tu
     return out
 
 
+def _check_divisor(x: Any) -> Any:
+    if not x.all():
+        raise ArgumentError("ZeroDivisionError: integer division by zero; convert with .float() to get inf")
+    return x.copy()
+
+
 def _wrap_index(index: Any, size: int) -> Any:
     low, high = (int(index.min()), int(index.max())) if index.size else (0, size - 1)
     if low < -size or high >= size:
@@ -189,7 +195,12 @@ _FLOPS: dict[Any, Callable[..., int]] = {
     P.conv_weight_grad: lambda size, y, *_: 2 * size * y.size // max(y.shape[1], 1),
 }
 _COMPILED = _functions(cpu)
-_UNCOMPILED = {P.argsort: reference.argsort, P.unstable_argsort: ties.unstable_argsort, P.wrap_index: _wrap_index}
+_UNCOMPILED = {
+    P.argsort: reference.argsort,
+    P.unstable_argsort: ties.unstable_argsort,
+    P.wrap_index: _wrap_index,
+    P.check_divisor: _check_divisor,
+}
 for _call, _function in (_functions(reference) | _UNCOMPILED).items():
     _op = primitive_of(_call)
     _op.register(CPU, _array_kernel(_op, _function, _FLOPS.get(_call), _COMPILED.get(_call)))

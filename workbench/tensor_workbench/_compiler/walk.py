@@ -17,7 +17,7 @@ from .._base import dtypes
 from .._base.location import Site
 from .._core.tensor import Tensor, fresh
 from .._dispatch import operator as dispatcher
-from .._dispatch.keys import AUTOGRAD, PYTHON, WRAPPERS
+from .._dispatch.keys import AUTOGRAD, SUBCLASSES, WRAPPERS
 from .._ops.random import default_generator
 from . import walk_trust as trust
 from .walk_code import Load, reads
@@ -157,7 +157,7 @@ class Walk(ObjectWalk):
         if keys & WRAPPERS:
             fix = "Apply vmap, grad or the dims inside the compiled function."
             self.forbid(at, f"`{at.path}` belongs to a transform, or has first-class dims", fix)
-        elif keys & PYTHON:
+        elif keys & SUBCLASSES:
             self.forbid(at, f"`{at.path}` is a subclass whose operators run in Python", "Pass a plain tensor.")
         self.cls(type(tensor), at, tensor)
         if tensor.__dict__:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from .._base import dtypes
 from .._base.errors import AutogradError, DTypeError, ShapeError, UnsupportedError
-from .._dispatch.keys import AUTOGRAD, BACKENDS, CUDA, META, PYTHON, RECORD, STALE_VIEW, WRAPPERS
+from .._dispatch import local
+from .._dispatch.keys import AUTOGRAD, BACKENDS, CUDA, FUNCTION, META, PYTHON, RECORD, STALE_VIEW, SUBCLASSES, WRAPPERS
 from . import device as devices
 from .layout import Size, axis_of, is_contiguous
 from .methods import Methods
@@ -52,6 +53,8 @@ class Tensor(Methods):
     _hooks: Any = None
     _accumulate_hooks: Any = None
     _delayed: Any = None  # Computes a result that has been put off.
+    _retainer: Any = None  # The hook through which `retain_grad` fills `.grad`.
+    _cut_from_graph = False  # A view that was taken, under no_grad, of a tensor with a history.
     _class_keys = 0
     _displays: ClassVar[dict[str, Any]] = {}  # By MIME type. The notebook layer fills it.
     __array_priority__ = 1000
@@ -61,21 +64,40 @@ class Tensor(Methods):
         return cls._make_subclass(cls, cls._construct(dtypes.default, args, device))
 
     def __init_subclass__(cls) -> None:
-        cls._class_keys = PYTHON if hasattr(cls, "__torch_dispatch__") else 0
+        dispatches = hasattr(cls, "__torch_dispatch__")
+        handler = getattr(cls.__torch_function__, "__func__", None)
+        inherited = handler is vars(Tensor)["__torch_function__"].__func__
+        cls._class_keys = (PYTHON if dispatches else 0) | (
+            FUNCTION if handler and not (dispatches and inherited) else 0
+        )
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """Called for each public operator on a subclass. This default gives the results the subclass's type."""
+
+        def converted(value: Any) -> Any:
+            if isinstance(value, tuple):
+                return getattr(value, "_make", tuple)(map(converted, value))
+            return value.as_subclass(cls) if type(value) is Tensor and not value._wrapped else value
+
+        state = local.get()
+        return local.run(
+            state.but(excluded=state.excluded | FUNCTION), lambda: converted(func(*args, **(kwargs or {})))
+        )
 
     @staticmethod
     def _make_subclass(cls: type[Tensor], data: Tensor, requires_grad: bool = False) -> Any:
         """An instance of `cls` that shares the memory of `data` but not its history."""
         made = object.__new__(cls)
         become(made, data.detach())
-        made._keys = made._keys & ~PYTHON | cls._class_keys
+        made._keys = made._keys & ~SUBCLASSES | cls._class_keys
         return made.requires_grad_() if requires_grad else made
 
     def as_subclass(self, cls: type[Tensor]) -> Any:
         """This tensor, with its history, as an instance of `cls`."""
         made = object.__new__(cls)
         become(made, self.view_as(self))
-        made._keys = made._keys & ~PYTHON | cls._class_keys
+        made._keys = made._keys & ~SUBCLASSES | cls._class_keys
         return made
 
     @property
@@ -225,9 +247,9 @@ class Tensor(Methods):
             raise UnsupportedError(".data cannot be assigned under a transform or on dims; use .copy_()")
         if self._keys & AUTOGRAD and value.dtype._category < dtypes.FLOATING:
             raise DTypeError(f"a tensor that requires gradients cannot take data of {value.dtype}")
-        source, kept = value.detach(), self._keys & (AUTOGRAD | PYTHON)
+        source, kept = value.detach(), self._keys & (AUTOGRAD | SUBCLASSES)
         self._data, self.dtype, self._storage, self._view = source._data, source.dtype, source._storage, None
-        self._keys = source._keys & ~PYTHON | kept
+        self._keys = source._keys & ~SUBCLASSES | kept
         if self._keys & RECORD:
             self._data.held_by(self)
 

@@ -6,12 +6,16 @@ from typing import Any
 
 from .._base.errors import DispatchError
 
-CPU, META, CUDA, RECORD, PYTHON, AUTOGRAD, TRANSFORM, DIMS, AUTOCAST, STALE_VIEW = (1 << bit for bit in range(10))
+CPU, META, CUDA, RECORD, PYTHON, AUTOGRAD, TRANSFORM, DIMS, AUTOCAST, FUNCTION, STALE_VIEW = (
+    1 << bit for bit in range(11)
+)
 BACKENDS = CPU | META | CUDA
 WRAPPERS = TRANSFORM | DIMS
+SUBCLASSES = PYTHON | FUNCTION
 
 NAMES = {
     STALE_VIEW: "StaleView",
+    FUNCTION: "PythonFunction",
     AUTOCAST: "Autocast",
     DIMS: "Dims",
     TRANSFORM: "Transform",

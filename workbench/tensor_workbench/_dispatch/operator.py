@@ -62,7 +62,7 @@ class Operator:
     """A name, a signature and the kernels registered for it. `call` is the function that dispatches."""
 
     def __init__(self, name: str, prototype: Callable[..., Any] | inspect.Signature, public: bool = True) -> None:
-        self.name = name
+        self.name, self.public = name, public
         self.schema = Schema(prototype)
         self.registrations: dict[int | str, list[Registration]] = {}
         self.retired = ""

@@ -1,11 +1,11 @@
-"""The Python key: dispatch modes and Tensor subclasses see each operator that has a kernel."""
+"""The Python keys, at which dispatch modes and Tensor subclasses intercept operators."""
 
 from __future__ import annotations
 
 from typing import Any, Self
 
 from .._autograd.function import tensors_in
-from .._base.errors import DispatchError
+from .._base.errors import ArgumentTypeError, DispatchError
 from .._core.tensor import Tensor, alias
 from .._dispatch import keys as K
 from .._dispatch import local
@@ -33,15 +33,31 @@ class DispatchMode:
         local.put(state.but(modes=state.modes[:depth]))
 
 
+def _most_derived(types: tuple[type, ...]) -> Any:
+    return next(t for t in types if not any(u is not t and issubclass(u, t) for u in types))
+
+
+def override(op: Operator, below: Kernel) -> Kernel:
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        types = tuple({type(x): None for x in tensors_in((*args, *kwargs.values())) if x._class_keys & K.FUNCTION})
+        if not types:
+            return below(*args, **kwargs)
+        result = _most_derived(types).__torch_function__(op.call, types, args, kwargs)
+        if result is NotImplemented:
+            raise ArgumentTypeError(f"it is not implemented for {types[0].__name__}; convert with .as_subclass(Tensor)")
+        return result
+
+    return kernel
+
+
 def intercept(op: Operator, below: Kernel) -> Kernel:
     def kernel(*args: Any, **kwargs: Any) -> Any:
         state, inputs = local.get(), tensors_in((*args, *kwargs.values()))
-        types = tuple({type(x): None for x in inputs if x._class_keys})
+        types = tuple({type(x): None for x in inputs if x._class_keys & K.PYTHON})
         if state.modes:
             handler, inside = state.modes[-1], state.but(modes=state.modes[:-1], excluded=state.excluded | K.AUTOGRAD)
         elif types:
-            # The most derived class goes first. Inside it, its own instances act as plain tensors.
-            handler = next(t for t in types if not any(u is not t and issubclass(u, t) for u in types))
+            handler = _most_derived(types)  # Inside it, subclasses act as plain tensors.
             inside = state.but(excluded=state.excluded | K.AUTOGRAD | K.PYTHON)
         else:
             return below(*args, **kwargs)
@@ -54,9 +70,9 @@ def intercept(op: Operator, below: Kernel) -> Kernel:
 
 def _optional(names: tuple[str, ...]) -> int:
     keys = sum({K.parse(name) for name in names})
-    if keys & ~(K.AUTOGRAD | K.PYTHON | K.AUTOCAST):
+    if keys & ~(K.AUTOGRAD | K.SUBCLASSES | K.AUTOCAST):
         raise DispatchError(
-            "only Autograd, Python and Autocast can be included or excluded: the other keys say how a tensor is stored"
+            "only Autograd, Python, PythonFunction and Autocast can be switched: the others say how a tensor is stored"
         )
     return keys
 
@@ -71,4 +87,5 @@ def exclude_keys(*keys: str) -> local.Scope:
     return local.excluding(_optional(keys))
 
 
+register_fallback(K.FUNCTION, override, "calls the subclass's __torch_function__", lambda op: op.public)
 register_fallback(K.PYTHON, intercept, "calls the innermost mode, or the subclass's __torch_dispatch__", not_composite)

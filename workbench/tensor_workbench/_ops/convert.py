@@ -193,7 +193,7 @@ def is_tensor(obj: Any) -> bool:
 
 
 def _attributes(x: Tensor) -> dict[str, Any]:
-    return {name: value for name, value in vars(x).items() if name not in ("_hooks", "_accumulate_hooks")}
+    return {name: value for name, value in vars(x).items() if not (name.startswith("_") and name in vars(Tensor))}
 
 
 def rebuild_tensor(version: int, cls: type[Tensor], data: Any, dtype: str, requires_grad: bool, extra: Any) -> Tensor:

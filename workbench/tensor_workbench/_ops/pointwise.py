@@ -254,7 +254,11 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
 
 def _divisible(input: Operand, other: Operand) -> Any:
     x, y = _numeric(*pair(input, other))
-    if not dtype_of(x, y).is_floating_point and not isinstance(y, Tensor) and y == 0:
+    if dtype_of(x, y).is_floating_point:
+        return x, y
+    if isinstance(y, Tensor):
+        return x, P.check_divisor(y) if y.is_cpu else y
+    if y == 0:
         raise ArgumentError("ZeroDivisionError: integer division by zero")
     return x, y
 

@@ -116,6 +116,12 @@ def wrap_index(index: Tensor, size: int) -> Spec:
 
 
 @declare(batching.trailing)
+def check_divisor(x: Tensor) -> Spec:
+    """A copy of an integer tensor, which must hold no zero."""
+    return x._data.shape, x.dtype
+
+
+@declare(batching.trailing)
 def argsort(x: Tensor, axis: int, descending: bool) -> Spec:
     return x._data.shape, dtypes.int64
 

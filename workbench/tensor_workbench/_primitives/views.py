@@ -34,7 +34,7 @@ class View(Primitive):
             out = dispatch(x, *parameters)
             if (x._keys & AUTOGRAD or x._edge) and out._edge is None:
                 # Taken under no_grad, it must never pick up the parent's history.
-                out._storage = out._storage or storage_of(x)
+                out._storage, out._cut_from_graph = out._storage or storage_of(x), True
             else:
                 link_view(out, x, self, parameters)
             return out

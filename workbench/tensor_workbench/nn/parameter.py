@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from .. import _ops as ops
 from .._base.errors import ArgumentTypeError
 from .._core.tensor import Tensor
@@ -18,6 +20,8 @@ def _contents(owner: type, data: Tensor | None) -> Tensor:
 class Parameter(Tensor):
     """A tensor that is learned. It shares the memory of `data`, and has no history."""
 
+    __torch_function__: Any = None  # Results are plain tensors.
+
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Parameter:
         return Tensor._make_subclass(cls, _contents(cls, data), requires_grad)
 
@@ -30,6 +34,8 @@ class Parameter(Tensor):
 
 class Buffer(Tensor):
     """State that is not learned. A module leaves it out of its state dict unless it is `persistent`."""
+
+    __torch_function__: Any = None  # Results are plain tensors.
 
     def __new__(cls, data: Tensor | None = None, *, persistent: bool = True) -> Buffer:
         data = _contents(cls, data)
