@@ -94,11 +94,11 @@ def embedding(
     rows = P.gather(weight, index, -2)
     if scale_grad_by_freq:
         counts = rows.new_zeros(len(weight), 1).scatter_add(0, index, rows.new_ones(index.shape)).gather(0, index)
-        rows = rows.detach() + (rows - rows.detach()) / counts
+        rows = P.share_gradient(rows, 1 / counts)
     if padding_idx is not None:
         if not -len(weight) <= padding_idx < len(weight):
             raise IndexingError(f"padding_idx {padding_idx} is out of range for {len(weight)} embeddings")
-        rows = P.freeze(rows, index == padding_idx % len(weight))
+        rows = P.share_gradient(rows, (index != padding_idx % len(weight)).to(rows.dtype))
     return rows.reshape(*input.shape, weight.shape[1])
 
 

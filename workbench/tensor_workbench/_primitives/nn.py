@@ -89,9 +89,9 @@ layer_norm = formula(
     bias=lambda g: g,
 )
 layer_norm_backward = formula("layer_norm_backward", _layer_norm_backward, ROWS)
-# Frozen elements take no gradient, but they still change when their input does, which is what forward mode asks.
-freeze = formula("freeze", lambda x, frozen: E.where(frozen, x, x), x=lambda g, frozen: g.masked_fill(frozen, 0))
-primitive_of(freeze).jvp = lambda t, out, x, frozen: t[0]
+# The identity, which passes back only a share of its gradient. Forward mode sees the plain identity.
+share_gradient = formula("share_gradient", lambda x, share: x, x=lambda g, share: (g * share).where(share != 0, 0))
+primitive_of(share_gradient).jvp = lambda t, out, x, share: t[0]
 masked_scale = formula(
     "masked_scale",
     lambda x, kept, scale: x * (kept.to(x.dtype) * scale),
