@@ -73,7 +73,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("hypot", "copysign", "nextafter", "where")},
     **{name: getattr(np, name) for name in ("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not")},
     **{name: _special(name) for name in ("erf", "erfc", "erfinv")},
-    "lgamma": _special("gammaln"),
+    "lgamma": lambda x: _special("gammaln")(np.where(np.isinf(x), np.abs(x), x)),  # SciPy keeps the sign of -inf.
     "neg": np.negative,
     "round": np.rint,
     "sub": np.subtract,

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from support import require
 
 import tensor_workbench as wb
+from support import require
 
 
 @pytest.mark.parametrize("shape", [(16,), (17,), (3, 300), (40_000,), (2, 30_000)])

@@ -34,7 +34,7 @@ from ._base.errors import (
 from ._core.device import device, get_default_device, layout, memory_format, set_default_device
 from ._core.layout import Size
 from ._core.tensor import Tensor
-from . import fft, linalg
+from . import array_api, fft, linalg
 from . import accelerator, amp, backends, cuda, distributions, nn, optim, serialization, testing, utils
 from .backends import set_float32_matmul_precision, use_deterministic_algorithms
 from .nn.functional import conv1d, conv2d, conv3d, cosine_similarity, pairwise_distance

@@ -160,7 +160,7 @@ COSTLY: dict[str, Callable[..., Value]] = {
     "exp2": lambda x: library("exp2", x) if x.dtype == F64 else elementary.exp(x.to(F64) * math.log(2)).to(F32),
     "log2": lambda x: elementary.log(x, 2),
     "log10": lambda x: library("log10", x) if x.dtype == F64 else elementary.log(x.to(F64), 10).to(F32),
-    "lgamma": lambda x: x.eq(-INF).select(x, library("lgamma", x)),
+    "lgamma": _library("lgamma"),
     "pow": _by_kind(elementary.power, _integer_power),
     "floor_divide": lambda a, b: _floored(a, b)[0],
     "remainder": lambda a, b: _floored(a, b)[1],

@@ -89,9 +89,9 @@ def _view_scatter(kernels: Kernels, x: Any, value: Any, of: View, parameters: tu
     return out
 
 
-def _check_divisor(x: Any) -> Any:
-    if not x.all():
-        raise ArgumentError("ZeroDivisionError: integer division by zero; convert with .float() to get inf")
+def _checked(x: Any, valid: Any, message: str) -> Any:
+    if not valid.all():
+        raise ArgumentError(message)
     return x.copy()
 
 
@@ -199,7 +199,7 @@ _UNCOMPILED = {
     P.argsort: reference.argsort,
     P.unstable_argsort: ties.unstable_argsort,
     P.wrap_index: _wrap_index,
-    P.check_divisor: _check_divisor,
+    P.checked: _checked,
 }
 for _call, _function in (_functions(reference) | _UNCOMPILED).items():
     _op = primitive_of(_call)

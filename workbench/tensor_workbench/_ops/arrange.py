@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import _primitives as P
 from .._base import dtypes
-from .._base.errors import ArgumentError, ShapeError
+from .._base.errors import ArgumentError, IndexingError, ShapeError
 from .._core.layout import as_int, as_ints, as_shape, axis_of, broadcast, each_axis, unpack, with_size
 from .._core.tensor import Axes, Axis, DType, Operand, Shape, Tensor, Tensors
 from .creation import finished, linspace, ones
@@ -141,6 +141,8 @@ def roll(input: Tensor, shifts: Shape, dims: Axes = None) -> Tensor:
     steps = as_ints((shifts,), "a shift")
     flat = dims is None or (isinstance(dims, (tuple, list)) and not dims)
     x, axes = (input.flatten(), [0]) if flat else (input, dims if isinstance(dims, (tuple, list)) else [dims])
+    if not x.ndim:
+        raise IndexingError("a 0-d tensor has no dim to roll along")
     if len(steps) != len(axes):
         raise ArgumentError(f"shifts {list(steps)} need as many dims, not {dims}")
     for step, dim in zip(steps, axes, strict=True):
@@ -263,7 +265,9 @@ def logspace(
     requires_grad: bool = False,
 ) -> Tensor:
     """`base` to the power of `linspace(start, end, steps)`."""
-    is_complex = common_dtype([as_operand(start), as_operand(end)]).is_complex
-    exponents = linspace(start, end, steps, dtype=dtypes.complex128 if is_complex else dtypes.float64, device=device)
-    dtype = dtypes.resolve(dtype, dtypes.default.to_complex() if is_complex else None)
+    ends = [as_operand(start), as_operand(end)]
+    dtype = dtypes.resolve(dtype, dtypes.default.to_complex() if common_dtype(ends).is_complex else None)
+    if dtype._category < dtypes.FLOATING:
+        ends = [x.trunc() if isinstance(x, Tensor) else int(x) for x in ends]
+    exponents = linspace(ends[0], ends[1], steps, dtype=dtypes.promote_types(dtype, dtypes.float64), device=device)
     return finished(cast(base**exponents, dtype), requires_grad, layout)

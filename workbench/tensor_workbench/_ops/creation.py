@@ -84,7 +84,9 @@ def tensor(
         return finished(data.detach().to(device, dtype, copy=True), requires_grad)
     array = _array_of(data, dtype)
     made = make(array, dtypes.BY_NUMPY[array.dtype], CPU._keys)
-    if local.get().included & RECORD:  # Replays share the array, so the caller gets a copy, which is usually fused away.
+    if (
+        local.get().included & RECORD
+    ):  # Replays share the array, so the caller gets a copy, which is usually fused away.
         made = P.clone(made)
     return finished(made if (target := devices.resolve(device)) is CPU else made.to(target), requires_grad)
 
@@ -276,6 +278,8 @@ def linspace(
 ) -> Tensor:
     """`steps` evenly spaced values from `start` to `end`, both included."""
     ends = [as_operand(start), as_operand(end)]
+    if any(isinstance(x, Tensor) and x.ndim for x in ends):
+        raise ShapeError("start and end must be numbers or 0-d tensors")
     is_complex = common_dtype(ends).is_complex
     dtype = dtypes.resolve(dtype, dtypes.default.to_complex() if is_complex else None)
     wide = dtypes.complex128 if is_complex else dtypes.float64

@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import _primitives as P
 from .._base import dtypes
-from .._base.errors import ArgumentError, ShapeError
+from .._base.errors import ArgumentError, IndexingError, ShapeError
 from .._core.layout import as_ints, each_axis, with_size
 from .._core.tensor import Axes, Axis, DType, Shape, Tensor
 from .creation import arange, finished
@@ -23,7 +23,9 @@ Sizes = dict[int, int]  # The length of the signal along each axis, in the order
 def _sizes(x: Tensor, s: Any, dim: Axes, from_half: bool) -> Sizes:
     given = None if s is None else as_ints((s,))
     axes = each_axis(tuple(range(-(x.ndim if given is None else len(given)), 0)) if dim is None else dim, x.ndim)
-    if not x.ndim or not axes or (given is not None and len(given) != len(axes)):
+    if not x.ndim:
+        raise IndexingError("a 0-d tensor has no dim to transform along")
+    if not axes or (given is not None and len(given) != len(axes)):
         raise ShapeError(f"expected at least one dim, and a size for each, not dim={dim} and s={s}")
     sizes = {axis: x.shape[axis] for axis in axes}
     if from_half:

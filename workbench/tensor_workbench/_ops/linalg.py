@@ -197,6 +197,8 @@ def pinv(
     rtol: Operand | None = None,
 ) -> Tensor:
     """The pseudo-inverse. Singular values up to `atol`, or `rtol` (or `rcond`) times the largest, count as zero."""
+    if not _matrices(A).numel():
+        return A.mH.clone()
     if hermitian:
         values, left = eigh(A.detach())
         right = left.mH
@@ -249,7 +251,7 @@ def matrix_power(A: Tensor, n: int) -> Tensor:
 @in_linalg
 def matrix_exp(A: Tensor) -> Tensor:
     """The matrix exponential, by a series for a scaled-down matrix and squaring. Past a norm of 2**24 it is NaN."""
-    x = _square(A).to(dtypes.promote_types(A.dtype, dtypes.float64))
+    x = _square(A.to(dtypes.for_computing(A.dtype))).to(dtypes.promote_types(A.dtype, dtypes.float64))
     halvings = matrix_norm(x.detach(), 1, keepdim=True).log2().ceil().clamp(0)
     x, identity = x / halvings.exp2(), P.identity_like(x)
     out = identity

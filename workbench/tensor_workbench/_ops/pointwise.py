@@ -12,7 +12,7 @@ from .._base.dtypes import BOOLEAN, COMPLEX, FLOATING, INTEGER
 from .._base.errors import ArgumentError, DTypeError, ShapeError
 from .._core.methods import expose
 from .._core.tensor import Number, Operand, Tensor
-from .promotion import as_number, as_operand, cast, dtype_of, int_range, pair, promote, require, to_floating
+from .promotion import as_number, as_operand, cast, checked, dtype_of, int_range, pair, promote, require, to_floating
 from .registry import declare, function, operator, updating
 
 _USE_LOGIC = "use ~, ^ or logical_not on masks"
@@ -256,11 +256,9 @@ def _divisible(input: Operand, other: Operand) -> Any:
     x, y = _numeric(*pair(input, other))
     if dtype_of(x, y).is_floating_point:
         return x, y
-    if isinstance(y, Tensor):
-        return x, P.check_divisor(y) if y.is_cpu else y
-    if y == 0:
-        raise ArgumentError("ZeroDivisionError: integer division by zero")
-    return x, y
+    if isinstance(y, Tensor) and not y.is_cpu:
+        return x, y
+    return x, checked(y, y != 0, "ZeroDivisionError: integer division by zero; convert with .float() to get inf")
 
 
 @declare(inplace=True, aliases=("__floordiv__",))
@@ -461,6 +459,8 @@ def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8
     """Whether `|input - other| <= atol + rtol * |other|`."""
     if input.dtype is not other.dtype:
         raise DTypeError(f"cannot compare {input.dtype} with {other.dtype}; convert one with .to()")
+    if min(rtol, atol) < 0:
+        raise ArgumentError(f"rtol and atol must not be negative, but are {rtol} and {atol}")
     gap = abs(to_floating(input) - other)
     close = eq(input, other) | (isfinite(gap) & (gap <= atol + rtol * abs(to_floating(other))))
     return close | (isnan(input) & isnan(other)) if equal_nan else close

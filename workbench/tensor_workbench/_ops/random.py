@@ -18,7 +18,7 @@ from .._core.layout import Ints, as_int, as_shape
 from .._core.tensor import DType, Operand, Shape, Tensor
 from .._dispatch import local
 from .creation import finished, sizes_of, tensor
-from .promotion import cast, floating_only, require
+from .promotion import as_operand, cast, checked, floating_only, require
 from .registry import export, function, method, operator
 
 _lock = threading.RLock()
@@ -187,12 +187,14 @@ def randperm(
     pin_memory: bool = False,
 ) -> Tensor:
     """The integers below `n`, shuffled."""
-    return cast(draw(P.random_bits, as_shape(n), generator, device).argsort(stable=True), dtypes.resolve(dtype, dtypes.int64))
+    return cast(
+        draw(P.random_bits, as_shape(n), generator, device).argsort(stable=True), dtypes.resolve(dtype, dtypes.int64)
+    )
 
 
 def _trials(like: Tensor, p: Operand, generator: Generator | None) -> Tensor:
-    if not isinstance(p, Tensor) and not 0 <= p <= 1:  # type: ignore[operator]
-        raise ArgumentError(f"a probability must be between 0 and 1, not {p}")
+    chance = as_operand(p)
+    p = checked(chance, (chance >= 0) & (chance <= 1), "each probability must be between 0 and 1")
     wide = dtypes.float64 if like.dtype is dtypes.float64 else dtypes.float32
     return cast(rand_like(like, dtype=wide, generator=generator) < p, like.dtype)
 

@@ -5,24 +5,15 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from .. import _primitives as P
 from .._base import dtypes
-from .._base.errors import ArgumentError, IndexingError, ShapeError
+from .._base.errors import ArgumentError, ShapeError
 from .._core.layout import as_int, broadcast
 from .._core.tensor import DType, Operand, Shape, Tensor
 from .creation import finished
-from .promotion import as_operand, cast, floating_only, int_range, tensor_pair
+from .promotion import as_operand, checked, floating_only, int_range, tensor_pair
 from .random import Generator, rand, randint, randn
 from .registry import function, method, operator
 from .search import searchsorted
-
-
-def _ensure(valid: Tensor, message: str) -> None:
-    """Raise unless all are true. The kernel's own check of an index does it, so no value is read here."""
-    try:
-        P.wrap_index(cast(~valid, dtypes.int64), 1)
-    except IndexingError:
-        raise ArgumentError(message) from None
 
 
 def _uniform(like: Tensor, shape: Any, generator: Generator | None) -> Tensor:
@@ -42,7 +33,8 @@ def multinomial(
     weights = floating_only(input).detach().double()
     ends = weights.cumsum(-1)
     total = ends[..., -1:]
-    _ensure(
+    total = checked(
+        total,
         (weights.amin(-1, True) >= 0) & (total > 0) & (total < math.inf),
         "the weights must be finite and not negative, with a positive sum; check the model's output for NaN",
     )
@@ -50,7 +42,7 @@ def multinomial(
         targets = _uniform(input, (*input.shape[:-1], num_samples), generator) * total
         return (ends < targets).sum(-1, True) if num_samples == 1 else searchsorted(ends, targets)
     # Each position waits an exponential time at the rate of its weight, and the first to arrive are drawn.
-    return (weights / -_uniform(input, input.shape, generator).log()).topk(num_samples).indices
+    return (weights / total / -_uniform(input, input.shape, generator).log()).topk(num_samples).indices
 
 
 @function
@@ -65,11 +57,7 @@ def normal(
     requires_grad: bool = False,
 ) -> Tensor:
     """Draws from normal distributions with these means and standard deviations."""
-    message = "std must not be negative"
-    if isinstance(std, Tensor):
-        _ensure(std >= 0, message)
-    elif not as_operand(std) >= 0:
-        raise ArgumentError(message)
+    std = checked(std, as_operand(std) >= 0, "std must not be negative")
     centre, spread = (x.detach() for x in tensor_pair(mean, std, True))
     shape = broadcast(centre._data.shape, spread._data.shape) if size is None else size
     noise = randn(shape, generator=generator, dtype=dtype or centre.dtype, device=device or centre.device)

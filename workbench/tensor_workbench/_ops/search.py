@@ -10,6 +10,7 @@ from .._base import dtypes
 from .._base.errors import ArgumentError, ShapeError
 from .._core.layout import as_int
 from .._core.tensor import Axis, Operand, Tensor
+from .complex_numbers import view_as_real
 from .creation import arange
 from .pointwise import where
 from .promotion import as_index, cast, floating_only, tensor_pair
@@ -51,8 +52,7 @@ def searchsorted(
     for bit in reversed(range(size.bit_length())):
         trial = (found + (1 << bit)).clamp(max=size)
         probe = P.gather(rows, trial - 1, -1)
-        # NaN sorts last.
-        passed = (probe <= values) | values.isnan() if after else (probe < values) | values.isnan()
+        passed = (probe <= values if after else probe < values) | values.isnan()
         found = where(passed, trial, found)
     return cast(found.view(shape), dtypes.int32 if out_int32 else dtypes.int64)
 
@@ -92,6 +92,7 @@ def _distinct(x: Tensor, dim: Axis, sort: bool, return_inverse: bool, return_cou
     order = arange(len(rows), device=x.device)
     if sort:
         keys = rows.detach().reshape(len(rows), math.prod(rows.shape[1:]))
+        keys = view_as_real(keys).flatten(1) if keys.is_complex() else keys
         for column in reversed(range(keys.shape[1])):
             order = order[keys[order, column].argsort(stable=True)]
         rows = rows[order]

@@ -12,7 +12,7 @@ from .._core.layout import as_int, axis_of, broadcast, with_size
 from .._core.tensor import Axis, Operand, Tensor
 from .._primitives.linear import primitive_of
 from .indexing import index_along, scattered
-from .promotion import as_index, cast
+from .promotion import as_index, cast, require
 from .registry import declare, method, operator, updating
 from .shape import ALL
 
@@ -96,6 +96,8 @@ def scatter_reduce(
     """`scatter`, combining what lands together by "sum", "prod", "mean", "amax" or "amin"."""
     if reduce not in ("sum", "prod", "mean", "amax", "amin"):
         raise ArgumentError(f"reduce must be 'sum', 'prod', 'mean', 'amax' or 'amin', not {reduce!r}")
+    if reduce in ("amax", "amin"):
+        require(input.dtype, dtypes.BOOLEAN, dtypes.FLOATING, "complex numbers have no order")
     start = input if include_self else scattered(input, dim, index, _neutral(reduce, input.dtype), "set")
     total = scattered(start, dim, index, src, "sum" if reduce == "mean" else reduce)
     if reduce != "mean":

@@ -13,7 +13,7 @@ from .._core.layout import as_int, axis_of, with_size
 from .._core.tensor import Axes, Axis, DType, Operand, Tensor
 from .creation import arange, tensor
 from .pointwise import where
-from .promotion import cast, floating_only, real_floating, to_floating
+from .promotion import cast, checked, floating_only, real_floating, to_floating
 from .reduce import ValuesIndices, along, argsort
 from .registry import function, operator
 from .shape import at, cat
@@ -122,23 +122,19 @@ def _quantile(x: Tensor, q: Any, dim: Axis, keepdim: bool, interpolation: str, s
     if interpolation not in rounding:
         raise ArgumentError(f"interpolation must be one of {', '.join(rounding)}, not {interpolation!r}")
     if not isinstance(q, Tensor):
-        if not 0 <= q <= 1:
-            raise ArgumentError(f"q must be between 0 and 1, not {q}")
         q = x.new_full((), q, dtype=dtypes.float64)
     if q.ndim > 1 or not floating_only(x).numel():
         raise ShapeError("q must be a number or a vector, and the input must not be empty")
+    q = checked(q, (q >= 0) & (q <= 1), "q must be between 0 and 1")
     rows = x.flatten() if dim is None or not x.ndim else x.movedim(dim, -1)
     size, nans = rows.shape[-1], rows.isnan().sum(-1, True)
     places = q.double().reshape(-1) * ((size - 1 - nans).clamp(0) if skip_nan else size - 1)
     places = places if skip_nan else where(nans > 0, size - 1, places)
     ordered, low = rows.sort(stable=True).values, getattr(places.detach(), rounding[interpolation])()
-    try:
-        out = ordered.gather(-1, low.long())
-        if interpolation in ("linear", "midpoint"):
-            weight = (places - low).to(x.dtype) if interpolation == "linear" else 0.5
-            out = out.lerp(ordered.gather(-1, places.ceil().long()), weight)
-    except IndexingError:
-        raise ArgumentError("each value of q must be between 0 and 1") from None
+    out = ordered.gather(-1, low.long())
+    if interpolation in ("linear", "midpoint"):
+        weight = (places - low).to(x.dtype) if interpolation == "linear" else 0.5
+        out = out.lerp(ordered.gather(-1, places.ceil().long()), weight)
     kept = (1,) * x.ndim if dim is None or not x.ndim else with_size(x.shape, axis_of(dim, x.ndim), 1)
     return out.movedim(-1, 0).reshape(*q.shape, *(kept if keepdim else rows.shape[:-1])) if q.ndim + x.ndim else out[0]
 
@@ -239,7 +235,7 @@ def _trapezoids(y: Tensor, x: Tensor | None, dx: float | None, dim: Axis) -> Ten
         if len(x) != y.size(dim):
             raise ShapeError(f"x must have a position for each of the {y.size(dim)} values along dim {dim}")
         x = x.view(with_size((1,) * y.ndim, dim, len(x)))
-    return (before + after) * diff(x, 1, axis_of(dim, y.ndim)) / 2
+    return (before + after) * diff(to_floating(x), 1, axis_of(dim, y.ndim)) / 2
 
 
 @function
@@ -269,7 +265,7 @@ def cov(
                 raise ShapeError(f"{name} must be a vector with one weight for each of {len(weights)} observations")
             if given.is_floating_point() == whole:
                 raise DTypeError(f"{name} must be {'integers' if whole else 'floating-point'}, not {given.dtype}")
-            weights = weights * given.to(weights.dtype)
+            weights = weights * checked(given, given >= 0, f"{name} must not be negative").to(weights.dtype)
     total = weights.sum()
     lost = 1 if aweights is None else (weights * aweights.to(weights.dtype)).sum() / total
     centred = x - (x * weights).sum(1, True) / total

@@ -115,10 +115,13 @@ def wrap_index(index: Tensor, size: int) -> Spec:
     return index._data.shape, dtypes.int64
 
 
-@declare(batching.trailing)
-def check_divisor(x: Tensor) -> Spec:
-    """A copy of an integer tensor, which must hold no zero."""
+@declare(batching.expanding)
+def checked(x: Tensor, valid: Tensor, message: str) -> Spec:
+    """A copy of `x` if all of `valid` is true, else an error. The kernel looks, so vmap and compile need not."""
     return x._data.shape, x.dtype
+
+
+linear(checked, x=lambda g: g)
 
 
 @declare(batching.trailing)

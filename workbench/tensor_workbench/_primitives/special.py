@@ -32,7 +32,8 @@ def _polygamma(x: Expr, *, n: int) -> Expr:
     z = E.where(x < 0, 1 - x, x)
     total = E.constant(0.0, x.dtype)
     for step in range(_SHIFT):
-        total = total + float(math.factorial(n)) / math.prod([z + step] * n, start=z + step)
+        point = z + step if step else z  # Adding zero would lose the sign of -0.
+        total = total + float(math.factorial(n)) / math.prod([point] * n, start=point)
     far = 1 / (z + _SHIFT)
     terms = [b * math.factorial(2 * k + n - 1) / math.factorial(2 * k) for k, b in enumerate(_BERNOULLI, 1)]
     series = far * (math.factorial(n) / 2 + far * _horner(far * far, terms))
