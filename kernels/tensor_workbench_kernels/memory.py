@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import os
 import sys
@@ -13,7 +14,9 @@ import numpy as np
 
 POOLED_FROM = 1 << 20
 POOL_LIMIT = 1 << 30
-_ALIGNMENT = 64
+_ALIGNMENT, _PAGE = 64, 4096
+# Buffers start at different places in a page, or a kernel's streams would compete for the same cache sets.
+_starts = itertools.count(0, 9 * _ALIGNMENT)
 
 # By capacity, the buffers handed out so far with their aligned offsets, most recent last. Every array over a buffer
 # holds a reference to it, so its reference count says whether it is free.
@@ -55,11 +58,11 @@ def _take(capacity: int) -> tuple[np.ndarray, int]:
             entries.append(entries.pop(i))
             return entries[-1]
     try:
-        buffer = np.empty(capacity + _ALIGNMENT, np.uint8)
+        buffer = np.empty(capacity + _PAGE, np.uint8)
     except MemoryError:
         _shrink(0)
-        buffer = np.empty(capacity + _ALIGNMENT, np.uint8)
-    entry = (buffer, -buffer.ctypes.data % _ALIGNMENT)
+        buffer = np.empty(capacity + _PAGE, np.uint8)
+    entry = (buffer, (next(_starts) - buffer.ctypes.data) % _PAGE)
     if capacity <= POOL_LIMIT:
         _shrink(POOL_LIMIT - capacity)
         _pool.setdefault(capacity, []).append(entry)

@@ -77,6 +77,13 @@ def test_long_sums_are_accurate(shape, axes):
     np.testing.assert_allclose(total, shape[0] * 0.1, rtol=2e-7)
 
 
+@pytest.mark.parametrize("width", [3, 70])
+def test_all_pairs_of_rows(width):
+    rng, outputs = np.random.default_rng(4), (call("sum", (x - y) * (x - y)), call("argmax", x * y))
+    a, b = sample(rng, (2, 101, 1, width)), rng.integers(-4, 5, (131, width)).astype(F32)
+    agree(Program("pairs", (F32, F32), outputs), [a, b], (2, 101, 131, width), (-1,))
+
+
 def test_empty_shapes():
     a = np.zeros((0, 3), F32)
     agree(PROGRAMS["pointwise"], [a, a], a.shape)

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..expr import REDUCTIONS, Expr, Program
-from .functions import COSTLY, FUNCTIONS, Accumulator, cast, decode, encode, held_as, stored_as
+from .functions import FUNCTIONS, Accumulator, cast, decode, encode, held_as, stored_as
 from .ir import Function, Value, module
-from .schedule import SHORT_ROW, Pattern
+from .schedule import SHORT_ROW, Pattern, is_costly, is_small_power
 
 _MOST_SAVED = 4
 
@@ -59,7 +59,7 @@ def evaluate(f: Function, node: Expr, args: Sequence[Value]) -> Value:
         return f.constant(value, held_as(node.dtype))
     if node.op == "cast":
         return cast(args[0], node.dtype)
-    if node.op == "pow" and node.args[1].op == "constant" and node.args[1].value in (2, 3):
+    if is_small_power(node):
         result = args[0] * args[0] if node.args[1].value == 2 else args[0] * args[0] * args[0]
     else:
         result = FUNCTIONS[node.op](*args)
@@ -201,7 +201,7 @@ class _Generator:
         along_row = pattern.vector in self.rows
         likes = [f.constant(0, held_as(node.args[0].dtype), pattern.lanes) for node in nodes]
         totals = [Accumulator(node.op, like, not pattern.short) for node, like in zip(nodes, likes, strict=True)]
-        keep = self.worth_saving(goals, later, scope) if pattern.short else []
+        keep = self.worth_saving(goals, later, scope) if pattern.short and along_row else []
         buffers = {node: f.buffer((SHORT_ROW + pattern.lanes) * node.dtype.itemsize) for node in keep}
 
         def body(inner: Scope) -> None:
@@ -213,7 +213,7 @@ class _Generator:
                 (buffer + inner.index * node.dtype.itemsize).store(encode(inner.values[node], node.dtype))
             if last:
                 self.store(False, inner)
-            if not along_row:
+            if not along_row and not pattern.short:
                 self.prefetch(inner)
 
         self.nest(self.rows, scope, goals, body)
@@ -235,7 +235,7 @@ class _Generator:
         costly: set[Expr] = set()
         for node in now:
             varies = self.pattern.vector in self.varying[node] and node not in self.saved
-            if varies and (node.op in COSTLY or not costly.isdisjoint(node.args)):
+            if varies and (is_costly(node) or not costly.isdisjoint(node.args)):
                 costly.add(node)
         wanted = {*later, *(arg for node in set(self.missing(later, scope)).difference(now) for arg in node.args)}
         return [node for node in now if node in costly and node in wanted][: _MOST_SAVED - len(self.saved)]

@@ -122,6 +122,39 @@ def _split(
     return Launch(into, outputs, generate.describe(program, plan.pattern))
 
 
+def _worth_turning(inputs: list[Layout], shape: tuple[int, ...], axes: tuple[int, ...]) -> list[int]:
+    """In work on all pairs of short rows, the operands to transpose so that each lane can have a pair to itself."""
+    if axes != (-1,) or len(shape) < 3 or shape[-1] > schedule.SHORT_COLUMN or shape[-2] < 16:
+        return []
+    moving = [i for i, x in enumerate(inputs) if x.spread(shape)[-2] not in (0, x.dtype.itemsize)]
+    reused = all(math.prod(inputs[i].shape) * 16 <= math.prod(shape) for i in moving)
+    return moving if reused and math.prod(shape[:-1]) >= 1 << 14 else []
+
+
+def _turned(
+    program: Program, inputs: list[Layout], outputs: list[Layout], shape: tuple[int, ...], which: list[int]
+) -> Launch:
+    """Copy some operands with their last two axes swapped in memory, then launch."""
+    layouts, copies = list(inputs), []
+    for i in which:
+        sizes, _, dtype = inputs[i]
+        # Padding keeps the lines of the copy out of one another's cache sets.
+        padded = Layout.dense((*sizes[:-2], sizes[-1], sizes[-2] // 32 * 32 + 48), dtype)
+        layouts[i] = Layout(sizes, (*padded.strides[:-2], dtype.itemsize, padded.strides[-2]), dtype)
+        copy = prepare(Program("copy", (dtype,), (operand(0, dtype),)), [inputs[i]], sizes, (), [layouts[i]])
+        copies.append((i, allocator(padded), copy.into))
+    launch = prepare(program, layouts, shape, (-1,), outputs)
+
+    def into(*arrays: Any) -> None:
+        arguments = list(arrays)
+        for i, allocate, fill in copies:
+            arguments[i] = allocate()[..., : inputs[i].shape[-2]].mT
+            fill(arrays[i], arguments[i])
+        launch.into(*arguments)
+
+    return Launch(into, outputs, launch.source)
+
+
 def _empty(program: Program, shape: tuple[int, ...], axes: tuple[int, ...], outputs: list[Layout]) -> Launch:
     def into(*arrays: Any) -> None:
         count = len(program.operands)
@@ -167,6 +200,8 @@ def prepare(
         reduces and math.prod(x.shape) == math.prod(kept) and (per_row or kept != shape)
         for x, per_row in zip(outputs, program.per_row, strict=True)
     )
+    if all(once) and (which := _worth_turning(inputs, shape, tuple(axes))):
+        return _turned(program, inputs, outputs, shape, which)
     plan = schedule.plan(program, [*inputs, *outputs], shape, axes, once)
     if plan.parts > 1:
         return _split(program, plan, inputs, outputs, shape, axes)

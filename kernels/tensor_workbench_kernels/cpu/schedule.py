@@ -16,6 +16,7 @@ from .functions import COSTLY
 from .native import Layout
 
 SHORT_ROW = 4096  # Up to here a row's sums stay accurate in float32, and its costly values fit on the stack.
+SHORT_COLUMN = 256
 _UNIT_WORK = 50_000
 _SPLIT_FROM = 1 << 16
 _STREAMS = 16
@@ -28,7 +29,7 @@ class Pattern(NamedTuple):
     kept: int  # The loops from here on run over a row.
     vector: int  # The loop whose iterations fill the lanes.
     lanes: int
-    short: bool  # A row is one loop of at most SHORT_ROW elements, and fills the lanes.
+    short: bool  # A row is one loop, so short that no lane adds more than SHORT_COLUMN values.
     once: tuple[bool, ...]  # The outputs that have one value per row.
 
 
@@ -63,9 +64,17 @@ class Schedule:
         return [word for loop in self.loops for word in (loop.size, loop.tile, loop.tiles, *loop.strides)]
 
 
+def is_costly(node: Expr) -> bool:
+    return node.op in COSTLY and not is_small_power(node)
+
+
+def is_small_power(node: Expr) -> bool:
+    return node.op == "pow" and node.args[1].op == "constant" and node.args[1].value in (2, 3)
+
+
 def cost(program: Program) -> int:
     """Roughly the simple operations per element."""
-    return sum(15 if node.op in COSTLY else node.op != "constant" for node in program.nodes) + len(program.outputs)
+    return sum(15 if is_costly(node) else node.op != "constant" for node in program.nodes) + len(program.outputs)
 
 
 def after_reductions(program: Program) -> set[Expr]:
@@ -157,15 +166,16 @@ def plan(
     along_row = bool(rows) and (not kept or price(rows[-1], 10) <= price(kept[-1], 0))
     vector = len(kept) + len(rows) * along_row - 1
     row_size, per_element = math.prod(loop.size for loop in rows), cost(program)
-    short = along_row and len(rows) == 1 and row_size <= SHORT_ROW
+    count = math.prod(loop.size for loop in kept)
+    # Few columns are likely a gradient summed over a batch, whose size should not choose the kernel.
+    short = len(rows) == 1 and (row_size <= SHORT_ROW if along_row else row_size <= SHORT_COLUMN and count >= 1 << 14)
     for loop in rows:
         loop.tile = loop.size
     steps = [letters(loop, itemsizes, d == vector) for d, loop in enumerate(kept + rows)]
     strided = "s" in steps[vector][: len(layouts)]
-    if rows and not short and not strided and per_element < 12 and (along_row or kept[-1].size >= 4 * lanes):
+    if rows and not strided and per_element < 12 and (not short if along_row else kept[-1].size >= 4 * lanes):
         lanes *= 2 if along_row else 4  # More accumulators in flight, and whole cache lines from each row.
 
-    count = math.prod(loop.size for loop in kept)
     few = count < 16 if along_row else row_size >= 512
     if parts is None and rows and few and count * row_size >= _SPLIT_FROM and _can_split(program, once):
         # Reading down columns, a piece is as many lines as the caches can follow at once.
@@ -175,6 +185,7 @@ def plan(
         tile = -(-rows[0].size // parts)
         rows[0].tile = -(-tile // 64) * 64 if along_row and len(rows) == 1 else tile
     elements = _UNIT_WORK // (per_element * math.prod(loop.tile for loop in rows))
-    _tile(kept, elements if along_row else max(elements, 64), strided and not along_row)
+    reused = bool(rows) and short and len(kept) > 1 and not along_row
+    _tile(kept, elements if along_row else max(elements, 1024 if reused else 64), (strided or reused) and not along_row)
     pattern = Pattern(tuple(steps), len(kept), vector, lanes, short, once)
     return Schedule(pattern, kept + rows, count * row_size * per_element)
