@@ -423,3 +423,13 @@ def test_a_function_that_reruns_is_walked_again_only_after_an_edit(monkeypatch):
     for _ in range(3):
         compiled(cell["x"])
     assert compiled.stats.replays == 2
+
+
+def test_a_growing_log_is_not_walked_until_it_stops_growing():
+    cell = notebook("log = [x + i for i in range(20)]\nf = lambda x: x + log[-1]")
+    first = take(cell)
+    cell["log"].append(cell["x"] * 2)
+    second = snapshot(cell["f"], cell["args"], {}, first.lengths)
+    assert (second.paths[1:], second.reasons[0]["source"]) == (["x"], "log")
+    third = snapshot(cell["f"], cell["args"], {}, second.lengths)
+    assert "log[20]" in third.paths and not third.reasons

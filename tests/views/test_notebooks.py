@@ -22,6 +22,13 @@ CLAIMS = {
         "Same gradients as the loop: True",
     ],
     "03-attention-in-dims": ["one matrix product", "Same as the positional form: True"],
+    "04-recompile-storm": [
+        "keeps missing its guards: `copies`",
+        "`step`: 10 → 11",
+        "replayed 99 of 100 calls",
+        "`evaluate` reruns its Python on every call",
+        "`score` went from",
+    ],
     "05-slow-step": ["Source: the built-in recorder", "Caught: `train_step` took", "× faster"],
     "09-pytorch": ["recompiled in", "`aten::histc` has no batching rule", "backward of `sqrt`", "torch.profiler"],
     "06-nan-hunt": ["infinity was born in `exp`", "unselected-branch trap", "No NaN", "Every score of this row"],

@@ -15,13 +15,12 @@ from .._base import dtypes
 from .._core.tensor import Tensor
 from .._dispatch import keys, local
 from .._dispatch import operator as dispatcher
-from .guards_report import Difference, differences
+from .guards_report import Difference, differences, fix_for_change
 from .walk import Walk
 from .walk_objects import slot
 from .walk_state import Fact, Place, bits, scalar
 
 Check = Callable[[tuple[Any, ...], dict[str, Any]], tuple[Tensor, ...] | None]
-_KEEP_IN_TENSOR = "Change it outside the compiled function, or keep it in a tensor and update that in place."
 
 
 def _engine_facts() -> dict[str, Fact]:
@@ -41,11 +40,17 @@ def _engine_facts() -> dict[str, Fact]:
 
 
 class Snapshot:
-    """The state before one call. It holds the user's tensors, so keep only the `Guard` that it makes."""
+    """The state before one call. It holds the user's tensors, so keep only the `Guard` that it makes.
 
-    def __init__(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    Given the `lengths` of the snapshot before it, it does not look into lists that have grown since.
+    """
+
+    def __init__(
+        self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], lengths: dict[int, int] | None = None
+    ) -> None:
         self._call = function, args, kwargs
-        self._walk = walk = Walk(function, args, kwargs)
+        self._walk = walk = Walk(self._call, lengths or {})
+        self.lengths = walk.lengths
         self._engine = _engine_facts()
         self._contents = [(tensor._data, tensor._edge) for tensor in walk.tensors]
         self.facts = self._engine | walk.facts
@@ -85,7 +90,7 @@ class Snapshot:
         """After the call: a reason for each thing that it changed, other than tensor contents and `.grad`."""
         if self.reasons:
             return []
-        before, after = self._walk, Walk(*self._call, gradients=False)
+        before, after = self._walk, Walk(self._call, self.lengths, gradients=False)
         facts, objects, _ = before.before_gradients
         old = self._engine | dict(itertools.islice(before.facts.items(), facts))
         changed = [found.source for found in differences(old, _engine_facts() | after.facts)]
@@ -96,7 +101,7 @@ class Snapshot:
                 if tensor._data is not data or tensor._edge is not edge:
                     changed.append(f"{path}.data" if tensor._edge is edge else f"{path}.grad_fn")
         return [
-            {"reason": f"the call changes `{path}`", "source": path, "location": None, "fix": _KEEP_IN_TENSOR}
+            {"reason": f"the call changes `{path}`", "source": path, "location": None, "fix": fix_for_change(path)}
             for path in changed[:4]
         ] or after.reasons
 

@@ -11,6 +11,7 @@ from .._dispatch import keys as K
 from .walk_state import Fact
 
 _EXPECTED = "Expected when both are in use: each is compiled once and kept."
+_FIRST_STEP = "Expected once if this is an optimizer, whose first step makes its state."
 _ONCE = "Set it once, before the first call."
 _FIXES = {
     "float": "Pass it as a 0-d tensor and update that in place; a Python float reruns the function for each value.",
@@ -88,6 +89,13 @@ def _size_difference(source: str, old: int, new: int, dynamic: bool | None) -> D
     return Difference(source, str(old), str(new), fix)
 
 
+def fix_for_change(path: str) -> str:
+    """The cure for a call that changes Python state."""
+    if path.endswith(".state"):
+        return _FIRST_STEP
+    return "Change it outside the compiled function, or keep it in a tensor and update that in place."
+
+
 def _describe(fact: Fact | None) -> str:
     if fact is None:
         return "absent"
@@ -95,7 +103,7 @@ def _describe(fact: Fact | None) -> str:
         return f"a {fact.token[2]._name} tensor of shape {list(fact.token[3])}"
     if fact.kind == "function":
         code = fact.token[2]
-        return f"{fact.text} of {file_label(code.co_filename)} line {code.co_firstlineno}"
+        return f"{fact.text}() at {file_label(code.co_filename)} line {code.co_firstlineno}"
     return fact.text if len(fact.text) <= 120 else f"{fact.text[:60]}…{fact.text[-59:]}"
 
 
@@ -109,6 +117,8 @@ def _difference(path: str, old: Fact | None, new: Fact | None) -> Difference:
         fix = "Expected after train() or eval(): each mode is compiled once and kept."
     elif path.endswith(".grad"):
         fix = "Expected on the first steps. End the step with zero_grad(), and every call starts alike."
+    elif path.endswith(".state") and before.endswith("dict of 0"):
+        fix = _FIRST_STEP
     elif path.endswith("hooks"):
         fix = "Register hooks before the first call."
     elif len(set(kinds)) > 1 and "alias" not in kinds:

@@ -24,6 +24,7 @@ from .walk_code import Load, reads
 from .walk_objects import HOLDERS, Namespace, ObjectWalk
 from .walk_state import Place
 
+Call = tuple[Any, tuple[Any, ...], dict[str, Any]]  # A function, its arguments and its keyword arguments.
 _MAX_FACTS = 200_000
 _TENSOR_HOOKS = frozenset(("_hooks", "_accumulate_hooks"))
 _READS_RATES = frozenset(("param_groups", "state_dict"))
@@ -31,10 +32,10 @@ _USES_HISTORY = frozenset(("backward", "grad", "grad_fn", "register_hook", "reta
 
 
 class Walk(ObjectWalk):
-    """`Walk(function, args, kwargs)` notes the state that `function(*args, **kwargs)` depends on."""
+    """Notes the state that a call depends on."""
 
-    def __init__(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], gradients: bool = True) -> None:
-        super().__init__()
+    def __init__(self, call: Call, earlier_lengths: Mapping[int, int], gradients: bool = True) -> None:
+        super().__init__(earlier_lengths)
         self.called: set[str] = set()  # The library's functions and the operators that were reached.
         self.stored: set[str] = set()
 
@@ -42,7 +43,7 @@ class Walk(ObjectWalk):
         self.objects[id(default_generator._counter)] = default_generator._counter, counter
         self.tensors.append(default_generator._counter)
         self.tensor_places.append(counter)
-        self.arguments(function, args, kwargs)
+        self.arguments(*call)
         self.settle()
         # Gradients come last, because a call may change them and nothing else.
         self.before_gradients = len(self.facts), len(self.objects), len(self.tensors)

@@ -18,7 +18,7 @@ from .walk_state import Notes, Place
 
 _ENTRY_POINTS = frozenset(("__call__", "forward", "step"))
 _MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
-MAX_ITEMS = 4096
+MAX_ITEMS, _LONG_LIST = 4096, 16
 _MISSING: Any = NotImplemented
 # Objects that only hold others, and the attributes where they hold them.
 HOLDERS: dict[type, tuple[str, ...]] = {
@@ -52,8 +52,9 @@ class Namespace:
 
 
 class ObjectWalk(Notes):
-    def __init__(self) -> None:
+    def __init__(self, earlier_lengths: Mapping[int, int]) -> None:
         super().__init__()
+        self.earlier_lengths, self.lengths = earlier_lengths, dict[int, int]()  # Of long lists, by their ids.
         self.names: dict[str, Site | None] = {}
         self.namespaces: list[Namespace] = []
         self.classes: dict[type, Namespace | None] = {}
@@ -182,6 +183,12 @@ class ObjectWalk(Notes):
             self.forbid(at, f"`{at.path}` has {size:,} items, too many to check on each call", fix)
             self.require(f"len({v}) > {MAX_ITEMS}")
             return at
+        if base is list and size > _LONG_LIST:
+            self.lengths[id(value)] = size
+            if size > self.earlier_lengths.get(id(value), size):  # A log, which would make each walk longer.
+                self.forbid(at, f"`{at.path}` has grown since the last call", "Append to it outside the function.")
+                self.require("False")
+                return self.note(at, "container", f"list of {size}")
         items = list(base.__iter__(value))
         named = base in trust.MAPPINGS and all(type(key) is str for key in items)
         text = f"{type(value).__name__} of {size}" + (f" ({', '.join(items)})" if named and items else "")

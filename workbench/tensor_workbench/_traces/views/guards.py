@@ -41,7 +41,7 @@ def build(trace: Trace, page: Page) -> Report | None:
     ]
     causes = Counter(str(miss.get("source")) for event in events for miss in event.data.get("misses", ()))
     finding, tone = _finding(events, page)
-    data = {"totals": totals, "causes": causes.most_common(8), "calls": encoded[::-1], "shared": shared.values}
+    data = {"totals": totals, "causes": causes.most_common(4), "calls": encoded[::-1], "shared": shared.values}
     summary = ", ".join(f"{total['calls']:,} {total['outcome']} ({duration(total['ns'])})" for total in totals)
     return Report(finding, data, [Line(f"calls: {summary}"), *_outline(_runs(calls, merge=True), page)], notes, tone)
 
@@ -101,7 +101,9 @@ def _change(miss: dict[str, Any]) -> str:
 
 
 def _finding(events: list[Event], page: Page) -> tuple[str, str]:
-    missed = [event for event in events if event.data.get("misses")]
+    # A call that would have rerun anyway lost nothing by its miss.
+    costly = [e for e in events if e.data.get("outcome") == "compile" or not e.data.get("rerun_reasons")]
+    missed = [event for event in costly if event.data.get("misses")]
     if missed:
         causes = Counter((event.name, str(miss.get("source"))) for event in missed for miss in event.data["misses"])
         [((name, source), times)] = causes.most_common(1)
