@@ -76,6 +76,15 @@ def test_whole_models_load_as_data_on_request():
     assert_close(loaded(wb.eye(4)), model(wb.eye(4)))
 
 
+def test_pytorchs_whole_models_load_as_ours(tmp_path):
+    torch = require("torch")
+    nn = torch.nn
+    model = nn.Sequential(nn.Conv1d(1, 2, 2), nn.BatchNorm1d(2), nn.GELU(), nn.Flatten(), nn.LSTM(4, 2)).eval()
+    torch.save(model, tmp_path / "a.pt")
+    loaded = wb.load(tmp_path / "a.pt", weights_only=False)
+    assert_close(loaded(wb.ones(2, 1, 3))[0], model(torch.ones(2, 1, 3))[0].detach().numpy())
+
+
 @pytest.mark.parametrize("weights_only", [None, False])
 def test_a_file_cannot_call_a_function(tmp_path, weights_only):
     class MakesFolder:

@@ -21,7 +21,7 @@ _LOG_ROOT_TAU = math.log(math.tau) / 2
 
 def _broadcast(*values: Tensor | float) -> Sequence[Tensor]:
     like = next((x for x in values if isinstance(x, Tensor)), ops.empty(0))
-    return ops.broadcast_tensors(*(x if isinstance(x, Tensor) else like.new_full((), x) for x in values))
+    return ops.broadcast_tensors([x if isinstance(x, Tensor) else like.new_full((), x) for x in values])
 
 
 def _one_of(probs: Any, logits: Any) -> Tensor:
@@ -138,7 +138,8 @@ class Bernoulli(Distribution):
         return self.probs.detach().expand(self._shape(sample_shape)).bernoulli()
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return -F.binary_cross_entropy_with_logits(*_broadcast(self.logits, value), reduction="none")
+        logits, value = _broadcast(self.logits, value)
+        return -F.binary_cross_entropy_with_logits(logits, value, reduction="none")
 
     def entropy(self) -> Tensor:
         return -self.log_prob(self.probs)

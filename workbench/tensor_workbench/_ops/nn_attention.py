@@ -29,7 +29,8 @@ def _softmax_or_zero(x: Expr, bias: Expr) -> Expr:
 
 
 def _masked_softmax_jvp(tangents: tuple[Any, ...], out: Tensor, x: Tensor, bias: Any, axes: Any) -> Tensor:
-    return sum(P.softmax_backward(tangent, out, axes) for tangent in tangents[:2] if tangent is not None)
+    given = [tangent for tangent in tangents[:2] if tangent is not None]
+    return P.softmax_backward(sum(given[1:], given[0]), out, axes)
 
 
 _masked_softmax = formula(

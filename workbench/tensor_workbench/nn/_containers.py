@@ -51,7 +51,7 @@ class _List(_Container):
         self.extend(values)
 
     def __getitem__(self, index: Any) -> Any:
-        return type(self)(list(self)[index]) if isinstance(index, slice) else self._entries[self._key(index)]
+        return type(self)().extend(list(self)[index]) if isinstance(index, slice) else self._entries[self._key(index)]
 
     def __setitem__(self, index: int, value: Any) -> None:
         self._put(self._key(index), value)

@@ -103,7 +103,8 @@ class Embedding(Module):
     @classmethod
     def from_pretrained(cls, embeddings: Tensor, freeze: bool = True, *args: Any, **kwargs: Any) -> Embedding:
         """A layer that uses the given table. Further arguments are the constructor's, from `padding_idx` on."""
-        return cls(*embeddings.shape, *args, **kwargs, _weight=embeddings, _freeze=freeze)
+        kwargs.update(_weight=embeddings, _freeze=freeze)
+        return cls(*embeddings.shape, *args, **kwargs)
 
     def reset_parameters(self) -> None:
         init.normal_(self.weight)

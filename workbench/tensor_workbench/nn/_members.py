@@ -74,7 +74,7 @@ class Members:
         kind, label = _KINDS[table]
         if value is not None and not isinstance(value, kind):
             raise ArgumentTypeError(f"{owner}.{name} must be a {label} or None, not {type(value).__name__}")
-        if table == "_parameters" and value is not None and value.grad_fn is not None:
+        if table == "_parameters" and getattr(value, "grad_fn", None) is not None:
             raise ArgumentError(f"{owner}.{name} has a history, but parameters are leaves. Compute it in forward().")
         if name not in state[table]:
             if replace and (name in state or self._table_of(name)):

@@ -6,7 +6,7 @@ import dataclasses
 import textwrap
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, ClassVar, Self, dataclass_transform
+from typing import Any, ClassVar, Self, cast, dataclass_transform
 
 from .. import _ops as ops
 from .._autograd.modes import no_grad
@@ -202,7 +202,7 @@ class Configured(Module):
             cls.__doc__ = cls.__doc__ or function.__doc__
             cls._function = staticmethod(function)
         if cls.__module__.startswith(__package__):  # A user's subclass stays an ordinary class.
-            fields = dataclasses.fields(dataclasses.dataclass(cls, eq=False, repr=False))
+            fields = dataclasses.fields(dataclasses.dataclass(cast(Any, cls), eq=False, repr=False))
             cls._shown = tuple(field.name for field in fields)
             # A default left on the class would hide a buffer of that name.
             for name in vars(cls).keys() & {"weight", "pos_weight"}:

@@ -110,7 +110,7 @@ class _RunningNorm(_Norm):
             ranks = " or ".join(map(str, self._ranks))
             raise ShapeError(f"{type(self).__name__} takes {ranks} dimensions, got shape {list(input.shape)}")
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         if self.num_batches_tracked is not None:  # Older checkpoints have no count.
             state_dict.setdefault(prefix + "num_batches_tracked", self.num_batches_tracked)
         super()._load_from_state_dict(state_dict, prefix, *args)
@@ -127,7 +127,9 @@ class _BatchNorm(_RunningNorm):
             if momentum is None:  # A plain average over all batches.
                 momentum = count.to(mean.dtype).reciprocal()
         from_batch = self.training or mean is None
-        return F.batch_norm(input, mean, var, self.weight, self.bias, from_batch, momentum, self.eps)
+        return F.batch_norm(
+            input, mean, var, self.weight, self.bias, from_batch, 0 if momentum is None else momentum, self.eps
+        )
 
 
 class _InstanceNorm(_RunningNorm):

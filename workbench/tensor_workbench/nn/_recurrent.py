@@ -135,9 +135,8 @@ class RNNBase(_Recurrence):
 
     def _scan(self, suffix: str, rows: Tensor, sizes: list[int], state: State) -> tuple[Tensor, State]:
         """One layer in one direction. `rows` holds `sizes[t]` rows for step `t`: the sequences still running then."""
-        w_ih, w_hh, b_ih, b_hh, w_hr = (
-            getattr(self, name + suffix, None) for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
-        )
+        w_ih, w_hh = getattr(self, "weight_ih" + suffix), getattr(self, "weight_hh" + suffix)
+        b_ih, b_hh, w_hr = (getattr(self, name + suffix, None) for name in ("bias_ih", "bias_hh", "weight_hr"))
         order = -1 if suffix.endswith("reverse") else 1
         outputs = []
         for from_input in F.linear(rows, w_ih, b_ih).split(sizes)[::order]:

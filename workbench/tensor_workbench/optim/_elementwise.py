@@ -74,7 +74,7 @@ class _Elementwise(Optimizer):
                         if self._counts_steps:
                             state.setdefault("step", ops.zeros((), dtype=dtypes.float32, device=p.device))
                     step = state["step"].add_(1) if self._counts_steps else 0
-                    tensors = [p, p.grad, *[state[name] if name in needed else 0 for name in buffers]]
+                    tensors: list[Any] = [p, p.grad, *[state[name] if name in needed else 0 for name in buffers]]
                     if p.dtype.is_complex:
                         tensors = [ops.view_as_real(x) if isinstance(x, Tensor) else x for x in tensors]
                     p, g, *held = tensors

@@ -80,7 +80,7 @@ class _Pickler(pickle._Pickler):
         kind = _Name(_STORAGE_NAMES[tensor.dtype]) if typed else _Name("UntypedStorage", "torch.storage")
         storage = _Reference(("storage", kind, key, str(tensor.device), tensor.numel() if typed else tensor.nbytes))
         strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-        args = (storage, 0, shape, strides, tensor.requires_grad, collections.OrderedDict())
+        args: tuple[Any, ...] = (storage, 0, shape, strides, tensor.requires_grad, collections.OrderedDict())
         builder = _Name("_rebuild_tensor_v2" if typed else "_rebuild_tensor_v3", "torch._utils")
         return builder, args if typed else (*args, tensor.dtype)
 
@@ -106,7 +106,7 @@ class _Reader(Unpickler):
 
     def __init__(self, stream: IO[bytes], fetch: Callable[..., np.ndarray], map_location: Any, objects: bool) -> None:
         builders = {f"torch._utils._rebuild_tensor{version}": self._tensor for version in ("", "_v2", "_v3")}
-        super().__init__(stream, builders, objects)  # type: ignore[arg-type]
+        super().__init__(stream, builders, objects)
         self.fetch, self.map_location = fetch, map_location
         self.arrays: dict[str, np.ndarray] = {}
         self.tensors: dict[Any, Tensor] = {}
@@ -122,6 +122,7 @@ class _Reader(Unpickler):
     def _tensor(
         self, storage: _Storage, offset: int, shape: Any, strides: Any, tracked: bool = False, *rest: Any
     ) -> Tensor:
+        offset, shape, strides = int(offset), tuple(map(int, shape)), tuple(map(int, strides))
         flat = storage.array
         flat = flat.view(rest[1]._numpy) if rest[1:] and isinstance(rest[1], dtypes.dtype) else flat
         last = offset + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
@@ -129,7 +130,7 @@ class _Reader(Unpickler):
             raise CheckpointError(
                 f"it is damaged: a tensor of shape {list(shape)} lies outside its {flat.size} elements"
             )
-        identity = (id(storage.array), flat.dtype, offset, tuple(shape), tuple(strides))
+        identity = (id(storage.array), flat.dtype, offset, shape, strides)
         if identity not in self.tensors:
             view = np.lib.stride_tricks.as_strided(flat[offset:], shape, [n * flat.itemsize for n in strides])
             self.tensors[identity] = placed(view, storage.device, self.map_location)

@@ -68,6 +68,16 @@ class Unpickler(pickle._Unpickler):
         self.builders, self.objects = _BUILDERS | builders, objects
         self.builders["torch._tensor._rebuild_from_type_v2"] = lambda build, kind, args, state: self._call(build, args)
         self.classes: list[type] = []
+        self.states: list[tuple[Any, dict[str, Any]]] = []
+
+    def load(self) -> Any:
+        """Objects stay blank until the end, so that no step can take an attribute from the file for a method."""
+        result = super().load()
+        for target, state in self.states:
+            if isinstance(target, nn.Module):
+                nn.Module.__init__(target)
+            vars(target).update(state)
+        return result
 
     def find_class(self, module: str, name: str) -> Any:
         path = f"{module}.{name}".replace("__builtin__", "builtins").replace("numpy._core", "numpy.core")
@@ -110,9 +120,7 @@ class Unpickler(pickle._Unpickler):
             if state[1] == ">":
                 raise CheckpointError("it holds big-endian NumPy data, which is not supported")
         elif type(target) in self.classes and type(state) is dict:
-            if isinstance(target, nn.Module):
-                nn.Module.__init__(target)
-            vars(target).update(state)
+            self.states.append((target, state))
         elif type(target) is not collections.OrderedDict:  # Its attributes are only PyTorch's version numbers.
             raise CheckpointError(f"it asks to set the state of a {type(target).__name__}, which is not plain data")
 

@@ -265,7 +265,8 @@ class DataLoader(Generic[_T]):
         if hasattr(dataset, "__getitems__"):
             return collate(dataset.__getitems__(entry))
         while type(dataset) is Subset:
-            dataset, entry = dataset.dataset, [dataset.indices[i] for i in entry]
+            entry = [dataset.indices[i] for i in entry]
+            dataset = dataset.dataset
         if type(dataset) is TensorDataset and collate is default_collate:  # One gather in place of a stack of rows.
             return list(dataset[ops.tensor([int(i) for i in entry])])
         return collate([dataset[i] for i in entry])

@@ -52,8 +52,8 @@ def pack_padded_sequence(
     order = np.argsort(-steps, kind="stable")
     running = np.arange(steps.max())[:, None] < steps[order]
     step, rank = running.nonzero()
-    step, column, *orders = (ops.tensor(x, device=input.device) for x in (step, order[rank], order, order.argsort()))
-    return PackedSequence(input[step, column], ops.from_numpy(running.sum(1)), *(() if enforce_sorted else orders))
+    times, columns, *orders = (ops.tensor(x, device=input.device) for x in (step, order[rank], order, order.argsort()))
+    return PackedSequence(input[times, columns], ops.from_numpy(running.sum(1)), *(() if enforce_sorted else orders))
 
 
 def pad_packed_sequence(
