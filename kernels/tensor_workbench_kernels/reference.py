@@ -64,11 +64,22 @@ def matmul(a: Array, b: Array) -> Array:
     return np.matmul(a, b, order="C")
 
 
+def _offsets(shape: Sizes, index: Array, axis: int) -> Array:
+    """The flat places that `index` picks along `axis`."""
+    outer, inner = math.prod(shape[:axis]), math.prod(shape[axis:][1:])
+    starts = np.arange(outer) * (shape[axis] * inner)
+    if inner != 1:
+        starts, index = starts[:, None] + np.arange(inner), index * inner
+    return starts.reshape(with_size(shape, axis, 1)) + index
+
+
 def gather(x: Array, index: Array, axis: int) -> Array:
     """Pick along `axis`. On the other axes `x` and `index` broadcast."""
     check_indices(index, x.shape[axis])
     if index.size == index.shape[axis] and index.size:
         return np.take(x, index.reshape(-1), axis) if x.flags.c_contiguous else _take_strided(x, index, axis)
+    if x.flags.c_contiguous:
+        return x.reshape(-1).take(_offsets(x.shape, index, axis))
     return np.ascontiguousarray(np.take_along_axis(x, index, axis))
 
 
@@ -84,14 +95,12 @@ def scatter(x: Array, index: Array, source: Array, axis: int, mode: str) -> Arra
     check_indices(index, x.shape[axis])
     out = memory.empty(x.shape, x.dtype)
     out[...] = x
-    shape = with_size(x.shape, axis, np.broadcast_shapes(index.shape, source.shape)[axis])
-    if not math.prod(shape):
+    offsets = _offsets(x.shape, index, axis)
+    if offsets.shape != source.shape:
+        offsets, source = np.broadcast_arrays(offsets, source)
+    offsets, values = offsets.ravel(), source.ravel()
+    if not offsets.size:
         return out
-    steps = [math.prod(x.shape[d + 1 :]) for d in range(x.ndim)]
-    grids = list(np.indices(with_size(shape, axis, 1), sparse=True))
-    grids[axis] = index
-    offsets = np.broadcast_to(sum(grid * step for grid, step in zip(grids, steps, strict=True)), shape).ravel()
-    values = np.broadcast_to(source, shape).ravel()
     if mode == "set":
         np.put(out, offsets, values)
     else:

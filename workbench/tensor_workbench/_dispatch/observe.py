@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._base import events
+from .._base import dtypes, events
 from .._base.location import user_site
 from . import keys as K
 from . import local
@@ -23,24 +23,23 @@ _TRAITS = {
     K.META: "is on meta",
     K.CPU: "is on the cpu",
 }
-_SCALARS = (int, float, bool, str, type(None))
+_KEPT = frozenset({int, float, bool, str, type(None), complex, slice, type(...), dtypes.dtype})
+_Seen = tuple  # What is kept of a tensor: its shape, dtype and keys. Sequences are kept as lists.
 
 
-class _Seen(tuple[Any, ...]):
-    """What is kept of a tensor: its shape, dtype and keys."""
-
-    __slots__ = ()
-
-
-def _snapshot(value: Any) -> Any:
-    if type(value) in _SCALARS:
-        return value
-    if isinstance(value, K.Keyed):
-        data = getattr(value, "_data", None)
-        return _Seen((repr(value), None, value._keys) if data is None else (data.shape, value.dtype, value._keys))  # type: ignore[attr-defined]
-    if isinstance(value, (tuple, list)):
-        return [_snapshot(item) for item in value[:16]]
-    return value if isinstance(value, (complex, slice, Operator)) or value is ... else _brief(value)
+def _snapshots(values: Any) -> list[Any]:
+    seen = []
+    for value in values:
+        if type(value) in _KEPT:
+            seen.append(value)
+        elif isinstance(value, K.Keyed):
+            data = getattr(value, "_data", None)
+            seen.append((repr(value), None, value._keys) if data is None else (data.shape, value.dtype, value._keys))  # type: ignore[attr-defined]
+        elif isinstance(value, (tuple, list)):
+            seen.append(_snapshots(value[:16]))
+        else:
+            seen.append(value if isinstance(value, Operator) else _brief(value))
+    return seen
 
 
 def _brief(value: Any) -> str:
@@ -48,7 +47,7 @@ def _brief(value: Any) -> str:
 
 
 def _leaves(name: str, seen: Any) -> list[tuple[str, Any]]:
-    if isinstance(seen, list | tuple) and not isinstance(seen, _Seen):
+    if isinstance(seen, list):
         parts = [leaf for i, item in enumerate(seen) for leaf in _leaves(f"{name}[{i}]", item)]
         if any(isinstance(part, _Seen) for _, part in parts):
             return parts
@@ -91,7 +90,7 @@ def _describe(op: Operator, route: dict[int, Any], state: tuple[int, ...], args:
 
 def _instrument(op: Operator, keys: int) -> Kernel:
     kernel, name = op.plain[keys], op.name
-    is_primitive = name.startswith("prim.")
+    is_primitive, is_users = name.startswith("prim."), "::" in name
     route = {key: describe_entry(key, entry) for key, entry in op.route(keys)}
 
     def observed(*args: Any, **kwargs: Any) -> Any:
@@ -104,14 +103,14 @@ def _instrument(op: Operator, keys: int) -> Kernel:
                 recorder.on_result(outer, args, result)
             return result
         state, out = local.get(), []  # type: ignore[var-annotated]
-        named = {key: _snapshot(value) for key, value in kwargs.items()} if kwargs else kwargs
+        named = dict(zip(kwargs, _snapshots(kwargs.values()), strict=True)) if kwargs else kwargs
         local_keys = (state.added, state.allowed, state.excluded, state.included)
-        data = (_describe, op, route, local_keys, [*map(_snapshot, args)], named, out)
+        data = (_describe, op, route, local_keys, _snapshots(args), named, out)
         # An operator that a mode or a user's kernel calls has a line of its own.
-        span = recorder.begin("op", name, data, user_site(3) if state.modes or "::" in name else None)
+        span = recorder.begin("op", name, data, user_site(3) if state.modes or is_users else None)
         try:
             result = kernel(*args, **kwargs)
-            out.append(_snapshot(result))
+            out += _snapshots((result,))
         except BaseException as error:
             recorder.fail(span, error)
             raise
