@@ -67,6 +67,19 @@ def test_optimizer_follows_pytorch_and_resumes_from_its_checkpoints(text):
     np.testing.assert_allclose(resumed, [run_theirs(3)] * 2, rtol=1e-7)
 
 
+@pytest.mark.parametrize("name", ["SGD", "Adam"])
+def test_complex_parameters_are_pairs_of_real_ones(name):
+    def run(lib):
+        p = lib.nn.Parameter(lib.tensor([1 + 2j, -3j]))
+        optimizer = getattr(lib.optim, name)([p], 0.1)
+        for _ in range(3):
+            (p - 1).abs().sum().backward()
+            optimizer.step()
+        return p.detach().numpy()
+
+    wb.testing.assert_close(run(wb), run(torch))
+
+
 def test_lbfgs_line_search_reaches_pytorchs_minimum():
     ours, theirs = (problem(lib, "LBFGS(p, line_search_fn='strong_wolfe')")[1](4) for lib in (wb, torch))
     np.testing.assert_allclose(ours, theirs, atol=1e-4)

@@ -1,6 +1,6 @@
 """Layers, losses and the `Module` class that models are built from."""
 
-from . import functional, init, parameter, utils
+from . import functional, init, parallel, parameter, utils
 from ._containers import DataParallel, ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from ._linear import (
     Bilinear,
@@ -226,6 +226,7 @@ __all__ = [
     "ZeroPad2d",
     "functional",
     "init",
+    "parallel",
     "parameter",
     "utils",
 ]  # fmt: skip

@@ -75,13 +75,19 @@ class _Elementwise(Optimizer):
                             state.setdefault("step", ops.zeros((), dtype=dtypes.float32, device=p.device))
                     step = state["step"].add_(1) if self._counts_steps else 0
                     tensors: list[Any] = [p, p.grad, *[state[name] if name in needed else 0 for name in buffers]]
-                    if p.dtype.is_complex:
-                        tensors = [ops.view_as_real(x) if isinstance(x, Tensor) else x for x in tensors]
-                    p, g, *held = tensors
-                    rest = self._settings(group, True) if missing else settings
-                    targets = (p, *[x for x in held if isinstance(x, Tensor)])
-                    update(self._rule, targets, p, g, step, *common, *held, *rest)
+                    self._update(tensors, (step, *common), self._settings(group, True) if missing else settings)
         return loss
+
+    def _update(self, tensors: list[Any], common: tuple[Any, ...], settings: tuple[Any, ...]) -> None:
+        p, g, *held = tensors
+        targets = (p, *[x for x in held if isinstance(x, Tensor)])
+        if not p.dtype.is_complex:
+            return update(self._rule, targets, p, g, *common, *held, *settings)
+        # The real and imaginary parts count as separate elements.
+        p, g, *held = (ops.view_as_real(x) if isinstance(x, Tensor) else x for x in tensors)
+        results = self._rule(p, g, *common, *held, *settings)
+        for target, parts in zip(targets, results if isinstance(results, tuple) else (results,), strict=True):
+            target.copy_(ops.view_as_complex(parts))
 
 
 def _sqrt(x: Expr) -> Expr:

@@ -8,11 +8,11 @@ from typing import Any
 
 import optree
 
-from .. import _ops as ops
 from .._base.errors import ArgumentError, AutogradError
 from .._core.node import Node, Saved
 from .._core.tensor import Tensor
 from .._dispatch import local
+from .._ops.random import default_generator
 
 __all__ = ["checkpoint", "checkpoint_sequential"]
 
@@ -40,7 +40,8 @@ class _Segment:
 
     def __init__(self, call: functools.partial[Any], preserve_rng_state: bool) -> None:
         self.call, self.state = call, local.get()
-        self.random = ops.get_rng_state() if preserve_rng_state else None
+        # The counter, unlike get_rng_state(), stays a tensor, so that a compiled step can replay.
+        self.random = default_generator._counter.clone() if preserve_rng_state else None
         self.inputs = [Saved(tensor) for tensor in _tensors((call.args, call.keywords))]
         self.twins: dict[int, Node] = {}
 
@@ -52,12 +53,13 @@ class _Segment:
     def recompute(self, asker: Node) -> None:
         for saved in self.inputs:
             saved.unpack(asker)
-        now = ops.get_rng_state()
+        counter = default_generator._counter
+        now = counter.clone()
         try:
-            ops.set_rng_state(now if self.random is None else self.random)
+            counter.copy_(now if self.random is None else self.random)
             nodes = local.run(self.state, _run, self.call)[1]
         finally:
-            ops.set_rng_state(now)
+            counter.copy_(now)
         if [(node.label, node.specs) for node in nodes] != self.outline:
             raise AutogradError("a checkpointed function ran other operators the second time; it must repeat itself")
         self.twins = dict(enumerate(nodes))

@@ -16,10 +16,11 @@ from .. import _ops as ops
 from .._base import dtypes
 from .._base.errors import ArgumentError, ArgumentTypeError, IndexingError, ShapeError, UnsupportedError
 from .._core.tensor import Tensor
+from ..distributed import DistributedSampler
 
 __all__ = [
-    "BatchSampler", "ConcatDataset", "DataLoader", "Dataset", "IterableDataset", "RandomSampler", "Sampler",
-    "SequentialSampler", "Subset", "SubsetRandomSampler", "TensorDataset", "WeightedRandomSampler", "default_collate",
+    "BatchSampler", "ConcatDataset", "DataLoader", "Dataset", "DistributedSampler", "IterableDataset", "RandomSampler",
+    "Sampler", "SequentialSampler", "Subset", "SubsetRandomSampler", "TensorDataset", "WeightedRandomSampler", "default_collate",
     "get_worker_info", "random_split",
 ]  # fmt: skip
 
