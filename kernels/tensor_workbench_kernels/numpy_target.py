@@ -148,7 +148,9 @@ def run(program: Program, operands: Sequence[Any], shape: tuple[int, ...], axes:
         array = np.asarray(value)
         if not per_row and array.shape != shape:
             array = np.broadcast_to(array, shape).copy()
-        elif any(array is other for other in (*operands, *results)):
+        elif axes and not array.flags.c_contiguous:
             array = array.copy()
+        elif any(array is other for other in (*operands, *results)):
+            array = array.copy("K" if all(array.strides) else "C")
         results.append(array)
     return results

@@ -61,7 +61,7 @@ def matmul(a: Array, b: Array) -> Array:
     """Matrix products over broadcast batch axes."""
     if a.ndim > 2 and b.ndim == 2 and a.flags.c_contiguous:
         return np.matmul(a.reshape(math.prod(a.shape[:-1]), a.shape[-1]), b).reshape(*a.shape[:-1], b.shape[-1])
-    return np.matmul(a, b, order="C")
+    return a @ b if a.ndim == b.ndim == 2 else np.matmul(a, b, order="C")
 
 
 def _offsets(shape: Sizes, index: Array, axis: int) -> Array:

@@ -27,7 +27,7 @@ from .._primitives.formula import Formula
 from .._primitives.linear import primitive_of
 from .._primitives.views import View
 from . import jit, scientific
-from .cpu_formulas import evaluate_into, formula_kernel, observed, require_possible
+from .cpu_formulas import evaluate_into, formula_kernel, observed, remember, require_possible
 
 # The kernels of `cpu` and of `reference` have the same names and signatures.
 Kernels = Any
@@ -59,7 +59,15 @@ def view_kernel(op: View, below: Kernel) -> Kernel:
             recorder.instant("kernel", op.name.removeprefix("prim."), {"engine": "view"})
         return make(_view_array(op, x, *parameters), x.dtype, CPU)
 
-    return kernel
+    def retyping(x: Tensor, dtype: dtypes.dtype) -> Tensor:
+        op.relayout(x, dtype)
+        out = kernel(x, dtype)
+        if not out._data.flags.aligned:
+            raise ArgumentError(f"the tensor does not start at a multiple of the size of {dtype}; .clone() it first")
+        out.dtype = dtype
+        return out
+
+    return retyping if op.call is P.reinterpret else kernel
 
 
 def _copied(kernels: Kernels, x: Any) -> Any:
@@ -125,18 +133,27 @@ def _array_kernel(
     name = op.name.removeprefix("prim.")
     first = int(name == "gather")  # It reads only the part of its input that it returns.
 
-    def kernel(*args: Any) -> Tensor:
+    choices: dict[Any, tuple[Callable[..., Any], dtypes.dtype, events.LazyData]] = {}
+
+    def choose(args: tuple[Any, ...], arrays: list[Any]) -> tuple[Callable[..., Any], dtypes.dtype, events.LazyData]:
         shape, dtype = op.infer(*args)
         size = require_possible(shape)
-        arrays = [x._data if isinstance(x, Tensor) else x for x in args]
         work = flops(size, *arrays) if flops else 0
         largest = max(size, work // _FLOPS_PER_ELEMENT, *[x.size for x in arrays[first:] if type(x) is np.ndarray])
         chosen = compiled if compiled and largest >= jit.threshold and not dtype.is_complex else function
+        moved = size * dtype.itemsize + sum(x.nbytes for x in arrays if type(x) is np.ndarray)
+        return chosen, dtype, (_describe, chosen, chosen is compiled, moved, work)
+
+    def kernel(*args: Any) -> Tensor:
+        arrays, layouts = [], []
+        for x in args:
+            arrays.append(x._data if isinstance(x, Tensor) else x)
+            layouts.append((x._data.shape, x._data.strides, x.dtype) if isinstance(x, Tensor) else x)
+        key = (jit.threshold, *layouts)
+        chosen, dtype, data = choices.get(key) or remember(choices, key, choose(args, arrays))
         try:
             if not recorders:
                 return make(quietly().run(chosen, *arrays), dtype, CPU)
-            moved = size * dtype.itemsize + sum([x.nbytes for x in arrays if type(x) is np.ndarray])
-            data = (_describe, chosen, chosen is compiled, moved, work)
             return make(observed(name, data, quietly().run, chosen, *arrays), dtype, CPU)
         except IndexError as error:
             raise IndexingError(str(error)) from None

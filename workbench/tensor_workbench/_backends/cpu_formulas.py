@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy import ndarray
@@ -22,6 +22,7 @@ from .._dispatch.operator import Kernel
 from .._primitives.formula import POINTWISE, Formula
 from . import jit
 
+T = TypeVar("T")
 _LARGEST = 1 << 46  # Elements. No machine holds more, and sizes beyond it overflow inside kernels.
 _MOST_STEPS = 512
 _new, _as_array = object.__new__, np.asarray
@@ -106,7 +107,9 @@ class Step:
         def interpreted(*arrays: Any) -> Tensor:
             (out,) = function(shape, axes, *arrays)
             if type(out) is not np.ndarray:
-                out = np.asarray(out)
+                out = _as_array(out)
+            elif axes and not out.flags.c_contiguous:  # As compiled kernels and PyTorch lay it out.
+                out = out.copy()
             if out.shape != size:
                 out = out.reshape(size) if per_row else np.broadcast_to(out, size).copy()
             return make(out, dtype, CPU)
@@ -120,7 +123,8 @@ class Step:
         return {"engine": "numpy", "source": numpy_target.source(self.plan.program), "bytes": moved}
 
 
-def _remember(steps: dict[Any, Step], key: Any, step: Step) -> Step:
+def remember(steps: dict[Any, T], key: Any, step: T) -> T:
+    """Keep a plan in a bounded cache."""
     if len(steps) >= _MOST_STEPS:
         steps.clear()
     steps[key] = step
@@ -153,7 +157,7 @@ def _code(arity: int) -> Any:
 
 def formula_kernel(op: Formula, below: Kernel) -> Kernel:
     name = op.name.removeprefix("prim.")
-    scope = {"op": op, "name": name, "steps": {}, "recorders": recorders, "remember": _remember, "jit": jit}
+    scope = {"op": op, "name": name, "steps": {}, "recorders": recorders, "remember": remember, "jit": jit}
     scope.update(Tensor=Tensor, Step=Step, observed=observed, quietly=quietly)
     exec(_code(op.arity), scope)
     planned: Any = scope["kernel"]
@@ -224,7 +228,7 @@ def _sum(planned: Kernel) -> Kernel:
         if size >= jit.threshold or size > numpy_target.SHORT_SUM or recorders or dtype.itemsize < 4 or not size:
             return planned(x, axes, keepdim)
         data = quietly().run(_add_along, a, axes, dtype._numpy, None, bool(keepdim))
-        return make(data if type(data) is ndarray else _as_array(data), dtype, CPU)
+        return make(_as_array(data, None, "C"), dtype, CPU)
 
     return kernel
 
@@ -236,6 +240,6 @@ def evaluate_into(op: Formula, targets: tuple[Tensor, ...], args: tuple[Any, ...
     values = (*args[: op.arity], *targets)
     layouts = [(x._data.shape, x._data.strides, x.dtype) if isinstance(x, Tensor) else None for x in values]
     key = (op, args[op.arity :], jit.threshold, *layouts)
-    step = _storing_steps.get(key) or _remember(_storing_steps, key, Step(op, args, targets))
+    step = _storing_steps.get(key) or remember(_storing_steps, key, Step(op, args, targets))
     arrays = [x._data if isinstance(x, Tensor) else x for x in values]
     observed(step.plan.program.name, step.data, quietly().run, step.run, *arrays)

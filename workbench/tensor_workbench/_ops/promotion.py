@@ -117,7 +117,8 @@ def tensor_pair(x: Any, y: Any, floating: bool = False) -> tuple[Tensor, Tensor]
 
 def dtype_of(*operands: Any) -> DType:
     """The dtype of promoted operands."""
-    return next(x.dtype for x in operands if isinstance(x, Tensor))
+    first = operands[0]
+    return first.dtype if isinstance(first, Tensor) else dtype_of(*operands[1:])
 
 
 def to_floating(x: Tensor) -> Tensor:
