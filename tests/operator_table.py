@@ -53,8 +53,8 @@ SQUARE, TALL, WIDE, PLACES = real(2, 3, 3) + 2 * np.eye(3), real(2, 4, 3), real(
 COMPLEX, REPEATS = X + 1j * Y, whole(3, 3, 4)
 
 UNARY = """abs neg sign sgn exp exp2 expm1 reciprocal square sin cos tan sinh cosh tanh asinh atan sigmoid erf erfc sinc
-    floor ceil round trunc frac deg2rad rad2deg positive nan_to_num isnan isinf isfinite isposinf isneginf isreal signbit
-    logical_not angle conj real"""
+    floor ceil round trunc frac deg2rad rad2deg positive nan_to_num isnan isinf isfinite isposinf isneginf isreal
+    signbit logical_not angle conj real"""
 OF_POSITIVE, OF_UNIT = "log log1p log2 log10 sqrt rsqrt lgamma digamma", "asin acos atanh erfinv logit"
 BINARY = """add sub mul div true_divide floor_divide remainder fmod maximum minimum fmax fmin atan2 hypot copysign
     nextafter logaddexp logaddexp2 eq ne lt le gt ge isclose logical_and logical_or logical_xor clamp_min clamp_max"""
@@ -65,6 +65,9 @@ rows("acosh", POSITIVE + 1)
 rows("lgamma digamma", -POSITIVE)
 rows("polygamma", 2, POSITIVE - 2)
 rows(BINARY, X, Z)
+rows("float_power ldexp rsub special.xlog1py", POSITIVE, Y * Y)
+rows("special.ndtr special.entr", POSITIVE)
+rows("gcd lcm", whole(90, 3, 4) - 9, BITS * 6)
 rows("heaviside", BITS - 3, REPEATS)
 rows("pow xlogy", POSITIVE, Y * Y)
 rows("pow __rpow__ __rsub__ __rtruediv__ __rmod__ __rfloordiv__", POSITIVE, 3)
@@ -135,6 +138,9 @@ rows("narrow unfold", CUBE, 2, 2, 1)
 rows("split chunk tensor_split roll repeat_interleave", CUBE, 3, 2)
 rows("repeat_interleave", X, np.array([2, 0, 1]), 0, output_size=3)
 rows("roll", X, 5)
+rows("vsplit hsplit dsplit", real(2, 4, 2), 2)
+rows("combinations", Z, 3, True)
+rows("unravel_index", BITS, (2, 4))
 rows("flip", CUBE, (0, 2))
 rows("cat stack hstack vstack dstack column_stack", [X, Y])
 rows("meshgrid", Z, real(2), indexing="xy")
@@ -182,6 +188,7 @@ rows("linalg.inv linalg.det linalg.slogdet linalg.matrix_exp linalg.cond linalg.
 rows("inverse det slogdet logdet matrix_exp pinverse", SQUARE)
 rows("linalg.matrix_power matrix_power", SQUARE, -3)
 rows("linalg.solve cholesky_solve", SQUARE, real(3, 3) + 3 * np.eye(3))
+rows("cholesky_inverse", SQUARE, before=_hermitian)
 rows("linalg.solve", SQUARE, real(3))
 rows("linalg.solve_triangular", SQUARE, CUBE, upper=True)
 rows("linalg.solve_triangular", SQUARE, real(5, 4, 2, 1, 3), upper=True, left=False, unitriangular=True)
@@ -207,8 +214,19 @@ for kind in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"):
     rows(f"fft.{kind}2", CUBE)
     rows(f"fft.{kind}n", CUBE, (3, 2), (2, 0), "forward")
 rows("fft.fftshift fft.ifftshift", CUBE)
+rows("hann_window hamming_window blackman_window bartlett_window", 6)
+rows("hann_window bartlett_window", 5, periodic=False)
+rows("stft", real(2, 20), 8, 3, 5, within(1, 2, 5), normalized=True, return_complex=True)
+rows("istft", COMPLEX, 4, 2, window=within(1, 2, 4), length=9)
 
 # The shape of their result, or the result itself, is read from the data.
-DATA_DEPENDENT = set(
-    ["allclose", "equal", "masked_select", "nonzero", "argwhere", "unique", "unique_consecutive", "bincount"]
-)
+DATA_DEPENDENT = {
+    "allclose",
+    "equal",
+    "masked_select",
+    "nonzero",
+    "argwhere",
+    "unique",
+    "unique_consecutive",
+    "bincount",
+}

@@ -61,7 +61,30 @@ def test_the_parts_of_a_complex_tensor_can_be_assigned():
     z = wb.zeros(2, dtype=wb.complex64)
     z.real = 1
     z.imag += wb.tensor([2, 3])
-    assert z.tolist() == [1 + 2j, 1 + 3j]
+    wb.view_as_complex(wb.view_as_real(z))[0].real.neg_()
+    assert z.tolist() == [-1 + 2j, 1 + 3j]
+
+
+def test_a_write_to_a_part_has_a_gradient():
+    def function(z, x):
+        z = z.T.clone()
+        part = z.real
+        z.imag[0] = x * z.real[1].clone()
+        z.mul_(2j)
+        return wb.view_as_real(z).square() + part.unsqueeze(-1)
+
+    z = wb.tensor([[1 + 2j, 3 - 1j], [0.5j, 2]], dtype=wb.complex128, requires_grad=True)
+    assert wb.autograd.gradcheck(function, (z, SINGULAR[0].clone().requires_grad_()))
+
+
+def test_a_view_as_another_dtype_shares_the_bytes():
+    x = wb.ones(2, 2)
+    x.view(wb.int32)[0] += 1 << 23
+    assert x.tolist() == [[2, 2], [1, 1]] and x.view(wb.uint8).shape == x.to("meta").view(wb.uint8).shape == (2, 8)
+    assert wb.compile(lambda x: (x * 2).view(wb.int32).sub_(1 << 23).view(wb.float32) + 0)(x).equal(x)
+    for bad in (x.T, x[0, 0], wb.ones(3), wb.ones(3)[1:]):
+        with pytest.raises(wb.WorkbenchError):
+            bad.view(wb.float64)
 
 
 @pytest.mark.parametrize(

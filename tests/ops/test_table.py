@@ -14,10 +14,11 @@ from tensor_workbench._dispatch.operator import operators
 STEP = 1e-6
 TOLERANCE = {"float16": 2e-2, "float32": 2e-4, "complex64": 2e-4}
 NOT_SMOOTH = {"float", "half"}  # Rounding to a narrower dtype spoils a finite difference.
+# We refuse these, but for matrix_exp, where PyTorch gives NaN, and the trapezoids, whose sums it lets wrap.
 DIFFERENT = {
-    "float16": {"complex", "view_as_complex", "nextafter"},  # We refuse these.
-    "complex128": {"logaddexp", "logcumsumexp"},  # And these.
-    "uint8": {"trapezoid", "cumulative_trapezoid"},  # PyTorch's sums wrap.
+    "float16": {"complex", "view_as_complex", "nextafter", "matrix_exp", "linalg.matrix_exp"},
+    "complex128": {"logaddexp", "logcumsumexp"},
+    "uint8": {"trapezoid", "cumulative_trapezoid"},
 }
 
 

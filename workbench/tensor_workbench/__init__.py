@@ -34,8 +34,9 @@ from ._base.errors import (
 from ._core.device import device, get_default_device, layout, memory_format, set_default_device
 from ._core.layout import Size
 from ._core.tensor import Tensor
-from . import array_api, fft, linalg
-from . import accelerator, amp, backends, cuda, distributions, nn, optim, serialization, testing, utils
+from . import array_api, fft, linalg, special
+from .array_api import asarray
+from . import accelerator, amp, backends, cuda, distributed, distributions, nn, optim, serialization, testing, utils
 from .backends import set_float32_matmul_precision, use_deterministic_algorithms
 from .nn.functional import conv1d, conv2d, conv3d, cosine_similarity, pairwise_distance
 from .amp import GradScaler, autocast, get_autocast_dtype, is_autocast_enabled

@@ -34,7 +34,7 @@ def steps_to(view: Tensor) -> list[Step]:
 
 def take(x: Tensor, primitive: View, parameters: tuple[Any, ...]) -> Tensor:
     """Take a view again, of a tensor whose strides may differ from the first time."""
-    return x.reshape(*parameters) if primitive.call is P.view else primitive.call(x, *parameters)
+    return primitive.retake(x, *parameters)
 
 
 def written(base: Tensor, steps: list[Step], value: Tensor) -> Tensor:
@@ -70,7 +70,7 @@ def _split_gradient(node: Node, grads: list[Any], needed: list[bool]) -> list[An
     inside = whole = grads[0]
     for step in node.saved:
         inside = take(inside, *step)
-    return [written(whole, node.saved, zeros((), whole)) if needed[0] else None, inside]
+    return [written(whole, node.saved, zeros((), inside)) if needed[0] else None, inside]
 
 
 def require_not_leaf(base: Tensor, target: Tensor) -> None:
@@ -111,7 +111,7 @@ write: Callable[[Tensor, Tensor], None] = write_operator.call
 def update(formula: Callable[..., Any], targets: tuple[Tensor, ...], *args: Any) -> None:
     """Write a pointwise formula's results to `targets`: in one pass, where nothing is tracked and nothing overlaps."""
     state, op = local.get(), primitive_of(formula)
-    if (K.keys_in(targets) | K.keys_in(args) | state.added) & state.allowed == K.CPU:
+    if (K.keys_in(targets) | K.keys_in(args) | state.added) & state.allowed in (K.CPU, K.CUDA):
         specs = tuple([(target._data.shape, target.dtype) for target in targets])
         if op.plan(args).results == specs and not any(_entangled(t, targets, args) for t in targets):  # type: ignore[attr-defined]
             for target in targets:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .. import _primitives as P
+from .._base import dtypes
 from .._base.errors import DeviceError
 from .._core.layout import MetaArray
 from .._core.primitive import Primitive, Spec
@@ -30,7 +31,8 @@ def _empty(spec: Spec) -> Tensor:
 def shape_rule(op: Primitive, below: Kernel) -> Kernel:
     def kernel(*args: Any) -> Any:
         if isinstance(op, View):
-            return make(op.relayout(*args), args[0].dtype, K.META)
+            layout = op.relayout(*args)
+            return make(layout, dtypes.BY_NUMPY[layout.dtype], K.META)
         require_one_device(args, K.META)
         spec = op.infer(*args)
         return spec and (tuple(map(_empty, spec)) if isinstance(spec, list) else _empty(spec))

@@ -27,6 +27,7 @@ from .sampling import *
 from .search import *
 from .selection import *
 from .shape import *
+from .signals import *
 from .statistics import *
 
 if not TYPE_CHECKING:

@@ -18,4 +18,5 @@ concat = concatenate = cat
 swapaxes = swapdims = transpose
 moveaxis, row_stack, ger, trapz, conj_physical, resolve_neg = movedim, vstack, outer, trapezoid, conj, resolve_conj
 numel, is_floating_point, is_complex = Tensor.numel, Tensor.is_floating_point, Tensor.is_complex
+detach = Tensor.detach
 exported.extend(sorted(set(globals()) - _before - {"_before"}))

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import _primitives as P
 from .._base import dtypes
 from .._base.errors import ArgumentError, IndexingError, ShapeError
+from .._core import device as devices
 from .._core.layout import as_int, as_ints, as_shape, axis_of, broadcast, each_axis, unpack, with_size
 from .._core.tensor import Axes, Axis, DType, Operand, Shape, Tensor, Tensors
 from .creation import finished, linspace, ones
@@ -100,6 +102,21 @@ def tensor_split(input: Tensor, indices_or_sections: Shape, dim: Axis = 0) -> tu
         cuts = [i * (size // cuts) + min(i, size % cuts) for i in range(1, cuts)]
     edges = itertools.pairwise((0, *as_ints((cuts,), "a position"), size))
     return tuple(at(input, axis_of(dim, input.ndim), (start, stop, 1)) for start, stop in edges)
+
+
+def _even_split(name: str, axis: int, word: str) -> Any:
+    def split(input: Tensor, indices_or_sections: Shape) -> tuple[Tensor, ...]:
+        parts = tensor_split(input, indices_or_sections, 0 if input.ndim == 1 == axis else axis)
+        if isinstance(indices_or_sections, int) and parts[0].shape != parts[-1].shape:
+            raise ShapeError(f"shape {list(input.shape)} has no {len(parts)} equal parts; use tensor_split")
+        return parts
+
+    split.__name__, split.__qualname__, split.__doc__ = name, name, f"`tensor_split` along the {word} axis, evenly."
+    return operator(split)
+
+
+vsplit, hsplit = _even_split("vsplit", 0, "first"), _even_split("hsplit", 1, "second")
+dsplit = _even_split("dsplit", 2, "third")
 
 
 @operator
@@ -220,6 +237,22 @@ def meshgrid(*tensors: Tensors, indexing: str | None = None) -> tuple[Tensor, ..
 def cartesian_prod(*tensors: Tensors) -> Tensor:
     """A row for each way to take one element from each vector."""
     return stack([x.flatten() for x in meshgrid(*tensors)], 1).squeeze(1)
+
+
+@function
+def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
+    """A row for each choice of `r` elements of a vector."""
+    if input.ndim != 1 or as_int(r, "r") < 1:
+        raise ArgumentError(f"expected a vector and a positive r, not shape {list(input.shape)} and {r}")
+    places = cartesian_prod(*[P.iota(input._data.shape, devices.CPU)] * r).view(-1, r)
+    return input[places[(places.diff() >= (not with_replacement)).all(1)].to(input.device)]
+
+
+@function
+def unravel_index(indices: Tensor, shape: Shape) -> tuple[Tensor, ...]:
+    """Positions in a flattened tensor, as an index for each of its axes."""
+    sizes = as_shape(shape)
+    return tuple(as_index(indices) // math.prod(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes))
 
 
 @function

@@ -9,7 +9,6 @@ from .._core.methods import expose
 from .._core.tensor import Tensor
 from .promotion import to_floating
 from .registry import declare, function, operator, updating
-from .shape import stack
 
 
 def _complex_only(x: Tensor) -> Tensor:
@@ -20,14 +19,14 @@ def _complex_only(x: Tensor) -> Tensor:
 
 @function
 def real(input: Tensor) -> Tensor:
-    """The real part: a copy, or a real tensor itself."""
-    return P.real(input) if input.dtype.is_complex else input
+    """A view of the real part."""
+    return view_as_real(input)[..., 0] if input.dtype.is_complex else input
 
 
 @function
 def imag(input: Tensor) -> Tensor:
-    """A copy of the imaginary part."""
-    return P.imag(_complex_only(input))
+    """A view of the imaginary part."""
+    return view_as_real(input)[..., 1]
 
 
 @declare(aliases=("conj_physical",))
@@ -87,28 +86,21 @@ def isreal(input: Tensor) -> Tensor:
 
 @function
 def view_as_real(input: Tensor) -> Tensor:
-    """A copy with the real and imaginary parts along a new last axis."""
-    return stack([real(input), imag(input)], -1)
+    """A view with the real and imaginary parts along a new last axis."""
+    return P.reinterpret(_complex_only(input).unsqueeze(-1), input.dtype.to_real())
 
 
 @function
 def view_as_complex(input: Tensor) -> Tensor:
-    """A complex copy of pairs along the last axis."""
+    """A complex view of pairs along the last axis."""
     if input.shape[-1:] != (2,):
         raise ShapeError(f"the last dim must have size 2, not shape {list(input.shape)}")
-    return complex(*input.unbind(-1))
+    if input.dtype not in (dtypes.float32, dtypes.float64):
+        raise DTypeError(f"the pairs must be float32 or float64, not {input.dtype}; convert them with .float()")
+    return P.reinterpret(input, input.dtype.to_complex()).squeeze(-1)
 
 
-def _set_real(self: Tensor, value: Tensor) -> None:
-    part = real(self).clone().copy_(value)
-    self.copy_(complex(part, imag(self)) if self.dtype.is_complex else part)
-
-
-def _set_imag(self: Tensor, value: Tensor) -> None:
-    self.copy_(complex(real(self), imag(self).copy_(value)))
-
-
-expose("real", property(real, _set_real))
-expose("imag", property(imag, _set_imag))
+expose("real", property(real, lambda self, value: real(self).copy_(value)))
+expose("imag", property(imag, lambda self, value: imag(self).copy_(value)))
 expose("mH", property(adjoint))
 expose("H", property(lambda self: conj(self.t()), doc="The conjugate of a matrix's transpose."))

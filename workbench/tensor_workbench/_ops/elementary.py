@@ -10,9 +10,19 @@ from .._base.dtypes import COMPLEX, FLOATING, INTEGER
 from .._base.errors import ArgumentError, DTypeError
 from .._core.layout import as_int
 from .._core.methods import expose
-from .._core.tensor import Operand, Tensor
-from .pointwise import clamp, div, isnan, where
-from .promotion import dtype_of, floating_only, pair, real_floating, require, tensor_pair, to_floating
+from .._core.tensor import Number, Operand, Tensor
+from .pointwise import clamp, div, isnan, pow, sub, where
+from .promotion import (
+    cast,
+    dtype_of,
+    floating_only,
+    pair,
+    real_floating,
+    require,
+    result_type,
+    tensor_pair,
+    to_floating,
+)
 from .registry import declare, function, operator, updating
 
 
@@ -257,6 +267,42 @@ def heaviside(input: Tensor, values: Tensor) -> Tensor:
 
 
 @updating
+def float_power(input: Operand, exponent: Operand) -> Tensor:
+    """`input ** exponent`, in double precision."""
+    wide = dtypes.promote_types(result_type(input, exponent), dtypes.float64)
+    return pow(*[cast(x, wide) if isinstance(x, Tensor) else x for x in (input, exponent)])
+
+
+@updating
+def ldexp(input: Tensor, other: Tensor) -> Tensor:
+    """`input * 2**other`."""
+    x, y = tensor_pair(input, other, True)
+    half = y.real.detach().nan_to_num(0, 0, 0).div(2).trunc()  # The power alone could overflow.
+    return x * half.exp2() * (y - half).exp2()
+
+
+@updating
+def gcd(input: Tensor, other: Tensor) -> Tensor:
+    """The greatest common divisor."""
+    x, y = _integers(input, other)
+    for _ in range(12 * x.itemsize):  # Euclid's method needs under 1.5 steps a bit.
+        x, y = where(y == 0, x, y), P.fmod(x, where(y == 0, 1, y))
+    return x.abs()
+
+
+@updating
+def lcm(input: Tensor, other: Tensor) -> Tensor:
+    """The least common multiple."""
+    return (input // gcd(input, other).clamp(1) * other).abs()
+
+
+@function
+def rsub(input: Tensor, other: Operand, *, alpha: Number = 1) -> Tensor:
+    """`other - alpha * input`."""
+    return sub(other, input, alpha=alpha)
+
+
+@updating
 def true_divide(input: Operand, other: Operand) -> Tensor:
     """`input / other`."""
     return div(input, other)
@@ -276,7 +322,7 @@ def clamp_max(input: Tensor, max: Operand) -> Tensor:
 
 def _integers(input: Operand, other: Operand) -> tuple[Tensor, Tensor]:
     x, y = pair(input, other)
-    require(dtype_of(x, y), INTEGER, INTEGER, "shifts need integers")
+    require(dtype_of(x, y), INTEGER, INTEGER, "convert it with .long()")
     return x, y
 
 
@@ -294,3 +340,4 @@ def bitwise_right_shift(input: Operand, other: Operand) -> Tensor:
 
 expose("__rlshift__", lambda self, other: bitwise_left_shift(other, self))
 expose("__rrshift__", lambda self, other: bitwise_right_shift(other, self))
+expose("polygamma", lambda self, n: polygamma(n, self))

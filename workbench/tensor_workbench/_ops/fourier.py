@@ -64,7 +64,7 @@ def _from_half(x: Tensor, sizes: Sizes, norm: str | None, inverse: bool) -> Tens
     axis, size = list(sizes.items())[-1]
     place = arange(size // 2 + 1, device=x.device).view(-1, *[1] * (-1 - axis))
     x = _resized(to_floating(x), axis, size // 2 + 1)
-    return _whole(P.where((place > 0) & (2 * place < size), x * 2, x), sizes, norm, inverse).real
+    return P.real(_whole(P.where((place > 0) & (2 * place < size), x * 2, x), sizes, norm, inverse))
 
 
 def _family(name: str, transform: Callable[..., Tensor], inverse: bool, what: str) -> list[Any]:

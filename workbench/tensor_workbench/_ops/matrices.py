@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from .. import _primitives as P
 from .._core.tensor import Tensor
 from . import linalg
 from .registry import operator
@@ -63,6 +64,12 @@ def svd(input: Tensor, some: bool = True) -> USV:
     """`linalg.svd`, but thin by default, and with V in place of its adjoint."""
     u, s, vh = linalg.svd(input, not some)
     return USV(u, s, vh.mH)
+
+
+@operator
+def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
+    """The inverse of a matrix, given its Cholesky factor."""
+    return cholesky_solve(P.identity_like(input), input, upper)
 
 
 @operator

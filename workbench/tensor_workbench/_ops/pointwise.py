@@ -139,7 +139,7 @@ def ceil(input: Tensor) -> Tensor:
     return _rounded(input, P.ceil)
 
 
-@updating
+@declare(inplace=True, aliases=("fix",))
 def trunc(input: Tensor) -> Tensor:
     """Round towards zero."""
     return _rounded(input, P.trunc)

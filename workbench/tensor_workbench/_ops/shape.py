@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .. import _primitives as P
-from .._base.errors import ArgumentError, ArgumentTypeError, IndexingError, ShapeError, UnsupportedError
+from .._base.errors import ArgumentError, ArgumentTypeError, IndexingError, ShapeError
 from .._core import layout
 from .._core.device import memory_format as Format
 from .._core.layout import Ints, as_int, as_ints, axis_of, each_axis, unpack
@@ -50,9 +50,9 @@ def _with_axes(x: Tensor) -> Tensor:
 
 @method
 def view(input: Tensor, *shape: Shape, size: Shape = None) -> Tensor:
-    """The same memory in another shape. One size may be -1."""
+    """The same memory in another shape, of which one size may be -1; or, given a dtype, as that dtype."""
     if shape and isinstance(shape[0], DType):
-        raise UnsupportedError("a view as another dtype is not supported; use .to(dtype), or .numpy().view()")
+        return P.reinterpret(input.detach(), shape[0]) if shape[0] is not input.dtype else view_as(input, input)
     return P.view(input, _filled_in(_sizes(shape, size), input._data.size))
 
 

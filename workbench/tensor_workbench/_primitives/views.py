@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from .._base import dtypes
 from .._base.errors import ArgumentError, IndexingError, ShapeError
 from .._core.layout import Ints, MetaArray, view_strides, with_size
 from .._core.primitive import Partial, Primitive, Spec
@@ -25,7 +26,9 @@ class View(Primitive):
         super().__init__(relayout.__name__, relayout)
         self.relayout = relayout
         self.on_array = on_array  # The array library's own way to take the view, where that is quicker.
-        self.infer = lambda x, *parameters: (relayout(x, *parameters).shape, x.dtype)
+        self.infer = lambda x, *parameters: ((new := relayout(x, *parameters)).shape, dtypes.BY_NUMPY[new.dtype])
+        # Takes the view again, of a tensor whose strides may differ from the first time.
+        self.retake: Call = lambda x, *parameters: self.call(x, *parameters)
         # `put(parent, value, *parameters)`: the parent as it would be after `value` was written to the view.
         self.put: Call = lambda parent, value, *parameters: view_scatter(parent, value, self, parameters)
         dispatch = self.call
@@ -120,6 +123,36 @@ def windows(x: Tensor, size: int, step: int) -> MetaArray:
     return _laid_out(x, [*leading, (count, stride * step if count > 1 else stride), (size, stride)])
 
 
+@view_rule(lambda a, dtype: a.view(dtype._numpy))
+def reinterpret(x: Tensor, dtype: dtypes.dtype) -> MetaArray:
+    """The same bytes as another dtype. Only between complex numbers and their parts is it differentiable."""
+    axes, old, new = _axes(x), x.dtype.itemsize, dtype.itemsize
+    if old != new:
+        size, stride = axes.pop() if axes else (1, 0)
+        if (
+            not x.ndim
+            or (size != 1 and stride != old and x._data.size)
+            or size * old % new
+            or any(s % new for n, s in axes if n > 1)
+        ):
+            raise ShapeError(
+                f"shape {list(x.shape)} with strides {list(x.stride())} cannot be seen as {dtype}: the last dim must "
+                "be contiguous and hold whole elements; try .contiguous()"
+            )
+        axes.append((size * old // new, new))
+    layout = _laid_out(x, axes)
+    layout.dtype = dtype._numpy
+    return layout
+
+
+def _reinterpreted(x: Tensor, dtype: dtypes.dtype) -> Tensor:
+    """A view if the strides allow, else a copy."""
+    try:
+        return reinterpret(x, dtype)
+    except ShapeError:
+        return reinterpret(compact(x), dtype)
+
+
 @declare()
 def view_scatter(x: Tensor, value: Tensor, of: View, parameters: tuple[Any, ...]) -> Spec:
     """A copy of `x` in which the view `of` holds `value`."""
@@ -164,6 +197,14 @@ _expand.batch, _expand.put = prefix_expansion, _put_expanded
 primitive_of(view_scatter).batch = _scatter_batch
 linear(view, x=lambda g, x_shape: g.reshape(x_shape))
 _view.jvp = lambda tangents, out, x, shape: tangents[0].reshape(shape)  # A tangent has strides of its own.
+_view.retake = lambda x, shape: x.reshape(shape)
+_reinterpret: Any = primitive_of(reinterpret)
+_reinterpret.retake, _reinterpret.put = _reinterpreted, lambda parent, value, _: _reinterpreted(value, parent.dtype)
+_reinterpret.batch = batching.trailing(_reinterpreted)
+_reinterpret.jvp = lambda tangents, out, x, dtype: _reinterpreted(tangents[0], dtype)
+_reinterpret.differentiate(
+    x=lambda g: _reinterpreted(g.conj(), g.dtype.to_real() if g.is_complex() else g.dtype.to_complex())
+)
 linear(permute, x=lambda g, axes: permute(g, _inverse(axes)))
 linear(expand, x=lambda g: g)  # The engine sums what was broadcast.
 linear(diagonal, x=lambda g, x_shape: view_scatter(zeros(x_shape, g), g, _diagonal, ()))

@@ -1,0 +1,69 @@
+"""Special functions, under the names that SciPy gives them."""
+
+from __future__ import annotations
+
+import math as _math
+
+from ._core.tensor import Operand as _Operand
+from ._core.tensor import Tensor as _Tensor
+from ._ops import (
+    digamma,
+    erf,
+    erfc,
+    erfinv,
+    exp2,
+    expm1,
+    log1p,
+    log_softmax,
+    logit,
+    logsumexp,
+    polygamma,
+    round,
+    sinc,
+    softmax,
+    xlogy,
+)
+from ._ops import digamma as psi
+from ._ops import lgamma as gammaln
+from ._ops import sigmoid as expit
+from ._ops.promotion import tensor_pair as _tensor_pair
+
+__all__ = [
+    "digamma",
+    "entr",
+    "erf",
+    "erfc",
+    "erfinv",
+    "exp2",
+    "expit",
+    "expm1",
+    "gammaln",
+    "log1p",
+    "log_softmax",
+    "logit",
+    "logsumexp",
+    "ndtr",
+    "polygamma",
+    "psi",
+    "round",
+    "sinc",
+    "softmax",
+    "xlog1py",
+    "xlogy",
+]
+
+
+def ndtr(input: _Tensor) -> _Tensor:
+    """The standard normal distribution function."""
+    return erfc(input * -_math.sqrt(0.5)) / 2
+
+
+def entr(input: _Tensor) -> _Tensor:
+    """`-input * log(input)`: zero at zero, and minus infinity below."""
+    return (0 - xlogy(input, input)).masked_fill(input < 0, -_math.inf)
+
+
+def xlog1py(input: _Operand, other: _Operand) -> _Tensor:
+    """`input * log1p(other)`, and zero where `input` is."""
+    x, y = _tensor_pair(input, other, True)
+    return x * y.masked_fill((x == 0) & ((y <= -1) | y.isinf()), 0).log1p()
