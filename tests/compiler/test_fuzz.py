@@ -7,6 +7,7 @@ whatever is fused. The others never reach a comparison, a branch or an integer c
 """
 
 import collections
+import contextlib
 import functools
 import random
 import sys
@@ -44,6 +45,10 @@ w, bias = net[0].weight, net[0].bias
 opt = wb.optim.{optimizer}
 arrange = lambda a, b, c: (a, b)
 
+def inner(v):
+    i, j = wb.dim.dims(2)
+    return (v[i, j] * state[j]).sum(j).order(i)
+
 def prepare(seed):
     with wb.no_grad():
         for i, tensor in enumerate((state, w, bias)):
@@ -70,8 +75,13 @@ wb.tensor([1.0, 2.0]); (wb.rand({A}.shape) * 4).floor(); wb.randint(0, 3, {A}.sh
 {A} * k; {A} * math.copysign(1, z); {A} + cfg.shift; {A} - cfg.twice; {A} * table["b"][-1]; helper({A}); scaled({A})
 {A} + sum(table["b"]); {A} if flag else {B}; {A} + state; {A} * bias; {A} if x is y else -{A}
 wb.func.vmap(lambda r: r * r.sum() + k)({A}); wb.func.grad(lambda r: (r * r * {B}).sum())({A})
+F.conv1d({A}[None], {B}[None, :, :2]); F.max_pool1d({A}[None], 2); F.embedding({A}.long().abs() % 2, w); {A}.T @ {B}
+wb.einsum("ij,kj->ik", {A}, {B}); {A}.repeat(2, 1); {A}.unfold(-1, 2, 1); {A}.sum(0)[:, None] * {B}.sum(-1); ~({A} > 0)
+{A}.sum({d}, keepdim=True).expand_as({A}); {A}.view(-1, 2); {A}.transpose(0, -1).flatten(); {A}.narrow({d}, 1, 1)
+{A}.sum().expand(3); {A}.index_add(0, wb.tensor([1, 1]), {B}[:2]); {A}.long() // ({B}.long().abs() + 1); inner({A})
 """
 INEXACT = """
+F.cross_entropy({a}, {A}[:, 0].long() % 2); F.scaled_dot_product_attention({a}[None].tanh(), {A}[None], {B}[None])
 {a} + {b}; {a} * {b}; {a}.sin(); {a}.tanh(); {a}.sigmoid(); {a}.clamp(-3, 3).exp(); ({a} * {a} + 1).sqrt()
 {a}.mean({d}); {a} / ({b} * {b} + 1); {a}.softmax({d}); {a}.log_softmax({d}); {a}.logsumexp({d}); F.gelu({a})
 {A}.var({d}); {a}[1:]; F.layer_norm({A}, {A}.shape[-1:], eps=0.5); {a}.transpose(0, -1); {a}.sum({d}); {a} @ w
@@ -120,7 +130,7 @@ def code_of(source):
 
 
 def namespace(setup):
-    cell = {"__name__": "cell", "z": 0.0}
+    cell = {"__name__": "cell", "z": 0.0, "source": setup}
     exec(code_of(setup), cell)
     return cell
 
@@ -169,6 +179,9 @@ def observe(cell, function, seed):
             results, error = function(*args, cell["z"]), None
     except (wb.WorkbenchError, IndexError, TypeError) as caught:
         results, error = (), type(caught)
+    if results and results[0].requires_grad and seed % 2 and "backward" not in cell["source"]:
+        with contextlib.suppress(wb.AutogradError):  # The function may have overwritten what its graph saved.
+            results[0].float().sum().backward()
     cell["rng"] = wb.get_rng_state()
     tensors = [*results, *args, cell["state"], cell["w"], cell["bias"]]
     tensors += [tensor.grad for tensor in tensors[len(results) :] if tensor.grad is not None]
@@ -202,7 +215,7 @@ def fuzz(seed, calls):
     rng = random.Random(seed)
     setup, source = make_program(rng)
     eager, other = namespace(setup + source), namespace(setup + source)
-    compiled, history = wb.compile(other["f"]), []
+    compiled, history, seen = wb.compile(other["f"]), [], []
     for call in range(calls):
         if call % 4 == 3:  # Enough calls go by for it to replay, so that a missing guard would show.
             history.append(choose(rng, EDITS))
@@ -210,7 +223,9 @@ def fuzz(seed, calls):
                 exec(history[-1], cell)
         try:
             with warnings.catch_warnings(action="ignore"):
-                compare(observe(eager, eager["f"], call), observe(other, compiled, call))
+                seen = [*seen[-1:], (observe(eager, eager["f"], call), observe(other, compiled, call))]
+            for pair in seen:  # A call must also leave the last one's results alone.
+                compare(*pair)
         except Exception as error:
             error.add_note(
                 f"seed {seed}, call {call}, {eager['rows']} by {eager['columns']}\n{source}\nafter {history}"

@@ -102,6 +102,10 @@ EDITS = {
     ),
     "named": ("P = collections.namedtuple('P', 'k')\np = P(1)\nf = lambda x: x * p.k * P(2).k", "p = P(2)", "p[0]"),
     "enum": ("E = enum.Enum('E', 'A B')\ne = E.A\nf = lambda x: x if e is E.A else -x", "e = E.B", "e"),
+    "int enum": ("E = enum.IntEnum('E', 'A B')\ne = E.A\nf = lambda x: x * (e == E.A)", "e = E.B", "e"),
+    "tensor's slot": (
+        "class T(nn.Parameter): __slots__ = ('k',)\nt = T(x + 0); t.k = 1\nf = lambda x: x * t.k", "t.k = 2", "t.k",
+    ),
     "constant getattr": ("class A: pass\na = A()\nf = lambda x: x * getattr(a, 'k', 1)", "a.k = 2", "a.k"),
     "list item": ("k = [1, [2]]\nf = lambda x: x * k[1][0]", "k[1][0] = 3", "k[1][0]"),
     "list length": ("k = [1]\nf = lambda x: x * sum(k)", "k.append(1)", "k"),
@@ -198,6 +202,8 @@ FORBIDDEN = {
     "f = lambda x: x.__dict__": "__dict__",
     "f = lambda x: x * id(x)": "id",
     "g = functools.lru_cache(lambda: 1)\nf = lambda x: x * g()": "`g`",
+    "f = lambda x: wb.Generator().seed()": "Generator.seed",
+    "class P(functools.partial): pass\nf = P(wb.sin)": "may have effects",
     "f = lambda x: wb.seed()": "wb.seed",
     "n = 0\ndef f(x):\n  global n\n  n += 1": "outer variable `n`",
     "log = []\nf = lambda x: log.append(1)": "changes `log`",
@@ -387,7 +393,7 @@ opt = wb.optim.AdamW(net.parameters())
 
 def f(x):
     opt.zero_grad()
-    loss = F.cross_entropy(net(x), wb.zeros(4).long())
+    loss = F.cross_entropy(net(x), wb.zeros(4).long()) + (net(x) ** 2).mean()
     loss.backward()
     opt.step()
     return loss

@@ -73,7 +73,7 @@ class Snapshot:
     @contextlib.contextmanager
     def rates_as_tensors(self) -> Iterator[None]:
         """Record the call in this block. Learning rates that no user's code can read are tensors while it lasts."""
-        rates = [(group, group["lr"], tensor) for group, tensor in self._walk.rates if not self.reasons]
+        rates = [] if self.reasons else self._walk.rates
         try:
             for group, _, tensor in rates:
                 group["lr"] = tensor

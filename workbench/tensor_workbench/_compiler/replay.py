@@ -10,7 +10,7 @@ from .._base import dtypes
 from .._core.device import device
 from .._core.layout import MetaArray, Size
 from .._core.node import Edge, Node
-from .._core.tensor import Tensor, link_view, make, storage_of
+from .._core.tensor import Tensor, count_write, link_view, make, storage_of
 from .._dispatch.keys import AUTOGRAD, CPU, META
 from . import tape as T
 from .plan import Plan
@@ -34,12 +34,20 @@ class NotReplayable(Exception):
 
 
 def _spent_copy(node: Node, output: int) -> Edge | None:
-    """A node that a backward pass has freed can only raise, and a copy without the graph behind it does as well."""
-    if node.saved is not None or node.hooks:
-        return None
+    """If each path back from a node meets one that a backward pass has freed, it can only raise, as this copy does."""
+    pending, met, site = [node], {node}, None
+    while pending:
+        step = pending.pop()
+        if type(step) is not Node or step.hooks:
+            return None
+        if step.saved is None:
+            site = site or step.site
+        else:
+            pending += (further := {edge[0] for edge in step.edges if edge} - met)
+            met |= further
     leaf = make(MetaArray((), dtypes.float32._numpy), dtypes.float32, AUTOGRAD | META)
     copy = Node(node.label, lambda *_: (), [(leaf, 0)], None, node.specs)
-    copy.site, copy.span = node.site, None
+    copy.site, copy.span = site, None
     return copy, output
 
 
@@ -49,7 +57,8 @@ class Replay:
     def __init__(self, snapshot: Any, grads: list[Any], segment: Flushed | None, result: Any) -> None:
         self.snapshot = snapshot
         self.lines: list[str] = []
-        self.scope: dict[str, Any] = {"make": make, "link_view": link_view, "storage_of": storage_of, "MISS": MISS}
+        self.scope: dict[str, Any] = {f.__name__: f for f in (make, link_view, storage_of, count_write)}
+        self.scope["MISS"] = MISS
         self.names = {id(tensor): f"T[{i}]" for i, tensor in enumerate(snapshot.tensors)}
         self.arrays: dict[int, tuple[str, Any]] = {}  # By id: an expression, and who owns the memory.
         self.owners: dict[Any, str] = {}
@@ -89,14 +98,13 @@ class Replay:
         inputs = dict(zip(values, segment.arrays, strict=True))
         args = [self.arrays[id(x)][0] if id(x) in holders else self.constant(x) for x in segment.arrays]
         outputs = "".join(f"o{i}, " for i in range(len(segment.outputs)))
-        self.lines.append(f"({outputs}) = run({', '.join([*args, *map(self.constant, segment.numbers)])})")
         for input, value in segment.tape.stores:
             array = inputs[value] = inputs[input]
             if id(array) not in holders:
                 raise NotReplayable("it writes to a tensor that its guards cannot reach", "pass that tensor in")
             self.written += holders[id(array)]
-            owner = self.arrays[id(array)][1]
-            self.lines.append(f"({owner}._storage or storage_of({owner})).version += 1")
+            self.lines.append(f"count_write({self.arrays[id(array)][1]})")
+        self.lines.append(f"({outputs}) = run({', '.join([*args, *map(self.constant, segment.numbers)])})")
         for i, (ref, array) in enumerate(zip(segment.tape.outputs, segment.outputs, strict=True)):
             if ref.value not in inputs:
                 self.arrays[id(array)] = (f"o{i}", ref.value)

@@ -91,7 +91,7 @@ class Walk(ObjectWalk):
         if trust.passes_rate_on(optimizer) and not readers and _READS_RATES.isdisjoint(self.names):
             for group in optimizer.param_groups:
                 kinds = {(parameter.dtype, parameter.is_cpu) for parameter in group["params"]}
-                if type(group.get("lr")) is float and len(kinds) == 1:
+                if isinstance(group.get("lr"), float) and len(kinds) == 1:
                     [(dtype, on_cpu)] = kinds
                     if on_cpu and dtype.is_floating_point:
                         self.rate_dtypes[id(group)] = dtypes.for_computing(dtype)
@@ -161,6 +161,7 @@ class Walk(ObjectWalk):
         elif keys & SUBCLASSES:
             self.forbid(at, f"`{at.path}` is a subclass whose operators run in Python", "Pass a plain tensor.")
         self.cls(type(tensor), at, tensor)
+        self.slots(tensor, at, trust.user_bases(type(tensor)))
         if tensor.__dict__:
             self.namespace(tensor.__dict__, at, _TENSOR_HOOKS)
 
@@ -217,7 +218,7 @@ class Walk(ObjectWalk):
         return found.loads
 
     def module(self, module: types.ModuleType, at: Place) -> None:
-        if "__getattr__" in vars(module) and not trust.is_ours(module.__name__):
+        if "__getattr__" in vars(module) and not trust.is_our_function(module.__getattr__):
             fix = "Import the names that the function uses from it."
             self.forbid(at, f"`{at.path}` is a module that computes its attributes", fix)
         elif self.once(module):

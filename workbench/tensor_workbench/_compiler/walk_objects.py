@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import collections
+import enum
 import functools
 import types
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -134,8 +135,9 @@ class ObjectWalk(Notes):
     def cls(self, cls: type, at: Place, value: Any) -> bool:
         """Guard a class and its bases. `value` is the class or the instance that led here."""
         if cls not in self.classes:
-            roles = [trust.role(base) for base in (*cls.__mro__, type(cls))]
-            if "unknown" in roles or any("__getattribute__" in vars(base) for base in _user_bases(cls)):
+            bases = trust.user_bases(cls) if issubclass(cls, enum.Enum) else cls.__mro__  # An IntEnum is an int.
+            roles = [trust.role(base) for base in (*bases, type(cls))]
+            if "unknown" in roles or any("__getattribute__" in vars(base) for base in trust.user_bases(cls)):
                 self.refuse(value, at)
                 return False
             self.members(cls, at)
@@ -219,13 +221,16 @@ class ObjectWalk(Notes):
             return f"{path}[{self.objects[id(key)][1].path}]"
         return f"{path}[{key!r}]" if type(key) in (str, int, bool, float) else f"list({path}.values())[{index}]"
 
-    def attributes(self, value: Any, at: Place) -> None:
-        kind = type(value)
-        for base in kind.__mro__:
+    def slots(self, value: Any, at: Place, bases: Iterable[type]) -> None:
+        for base in bases:
             for name, member in vars(base).items() if "__slots__" in vars(base) else ():
                 if type(member) is types.MemberDescriptorType:
                     expression = f"slot({self.constant(member)}, {at.variable})"
                     self.follow(slot(member, value), expression, f"{at.path}.{name}", at)
+
+    def attributes(self, value: Any, at: Place) -> None:
+        kind = type(value)
+        self.slots(value, at, kind.__mro__)
         if kind.__dictoffset__:
             # The library may read any attribute of its own objects, and `==` reads all those of two namespaces.
             self.namespace(value.__dict__, at, trust.inherited_names(kind), whole=trust.role(kind) == "ours")
@@ -290,10 +295,6 @@ class ObjectWalk(Notes):
                 self.require(" and ".join(f"{a} is not {b}" for i, a in enumerate(group) for b in group[:i]))
 
 
-def _user_bases(cls: type) -> list[type]:
-    return [base for base in cls.__mro__ if trust.role(base) == "user"]
-
-
 def _is_special(name: str, member: Any) -> bool:
     """Whether Python may call this member of a class without any code naming it."""
     if name[:2] != "__" or name in trust.CONSTRUCTORS or name in trust.UNCALLED:
@@ -303,5 +304,6 @@ def _is_special(name: str, member: Any) -> bool:
 
 def _is_fixed_member(member: Any, name: str, owner: type) -> bool:
     if trust.role(owner) == "ours":
-        return trust.is_our_function(trust.function_in(member)) or type(member) is types.MemberDescriptorType
+        known = trust.is_our_function(trust.function_in(member)) or type(member) is types.MemberDescriptorType
+        return known and not trust.has_effects(owner.__module__, name)
     return name != "__init__" and trust.is_generated(member)

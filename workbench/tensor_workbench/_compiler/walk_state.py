@@ -52,7 +52,7 @@ class Notes:
         self.reasons: list[dict[str, Any]] = []
         self.tensors: list[Tensor] = []
         self.arrays: list[np.ndarray] = []
-        self.rates: list[tuple[dict[str, Any], Tensor]] = []
+        self.rates: list[tuple[dict[str, Any], float, Tensor]] = []
         self.tensor_places: list[Place] = []
         self.objects: dict[int, tuple[Any, Place]] = {}
         self.queue: deque[tuple[Any, Place]] = deque()
@@ -125,10 +125,10 @@ class Notes:
 
     def lift(self, group: dict[str, Any], dtype: dtypes.dtype, at: Place) -> None:
         """Make a group's learning rate one of the call's tensors, so that any value of it replays."""
-        self.require(f"type({at.variable}) is float")
+        self.require(f"isinstance({at.variable}, float)")
         self.note(at, "value", "a float")
-        self.rates.append((group, scalar(group["lr"], dtype)))
-        self.tensors.append(self.rates[-1][1])
+        self.rates.append((group, group["lr"], scalar(group["lr"], dtype)))
+        self.tensors.append(self.rates[-1][2])
         self.tensor_places.append(self.fetch(f"scalar({at.variable}, {self.constant(dtype)})", *at[1:]))
 
     def first_sight(self, value: Any, at: Place) -> bool:

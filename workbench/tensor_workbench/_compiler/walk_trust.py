@@ -42,13 +42,14 @@ _PURE_BUILTINS = _words(
 )
 SEQUENCES = (tuple, list, set, frozenset, collections.deque)
 MAPPINGS = (collections.OrderedDict, collections.defaultdict, dict)
-_C_BASES = {object, types.SimpleNamespace, functools.partial, *SEQUENCES, *MAPPINGS}
+_C_BASES = {object, types.SimpleNamespace, *SEQUENCES, *MAPPINGS}
 _PURE = {
     id(value): value
     for value in (
         *(getattr(builtins, name) for name in _PURE_BUILTINS),
         *_C_BASES,
-        *(functools.reduce, np.prod, np.dtype, sys.maxsize, sys.float_info, sys.version_info, dtypes.promote_types),
+        *(functools.partial, functools.reduce),
+        *(np.prod, np.dtype, sys.maxsize, sys.float_info, sys.version_info, dtypes.promote_types),
         dataclasses._HAS_DEFAULT_FACTORY,  # type: ignore[attr-defined]
     )
 }
@@ -151,6 +152,10 @@ def role(cls: type) -> str:
     if is_standard(module) and getattr(sys.modules[module], cls.__name__, None) is cls:
         return "fixed" if is_plain(module) and not is_native(cls) else "unknown"
     return "unknown" if is_native(cls) else "user"
+
+
+def user_bases(cls: type) -> list[type]:
+    return [base for base in cls.__mro__ if role(base) == "user"]
 
 
 @functools.lru_cache(maxsize=512)
