@@ -8,6 +8,7 @@ a tile of C stays in registers.
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -93,7 +94,7 @@ def _build(tile: _Tile, symbol: str) -> str:
     batch = tail_params + loop_words * 16
     size, line = tile.dtype.itemsize, tile.width * tile.dtype.itemsize
     panel, product = f.buffer(_DEPTH * line), f.buffer(_MOST_ROWS * line)
-    places, own_params = f.words(arrays), f.words(loop_words * 2)
+    places, own_data, own_params = f.words(arrays), f.words(arrays), f.words(loop_words * 2)
     with f.loop(0, loop_words * 2) as i:
         (own_params + i * 8).store(tail_params[i])
     panels, blocks = (n + (tile.width - 1)) // tile.width, (m + block - 1) // block
@@ -114,9 +115,10 @@ def _build(tile: _Tile, symbol: str) -> str:
             _pack(tile, panel, b + done * b_k, b_k, by_n[1], depth, width)
             with f.loop(0, height, tile.rows) as i:
                 rows = [(i + r).at_most(height - 1) for r in range(tile.rows)]  # The last row repeats to fill a tile.
-                for row in rows:
-                    for offset in range(0, line, 64):
-                        (c + row * c_m + offset).prefetch()
+                with f.loop(2, arrays) as array, f.when(by_m[array].ne(0)):
+                    start, step = places[array], by_m[array]
+                    for row, offset in itertools.product(rows, range(0, line, 64)):
+                        (start + row * step + offset).prefetch()
                 totals = _multiply(tile, panel, [a + row * a_m + done * a_k for row in rows], a_m, a_k, depth)
                 masks = [f.first(width - j * tile.lanes, tile.lanes) for j in range(tile.vectors)]
                 cells = [
@@ -129,11 +131,13 @@ def _build(tile: _Tile, symbol: str) -> str:
                         total.set(total.get() + address.load(tile.dtype, tile.lanes, mask))
                 for address, mask, total in cells:
                     address.store(total.get(), mask)
-        with f.when(epilogue.ne(0)):
-            own_params.store(height)
-            (own_params + loop_words * 8).store(width)
-            (places + 8).store(product)
-            f.call(epilogue, I64, own_params, places + 8, f.constant(0), f.constant(1))
+                with f.when(epilogue.ne(0) & (done + depth).eq(k)):
+                    own_params.store((height - i).at_most(tile.rows))
+                    (own_params + loop_words * 8).store(width)
+                    own_data.store(product + i * line)
+                    with f.loop(2, arrays) as array:
+                        (own_data + (array - 1) * 8).store(places[array] + i * by_m[array])
+                    f.call(epilogue, I64, own_params, own_data, f.constant(0), f.constant(1))
     return module(f)
 
 
@@ -155,7 +159,7 @@ def _block(tile: _Tile, m: int, others: int) -> int:
 
 
 def _epilogue(program: Program, tile: _Tile, columns: list[list[int]]) -> tuple[int, list[int], str]:
-    """Compile a pointwise program for one block of the product: its address, parameters and source."""
+    """Compile a pointwise program for one tile of the product: its address, parameters and source."""
     size = tile.dtype.itemsize
     strides = [[tile.width * size, size], *(column[-2:] for column in columns), [0, 0], [0, 0]]
     itemsizes = [x.itemsize for x in (*program.operands, *(node.dtype for node in program.outputs))] + [1, 1]
@@ -194,7 +198,7 @@ def prepare_matmul(a: Any, b: Any, epilogue: Program | None = None, operands: Se
     """Plan `launch(a, b, *operands)`, whose outputs are C-contiguous and must not overlap `a` or `b`.
 
     Without an epilogue the one output is the product. An epilogue is a pointwise program of the product and then
-    `operands`, which broadcast to it; it runs on each block while that is still in the cache.
+    `operands`, which broadcast to it; it runs on each tile while that is still in the cache.
     """
     inputs = [Layout.of(x) for x in (a, b, *operands)]
     if not supports_matmul(a, b) or min(len(a.shape), len(b.shape)) < 2 or a.shape[-1] != b.shape[-2]:
