@@ -18,6 +18,7 @@ import pytest
 
 import tensor_workbench as wb
 
+NUMBERS = np.random.default_rng(0).integers(-3, 4, 50_000)
 SETUP = """
 import math
 import numpy as np
@@ -25,7 +26,7 @@ import tensor_workbench as wb
 F = wb.nn.functional
 
 def data(seed, *shape, dtype="float32"):
-    return wb.tensor(np.random.default_rng(seed).integers(-3, 4, shape).astype(dtype))
+    return wb.tensor(NUMBERS[97 * seed :][: math.prod(shape)].reshape(shape).astype(dtype))
 
 class Settings:
     shift = 1
@@ -108,7 +109,7 @@ table["b"][-1] = {n}; helper = lambda v: v - {n}; helper = lambda v: v * k; scal
 net.train(); scaled.__closure__[0].cell_contents = {n}; z = 0.0; z = -0.0; z = math.nan; z = -math.nan
 state = data({n} + 9, columns); rows = {n} + 4; rows = 1; dtype = "float64"; dtype = "int64"; dtype = "float32"
 grad_mode = not grad_mode; w.grad = None; opt.param_groups[0]["lr"] = 2.0 ** {n}
-bias.requires_grad_(not bias.requires_grad); net[1].p = 0.75; wb.manual_seed({n})
+bias.requires_grad_(not bias.requires_grad); net[1].p = 0.75
 net[0].register_forward_hook(lambda m, i, o: o + k); w.requires_grad and w.register_hook(lambda g: -g)
 bias.data = bias + 0; arrange = lambda a, b, c: (a, b); arrange = lambda a, b, c: (a, a)
 arrange = lambda a, b, c: (c[1:], c[:-1]); arrange = lambda a, b, c: (a.T.contiguous().T, b)
@@ -130,7 +131,7 @@ def code_of(source):
 
 
 def namespace(setup):
-    cell = {"__name__": "cell", "z": 0.0, "source": setup}
+    cell = {"__name__": "cell", "NUMBERS": NUMBERS, "z": 0.0, "source": setup}
     exec(code_of(setup), cell)
     return cell
 
@@ -173,7 +174,7 @@ def make_program(rng):
 def observe(cell, function, seed):
     """One call: all that a user could see afterwards."""
     args = cell["prepare"](seed)
-    wb.set_rng_state(cell.get("rng", wb.manual_seed(0).get_state()))
+    wb.set_rng_state(cell.setdefault("rng", wb.zeros(8, dtype=wb.uint8)))
     try:
         with wb.set_grad_enabled(cell["grad_mode"]):
             results, error = function(*args, cell["z"]), None
@@ -202,6 +203,8 @@ def compare(expected, found):
         (key, value, found[0][key]) for key, value in expected[0].items() if value != found[0][key]
     ]
     for number, (want, got) in enumerate(zip(expected[1], found[1], strict=True)):
+        if want.tobytes() == got.tobytes():
+            continue
         if want.dtype.kind == "f":
             tolerance = 1e-2 if want.dtype == np.float16 else 2e-4
             scale = 1 + float(np.abs(want[np.isfinite(want)]).max(initial=0))
@@ -243,7 +246,7 @@ if __name__ == "__main__":
     wanted, seed, totals = int(sys.argv[1]), int([*sys.argv, 1000][2]), collections.Counter()
     while totals["calls"] < wanted:
         try:
-            stats = fuzz(seed, calls=100)
+            stats = fuzz(seed, calls=200)
             totals.update(programs=1, calls=stats.calls, replays=stats.replays)
         except Exception as error:
             totals.update(failures=1)
