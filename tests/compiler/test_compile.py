@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import tensor_workbench as wb
+from tensor_workbench._compiler import compiled as compiled_module
 from tensor_workbench._compiler import history
 from tensor_workbench_kernels import numpy_target
 
@@ -207,6 +208,42 @@ def test_a_bad_index_can_be_caught_inside():
 
     f = wb.compile(f)
     assert [f(wb.ones(1), wb.tensor([i])).item() for i in (0, 0, 3, -1)] == [2, 2, 0, 0]
+
+
+def test_a_checked_value_replays_and_still_raises():
+    f, x = wb.compile(lambda x, y: x // y, fullgraph=True), wb.tensor([7])
+    assert [f(x, wb.tensor([n])).item() for n in (1, 2)] == [7, 3] and f.stats.replays == 1
+    with pytest.raises(wb.WorkbenchError, match=r"(?i)zero"):
+        f(x, wb.tensor([0]))
+
+
+def test_a_replayed_write_first_computes_a_delayed_product():
+    bump = wb.compile(lambda x: x.add_(1))
+    for _ in range(3):
+        i, x = wb.dim.dims(1), wb.ones(2)
+        product = x[i] * x[i]
+        bump(x)
+        assert product.order(i).tolist() == [1, 1]
+
+
+def test_interrupting_the_first_compile_loses_nothing(monkeypatch):
+    def interrupt(*args):
+        raise KeyboardInterrupt
+
+    expected, _, step = training(lambda f: f)
+    for _ in range(2):
+        step(*batch())
+    model, _, step = training(wb.compile)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(compiled_module._plans, "get", interrupt)
+        step(*batch())
+    step(*batch())
+    close([*model.parameters()], [*expected.parameters()], rtol=1e-4, atol=1e-5)
+
+
+def test_running_out_of_memory_is_a_typed_error():
+    with pytest.raises(wb.OutOfMemoryError):
+        wb.compile(lambda: wb.zeros(1 << 45, dtype=wb.float64))()
 
 
 def test_check_names_the_first_operator_that_differs(monkeypatch):

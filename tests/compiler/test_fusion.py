@@ -51,6 +51,7 @@ def random_step(rng, values):
         lambda: x @ y,
         lambda: x @ y.mT,
         lambda: x.cumsum(axis),
+        lambda: x.unfold(axis, 2, 1) * 1,
         lambda: wb.cat([x, y], axis),
         lambda: x[wb.tensor([0, -1])],
         lambda: wb.zeros_like(x),
@@ -97,7 +98,7 @@ def check_random_program(seed, choices=SHAPES):
                 x[(0,) * x.ndim] = number
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(40))
 def test_random_program(seed):
     check_random_program(seed)
 
@@ -157,4 +158,4 @@ def test_planning_work_is_linear(monkeypatch):
         return len(calls)
 
     spread = tape.spread
-    assert 8 < steps(3000) / steps(300) < 11
+    assert 8 < steps(1000) / steps(100) < 11

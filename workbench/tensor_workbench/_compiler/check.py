@@ -9,7 +9,7 @@ import numpy as np
 from tensor_workbench_kernels.cpu import Layout
 
 from . import tape as T
-from .interpreter import evaluate, laid_out, seen
+from .interpreter import interpret, laid_out, seen
 from .plan import Plan
 from .segment import CompileError
 from .tape import Tape
@@ -32,9 +32,7 @@ def _difference(found: np.ndarray, expected: np.ndarray) -> str:
 
 def run_checked(plan: Plan, tape: Tape, arrays: list[np.ndarray], numbers: list[Any]) -> Any:
     before = [laid_out(array, Layout.of(array)) for array in arrays]
-    inputs, number, values = iter(before), iter(numbers), list[np.ndarray]()
-    for index, node in enumerate(tape.nodes):
-        values += [next(inputs)] if node.kind == T.INPUT else evaluate(node, index, values, number)
+    values = interpret(tape, before, numbers)
     outputs = plan.run(*arrays, *numbers)
     after = {id(old): new for old, new in zip(before, arrays, strict=True)}
     pairs = [(array, seen(values, ref)) for array, ref in zip(outputs, tape.outputs, strict=True)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import sys
 import threading
 import types
@@ -11,8 +12,17 @@ from collections.abc import Callable
 from time import perf_counter_ns
 from typing import Any, NamedTuple
 
+from tensor_workbench_kernels import memory
+
 from .._base import events
-from .._base.errors import ArgumentError, ArgumentTypeError, UnsupportedError, WorkbenchError, user_frames
+from .._base.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    OutOfMemoryError,
+    UnsupportedError,
+    WorkbenchError,
+    user_frames,
+)
 from .._base.events import Data, recorders
 from .._base.location import Site, describe, locate, user_site
 from .._dispatch import keys as K
@@ -21,6 +31,7 @@ from .check import run_checked
 from .guards import nearest, snapshot
 from .hazards import run_recorded
 from .history import History, Progress, Stats
+from .interpreter import run_unfused
 from .plan import Plan
 from .recorder import active
 from .replay import MISS, Flushed, NotReplayable, Replay
@@ -29,6 +40,7 @@ from .tape import Tape
 
 _MOST_ENTRIES, _MOST_GUARDS, _MOST_SOURCES, _MOST_FLUSHES = 32, 8, 10_000, 50
 _MOST_PLANS, _MOST_NODES = 1024, 500_000
+_LARGE_GUARD = 1000
 _EAGER_TO_CACHE = 4  # After this many misses in a row, only a state that is seen twice gets an entry.
 _MODES = (None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 _frame = sys._getframe
@@ -60,6 +72,8 @@ class _Plans:
 
 
 _plans = _Plans()
+if hasattr(os, "register_at_fork"):  # Another thread may have held the lock.
+    os.register_at_fork(after_in_child=lambda: setattr(_plans, "lock", threading.Lock()))
 
 
 class _Entry(NamedTuple):
@@ -97,7 +111,11 @@ class _Rerun:
         self.changed_state = False
 
     def execute(self, tape: Tape, arrays: list[Any], numbers: list[Any], sites: list[Site | None]) -> Any:
-        plan = _plans.get(tape, self.owner._history.name)
+        try:
+            plan = _plans.get(tape, self.owner._history.name)
+        except KeyboardInterrupt as interrupt:  # A new optimizer's state may be among the tensors that are owed.
+            self.recorder.postponed = interrupt
+            return run_unfused(tape, arrays, numbers)
         self.plans[plan] = None
         try:
             if self.owner._check:
@@ -107,6 +125,10 @@ class _Rerun:
             if (node := vars(error).pop("node", None)) is not None and sites[node]:
                 error.args = (f"{error.args[0]}, at {describe(sites[node])}",)
             raise
+        except MemoryError as error:
+            raise OutOfMemoryError(
+                f"{self.owner._history.name}: out of memory ({error}); use smaller tensors"
+            ) from None
         self.only = None if self.recorder.flushes else Flushed(tape, plan, arrays, numbers, outputs)
         return outputs
 
@@ -258,25 +280,25 @@ class Compiled:
             if reasons and seen and not rerun.recorder.expects_error and (holds := state.recognizer()):
                 self._settled = ((holds, reasons), *self._settled[: _MOST_GUARDS - 1])
             if replay and not reasons and (seen or self._streak <= _EAGER_TO_CACHE):
-                plan = rerun.only and rerun.only.plan
+                plan = rerun.only.plan if rerun.only else None
                 data = {"outcome": "replay", "kernels": plan.summary if plan else []}
-                entry = _Entry(guard.check, replay.function(), plan and plan.run, data, plan, guard)
+                if len(guard.facts) > _LARGE_GUARD:  # Python's compiler needs room, which idle buffers can give.
+                    memory.release()
+                entry = _Entry(guard.check, replay.function(), plan.run if plan else None, data, plan, guard)
                 self._entries = (entry, *self._entries[: _MOST_ENTRIES - 1])
         return reasons
 
     def _account(self, rerun: _Rerun, misses: list[Data], start: int, data: Data) -> None:
         history = self._history
         kernels = [kernel for plan in rerun.plans for kernel in plan.summary]
-        sources = {hash(kernel["source"]) for kernel in kernels if kernel["source"]}
-        if self._dynamic is False:  # Each size is a compilation of its own, though the machine code is shared.
-            sources = {
-                hash((kernel["source"], plan.source, id(plan))) for plan in rerun.plans for kernel in plan.summary
-            }
+        # With static sizes each plan counts as compiled afresh, though the machine code is shared.
+        static = self._dynamic is False
+        sources = {hash((k.source, static and plan)) for plan in rerun.plans for k in plan.kernels if k.source}
         with self._lock:
             new = sources - self._sources
-            self._sources = (
-                new | (self._sources if len(self._sources) < _MOST_SOURCES else set()) if new else self._sources
-            )
+            if len(self._sources) > _MOST_SOURCES:
+                self._sources.clear()
+            self._sources |= sources
             compiled = bool(new) or not history.others
             history.kernels += len(new)
             history.compiles += compiled
@@ -292,7 +314,7 @@ class Compiled:
 
 def _compiled_module(module: Any, compiled: Compiled) -> Any:
     """A module of the same class and with the very same attributes, whose calls are compiled."""
-    options = {"fullgraph": compiled._fullgraph, "dynamic": compiled._dynamic, "check": compiled._check}
+    options: Data = {"fullgraph": compiled._fullgraph, "dynamic": compiled._dynamic, "check": compiled._check}
     members = {
         "__module__": __name__,
         "__call__": staticmethod(compiled.__call__),
@@ -303,7 +325,7 @@ def _compiled_module(module: Any, compiled: Compiled) -> Any:
         "stats": property(lambda self: compiled.stats),
         "explain": staticmethod(compiled.explain),
     }
-    twin: Any = object.__new__(type(type(module))(f"Compiled{type(module).__name__}", (type(module),), members))
+    twin: Any = object.__new__(type(f"Compiled{type(module).__name__}", (type(module),), members))
     object.__setattr__(twin, "__dict__", vars(module))
     return twin
 

@@ -14,7 +14,7 @@ from .._base.location import Site, file_label, locate
 
 _MOST_REPLAYS, _MOST_OTHERS = 1000, 200
 _STORM = 8
-_PATIENCE, _REFRESH = 1.0, 0.1  # Seconds.
+_PATIENCE, _REFRESH = 1.0, 0.25  # Seconds.
 
 Call = tuple[int, int, Site | None, Data]  # Its start and end, its line and its event's data.
 

@@ -1,4 +1,4 @@
-"""Evaluate single nodes of a tape without fusion."""
+"""Evaluate a tape, or single nodes of one, without fusion."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .._core.layout import Ints
 from .._core.tensor import make
 from .._dispatch.keys import CPU
 from . import tape as T
-from .tape import Node, Ref
+from .tape import Node, Ref, Tape
 
 
 def _span(layout: Any) -> int:
@@ -71,3 +71,20 @@ def evaluate(node: Node, index: int, values: Any, numbers: Iterable[Any]) -> lis
     operands = [seen(values, x) if x else next(number) for x in node.operands]
     results = numpy_target.run(node.detail, operands, node.shape, node.axes)
     return [laid_out(x.reshape(layout.shape), layout) for x, layout in zip(results, node.results, strict=True)]
+
+
+def interpret(tape: Tape, arrays: Iterable[np.ndarray], numbers: Iterable[Any]) -> list[np.ndarray]:
+    """Every value of a tape. The inputs are left as they are."""
+    inputs, number, values = iter(arrays), iter(numbers), list[np.ndarray]()
+    for index, node in enumerate(tape.nodes):
+        values += [next(inputs)] if node.kind == T.INPUT else evaluate(node, index, values, number)
+    return values
+
+
+def run_unfused(tape: Tape, arrays: list[np.ndarray], numbers: list[Any]) -> list[np.ndarray]:
+    """What a plan's `run` does, with nothing to compile."""
+    values = interpret(tape, arrays, numbers)
+    for input, value in tape.stores:
+        values[input][...] = seen(values, T.whole(value, Layout.of(values[input])))
+        values[value] = values[input]
+    return [seen(values, ref) for ref in tape.outputs]

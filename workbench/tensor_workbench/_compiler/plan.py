@@ -219,7 +219,7 @@ class _Writer:
             )
 
         choices = [self.destination[value]] if value in self.destination and step >= self.safe_from else []
-        choices += [memory for place in reads if not (memory := self.memory[place[0]]).is_input]
+        choices += [self.memory[read] for read, _, _ in reads if not self.memory[read].is_input]
         memory = next(filter(is_free, choices), None)
         if memory is None:
             shape = tuple(n if stride else 1 for n, stride in zip(group.shape, strides, strict=True))

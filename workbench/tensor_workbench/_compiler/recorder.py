@@ -20,7 +20,7 @@ from tensor_workbench_kernels.cpu.launch import _memory_order
 from .. import _primitives as P
 from .._backends import jit
 from .._backends.cpu_formulas import require_possible
-from .._base.location import user_site
+from .._base.location import is_library, user_site
 from .._core.layout import MetaArray
 from .._core.primitive import Primitive
 from .._core.tensor import Tensor, make
@@ -35,7 +35,7 @@ from .segment import UNFUSED, CompileError, Lazy, Recorder, RunNow, Segment, unr
 from .tape import Node, Ref
 
 _LONGEST = 200_000
-_VIEWS = ("view", "permute", "expand", "subview", "diagonal")
+_VIEWS = ("view", "permute", "expand", "subview", "diagonal", "windows")
 _STRUCTURED = (
     *("matmul", "conv", "conv_input_grad", "conv_weight_grad", "pool_argmax", "window_sum", "window_spread"),
     *("argsort", "unstable_argsort", "cumsum", "cumprod", "flip", "cat", *T.FALLIBLE),
@@ -50,7 +50,7 @@ def _result_layouts(plan: Plan, operands: tuple[Any, ...], threshold: float) -> 
     size = require_possible(shape)
     if not size or not cpu.supports(program):
         raise RunNow(UNFUSED)
-    layouts = [Layout(*(x or ((), ())), kind) for x, kind in zip(operands, program.operands, strict=True)]
+    layouts = [Layout._make((*(x or ((), ())), kind)) for x, kind in zip(operands, program.operands, strict=True)]
     moving = [[s for s in T.spread(x.shape, x.strides, shape) if s] for x in layouts]
     if all(steps == sorted(steps, reverse=True) for steps in moving):
         return tuple(Layout.dense(sizes, dtype._numpy) for sizes, dtype in results)
@@ -113,7 +113,7 @@ def _view(segment: Segment, op: Any, x: Tensor, *parameters: Any) -> Tensor:
 
 def _check_early(segment: Segment, name: str, operands: tuple[Any, ...]) -> None:
     """Labels and tokens are known before the segment runs, so a bad one can raise at its own line."""
-    index = operands[name != "wrap_index"]
+    index = operands[T.FALLIBLE[name]]
     if not segment.peek(index.value):
         if segment.recorder.expects_error:
             raise RunNow("an index may be out of range", None)
@@ -121,9 +121,12 @@ def _check_early(segment: Segment, name: str, operands: tuple[Any, ...]) -> None
             raise RunNow("an index is checked where its error may be caught", "move the try block out of the function")
         return
     positions = seen(segment.peeked, index)
-    size = operands[1] if name == "wrap_index" else operands[0].shape[operands[2 if name == "gather" else 3]]
-    if positions.min() < (-size if name == "wrap_index" else 0) or positions.max() >= size:
-        raise RunNow("an index is out of range", None)
+    if name in ("gather", "scatter"):
+        low, high = 0, operands[0].shape[operands[2 if name == "gather" else 3]]
+    else:
+        low, high = (-operands[1], operands[1]) if name == "wrap_index" else (1, 2)
+    if int(positions.min()) < low or int(positions.max()) >= high:
+        raise RunNow("a value is out of range", None)
 
 
 def _structured(segment: Segment, op: Primitive, *args: Any) -> Tensor:
@@ -213,13 +216,14 @@ def _settle(value: Any) -> None:
 
 
 def record(op: Operator, below: Kernel) -> Kernel:
-    handler = _formula if isinstance(op, Formula) else _HANDLERS.get(op.name.removeprefix("prim."), _other)
-    if isinstance(op, Formula) and op.latest(K.CPU):  # Someone has replaced its kernel.
+    handler: Any = _formula if isinstance(op, Formula) else _HANDLERS.get(op.name.removeprefix("prim."), _other)
+    own = op.latest(K.CPU)
+    if own and own.site and not is_library[own.site[0].co_filename]:  # The user has replaced its kernel.
         handler = _other
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         recorder = active.get() if local.get().included & K.RECORD else None
-        if recorder is not None:
+        if recorder is not None and not recorder.closed:  # A task begun in the call may outlive it.
             segment = recorder.segment
             try:
                 result = handler(segment, op, *args, **kwargs)

@@ -99,7 +99,8 @@ class Segment:
         if value not in self.peeked and value in self.recipes and depth:
             node, numbers, first = self.recipes.pop(value)
             integral = node.results[0].dtype.kind in "biu" and "arg" not in node.name
-            cheap = integral or all(math.prod(x.shape) <= _LARGEST_PEEK for x in (*T.refs(node), *node.results))
+            shapes = [ref.shape for ref in T.refs(node)] + [layout.shape for layout in node.results]
+            cheap = integral or max(map(math.prod, shapes)) <= _LARGEST_PEEK
             if cheap and all(self.peek(ref.value, depth - 1) for ref in T.refs(node)):
                 self.peeked.update(enumerate(unrecorded(evaluate, node, 0, self.peeked, numbers), first))
         return value in self.peeked
@@ -116,7 +117,7 @@ class Segment:
 
     def compute(self, node: Node, numbers: Any = (), site: Site | None = None) -> int:
         """The node's first value. The same operator on the same operands is recorded once."""
-        first = self.known.setdefault((node, *map(bytes, map(memoryview, numbers))), self.values)
+        first = self.known.setdefault((node, *[number.tobytes() for number in numbers]), self.values)
         if first == self.values:
             self.append(node, numbers, site)
         return first
@@ -154,6 +155,8 @@ class Recorder:
     def __init__(self, execute: Callable[..., Any], fullgraph: bool, check: bool) -> None:
         self.execute, self.fullgraph, self.check = execute, fullgraph, check
         self.expects_error = False  # A replay of this call has just failed.
+        self.postponed: BaseException | None = None  # To raise once the flush has ended.
+        self.closed = False
         self.segment = Segment(self)
         self.shared = Memories()  # What NumPy can see, and so read or change at any moment.
         self.flushes: list[tuple[str, str, Site | None]] = []
@@ -174,9 +177,13 @@ class Recorder:
         for tensor, number in waiting:
             tensor._data = outputs[number]
             tensor._keys &= ~K.RECORD
+        error, self.postponed = self.postponed, None
+        if error is not None:
+            raise error
 
     def close(self) -> None:
         """Break the cycles that would keep the call's arrays alive."""
+        self.closed = True
         del self.execute, self.segment.recorder
 
     def interrupt(self, reason: str, fix: str | None = "") -> None:

@@ -18,8 +18,8 @@ from tensor_workbench_kernels.cpu import Layout
 from .._core.layout import Ints
 
 INPUT, FORMULA, PATCH, STRUCTURED = "input", "formula", "patch", "structured"
-# The primitives that check indices, and so can fail when they run.
-FALLIBLE = frozenset({"gather", "scatter", "wrap_index"})
+# The primitives that can fail when they run, each with the position of the operand that it checks.
+FALLIBLE = {"gather": 1, "scatter": 1, "wrap_index": 0, "checked": 1}
 
 
 class Ref(NamedTuple):
