@@ -61,6 +61,17 @@ def test_results_have_the_same_strides_with_either_engine():
     assert strides("always") == strides("never")
 
 
+def test_a_trace_shows_the_loop_that_ran():
+    wb.set_jit_mode("always")
+    x = wb.ones(4, 4)
+    with wb.trace() as t:
+        (x @ x).cumsum(0).softmax(1)
+    sources = {event.name: event.data["source"] for event in t.events if event.kind == "kernel"}
+    assert "@ panel" in sources["matmul"]
+    assert "def kernel(p, data, lo, hi)" in sources["cumsum"]
+    assert "amax(x0[" in sources["softmax"]
+
+
 def test_the_number_of_threads_is_checked():
     with pytest.raises(wb.ArgumentError, match="positive integer"):
         wb.set_num_threads(0)

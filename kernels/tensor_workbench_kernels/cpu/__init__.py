@@ -21,6 +21,7 @@ from .structured import (
     pool_argmax,
     scan,
     scatter,
+    source_of,
     window_spread,
     window_sum,
 )
@@ -49,6 +50,7 @@ __all__ = [
     "scan",
     "scatter",
     "set_num_threads",
+    "source_of",
     "supports",
     "supports_matmul",
     "symbols",

@@ -36,6 +36,16 @@ class _Tile(NamedTuple):
     def width(self) -> int:
         return self.vectors * self.lanes
 
+    @property
+    def source(self) -> str:
+        reading = {"n": "by rows", "k": "transposing", "": "gathering"}[self.packed]
+        return f"""\
+# {self.dtype.name}, {self.lanes} lanes
+for j, k in panels of {self.width} columns by {_DEPTH} rows:
+    panel = pack(b[k, j])  # {reading}
+    for i in tiles of {self.rows} rows:
+        x0[i, j] += a[i, k] @ panel  # in registers"""
+
 
 def _transposed(rows: list[Value]) -> list[Value]:
     lanes = len(rows)
@@ -224,9 +234,7 @@ def prepare_matmul(a: Any, b: Any, epilogue: Program | None = None, operands: Se
         return _with_vector(inputs[0], inputs[1], outputs[0])
 
     tile = _choose_tile(a.dtype, m, n, b_k, columns[1][-1])
-    source = (
-        f"# {tile.rows} × {tile.width} tiles of {a.dtype.name}, b packed along {tile.packed or 'no axis'}\nx0 = a @ b"
-    )
+    source = tile.source
     kernel = jit.load("matmul", source, functools.partial(_build, tile))
     tail, tail_params, tail_source = 0, [0] * 2 * (len(columns) + 4), ""
     if epilogue:

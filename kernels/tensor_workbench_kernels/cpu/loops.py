@@ -6,6 +6,7 @@ from `lo` to `hi` write to places that no other unit touches. The caller has che
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -167,7 +168,7 @@ def pool_argmax(dtype: Any) -> Kernel:
                             at = start + x * x_step
                             found = at if out[row + x] < 0 else out[row + x]
                             new, best = image[at], image[found]
-                            out[row + x] = found + (at - found) * ((not new <= best) & (best == best))
+                            out[row + x] = at if (not new <= best) & (best == best) else found
             for i in range(unit * count, (unit + 1) * count):
                 out[i] = max(out[i], 0)
 
@@ -183,7 +184,9 @@ def build(name: str, dtype: np.dtype, options: tuple[str, ...], symbol: str) -> 
     # Numba's C wrapper reports errors through Numba's runtime, which a process that loads this from disk may lack.
     # These kernels raise nothing, so call the function within: it takes places for a result and an error first.
     inner = compiled.native_name.removeprefix("cfunc.")
-    return f"""{compiled.inspect_llvm()}
+    # Choices here follow the data. Unless told so, LLVM turns them into branches that are often mispredicted.
+    text = re.sub(r"(= select i1 [^!\n]*)$", r"\1, !unpredictable !{}", compiled.inspect_llvm(), flags=re.MULTILINE)
+    return f"""{text}
 define i64 @{symbol}(ptr %p, ptr %data, i64 %lo, i64 %hi) {{
   %result = alloca ptr
   %error = alloca ptr

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 import math
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -101,6 +103,20 @@ def matmul(a: Array, b: Array) -> Array:
     if not supports_matmul(a, b):
         return reference.matmul(a, b)
     return _product((a.shape, a.strides, a.dtype), (b.shape, b.strides, b.dtype))(a, b)[0]
+
+
+def source_of(name: str, layouts: Sequence[Layout]) -> str | None:
+    """The text of the loop that does the work of a kernel here, for arrays of these layouts, if it has just one."""
+    if name == "matmul":
+        return _product(*layouts).source if supports_matmul(*layouts) else None
+    return _loop_source({"cumsum": "scan", "cumprod": "scan", "window_spread": "spread"}.get(name, name))
+
+
+@functools.cache
+def _loop_source(name: str) -> str | None:
+    text = Path(__file__).with_name("loops.py").read_text("utf-8")  # Importing it would import Numba.
+    found = (ast.get_source_segment(text, node) for node in ast.parse(text).body if getattr(node, "name", "") == name)
+    return next(found, None)
 
 
 def _three_axes(x: Array, shape: Sizes, axis: int) -> tuple[Array, Sizes]:

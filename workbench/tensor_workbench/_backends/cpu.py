@@ -110,9 +110,11 @@ def _wrap_index(index: Any, size: int) -> Any:
     return np.where(index < 0, index + size, index) if low < 0 else index.copy()
 
 
-def _describe(function: Callable[..., Any], compiled: bool, moved: int, flops: int) -> events.Data:
-    engine = "numba" if compiled else "blas" if flops else "numpy"
-    return {"engine": engine, "source": _source(function), "bytes": moved, "flops": flops or None}
+def _describe(name: str, function: Any, layouts: list[cpu.Layout] | None, moved: int, flops: int) -> events.Data:
+    """`layouts` are the arguments' if the kernel is a compiled one."""
+    engine = "numba" if layouts else "blas" if flops else "numpy"
+    source = (layouts and cpu.source_of(name, layouts)) or _source(function)
+    return {"engine": engine, "source": source, "bytes": moved, "flops": flops or None}
 
 
 @functools.cache
@@ -142,7 +144,8 @@ def _array_kernel(
         largest = max(size, work // _FLOPS_PER_ELEMENT, *[x.size for x in arrays[first:] if type(x) is np.ndarray])
         chosen = compiled if compiled and largest >= jit.threshold and not dtype.is_complex else function
         moved = size * dtype.itemsize + sum(x.nbytes for x in arrays if type(x) is np.ndarray)
-        return chosen, dtype, (_describe, chosen, chosen is compiled, moved, work)
+        layouts = [cpu.Layout.of(x) for x in arrays if type(x) is np.ndarray] if chosen is compiled else None
+        return chosen, dtype, (_describe, name, chosen, layouts, moved, work)
 
     def kernel(*args: Any) -> Tensor:
         arrays, layouts = [], []
