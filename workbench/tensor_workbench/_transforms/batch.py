@@ -40,7 +40,7 @@ class BatchLevel(Level):
         self.depth = sum(level.name == "vmap" for level in local.get().levels) + 1
 
     def axis(self) -> events.Data:
-        return {"id": f"vmap{self.depth}", "label": "vmap" if self.depth == 1 else f"vmap {self.depth}"}
+        return {"id": f"vmap{self.depth}", "label": "vmap" if self.depth == 1 else f"vmap{self.depth}"}
 
     def wrap(self, x: Tensor, axis: int | None = 0) -> Tensor:
         return x if axis is None else wrapper(x.movedim(axis, 0) if axis else x, self, None, 1)
