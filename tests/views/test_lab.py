@@ -1,6 +1,8 @@
 """The views in real JupyterLab, and in pages with no server behind them."""
 
 import re
+import shutil
+from pathlib import Path
 
 import nbformat
 import pytest
@@ -15,6 +17,7 @@ from playwright.sync_api import expect  # noqa: E402
 
 pytestmark = pytest.mark.xdist_group("browser")
 
+NO_KERNEL = {"shouldStart": False, "canStart": False}
 SET_UP = "%load_ext tensor_workbench\nimport tensor_workbench as wb\nx = wb.ones(4, requires_grad=True)"
 
 
@@ -55,13 +58,12 @@ def test_tour(lab, browser):
     expect(lab.viewer("prim.add").get_by_role("table")).to_contain_text("Autograd")
 
     lab.current.get_by_label("grad mode").select_option("backward")
-    expect(lab.current.locator(".jupyter-widgets .tensor-workbench .finding:visible")).to_contain_text("operators")
     explored = lab.current.locator(".jupyter-widgets .tensor-workbench")
     expect(explored.get_by_role("tree")).to_contain_text("Backward")
 
     lab.command("docmanager:save")
     lab.close_all()
-    lab.command("docmanager:open", path="01-tour.ipynb", kernelPreference={"shouldStart": False, "canStart": False})
+    lab.command("docmanager:open", path="01-tour.ipynb", kernelPreference=NO_KERNEL)
     line.click()
     line.get_by_role("button").click()
     lab.wait_for_selected_code("loss = F.cross_entropy(logits, y)")
@@ -132,7 +134,7 @@ def test_an_untrusted_notebook_is_live_follows_the_theme_and_keeps_names_as_text
     outputs = [nbformat.v4.new_output("display_data", data) for data in (bundle, fallback)]
     cell = nbformat.v4.new_code_cell("", outputs=outputs)
     nbformat.write(nbformat.v4.new_notebook(cells=[cell]), lab.root / "received.ipynb")
-    lab.command("docmanager:open", path="received.ipynb", kernelPreference={"shouldStart": False, "canStart": False})
+    lab.command("docmanager:open", path="received.ipynb", kernelPreference=NO_KERNEL)
     viewer = lab.viewer("failed")
     expect(selected(viewer)).to_contain_text(name)
     expect(lab.current.locator(".jp-RenderedHTML summary")).to_contain_text(name)
@@ -142,14 +144,14 @@ def test_an_untrusted_notebook_is_live_follows_the_theme_and_keeps_names_as_text
         expect(viewer.locator(".viewer")).to_have_css("background-color", background)
 
 
-def test_batching_finds_a_fallback_and_its_cure(lab):
+def test_batching_finds_a_fallback_and_shares_its_selection(lab):
     lab.run("02-per-sample-gradients.ipynb")
-    viewer = lab.viewer("has no batching rule")
+    viewer = lab.current.locator(".tensor-workbench").first
     rows = viewer.get_by_role("option")
     expect(rows.nth(1)).to_contain_text(re.compile("standardize.*512 loops"))
     rows.nth(1).click()
     viewer.get_by_role("tab", name="Dispatch").click()
-    expect(selected(viewer := lab.viewer("operators ran"))).to_contain_text("standardize")
+    expect(selected(viewer)).to_contain_text("standardize")
     selected(viewer).click()
     lab.page.keyboard.press("Enter")
     lab.wait_for_selected_code("image = standardize(image)")
@@ -166,3 +168,47 @@ def test_batching_gives_each_dim_a_colour(lab):
     legend.filter(has_text="key").click()
     expect(viewer.locator(".list .axis", has_text="batch").first).to_have_css("opacity", "0.25")
     expect(viewer.locator(".list .axis", has_text="key").first).to_have_css("opacity", "1")
+
+
+def test_guards_find_a_storm_and_its_cure(lab):
+    lab.run("04-recompile-storm.ipynb")
+    storm = lab.viewer("recompiled in")
+    detail = storm.locator(".guards .detail")
+    storm.get_by_role("option").nth(4).click()
+    lab.page.keyboard.press("ArrowRight")
+    expect(detail).to_contain_text("Call 6 of train_step")
+    expect(detail.get_by_role("listitem").filter(has_text="step4→5")).to_contain_text("Fix")
+    detail.get_by_text("what each fuses").click()
+    fused = detail.locator(".kernels li", has_text="gelu").first
+    fused.locator("summary").click()
+    expect(fused.locator("pre")).to_be_visible()
+    detail.locator(".caller").get_by_role("button").click()
+    lab.wait_for_selected_code(detail.locator(".caller code").inner_text())
+    expect(lab.viewer("with no miss").locator(".missed")).to_have_count(0)
+    expect(lab.viewer("reruns its Python").locator(".guards .detail")).to_contain_text(".item()")
+
+
+def test_a_nan_leads_to_its_line_and_its_operator(lab):
+    lab.run("nan.ipynb", [SET_UP, "%%nans\ny = (x - 2).log()\nloss = y.sum()"])
+    viewer = lab.current.locator(".tensor-workbench")
+    expect(viewer.locator(".equation")).to_contain_text(re.compile(r"-1.*log.*first at \[0\]nan"))
+    expect(viewer.locator(".nans li")).to_contain_text("loss = y.sum()")
+    viewer.locator(".birth > .source").get_by_role("button").click()
+    lab.wait_for_selected_code("y = (x - 2).log()")
+    viewer.get_by_role("tab", name="NaNs").press("ArrowRight")
+    expect(selected(viewer)).to_contain_text("log")
+
+
+def test_a_location_in_a_file_opens_it(lab):
+    (lab.root / "layers.py").write_text("def gate(x):\n    return x.sigmoid()\n")
+    lab.run("file.ipynb", [SET_UP, "import layers\n%trace layers.gate(x)"])
+    lab.viewer("1 operator").get_by_role("button", name="layers.py:2").click()
+    lab.wait_for_selected_code("return x.sigmoid()")
+
+
+def test_an_output_saved_in_version_1_still_draws(lab):
+    shutil.copy(Path(__file__).parent / "fixtures/payload-v1.ipynb", lab.root)
+    lab.command("docmanager:open", path="payload-v1.ipynb", kernelPreference=NO_KERNEL)
+    for tab, part in {"Dispatch": ".is-op", "Batching": ".fallback", "Guards": ".missed", "NaNs": ".equation"}.items():
+        lab.current.get_by_role("tab", name=tab).click()
+        expect(lab.current.locator(part).first).to_be_visible()

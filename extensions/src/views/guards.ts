@@ -37,6 +37,12 @@ const numbers = ({ number, calls }: Call) =>
   calls > 1 ? `Calls ${number} to ${number + calls - 1}` : `Call ${number}`;
 const fix = (text?: string) => text && h("div.fix", h("b", "Fix "), prose(text));
 
+function operatorChips({ operators = [] }: Kernel): Child {
+  const counts = new Map<string, number>();
+  for (const name of operators) counts.set(name, (counts.get(name) ?? 0) + 1);
+  return [...counts].map(([name, n]) => [chip([name.replace(/^prim\./, ""), n > 1 && ` ×${n}`]), " "]);
+}
+
 function detail(call: Call, { shared }: Data, context: Context): Child {
   const misses = (shared[call.misses] as Miss[]).map((miss) =>
     h(
@@ -60,21 +66,17 @@ function detail(call: Call, { shared }: Data, context: Context): Child {
           item.source && h("code.source", item.source),
           h("span", prose(item.reason ?? "")),
           context.link(item.location),
+          h("code.muted", context.places[item.location ?? -1]?.text),
         ),
         fix(item.fix),
       ),
     );
   const kernels = (shared[call.kernels] as Kernel[]).map((kernel) => {
     const source = shared[kernel.source] as string;
-    const title = [
-      h("code.source", kernel.name),
-      " ",
-      (kernel.operators ?? []).map((name) => [chip(name.replace(/^prim\./, "")), " "]),
-    ];
+    const title = [h("code.source", kernel.name), " ", operatorChips(kernel)];
     return h("li", source ? h("details", h("summary", title), h("pre", { tabindex: 0 }, python(source))) : title);
   });
-  const list = (title: string, items: HTMLElement[], kind = "") =>
-    items.length > 0 && section(title, h(`ul.${kind}`, items));
+  const list = (title: string, items: HTMLElement[]) => items.length > 0 && section(title, h("ul", items));
   const place = context.places[call.place ?? -1];
   return [
     h(
@@ -88,7 +90,16 @@ function detail(call: Call, { shared }: Data, context: Context): Child {
     list("What changed since the nearest cached entry", misses),
     list("Why it stays on rerun", reasons(call.reruns)),
     list("Where it was flushed", reasons(call.flushes)),
-    list(count(kernels.length, "kernel"), kernels, "kernels"),
+    kernels.length > 0 &&
+      h(
+        "section",
+        h(
+          "details",
+          { open: misses.length || kernels.length > 6 ? null : "" },
+          h("summary", h("h4", `${count(kernels.length, "kernel")}, and what each fuses`)),
+          h("ul.kernels", kernels),
+        ),
+      ),
     call.outcome === "replay" &&
       h("section.muted", "Every guard held, so the kernels ran without the function's Python."),
   ];

@@ -11,6 +11,7 @@ from html import escape
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
+from .heap import collector_paused
 from .views import VIEWS
 from .views.report import Line, Page, Report, count, json_size
 
@@ -28,6 +29,7 @@ _OUTLINE_LINES = 200
 _LINE_LENGTH = 240
 
 
+@collector_paused()
 def _reports(trace: Trace, budget: int) -> tuple[dict[str, Report], Page]:
     """The views that have something to say, the preferred one first, within `budget` bytes together."""
     names = sorted(VIEWS, key=lambda name: name != trace.view)

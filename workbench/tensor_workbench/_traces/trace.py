@@ -11,6 +11,7 @@ from .._base.errors import ArgumentError, ArgumentTypeError
 from .._base.events import Event, Recorder, recording
 from .._base.location import file_label
 from . import display
+from .heap import collector_paused
 
 T = TypeVar("T")
 
@@ -56,7 +57,8 @@ class Trace:
         recorder = self._recorder
         if recorder is None:
             return
-        self._events = recorder.events()
+        with collector_paused():
+            self._events = recorder.events()
         self._dropped = dict(+recorder.dropped)
         files = {event.location.file for event in self._events if event.location}
         self.meta["labels"] = {file: file_label(file) for file in files}

@@ -149,8 +149,10 @@ def _absorb(first: Node, later: Node) -> None:
     first.calls += later.calls
     first.events += later.events
     latest = later.last or later.data
-    if _shapes(latest) != _shapes(first.data):
+    if first.kind == "op" and _shapes(latest) != _shapes(first.data):
         first.last = latest
+    if not later.children:
+        return
     steps = ([child for child in node.children if child.kind != "compile"] for node in (first, later))
     for pair in zip(*steps, strict=True):
         _absorb(*pair)
