@@ -38,7 +38,7 @@ _LONGEST = 200_000
 _VIEWS = ("view", "permute", "expand", "subview", "diagonal", "windows")
 _STRUCTURED = (
     *("matmul", "conv", "conv_input_grad", "conv_weight_grad", "pool_argmax", "window_sum", "window_spread"),
-    *("argsort", "unstable_argsort", "cumsum", "cumprod", "flip", "cat", *T.FALLIBLE),
+    *("argsort", "unstable_argsort", "argpartition", "cumsum", "cumprod", "flip", "cat", *T.FALLIBLE),
 )
 active: ContextVar[Recorder | None] = ContextVar("tensor_workbench_recorder", default=None)
 

@@ -177,9 +177,9 @@ class Recorder:
         for tensor, number in waiting:
             tensor._data = outputs[number]
             tensor._keys &= ~K.RECORD
-        error, self.postponed = self.postponed, None
-        if error is not None:
-            raise error
+        postponed, self.postponed = self.postponed, None
+        if postponed is not None:
+            raise postponed
 
     def close(self) -> None:
         """Break the cycles that would keep the call's arrays alive."""
