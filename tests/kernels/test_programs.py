@@ -1,5 +1,8 @@
 """Generated loop nests against NumPy, over random shapes, strides, broadcasts and row axes."""
 
+import ctypes
+import mmap
+
 import numpy as np
 import pytest
 
@@ -82,6 +85,55 @@ def test_all_pairs_of_rows(width):
     rng, outputs = np.random.default_rng(4), (call("sum", (x - y) * (x - y)), call("argmax", x * y))
     a, b = sample(rng, (2, 101, 1, width)), rng.integers(-4, 5, (131, width)).astype(F32)
     agree(Program("pairs", (F32, F32), outputs), [a, b], (2, 101, 131, width), (-1,))
+
+
+def random_program(rng):
+    """Values stay small, and every function is smooth, so that rounding errors do not grow."""
+    nodes = [x / 4, y / 4, call("sin", position().to(F32))]
+    for _ in range(rng.integers(3, 14)):
+        a, b = nodes[-int(rng.integers(1, 4))], nodes[rng.integers(len(nodes))]
+        choices = [(a + b) / 2, a * b, call("tanh", a), call("exp", a - 1), call("amax", a)]
+        choices += [call("sum", a) / call("sum", constant(1, F32))]
+        nodes.append(choices[rng.integers(len(choices))])
+    return Program("random", (F32, F32), (nodes[-1], *(nodes[i] for i in rng.integers(0, len(nodes), 2))))
+
+
+def fenced(array, at_end):
+    """A copy that touches a page whose access would end the process."""
+    page, size = mmap.PAGESIZE, -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    whole = np.frombuffer(mmap.mmap(-1, size + 2 * page), np.uint8)
+    for offset in (0, page + size):
+        assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(whole.ctypes.data + offset), page, 0)
+    copy = np.ndarray(array.shape, array.dtype, whole, page + at_end * (size - array.nbytes))
+    copy[...] = array
+    return copy
+
+
+def test_random_programs_stay_within_their_arrays(rounds=40):
+    rng = np.random.default_rng(5)
+    for _ in range(rounds):
+        shape = tuple(rng.choice([1, 3, 17, 67], rng.integers(1, 4)).tolist())
+        axes = tuple(axis for axis in range(-len(shape), 0) if rng.random() < 0.5)
+        program, at_end = random_program(rng), rng.random() < 0.8
+        operands = [fenced(sample(rng, shape, chance).T, at_end).T for chance in (0.0, 0.4)]
+        operands[0] = fenced(operands[0], at_end) if rng.random() < 0.7 else operands[0]
+        out = [fenced(result, at_end) for result in numpy_target.run(program, operands, shape, axes)]
+        for array in out:
+            array[...] = np.nan
+        agree(program, operands, shape, axes, out)
+
+
+def test_products_stay_within_their_arrays():
+    rng = np.random.default_rng(6)
+    for _ in range(60):
+        (m, k, n), at_end = rng.choice([1, 5, 17, 67, 259], 3), rng.random() < 0.8
+        a, b = (
+            fenced(z, at_end) if rng.random() < 0.5 else fenced(z.T, at_end).T
+            for z in (sample(rng, (m, k)), sample(rng, (k, n)))
+        )
+        out = fenced(np.full((m, n), np.nan, F32), at_end)
+        cpu.prepare_matmul(a, b).into(a, b, out)
+        np.testing.assert_array_equal(out, a @ b)
 
 
 def test_empty_shapes():
