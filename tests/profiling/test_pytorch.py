@@ -15,7 +15,7 @@ torch = require("torch")
 from torch import nn  # noqa: E402
 from torch.func import grad, vmap  # noqa: E402
 
-pytestmark = pytest.mark.filterwarnings("ignore:There is a performance drop")
+pytestmark = pytest.mark.filterwarnings("ignore:There is a performance drop", "ignore:Dynamo does not know")
 
 OBSERVERS = {
     "dispatch": wb.trace,
@@ -60,7 +60,7 @@ def test_operators_have_modules_lines_routes_and_forward_links():
 def test_the_dispatch_table_is_folded():
     entries = {entry["key"]: entry["action"] for entry in pytorch.describe_table("aten::add.Tensor")["entries"]}
     assert len(entries) < 15 and (entries["CPU"], entries["AutogradCPU"]) == ("kernel", "alias")
-    assert "has its own kernel for" in str(wb.Trace(meta={"table": pytorch.describe_table("aten::mm")}, view="table"))
+    assert "aten::mm(Tensor self" in str(wb.Trace(meta={"table": pytorch.describe_table("aten::mm")}, view="table"))
     for name, message in [("aten::nothing", "no operator"), ("aten::add.nothing", "has the overloads")]:
         with pytest.raises(wb.DispatchError, match=message):
             pytorch.describe_table(name)
@@ -165,14 +165,20 @@ def workload(observer, error):
     """Results, gradients, random draws and compiles, during a block that may end badly and after it."""
     torch.compiler.reset()
     torch.manual_seed(0)
-    graphs = []
+    graphs, frames = [], torch._dynamo.utils.counters["frames"]
+    frames.clear()
 
     def backend(graph, inputs):
         graphs.append(graph.code)
         return graph
 
     layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
-    scaled = torch.compile(lambda x: (x * SCALE).sin(), backend=backend)
+
+    @torch.compile(backend=backend)
+    def scaled(x):
+        gc.collect(1)  # A graph break, in which the observer's callbacks run.
+        return (x * SCALE).sin()
+
     mapped = torch.compile(vmap(torch.cos), backend=backend)
 
     def work(length):
@@ -191,7 +197,7 @@ def workload(observer, error):
         results += work(3) + work(4)
         if error:
             vmap(fail)(torch.ones(2))
-    return [*results, *work(4), *work(5), torch.get_rng_state()], graphs
+    return [*results, *work(4), *work(5), torch.get_rng_state()], (graphs, frames["total"])
 
 
 def hooks():
@@ -216,9 +222,9 @@ def unobserved():
 )
 def test_observing_changes_nothing(unobserved, observer, error):
     before = hooks()
-    results, graphs = workload(OBSERVERS[observer], error)
+    results, compiles = workload(OBSERVERS[observer], error)
     assert hooks() == before
-    assert graphs == unobserved[1] and len(graphs) == 4
+    assert compiles == unobserved[1] and len(compiles[0]) == 4
     assert all(torch.equal(ours, theirs) for ours, theirs in zip(results, unobserved[0], strict=True))
 
 

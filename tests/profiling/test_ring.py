@@ -95,12 +95,14 @@ def test_a_named_function_triggers_after_those_skipped(function):
 
 
 def test_a_caught_exception_triggers():
-    with wb.magic_trace(exception=KeyError) as trace:
+    with wb.magic_trace(exception=Exception) as trace:
+        for _ in (n for n in range(2)):
+            pass
         try:
             {}["missing"]
         except KeyError:
             step()
-    assert "`KeyError` was raised" in str(trace) and not names(trace, "python")
+    assert "`KeyError` was raised" in str(trace) and "step" not in names(trace, "python")
 
 
 @pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])

@@ -118,6 +118,6 @@ def _describe(trace: Trace, ring: Ring, owners: Owners) -> None:
     ring.stop()
     assert ring.caught is not None
     trace.meta["overwritten"] = ring.caught.dropped.total()
-    files = {getattr(span.site[0], "co_filename", span.site[0]) for span in ring.caught.spans if span.site}
+    files = {str(getattr(span.site[0], "co_filename", span.site[0])) for span in ring.caught.spans if span.site}
     sources = {file: "".join(linecache.getlines(file)) for file in files if owners[file] == USER}
     trace.meta["sources"] = {file: text for file, text in sources.items() if 0 < len(text) <= _LONGEST_SOURCE}

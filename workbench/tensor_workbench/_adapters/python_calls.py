@@ -72,7 +72,7 @@ class _Frame:
             self.line = ring.begin("line", "line", None, site)
         elif event == "return":
             self.finish()
-        elif event == "exception" and not self.depth and issubclass(argument[0], ring.triggers.exception):
+        elif event == "exception" and not self.depth and ring.triggers.catches(argument[0]):
             ring.trigger("exception", f"`{argument[0].__name__}` was raised", line)
         return self
 
@@ -105,7 +105,7 @@ def _tracer(ring: Ring, owners: Owners) -> TraceFunction:
             return None
         frame.f_trace_lines = False
         parent = ring.innermost()
-        return _Frame(ring, ring.begin("python", code.co_qualname, None, parent and parent.site), depth)
+        return _Frame(ring, ring.begin("python", code.co_qualname, None, parent.site if parent else None), depth)
 
     return on_call
 
@@ -132,5 +132,5 @@ def python_calls(ring: Ring, owners: Owners) -> Iterator[None]:
         sys.settrace(before[0])
         threading.settrace(before[1])
         if frame:
-            frame.f_trace = before[2]  # type: ignore[assignment]
+            frame.f_trace = before[2]
         lines.finish()

@@ -25,6 +25,12 @@ class Triggers:
     exception: type[BaseException] | tuple[type[BaseException], ...] = ()
     skip: int = 0
 
+    def catches(self, raised: type[BaseException]) -> bool:
+        """The end of a loop or a generator is an exception only to someone who names it."""
+        if raised in (StopIteration, StopAsyncIteration, GeneratorExit):
+            return raised in (self.exception if isinstance(self.exception, tuple) else (self.exception,))
+        return issubclass(raised, self.exception)
+
     def names(self, qualified: str) -> bool:
         """Whether `function` is this name, or its last parts."""
         return qualified == self.function or qualified.endswith(f".{self.function}")
@@ -92,7 +98,7 @@ class Ring(Recorder):
         if self._to_skip:
             self._to_skip -= 1
             return
-        self.instant("mark", label, {"trigger": why, "cause": cause}, cause and cause.site)
+        self.instant("mark", label, {"trigger": why, "cause": cause}, cause.site if cause else None)
         self.stop()
 
     @contextmanager
@@ -101,7 +107,8 @@ class Ring(Recorder):
 
         A growing ring would bring on full collections. They wait until it is full, and the one then due is excused.
         """
-        thresholds, running = gc.get_threshold(), []
+        thresholds = gc.get_threshold()
+        running: list[Span] = []
         waiting = (*thresholds[:2], 2**30)
 
         def resume() -> None:

@@ -81,7 +81,7 @@ class _Calls:
         span, last_metric, known_breaks, hiding = self.running.pop(frame)
         hiding.close()
         self.session.recorder.end(span)
-        compiles = []
+        compiles: list[Any] = []
         for metric in reversed(self.metrics()):
             if metric is last_metric:
                 break

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import inspect
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -69,10 +70,11 @@ def patched(path: str, replacement: Any) -> Iterator[None]:
 
 
 def never_compile(function: Any) -> None:
-    """Keep torch.compile out of a function of ours that runs amid compiled code, and out of all that it calls."""
+    """Keep torch.compile out of a function that runs amid compiled code, those defined in it, and all they call."""
     frames = "torch._C._dynamo.eval_frame"
-    skip = hook(f"{frames}._FrameAction.SKIP")
-    hook(f"{frames}.set_code_exec_strategy")(function.__code__, hook(f"{frames}._FrameExecStrategy")(skip, skip))
+    skip, outer = hook(f"{frames}._FrameAction.SKIP"), inspect.unwrap(function).__code__
+    for code in (outer, *filter(inspect.iscode, outer.co_consts)):
+        hook(f"{frames}.set_code_exec_strategy")(code, hook(f"{frames}._FrameExecStrategy")(skip, skip))
 
 
 class _Watcher:

@@ -16,7 +16,7 @@ import torch
 from ..._base.events import Data, Span
 from ..ring import Ring, Triggers
 from . import operators
-from .hooks import LIBRARY, Session, hook, patched
+from .hooks import LIBRARY, Session, hook, never_compile, patched
 
 _NODE = "autograd::engine::evaluate_function: "
 _PREPARE = "torch.autograd.profiler._prepare_profiler"
@@ -67,14 +67,17 @@ def _spans(found: list[Any], offset: int, thread: int, native_thread: int) -> li
     return spans
 
 
-def _merge(ring: Ring, theirs: list[Span]) -> None:
+def _merge(session: Session, ring: Ring, theirs: list[Span]) -> None:
     """Add the spans that fall in the ring's window, each inside whatever was running when it was halfway through."""
     ring.stop()
     assert ring.caught is not None
     ours = list(ring.caught.spans)
     first = ring.window_start_ns
     theirs = [span for span in theirs if first <= span.start_ns <= ring.stopped_ns]
-    ring.caught.dropped["op"] += max(len(theirs) - ring.capacity, 0)
+    if len(theirs) > ring.capacity:
+        session.note(
+            f"PyTorch's first {len(theirs) - ring.capacity:,} events did not fit; their time counts as Python's."
+        )
     theirs = theirs[-ring.capacity :]
     ours_left = sorted(ours, key=attrgetter("start_ns"))[::-1]
     running: dict[int, list[Span]] = {}  # By thread, ours and theirs apart, since their clocks differ a little.
@@ -91,7 +94,7 @@ def _merge(ring: Ring, theirs: list[Span]) -> None:
             around.pop()
         span.parent = above[-1] if above else around[-1] if around else None
         forward = span.expanded().get("forward")
-        span.site = forward.site if forward and forward.site else span.parent and span.parent.site
+        span.site = forward.site if forward and forward.site else span.parent.site if span.parent else None
         above.append(span)
     ring.caught.spans.extend(theirs)
 
@@ -99,6 +102,7 @@ def _merge(ring: Ring, theirs: list[Span]) -> None:
 @contextmanager
 def observe(session: Session) -> Iterator[None]:
     ring = session.recorder
+    never_compile(Ring.timing_collections)  # Its callback may run in the middle of anything.
     if not isinstance(ring, Ring) or ring.triggers != Triggers() or hook("torch.autograd._profiler_enabled")():
         # torch.profiler keeps everything until it stops, and only one can run.
         with operators.observe(session):
@@ -132,4 +136,4 @@ def observe(session: Session) -> Iterator[None]:
         spans = _spans(profiler.kineto_results.events(), offset, ring.thread, threading.get_native_id())
         if spans:
             session.trace.meta["source"] = "the built-in recorder and torch.profiler"
-            _merge(ring, spans)
+            _merge(session, ring, spans)

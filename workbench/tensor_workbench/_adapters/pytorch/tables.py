@@ -32,7 +32,13 @@ def _entries(name: str) -> dict[str, Data]:
             "fallthrough" if passes else "alias" if how in _ALIASES else "fallback" if "fallback" in how else "kernel"
         )
         reason = f"registered for {_ALIASES[how]}" if how in _ALIASES else f"PyTorch's {how}"
-        entries[key] = {"key": key, "action": action, "kernel": "", "reason": reason, "site": site.rpartition("/")[2]}
+        entries[key] = {
+            "key": key,
+            "action": action,
+            "kernel": name.partition("::")[2],
+            "reason": reason,
+            "site": site.rpartition("/")[2],
+        }
     return entries
 
 
@@ -53,7 +59,7 @@ def folded(name: str) -> dict[str, Any]:
     except MissingHook as error:
         raise DispatchError(f"this version of PyTorch lacks {error}") from None
     shown = [entries[key] for key in _KEYS if key in entries]
-    return {"operator": found.name(), "signature": str(found._schema), "entries": shown}
+    return {"operator": found.name(), "signature": str(found._schema).removeprefix(found.name()), "entries": shown}
 
 
 def inferred_route(name: str, tensors: list[Data], grad_mode: bool) -> list[Data]:

@@ -45,7 +45,7 @@ def build(trace: Trace, page: Page) -> Report | None:
     data["bars"] = timeline.bars(page, page.budget - json_size(data) - 200 * len(costs.lines), costs.charged)
     if cause is not None:
         data["focus"] = [events[cause].start_ns - timeline.origin, events[cause].duration_ns]
-    finding = _finding(costs, data, page, timeline.extent)
+    finding = " ".join([*_findings(trace)[:1], _finding(costs, data, page, timeline.extent)])
     if trigger:
         finding = _caught(events, trigger, cause, page)
         finding += "" if within is None else f" {_costliest(costs, data, page)}"
@@ -144,13 +144,19 @@ def _caught(events: Sequence[Event], trigger: Event, cause: int | None, page: Pa
     return f"{sentence}, at {page.where(at)}{f' (`{at.text[:100]}`)' if at.text else ''}." if at else f"{sentence}."
 
 
+def _findings(trace: Trace) -> list[str]:
+    """What whoever made the trace found in it, such as which rank the others wait for."""
+    found = trace.meta.get("findings")
+    return [str(sentence)[:2000] for sentence in found[:8]] if isinstance(found, list) else []
+
+
 def _notes(trace: Trace, timeline: Timeline, within: Event | None) -> list[str]:
     about = [f"Source: {str(trace.meta.get('source', 'wb.trace(), which records no Python calls'))[:200]}."]
     if isinstance(overwritten := trace.meta.get("overwritten"), int) and overwritten:
         about.append(f"The ring had already overwritten {count(overwritten, 'earlier event')}.")
     if within:
         about.append(f"The split and the tables describe the call of `{within.name[:100]}` that was caught.")
-    notes = [" ".join(about)]
+    notes = [*_findings(trace)[1:], " ".join(about)]
     if timeline.merged:
         notes.append(
             f"To keep this output small, {timeline.merged:,} spans shorter than {duration(timeline.grain)} are merged "
