@@ -32,6 +32,7 @@ _HOMES = {
     "torch.nn.utils.clip_grad": "nn.utils",
     "torch.utils.data.dataloader": "utils.data",
     "torch.utils.data.dataset": "utils.data",
+    "torch.utils.data.distributed": "utils.data",
     "torch.utils.data.sampler": "utils.data",
 }
 _HOMES |= {
@@ -42,12 +43,9 @@ _HOMES |= {
 
 # Modules that programs import for paths that they seldom take. Importing these names works, and calling them raises.
 _ONLY_IMPORTABLE = {
-    "torch.distributed": ("init_process_group", "destroy_process_group"),
     "torch.jit": ("script", "trace"),
     "torch.multiprocessing": ("spawn",),
-    "torch.nn.parallel": ("DistributedDataParallel",),
     "torch.onnx": ("export",),
-    "torch.utils.data.distributed": ("DistributedSampler",),
     "torch.utils.tensorboard": ("SummaryWriter",),
 }
 

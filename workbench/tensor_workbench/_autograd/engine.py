@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from .. import _primitives as P
@@ -18,6 +19,10 @@ from .._dispatch import local
 from .._dispatch.keys import AUTOCAST, AUTOGRAD, DIMS, FUNCTION, WRAPPERS
 from .record import apply_partials
 from .write import update
+
+# Finishing leaves early takes a walk over the graph, which nobody pays for until a hook wants it.
+leaves_are_watched = False
+_callbacks: ContextVar[list[Callable[[], None]]] = ContextVar("tensor_workbench_after_backward")
 
 
 def conform(grad: Tensor, shape: Ints, dtype: dtypes.dtype, source: str = "a hook") -> Tensor:
@@ -39,8 +44,8 @@ def conform(grad: Tensor, shape: Ints, dtype: dtypes.dtype, source: str = "a hoo
     return grad
 
 
-def _reaching(roots: Iterable[Edge], targets: set[Any]) -> set[Any]:
-    """The targets, and the nodes from which a gradient can flow to one."""
+def _nodes(roots: Iterable[Edge]) -> list[Node]:
+    """The graph beneath the roots, oldest node first."""
     seen = {node for node, _ in roots if type(node) is Node}
     stack = list(seen)
     while stack:
@@ -48,11 +53,31 @@ def _reaching(roots: Iterable[Edge], targets: set[Any]) -> set[Any]:
             if edge and type(edge[0]) is Node and edge[0] not in seen:
                 seen.add(edge[0])
                 stack.append(edge[0])
+    return sorted(seen, key=lambda node: node.number)
+
+
+def _reaching(roots: Iterable[Edge], targets: set[Any]) -> set[Any]:
+    """The targets, and the nodes from which a gradient can flow to one."""
     reaching = set(targets)
-    for node in sorted(seen, key=lambda node: node.number):
+    for node in _nodes(roots):
         if any(edge and edge[0] in reaching for edge in node.edges):
             reaching.add(node)
     return reaching
+
+
+def _watched_leaves(roots: Iterable[Edge]) -> list[tuple[Tensor, int]]:
+    """Each leaf whose `.grad` a hook waits for, with the last node to add to it. Those that finish first come last."""
+    last: dict[Tensor, int] = {}
+    for node in _nodes(roots):
+        for edge in node.edges:
+            if edge and type(edge[0]) is not Node and edge[0]._accumulate_hooks:
+                last.setdefault(edge[0], node.number)
+    return list(last.items())
+
+
+def after_backward(callback: Callable[[], None]) -> None:
+    """Call this when the outermost running `backward` has filled every `.grad`."""
+    _callbacks.get().append(callback)
 
 
 class Pass:
@@ -65,6 +90,7 @@ class Pass:
         self.leaves: dict[Tensor, Tensor] = {}
         # Memory that someone else can see, which a leaf must not take over as its `.grad`.
         self.shared: set[Storage] = set()
+        self.watched: list[tuple[Tensor, int]] = []
 
     def send(self, edge: Edge, grad: Tensor, source: str) -> None:
         target, output = edge
@@ -113,6 +139,8 @@ class Pass:
             self.send(edge, grad, "the caller")
         while self.order:
             node = heapq.heappop(self.order)[1]
+            while self.watched and self.watched[-1][1] > node.number:
+                self.finish_early(self.watched.pop()[0])
             grads = self.pending.pop(node)
             for output, hooks in (node.hooks or {}).items():
                 if grads[output] is not None:
@@ -133,6 +161,10 @@ class Pass:
             if targets is None or leaf in wanted:
                 found[leaf, 0] = self.hooked(grad, leaf._hooks.values()) if leaf._hooks else grad
         return found
+
+    def finish_early(self, leaf: Tensor) -> None:
+        if (grad := self.leaves.pop(leaf, None)) is not None:
+            self.accumulate(leaf, self.hooked(grad, (leaf._hooks or {}).values()))
 
     def accumulate(self, tensor: Tensor, grad: Tensor) -> None:
         if grad._keys & WRAPPERS:
@@ -212,11 +244,18 @@ def backward(
 
     def run() -> None:
         sweep = Pass(create_graph if retain_graph is None else retain_graph)
+        callbacks: list[Callable[[], None]] = []
+        if _callbacks.get(None) is None:
+            _callbacks.set(callbacks)  # This context ends with the pass.
+        if leaves_are_watched and chosen is None:
+            sweep.watched = _watched_leaves(edge for edge, _ in roots)
         found = sweep.run(roots, targets)
         owners = [leaf for leaf, _ in found] if chosen is None else chosen
         for tensor in owners:
             if (grad := found.get(edge_of(tensor))) is not None:
                 sweep.accumulate(tensor, grad)
+        for callback in callbacks:
+            callback()
 
     _in_backward(create_graph, run)
 

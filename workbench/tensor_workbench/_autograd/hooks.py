@@ -80,6 +80,7 @@ def register_post_accumulate_grad_hook(self: Tensor, hook: Callable[[Tensor], No
     """Call `hook` on this leaf once its `.grad` has been updated."""
     if not (self.requires_grad and self.is_leaf):
         raise AutogradError("only a leaf that requires grad accumulates gradients")
+    engine.leaves_are_watched = True
     self._accumulate_hooks = self._accumulate_hooks or {}
     return RemovableHandle(self._accumulate_hooks, hook)
 

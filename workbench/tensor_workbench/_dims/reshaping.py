@@ -37,7 +37,7 @@ def _order(x: Tensor, dims: tuple[Any, ...]) -> Tensor:
     groups = [group for item in dims for group in ([[d] for d in item] if type(item) is DimList else [flat_axes(item)])]
     # A positional axis is moved by giving it a dim for the moment.
     temporary = {axis_of(a, x.ndim) + x.ndim: Dim(str(a)) for group in groups for a in group if type(a) is not Dim}
-    groups = [[a if type(a) is Dim else temporary[a % x.ndim] for a in group] for group in groups]
+    groups = [[a if type(a) is Dim else temporary[int(a) % x.ndim] for a in group] for group in groups]
     x = bind(x, temporary)
     ordered = unbind(x, tuple(dim for group in groups for dim in group))
     if all(len(group) == 1 for group in groups):

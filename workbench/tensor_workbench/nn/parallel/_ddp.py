@@ -43,7 +43,7 @@ class DistributedDataParallel(Module):
         summary = f"{len(state)} tensors, {sum(x.numel() for x in state)} elements, layout {digest}"
         self.process_group._require_agreement(f"DistributedDataParallel({summary})")
         self._broadcast(state)
-        trained = {name: p for name, p in module.named_parameters() if p.requires_grad}
+        trained: dict[str, Tensor] = {name: p for name, p in module.named_parameters() if p.requires_grad}
         self._reducer = Reducer(trained, self.process_group, bucket_cap_mb * 2**20, find_unused_parameters)
 
     def _broadcast(self, tensors: Iterable[Tensor]) -> None:
