@@ -1,5 +1,5 @@
 """Kernels for the primitives, by device."""
 
-from . import cpu, meta
+from . import cpu, cuda_start, meta
 
-__all__ = ["cpu", "meta"]
+__all__ = ["cpu", "cuda_start", "meta"]

@@ -54,6 +54,7 @@ CPU = device("cpu")
 BY_KEY = {K.CPU: CPU, K.META: device("meta"), K.CUDA: device("cuda", 0)}
 # The backends that have kernels.
 available = K.CPU | K.META
+start_cuda: Any = None  # Set by the backends. It loads CUDA, or says what is missing.
 
 
 default = CPU
@@ -76,9 +77,12 @@ def resolve(given: Any, otherwise: device | None = None) -> device:
     """What a `device=` argument means."""
     if given is None:
         return otherwise or default
-    key = (given if isinstance(given, device) else device(given))._keys
-    if not key & available:
-        raise DeviceError(f"device '{given}' is not available: there is no CUDA backend in this build; use 'cpu'")
+    asked = given if isinstance(given, device) else device(given)
+    key = asked._keys
+    if not key & available and (missing := start_cuda()):
+        raise DeviceError(f"device '{given}' is not available: {missing}")
+    if asked.index and key == K.CUDA:
+        raise DeviceError(f"device '{asked}' is not available: a process uses one GPU; set CUDA_VISIBLE_DEVICES")
     return BY_KEY[key]
 
 

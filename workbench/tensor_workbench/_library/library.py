@@ -67,6 +67,8 @@ def _backend_kernel(op: Operator, function: Any) -> Kernel:
     data = {"engine": "numba" if compiled else "python", "source": _source_of(function)}
 
     def on_arrays(*args: Any, **kwargs: Any) -> Any:
+        if K.keys_in((*args, *kwargs.values())) & K.CUDA:
+            raise DispatchError(f"{name} takes NumPy arrays, so it runs on the cpu; register a kernel for cuda")
         for parameter, value in op.schema.named(args, kwargs):
             if parameter in getattr(op, "mutates", ()):
                 trees.map_tensors(count_write, value)

@@ -9,7 +9,15 @@ import numpy as np
 
 from .. import _primitives as P
 from .._base import dtypes
-from .._base.errors import ArgumentError, ArgumentTypeError, AutogradError, DTypeError, ShapeError, ends_at_user_line
+from .._base.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    AutogradError,
+    DeviceError,
+    DTypeError,
+    ShapeError,
+    ends_at_user_line,
+)
 from .._core import device as devices
 from .._core.device import CPU
 from .._core.device import memory_format as Format
@@ -22,6 +30,7 @@ from .promotion import cast
 from .registry import export, method, plain_method
 
 _PICKLE_VERSION = 1
+_DLPACK_CUDA = 2
 
 
 @method
@@ -66,9 +75,19 @@ def _shorthand(name: str, target: Any) -> None:
 
 
 for _name, _target in {
-    **{"float": dtypes.float32, "double": dtypes.float64, "half": dtypes.float16, "bfloat16": dtypes.bfloat16},
-    **{"long": dtypes.int64, "int": dtypes.int32, "short": dtypes.int16, "char": dtypes.int8, "byte": dtypes.uint8},
-    **{"bool": dtypes.bool, "cfloat": dtypes.complex64, "cdouble": dtypes.complex128, "cpu": "cpu"},
+    "float": dtypes.float32,
+    "double": dtypes.float64,
+    "half": dtypes.float16,
+    "bfloat16": dtypes.bfloat16,
+    "long": dtypes.int64,
+    "int": dtypes.int32,
+    "short": dtypes.int16,
+    "char": dtypes.int8,
+    "byte": dtypes.uint8,
+    "bool": dtypes.bool,
+    "cfloat": dtypes.complex64,
+    "cdouble": dtypes.complex128,
+    "cpu": "cpu",
 }.items():
     _shorthand(_name, _target)
 
@@ -94,18 +113,22 @@ def numpy(self: Tensor, *, force: bool = False) -> np.ndarray:
     """A NumPy array that shares this tensor's memory."""
     if not force and self.requires_grad:
         raise AutogradError("numpy() would lose the history of a tensor that requires grad; use .detach().numpy()")
+    if self.is_cuda and not force:
+        raise DeviceError("NumPy cannot share the memory of a tensor on cuda; use .cpu().numpy()")
     return P.read(self).view()
 
 
 @plain_method
 def data_ptr(self: Tensor) -> int:
     """The address of the first element."""
-    return P.read(self).ctypes.data
+    return _cuda().array_of(self).address if self.is_cuda else P.read(self).ctypes.data
 
 
 @plain_method
 def storage_offset(self: Tensor) -> int:
     """How many elements into its buffer this tensor starts."""
+    if self.is_cuda:
+        return _cuda().array_of(self).offset // self.dtype.itemsize
     array = owner = P.read(self)
     while isinstance(owner.base, np.ndarray):
         owner = owner.base
@@ -141,14 +164,30 @@ def __array__(self: Tensor, dtype: Any = None, copy: bool | None = None) -> np.n
 def __dlpack__(self: Tensor, **options: Any) -> Any:
     if self.requires_grad:
         raise BufferError("a tensor that requires grad cannot be exported; use .detach()")
-    return numpy(self).__dlpack__(**options)
+    return (_cuda().exported(self) if self.is_cuda else numpy(self)).__dlpack__(**options)
 
 
 @plain_method
 def __dlpack_device__(self: Tensor) -> tuple[int, int]:
-    return P.read(self).__dlpack_device__()
+    return (_DLPACK_CUDA, 0) if self.is_cuda else P.read(self).__dlpack_device__()
 
 
+def _cuda() -> Any:
+    devices.resolve("cuda")
+    from .._backends import cuda
+
+    return cuda
+
+
+def _cuda_array_interface(self: Tensor) -> dict[str, Any]:
+    if not self.is_cuda or _cuda().is_emulated():
+        raise AttributeError("only a tensor on a real CUDA device has __cuda_array_interface__")
+    if self.requires_grad:
+        raise AutogradError("a tensor that requires grad cannot be exported; use .detach()")
+    return _cuda().exported(self).__cuda_array_interface__
+
+
+expose("__cuda_array_interface__", property(_cuda_array_interface))
 expose("__float__", lambda self: float(item(self)))
 expose("__int__", lambda self: int(item(self)))
 expose("__complex__", lambda self: complex(item(self)))
@@ -172,9 +211,11 @@ def from_numpy(ndarray: np.ndarray) -> Tensor:
 
 @export
 def from_dlpack(ext_tensor: Any) -> Tensor:
-    """A tensor that shares the memory of any CPU array that speaks DLPack."""
+    """A tensor that shares the memory of any CPU or CUDA array that speaks DLPack."""
     if not hasattr(ext_tensor, "__dlpack__"):
         raise DTypeError(f"{type(ext_tensor).__name__} has no __dlpack__; pass the array itself, not a capsule")
+    if hasattr(ext_tensor, "__dlpack_device__") and ext_tensor.__dlpack_device__()[0] == _DLPACK_CUDA:
+        return _cuda().imported(ext_tensor)
     return from_numpy(np.from_dlpack(ext_tensor))
 
 
@@ -183,6 +224,8 @@ def as_tensor(data: Any, dtype: DType | None = None, device: Any = None) -> Tens
     """`data` as a tensor, sharing its memory and history where it can."""
     if isinstance(data, np.ndarray) and data.dtype.isnative and min(data.strides, default=0) >= 0:
         data = from_numpy(data)
+    elif not isinstance(data, Tensor) and hasattr(data, "__cuda_array_interface__"):
+        data = _cuda().imported(data)
     return to(data, device, dtype) if isinstance(data, Tensor) else tensor(data, dtype=dtype, device=device)
 
 

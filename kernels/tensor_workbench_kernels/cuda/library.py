@@ -1,0 +1,151 @@
+"""Sorting, solvers and transforms, which CuPy supplies. Each function here is given `xp` and that library's arrays."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from . import runtime, structured
+from .array import Array, empty
+
+
+def _from_library(function: Callable[..., Any]) -> Callable[..., Array]:
+    @functools.wraps(function)
+    def kernel(*args: Any) -> Array:
+        driver = runtime.driver()
+        dense = [structured.contiguous(x) if type(x) is Array else x for x in args]
+        with runtime.queued(function.__name__.strip("_")):
+            result = function(driver.xp, *[driver.view(x) if type(x) is Array else x for x in dense])
+            out = empty(result.shape, result.dtype)
+            driver.view(out)[...] = result
+        return out
+
+    return kernel
+
+
+def _waiting(why: str) -> Any:
+    return runtime.during("sync stream", stream=runtime.current_stream().number, hidden=True, why=why)
+
+
+def _require(holds: Any, problem: str) -> None:
+    with _waiting("a matrix is checked"):
+        if not holds.all():
+            raise LinAlgError(problem)
+
+
+def _adjoint(a: Any) -> Any:
+    return a.swapaxes(-1, -2).conj()
+
+
+def _finite(xp: Any, a: Any) -> Any:
+    _require(xp.isfinite(a), "a matrix holds a NaN or an infinity; find its source with wb.find_nans()")
+    return a
+
+
+@_from_library
+def _argsort(xp: Any, x: Any, axis: int) -> Any:
+    return xp.argsort(x, axis, kind="stable")
+
+
+def argsort(x: Array, axis: int, descending: bool) -> Array:
+    if not descending:
+        return _argsort(structured.widened(x), axis)
+    backwards = _argsort(structured.widened(x.flip(axis)), axis).flip(axis)
+    return structured.apply(_from_end, [backwards, np.int64(x.shape[axis] - 1)], x.shape)
+
+
+def _from_end(index: Any, last: Any) -> Any:
+    return last - index
+
+
+@_from_library
+def _nonzero(xp: Any, mask: Any) -> Any:
+    with _waiting("a shape depends on the data"):
+        return xp.argwhere(mask)
+
+
+def nonzero(x: Array) -> Array:
+    return _nonzero(structured.contiguous(x, np.bool_))
+
+
+@_from_library
+def solve(xp: Any, a: Any, b: Any, kind: str) -> Any:
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    a, out = xp.broadcast_to(a, batch + a.shape[-2:]), xp.broadcast_to(b, batch + b.shape[-2:]).copy()
+    size = a.shape[-1]
+    if kind in ("upper", "lower"):  # Substitution, for the whole batch at once.
+        for i in range(size) if kind == "lower" else reversed(range(size)):
+            rest = slice(i + 1, size) if kind == "lower" else slice(0, i)
+            out[..., i, :] /= a[..., i, i : i + 1]
+            out[..., rest, :] -= a[..., rest, i : i + 1] * out[..., i : i + 1, :]
+        return out
+    regular = xp.asarray(xp.linalg.slogdet(a)[1] > -np.inf)[..., None, None]
+    if kind == "invertible":
+        _require(regular, "a matrix is singular, so it has no inverse; use wb.linalg.pinv or lstsq")
+    return xp.where(regular, xp.linalg.solve(xp.where(regular, a, xp.eye(size, dtype=a.dtype)), out), np.nan)
+
+
+@_from_library
+def det(xp: Any, a: Any) -> Any:
+    return xp.linalg.det(a)
+
+
+@_from_library
+def slogdet(xp: Any, a: Any) -> Any:
+    sign, size = xp.linalg.slogdet(a)
+    return xp.stack([size + 1j * xp.angle(sign) if a.dtype.kind == "c" else size, sign], -1).astype(a.dtype)
+
+
+@_from_library
+def cholesky(xp: Any, a: Any, upper: bool) -> Any:
+    problem = "a matrix is not positive-definite; add a little to its diagonal"
+    try:
+        with runtime.driver().raising():
+            low = xp.linalg.cholesky(_hermitian(xp, a, upper))
+    except LinAlgError:
+        raise LinAlgError(problem) from None
+    _require(~xp.isnan(low), problem)
+    return low
+
+
+def _hermitian(xp: Any, a: Any, upper: bool) -> Any:
+    a = _adjoint(a) if upper else a
+    return xp.tril(a) + _adjoint(xp.tril(a, -1))
+
+
+@_from_library
+def eigh(xp: Any, a: Any, upper: bool) -> Any:
+    values, vectors = xp.linalg.eigh(_finite(xp, _hermitian(xp, a, upper)))
+    return xp.concatenate([values[..., None, :], vectors], -2)
+
+
+@_from_library
+def eig(xp: Any, a: Any) -> Any:
+    values, vectors = xp.linalg.eig(_finite(xp, a))
+    return xp.concatenate([values[..., None, :], vectors], -2).astype(np.result_type(a.dtype, np.complex64))
+
+
+@_from_library
+def svd(xp: Any, a: Any) -> Any:
+    u, s, vh = xp.linalg.svd(_finite(xp, a), full_matrices=False)
+    return xp.concatenate([u, s[..., None, :], _adjoint(vh)], -2)
+
+
+@_from_library
+def qr(xp: Any, a: Any) -> Any:
+    q, r = xp.linalg.qr(a)
+    return xp.concatenate([q, r.swapaxes(-1, -2)], -2)
+
+
+def pseudo_inverse(a: Array, value: Array) -> Array:
+    return structured.compact(value)
+
+
+@_from_library
+def fft(xp: Any, x: Any, axes: tuple[int, ...], inverse: bool, scale: float) -> Any:
+    out = xp.fft.ifftn(x, axes=axes, norm="forward") if inverse else xp.fft.fftn(x, axes=axes)
+    return (out * scale).astype(np.result_type(x.dtype, np.complex64))

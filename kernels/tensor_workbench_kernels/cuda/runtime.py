@@ -1,0 +1,150 @@
+"""The seam between kernels and a device. All that crosses it is counted here, and told to the listeners.
+
+A driver is `hardware.Driver` or `emulator.Driver`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import gc
+import itertools
+import os
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+# Each is called as `(action, data)` and may return a context manager, which is held open while the action lasts.
+listeners: list[Callable[[str, dict[str, Any]], Any]] = []
+counts: Counter[str] = Counter()  # "allocated", "peak", "allocations" and "failures".
+_lock = threading.RLock()
+_thread = threading.local()
+_UNOBSERVED = contextlib.nullcontext()
+
+
+class Unavailable(Exception):
+    """There is no device. The message says what is missing."""
+
+
+@functools.cache
+def driver() -> Any:
+    mode = os.environ.get("TENSOR_WORKBENCH_CUDA", "")
+    if mode == "emulate":
+        from . import emulator
+
+        return emulator.Driver()
+    if mode not in ("", "numba"):
+        raise Unavailable(f"TENSOR_WORKBENCH_CUDA must be emulate, numba or unset, not {mode!r}")
+    try:
+        from . import hardware
+    except ImportError as error:
+        raise Unavailable(f"{error.name or error} is missing; run pip install 'tensor-workbench[cuda]'") from None
+    return hardware.Driver(numba_launcher=mode == "numba")
+
+
+def during(action: str, **data: Any) -> Any:
+    """A context manager around an action on the device."""
+    return _observed(action, data) if listeners else _UNOBSERVED
+
+
+@contextlib.contextmanager
+def _observed(action: str, data: dict[str, Any]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for listener in tuple(listeners):
+            stack.enter_context(listener(action, data) or _UNOBSERVED)
+        yield
+
+
+def announce(action: str, **data: Any) -> None:
+    with during(action, **data):
+        pass
+
+
+class Buffer:
+    """One allocation, or with `memory` another library's."""
+
+    __slots__ = ("__weakref__", "address", "counted", "memory", "nbytes", "streams")
+
+    def __init__(self, nbytes: int, memory: Any = None) -> None:
+        self.nbytes, self.counted = nbytes, False
+        self.streams: tuple[Stream, ...] = ()
+        self.memory = _allocate(nbytes) if memory is None else memory
+        self.address: int = self.memory.ptr
+        if memory is None:
+            self.counted = True
+            self._count("alloc", nbytes)
+
+    def _count(self, action: str, change: int) -> None:
+        with _lock:
+            total = counts["allocated"] = counts["allocated"] + change
+            counts["peak"] = max(counts["peak"], total)
+            counts["allocations"] += action == "alloc"
+        if listeners:
+            announce(action, bytes=self.nbytes, total=total, address=self.address)
+
+    def used_on(self, stream: Stream) -> None:
+        self.streams += (stream,) * (stream not in self.streams)
+
+    def __del__(self) -> None:
+        for stream in self.streams:  # The pool knows only of the stream that made the allocation.
+            with during("sync stream", stream=stream.number, hidden=True, why="memory that it used is freed"):
+                stream.handle.synchronize()
+        if self.counted and counts is not None:  # The module may be gone when Python exits.
+            self._count("free", -self.nbytes)
+
+
+def _allocate(nbytes: int) -> Any:
+    for attempt in range(2 if nbytes < 1 << 60 else 0):
+        if attempt:
+            gc.collect()  # Tensors in dead cycles may hold what is missing.
+        with contextlib.suppress(MemoryError):
+            return driver().alloc(nbytes)
+    counts["failures"] += 1
+    free, total = driver().mem_info()
+    raise MemoryError(f"the CUDA device cannot allocate {nbytes:,} bytes: {free:,} of its {total:,} are free")
+
+
+class Stream:
+    """A queue of work. Number 0 is the default one."""
+
+    _numbers = itertools.count(1)
+
+    def __init__(self, default: bool = False) -> None:
+        self.number = 0 if default else next(self._numbers)
+        self.handle = driver().stream(default)
+        if not default:
+            announce("create stream", stream=self.number)
+
+    def synchronize(self) -> None:
+        with during("sync stream", stream=self.number):
+            self.handle.synchronize()
+
+
+@functools.cache
+def default_stream() -> Stream:
+    return Stream(default=True)
+
+
+def current_stream() -> Stream:
+    return getattr(_thread, "stream", None) or default_stream()
+
+
+def entered() -> list[Stream]:
+    """The streams to which this thread returns as its `with` blocks end."""
+    return vars(_thread).setdefault("entered", [])
+
+
+def set_stream(stream: Stream) -> None:
+    stream.handle.use()
+    _thread.stream = stream
+
+
+def synchronize() -> None:
+    with during("sync"):
+        driver().synchronize()
+
+
+def queued(name: str, **data: Any) -> Any:
+    """A context manager around work that joins the current stream."""
+    return during("kernel", name=name, stream=current_stream().number, **data)

@@ -1,0 +1,316 @@
+"""The kernels of `reference`, from generated kernels over strided views and the library's matrix products."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import expr as E
+from ..reference import conv_size, is_half, with_size
+from . import generate, runtime
+from .array import Array, Ints, dense_strides, download, empty
+from .functions import COMBINE, identity
+from .launch import Index, Launch, run
+
+SCAN_CHUNK = 2048
+
+
+@functools.cache
+def _program(expression: Callable[..., Any], kinds: tuple[np.dtype, ...], static: tuple[Any, ...]) -> E.Program:
+    result = expression(*[E.operand(i, kind) for i, kind in enumerate(kinds)], *static)
+    return E.Program(expression.__name__.strip("_"), kinds, result if type(result) is tuple else (result,))
+
+
+def apply(expression: Callable[..., Any], operands: Sequence[Any], shape: Ints, *static: Any, **how: Any) -> Any:
+    """Run an expression of the operands, then of `static`."""
+    results = run(_program(expression, tuple([x.dtype for x in operands]), static), operands, shape, **how)
+    return results[0] if len(results) == 1 else results
+
+
+def _copy(x: E.Expr, dtype: np.dtype) -> E.Expr:
+    return x.to(dtype)
+
+
+def copy(target: Array, source: Any) -> Array:
+    """Store `source`, broadcast and converted. The two may overlap."""
+    source = compact(source) if target.overlaps(source) else source
+    return apply(_copy, [source], target.shape, target.dtype, out=[target])
+
+
+def compact(x: Array, dtype: Any = None) -> Array:
+    return copy(empty(x.shape, dtype or x.dtype), x)
+
+
+def contiguous(x: Array, dtype: Any = None) -> Array:
+    return x if x.is_contiguous and x.dtype == (dtype or x.dtype) else compact(x, dtype)
+
+
+def reshape(x: Array, *shape: int) -> Array:
+    return contiguous(x).look(shape, dense_strides(shape, x.dtype.itemsize))
+
+
+def full(shape: Ints, value: Any, dtype: Any) -> Array:
+    return copy(empty(shape, dtype), np.dtype(dtype).type(value))
+
+
+def read(x: Array, why: str = "") -> np.ndarray:
+    return download(contiguous(x), why)
+
+
+def widened(x: Array, dtype: Any = None) -> Array:
+    """In `dtype`, or else in a type that has arithmetic and atomics."""
+    dtype = dtype or (np.float32 if is_half(x.dtype) else np.int32 if x.dtype.itemsize < 4 else x.dtype)
+    return x if x.dtype == dtype else compact(x, dtype)
+
+
+def flip(x: Array, axes: Ints) -> Array:
+    return compact(functools.reduce(Array.flip, axes, x))
+
+
+def cat(axis: int, *parts: Array) -> Array:
+    out, start = empty(with_size(parts[0].shape, axis, sum(x.shape[axis] for x in parts)), parts[0].dtype), 0
+    for part in parts:
+        copy(out.narrow(axis, start, part.shape[axis]), part)
+        start += part.shape[axis]
+    return out
+
+
+def matmul(a: Array, b: Array) -> Array:
+    shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    if not (a.size and b.size):
+        return full(shape, 0, a.dtype)
+    if a.ndim > 2 and b.ndim == 2:
+        return reshape(matmul(reshape(a, a.size // a.shape[-1], a.shape[-1]), b), *shape)
+    driver, left, right = runtime.driver(), widened(a), widened(b)
+    out = empty(shape, left.dtype)
+    with runtime.queued("matmul", flops=2 * out.size * a.shape[-1], bytes=a.nbytes + b.nbytes + out.nbytes):
+        driver.xp.matmul(driver.view(left), driver.view(right), out=driver.view(out))
+    return contiguous(out, a.dtype)
+
+
+def _check_indices(index: E.Expr, low: E.Expr, size: E.Expr) -> E.Expr:
+    """One of those that are out of range, or else `low`."""
+    high, least = E.call("amax", index), E.call("amin", index)
+    return E.where(high >= size, high, E.where(least < low, least, low))
+
+
+def check_indices(index: Array, size: int, low: int = 0) -> None:
+    if index.size:
+        axes = tuple(range(-index.ndim, 0))
+        out = [empty((), np.int64)]
+        apply(_check_indices, [index, np.int64(low), np.int64(size)], index.shape, axes=axes, out=out)
+        if (found := download(out[0], "indices are checked").item()) != low or not size:
+            raise IndexError(f"index {found} is out of range for an axis of size {size}")
+
+
+def _all(mask: E.Expr) -> E.Expr:
+    return E.call("amin", mask)
+
+
+def all_true(mask: Array) -> bool:
+    return download(apply(_all, [mask], mask.shape, axes=tuple(range(-mask.ndim, 0))), "values are checked").item()
+
+
+def _wrap_index(index: E.Expr, size: E.Expr) -> E.Expr:
+    return E.where(index < 0, index + size, index)
+
+
+def wrap_index(index: Array, size: int) -> Array:
+    index = widened(index, np.int64)
+    check_indices(index, size, -size)
+    return apply(_wrap_index, [index, np.int64(size)], index.shape)
+
+
+def _along(x: Array, axis: int, number: int) -> tuple[Array, Index]:
+    """An array's first slice along the axis, and how an index reaches the others."""
+    return x.narrow(axis, 0, 1), Index(number, x.shape[axis], x.strides[axis] // x.dtype.itemsize)
+
+
+def _gather(index: E.Expr, x: E.Expr, otherwise: E.Expr) -> E.Expr:
+    return E.where(index < 0, otherwise, x)
+
+
+def _pick(x: Array, index: Array, axis: int, otherwise: Array | None = None) -> Array:
+    out = empty(np.broadcast_shapes(with_size(x.shape, axis, 1), index.shape), x.dtype)
+    for i, (part, target) in enumerate(zip(x.parts(), out.parts(), strict=True) if out.size else ()):
+        first, along = _along(part, axis, 1)
+        other = otherwise.parts()[i] if otherwise else part.dtype.type(0)
+        apply(_gather, [index, first, other], out.shape, out=[target], index=along)
+    return out
+
+
+def gather(x: Array, index: Array, axis: int) -> Array:
+    check_indices(index, x.shape[axis])
+    return _pick(x, index, axis)
+
+
+def _scatter(index: E.Expr, source: E.Expr, dtype: np.dtype) -> E.Expr:
+    return source.to(dtype)
+
+
+def _iota() -> E.Expr:
+    return E.position()
+
+
+def _combine_at(out: Array, index: Array, source: Array, shape: Ints, axis: int, mode: str) -> None:
+    for target, part in zip(out.parts(), source.parts(), strict=True):
+        first, along = _along(target, axis, 2)
+        apply(_scatter, [index, part], shape, target.dtype, out=[first], index=along, store=f"atomic_{mode}")
+
+
+def _require_real_product(x: Array, kind: str) -> None:
+    if x.dtype.kind == "c" and kind != "sum":
+        raise NotImplementedError("this product of complex numbers has no CUDA kernel; compute it on the cpu")
+
+
+def scatter(x: Array, index: Array, source: Array, axis: int, mode: str) -> Array:
+    check_indices(index, x.shape[axis])
+    count = np.broadcast_shapes(index.shape, source.shape)[axis]
+    shape = with_size(x.shape, axis, count)
+    if not math.prod(shape):
+        return compact(x)
+    if mode == "set":  # Find the last writer of each place, then fetch its value.
+        last = full(with_size(index.shape, axis, x.shape[axis]), -1, np.int64)
+        order = apply(_iota, [], with_size((1,) * x.ndim, axis, count))
+        _combine_at(last, index, order, with_size(index.shape, axis, count), axis, "amax")
+        steps = [stride if n > 1 else 0 for n, stride in zip(source.shape, source.strides, strict=True)]
+        return _pick(source.look(shape, steps), last, axis, x)
+    _require_real_product(x, mode)
+    out = compact(x) if x.dtype.itemsize >= 4 else widened(x)
+    _combine_at(out, index, source, shape, axis, mode)
+    return contiguous(out, x.dtype)
+
+
+def _carry(before: E.Expr, x: E.Expr, kind: str) -> E.Expr:
+    return E.call(COMBINE[kind], before, x)
+
+
+def _scan_rows(x: Array, kind: str) -> Array:
+    rows, length = x.size // x.shape[-1], x.shape[-1]
+    if length <= SCAN_CHUNK:
+        out, sizes = empty(x.shape, x.dtype), {"rows": rows, "length": length, "turns": -(-length // generate.WARP)}
+        Launch(generate.scan(kind, x.dtype), rows * generate.WARP, sizes, 2 * x.nbytes)(contiguous(x), out)
+        return out
+    chunks = -(-length // SCAN_CHUNK)
+    padded = full((*x.shape[:-1], chunks * SCAN_CHUNK), identity(kind, x.dtype), x.dtype)
+    copy(padded.narrow(-1, 0, length), x)
+    out = _scan_rows(reshape(padded, rows, chunks, SCAN_CHUNK), kind)
+    totals = _scan_rows(out.narrow(-1, SCAN_CHUNK - 1, 1).swap(), kind).swap()
+    later = out.narrow(1, 1, chunks - 1)
+    apply(_carry, [totals.narrow(1, 0, chunks - 1), later], later.shape, kind, out=[later])
+    return reshape(out, *padded.shape).narrow(-1, 0, length)
+
+
+def scan(x: Array, axis: int, kind: str) -> Array:
+    _require_real_product(x, kind)
+    if not x.size:
+        return compact(x)
+    parts = [_scan_rows(widened(part.swap(axis, -1)), kind).swap(axis, -1) for part in x.parts()]
+    if len(parts) == 1:
+        return contiguous(parts[0], x.dtype)
+    out = empty(x.shape, x.dtype)
+    for target, part in zip(out.parts(), parts, strict=True):
+        copy(target, part)
+    return out
+
+
+class _Windows:
+    """Windows over the last axes of an array of spatial `size`, which is padded so that they all lie inside it."""
+
+    def __init__(self, size: Ints, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, out: Ints) -> None:
+        self.size, self.kernel, self.stride, self.padding, self.dilation = size, kernel, stride, padding, dilation
+        self.out, self.rank = out, len(size)
+        axes = zip(size, kernel, stride, padding, dilation, out, strict=True)
+        self.reach = tuple(max(p + n, (count - 1) * s + (k - 1) * d + 1) for n, k, s, p, d, count in axes)
+        self.axes = tuple(range(-2 * self.rank, -self.rank))  # The kernel's, in a view.
+
+    def _inside(self, padded: Array) -> Array:
+        for axis in range(-self.rank, 0):
+            padded = padded.narrow(axis, self.padding[axis], self.size[axis])
+        return padded
+
+    def _view(self, x: Array) -> Array:
+        own = x.strides[-self.rank :]
+        steps = [a * b for factors in (self.dilation, self.stride) for a, b in zip(own, factors, strict=True)]
+        return x.look((*x.shape[: -self.rank], *self.kernel, *self.out), (*x.strides[: -self.rank], *steps))
+
+    def of(self, x: Array, outside: Any = 0) -> Array:
+        """A view [..., *kernel, *out]."""
+        if self.reach != self.size:
+            padded = full((*x.shape[: -self.rank], *self.reach), outside, x.dtype)
+            copy(self._inside(padded), x)
+            x = padded
+        return self._view(x)
+
+    def spread(self, values: Array) -> Array:
+        """The transpose of `of`."""
+        wide = widened(values)
+        total = full((*values.shape[: -2 * self.rank], *self.reach), 0, wide.dtype)
+        view = self._view(total)
+        apply(_copy, [wide], view.shape, wide.dtype, out=[view], store="atomic_sum")
+        return contiguous(self._inside(total), values.dtype)
+
+
+def _by_group(x: Array, groups: int) -> Array:
+    return reshape(x, x.shape[0], groups, x.shape[1] // groups, math.prod(x.shape[2:]))
+
+
+def _filters(w: Array, groups: int) -> Array:
+    return reshape(w, groups, w.shape[0] // groups, math.prod(w.shape[1:]))
+
+
+def _columns(x: Array, windows: _Windows, groups: int) -> Array:
+    rows = x.shape[1] // groups * math.prod(windows.kernel)
+    return reshape(windows.of(x), x.shape[0], groups, rows, math.prod(windows.out))
+
+
+def _sum(x: E.Expr, dtype: np.dtype) -> E.Expr:
+    return E.call("sum", x.to(np.float32) if is_half(x.dtype) else x).to(dtype)
+
+
+def conv(x: Array, w: Array, stride: Ints, padding: Ints, dilation: Ints, groups: int) -> Array:
+    how = (x.shape[2:], w.shape[2:], stride, padding, dilation)
+    windows = _Windows(*how, conv_size(*how))
+    return reshape(matmul(_filters(w, groups), _columns(x, windows, groups)), x.shape[0], w.shape[0], *windows.out)
+
+
+def conv_input_grad(g: Array, w: Array, size: Ints, stride: Ints, padding: Ints, dilation: Ints, groups: int) -> Array:
+    columns = matmul(_filters(widened(w), groups).swap(), _by_group(widened(g), groups))
+    values = reshape(columns, g.shape[0], w.shape[1] * groups, *w.shape[2:], *g.shape[2:])
+    return contiguous(_Windows(size, w.shape[2:], stride, padding, dilation, g.shape[2:]).spread(values), g.dtype)
+
+
+def conv_weight_grad(g: Array, x: Array, size: Ints, stride: Ints, padding: Ints, dilation: Ints, groups: int) -> Array:
+    windows = _Windows(x.shape[2:], size, stride, padding, dilation, g.shape[2:])
+    each = matmul(_by_group(widened(g), groups), _columns(widened(x), windows, groups).swap())
+    return reshape(apply(_sum, [each], each.shape, g.dtype, axes=(-4,)), g.shape[1], x.shape[1] // groups, *size)
+
+
+def _pool_argmax(x: E.Expr, place: E.Expr) -> E.Expr:
+    x, nowhere = x.to(np.float32) if is_half(x.dtype) else x, identity("amin", E.INT64)
+    best = (E.call("eq", x, E.call("amax", x)) | E.call("ne", x, x)) & (place >= 0)
+    first = E.call("amin", E.where(best, place, nowhere))
+    return E.where(E.call("eq", first, nowhere), 0, first)
+
+
+def pool_argmax(x: Array, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, out: Ints) -> Array:
+    windows = _Windows(x.shape[-len(kernel) :], kernel, stride, padding, dilation, out)
+    values, places = windows.of(x, identity("amax", x.dtype)), windows.of(apply(_iota, [], windows.size), -1)
+    found = apply(_pool_argmax, [values, places], values.shape, axes=windows.axes)
+    return reshape(found, *x.shape[: -len(kernel)], *out)
+
+
+def window_sum(x: Array, kernel: Ints, stride: Ints, padding: Ints, out: Ints) -> Array:
+    windows = _Windows(x.shape[-len(kernel) :], kernel, stride, padding, (1,) * len(kernel), out)
+    values = windows.of(x)
+    return reshape(apply(_sum, [values], values.shape, x.dtype, axes=windows.axes), *x.shape[: -len(kernel)], *out)
+
+
+def window_spread(g: Array, kernel: Ints, stride: Ints, padding: Ints, size: Ints) -> Array:
+    rank = len(kernel)
+    windows = _Windows(size, kernel, stride, padding, (1,) * rank, g.shape[-rank:])
+    return windows.spread(reshape(g, *g.shape[:-rank], *(1,) * rank, *windows.out))

@@ -1,0 +1,27 @@
+"""These tests run on the emulator, unless `hardware.py` started them."""
+
+import os
+
+import pytest
+
+from tensor_workbench._backends import cuda_start
+from tensor_workbench._core import device as devices
+from tensor_workbench_kernels.cuda import runtime
+
+
+def forget_the_device():
+    for cached in (cuda_start.start, runtime.driver, runtime.default_stream):
+        cached.cache_clear()
+    vars(runtime._thread).clear()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def driver():
+    with pytest.MonkeyPatch.context() as patch:
+        if not os.environ.get("TEST_ON_HARDWARE"):
+            patch.setenv("TENSOR_WORKBENCH_CUDA", "emulate")
+        patch.setattr(devices, "available", devices.available)
+        forget_the_device()
+        assert cuda_start.start() == ""
+        yield runtime.driver()
+        forget_the_device()

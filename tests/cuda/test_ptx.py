@@ -1,0 +1,125 @@
+"""Each family of kernels compiles and assembles for real cards. This needs Numba-CUDA, but no device."""
+
+import re
+import subprocess
+
+import numpy as np
+import pytest
+
+import tensor_workbench as wb
+from support import require
+from tensor_workbench_kernels import expr as E
+from tensor_workbench_kernels import numpy_target
+from tensor_workbench_kernels.cuda import array, launch
+
+require("numba_cuda")
+from tensor_workbench_kernels.cuda import ptx  # noqa: E402
+
+F = wb.nn.functional
+VECTOR_LOAD, VECTOR_STORE = (rf"{access}\.global\.(v4\.[fub]32|v2\.[fub]64)" for access in ("ld", "st"))
+SHUFFLE, BARRIER = r"shfl\.sync\.bfly", r"bar(rier)?\.sync"
+FLOAT_ONLY = "div sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh"
+FLOAT_ONLY += " atan2 hypot copysign nextafter erf erfc erfinv lgamma"
+BINARY = "div atan2 hypot copysign nextafter add sub mul pow floor_divide remainder fmod maximum minimum eq ne lt le"
+INTEGER_ONLY = "bitwise_and bitwise_or bitwise_xor shift_left shift_right"
+
+
+def x(*shape, dtype=wb.float32):
+    return wb.ones(shape, dtype=dtype).cuda()
+
+
+def index(*shape):
+    return wb.zeros(shape, dtype=wb.int64).cuda()
+
+
+def every_function(dtype, without=""):
+    """One kernel with each function that the dtype has."""
+    a, b = (E.operand(i, dtype) for i in range(2))
+    absent = f"{without} {f'{INTEGER_ONLY} bitwise_not' if a.dtype.kind == 'f' else FLOAT_ONLY} where complex".split()
+    names = [name for name in numpy_target.FUNCTIONS if name not in absent and name not in E.REDUCTIONS]
+    outputs = [E.call(name, a, b) if name in f"{BINARY} {INTEGER_ONLY}".split() else E.call(name, a) for name in names]
+    operand = array.upload(np.ones(3, dtype))
+    launch.run(E.Program("functions", (a.dtype, b.dtype), tuple(outputs)), [operand, operand], (3,))
+
+
+def scattered(mode, dtype=wb.float32):
+    return lambda: x(8, dtype=dtype).scatter_reduce(0, index(4), x(4, dtype=dtype), mode)
+
+
+def backward(function, *shape):
+    return lambda: function(x(*shape).requires_grad_()).sum().backward()
+
+
+# The work, and what one of its kernels must contain.
+FAMILIES = {
+    "pointwise": (lambda: x(64) * 0.1 + x(64), [VECTOR_LOAD, VECTOR_STORE]),
+    "broadcast": (lambda: x(8, 64) + x(64), [VECTOR_LOAD, VECTOR_STORE]),
+    "strided": (lambda: wb.where(x(5, 7, dtype=wb.bool), x(7, 5).T, 0.5), [r"ld\.global\.u8"]),
+    "float16": (lambda: x(64, dtype=wb.float16).tanh(), [VECTOR_LOAD, VECTOR_STORE, r"cvt\.rn\.f16\.f32"]),
+    "bfloat16": (lambda: x(64, dtype=wb.bfloat16) * 2, [VECTOR_LOAD, VECTOR_STORE]),
+    "complex": (lambda: x(3, dtype=wb.complex64) / x(3, dtype=wb.complex64), []),
+    "float32 functions": (lambda: every_function(np.float32, "sin cos tan"), []),
+    "float64 functions": (lambda: every_function(np.float64), []),
+    "int64 functions": (lambda: every_function(np.int64), []),
+    "uint8 functions": (lambda: every_function(np.uint8), []),
+    "bool functions": (lambda: every_function(np.bool_, "sub neg sign pow shift_left shift_right"), []),
+    "mean": (lambda: x(4, 256).mean(-1), [VECTOR_LOAD, SHUFFLE]),
+    "column sum": (lambda: x(200, 64).sum(0), []),
+    "long sum": (lambda: x(1 << 17).sum(), [VECTOR_LOAD, SHUFFLE, BARRIER]),
+    "argmax": (lambda: x(2, 2001).argmax(-1), [SHUFFLE, BARRIER]),
+    "any": (lambda: x(2, 2001, dtype=wb.bool).any(-1), [SHUFFLE, BARRIER]),
+    "softmax": (lambda: x(4, 2048).softmax(-1), [VECTOR_LOAD, VECTOR_STORE, SHUFFLE, BARRIER]),
+    "layer norm": (lambda: F.layer_norm(x(4, 128), (128,), x(128), x(128)), [VECTOR_LOAD, VECTOR_STORE, SHUFFLE]),
+    "scan": (lambda: x(2, 40).cumsum(-1), [r"shfl\.sync\.up"]),
+    "gather": (lambda: x(8, 4).gather(0, index(2, 4)), []),
+    "scatter": (lambda: x(8).scatter(0, index(4), x(4)), [r"(atom|red)\.global\.max\.s64"]),
+    "scatter sum": (scattered("sum"), [r"(atom|red)\.global\.add\.f32"]),
+    "scatter max": (scattered("amax"), [r"atom\.global\.cas\.b32"]),
+    "scatter product": (scattered("prod", wb.int64), [r"atom\.global\.cas\.b64"]),
+    "max pooling": (lambda: F.max_pool2d(x(1, 1, 6, 6), 3, padding=1), []),
+    "mean pooling": (backward(lambda x: F.avg_pool2d(x, 3, 2), 1, 1, 6, 6), [r"(atom|red)\.global\.add\.f32"]),
+    "random": (lambda: wb.rand(64, device="cuda"), [VECTOR_STORE]),
+}
+
+
+@pytest.fixture(scope="module")
+def ptxas():
+    from cuda.pathfinder import find_nvidia_binary_utility
+
+    return find_nvidia_binary_utility("ptxas") or require(program="ptxas")
+
+
+@pytest.fixture
+def sources(monkeypatch):
+    """The kernels that are launched."""
+    seen, load = {}, launch._load
+    monkeypatch.setattr(launch, "_load", lambda source: seen.setdefault(source, load(source)))
+    return seen
+
+
+@pytest.mark.parametrize("capability", [(8, 0), (9, 0)], ids=["sm_80", "sm_90"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_family_assembles(family, capability, sources, ptxas, tmp_path):
+    work, patterns = FAMILIES[family]
+    work()
+    texts = [ptx.compiled(source, capability) for source in sources]
+    assert any(all(re.search(pattern, text) for pattern in patterns) for text in texts)
+    for source, text in zip(sources, texts, strict=True):
+        (parameters,) = re.findall(r"\.entry \w+\(([^)]*)\)", text)
+        sizes = [8 * np.dtype(kind.replace("pointer", "int64")).itemsize for _, kind in source.parameters]
+        assert list(map(int, re.findall(r"\.param \.[ubsf](\d+)", parameters))) == sizes
+        assert ".f64" not in text or "float64" in family, source.text
+        (tmp_path / "kernel.ptx").write_text(text)
+        command = [ptxas, "-v", "-arch=sm_{}{}".format(*capability), "kernel.ptx"]
+        report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert report.returncode == 0, report.stderr
+        assert set(re.findall(r"(\d+) bytes spill", report.stderr)) == {"0"}
+
+
+def test_a_kernel_is_compiled_once(sources, monkeypatch, tmp_path):
+    monkeypatch.setenv("TENSOR_WORKBENCH_CACHE", str(tmp_path))
+    x(4).neg()
+    (source,) = sources
+    first = ptx.compiled(source, (8, 0))
+    monkeypatch.setattr(ptx.cuda, "compile_ptx", None)
+    assert ptx.compiled(source, (8, 0)) == first

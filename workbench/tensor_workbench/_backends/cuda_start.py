@@ -1,0 +1,26 @@
+"""Loads the CUDA backend when it is first asked for, so that no other program pays for it."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+
+from .._core import device as devices
+from .._dispatch.keys import CUDA
+
+
+@functools.cache
+def start() -> str:
+    """Make `"cuda"` available, or else say what is missing."""
+    from tensor_workbench_kernels.cuda import runtime
+
+    try:
+        runtime.driver()
+    except runtime.Unavailable as error:
+        return str(error)
+    importlib.import_module(".cuda", __package__)
+    devices.available |= CUDA
+    return ""
+
+
+devices.start_cuda = start

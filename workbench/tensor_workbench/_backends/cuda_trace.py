@@ -1,0 +1,68 @@
+"""What crosses the CUDA seam, as events of the trace. Kernels are timed by the device, in their stream's lane."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from tensor_workbench_kernels.cuda import runtime
+
+from .._base import events
+from .._base.events import Data, Span
+
+_origin: list[tuple[Any, int]] = []  # A device event, and the host's time when it happened.
+
+
+def _marker() -> Any:
+    event = runtime.driver().event(True)
+    event.record(runtime.current_stream().handle)
+    return event
+
+
+def _timed(span: Span, data: Data, origin: tuple[Any, int], start: Any, end: Any) -> Data:
+    """Move a span to when the device ran it. This waits for the device, so it is left until the trace is read."""
+    end.synchronize()
+    elapsed = runtime.driver().elapsed_ms
+    span.start_ns = origin[1] + round(elapsed(origin[0], start) * 1e6)
+    span.end_ns = span.start_ns + round(elapsed(start, end) * 1e6)
+    return data
+
+
+@contextlib.contextmanager
+def _kernel(recorder: events.Recorder, data: Data) -> Iterator[None]:
+    if not _origin:
+        (event := _marker()).synchronize()
+        _origin.append((event, time.perf_counter_ns()))
+    origin, lane = _origin[0], f"cuda stream {data['stream']}" + " (emulated)" * runtime.driver().emulated
+    span, start = recorder.begin("kernel", data.pop("name"), data | {"engine": "cuda", "lane": lane}), _marker()
+    try:
+        yield
+    finally:
+        span.data = (_timed, span, span.data, origin, start, _marker())
+        recorder.end(span)
+
+
+def _listen(action: str, data: Data) -> Any:
+    recorder = events.current()
+    if recorder is None:
+        return None
+    if action == "kernel":
+        return _kernel(recorder, dict(data))
+    if action == "compile":
+        return events.span("compile", data["name"], {"cache": data["cache"]})
+    if action in ("alloc", "free"):
+        return recorder.instant("alloc", action, {"bytes": data["bytes"], "total": data["total"], "device": "cuda"})
+    return events.span("device", action, dict(data))
+
+
+def _switch(recording: bool) -> None:
+    if recording != (_listen in runtime.listeners):
+        (runtime.listeners.append if recording else runtime.listeners.remove)(_listen)
+        _origin.clear()
+
+
+def install() -> None:
+    events.switches.append(_switch)
+    _switch(bool(events.recorders))
