@@ -24,7 +24,18 @@ def test_names_and_count_come_from_the_assignment():
     holder = {}
     first, holder["x"] = dims()
     names = [rows, columns, depth, lone, (lambda: shared)(), other, left, right, first, holder["x"]]
-    assert list(map(repr, names)) == "rows columns depth lone shared other *left *right first d1".split()
+    assert list(map(repr, names)) == [
+        "rows",
+        "columns",
+        "depth",
+        "lone",
+        "shared",
+        "other",
+        "*left",
+        "*right",
+        "first",
+        "d1",
+    ]
     scope = {"dims": dims}
     exec("p, q = dims()", scope)
     assert repr(scope["q"]) == "q" and shared.size == 2 and not other.is_bound

@@ -1,7 +1,9 @@
-"""CPU kernels that LAPACK and SciPy's FFT provide."""
+"""CPU kernels that LAPACK, NumPy's selection and SciPy's FFT provide."""
 
 from __future__ import annotations
 
+import functools
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +12,30 @@ import numpy as np
 from .._base.errors import LinAlgError
 
 Array = np.ndarray
+# LAPACK never uses threads on smaller matrices than these, and they pay only on larger ones.
+_ONE_THREAD = range(32, 1024)
+_limiting = threading.Lock()
+
+
+@functools.cache
+def _libraries() -> Any:
+    import scipy.linalg  # noqa: F401  It brings a BLAS of its own.
+    import threadpoolctl
+
+    return threadpoolctl.ThreadpoolController()
+
+
+def _on_one_thread(kernel: Callable[..., Array]) -> Callable[..., Array]:
+    """BLAS threads wait by spinning, against each other and against our own pool."""
+
+    @functools.wraps(kernel)
+    def run(a: Array, *args: Any) -> Array:
+        if max(a.shape[-2:]) < _ONE_THREAD.start or min(a.shape[-2:]) >= _ONE_THREAD.stop:
+            return kernel(a, *args)
+        with _limiting, _libraries().limit(limits=1, user_api="blas"):
+            return kernel(a, *args)
+
+    return run
 
 
 def _which(failed: Array) -> str:
@@ -127,4 +153,8 @@ def fft(x: Array, axes: tuple[int, ...], inverse: bool, scale: float) -> Array:
     return out
 
 
-KERNELS = (solve, det, slogdet, cholesky, eigh, eig, svd, qr, pseudo_inverse, fft)
+def argpartition(x: Array, axis: int, rank: int) -> Array:
+    return np.ascontiguousarray(np.argpartition(x, rank, axis))
+
+
+KERNELS = (*map(_on_one_thread, (solve, det, slogdet, cholesky, eigh, eig, svd, qr)), pseudo_inverse, fft, argpartition)

@@ -232,12 +232,24 @@ def sort(input: Tensor, dim: Axis = -1, descending: bool = False, stable: bool =
     return ValuesIndices(input.gather(dim, indices), indices)
 
 
+def partitioned(x: Tensor, dim: Axis, rank: int) -> Tensor:
+    """Indices that sort just enough to put one rank in its place."""
+    if not x.is_cpu or x.is_complex() or not x.ndim or not 0 <= rank < x.size(dim):
+        return argsort(x, dim, stable=True)
+    return P.argpartition(cast(x.detach(), dtypes.for_computing(x.dtype)), axis_of(dim, x.ndim), rank)
+
+
 @operator
 def topk(input: Tensor, k: int, dim: Axis = -1, largest: bool = True, sorted: bool = True) -> ValuesIndices:
     """The `k` largest or smallest values along `dim`, in order, and where they came from."""
     size = input.size(dim) if input.ndim else 1
     if not 0 <= as_int(k, "k") <= size:
         raise ArgumentError(f"k={k} is out of range for a dim of size {size}")
-    indices = argsort(input, dim, largest, stable=True)
-    indices = indices.narrow(dim, 0, k).contiguous() if input.ndim else indices
+    if input.numel() < 1024 or 4 * k > size:
+        indices = argsort(input, dim, largest, stable=True)
+        indices = indices.narrow(dim, 0, k).contiguous() if input.ndim else indices
+    else:
+        start = size - k if largest else 0
+        chosen = partitioned(input, dim, start if largest else k).narrow(dim, start, k).sort(dim, stable=True).values
+        indices = chosen.gather(dim, argsort(input.detach().gather(dim, chosen), dim, largest, stable=True))
     return ValuesIndices(input.gather(dim, indices), indices)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from .._core.tensor import Axes, Axis, DType, Operand, Tensor
 from .creation import arange, tensor
 from .pointwise import where
 from .promotion import cast, checked, floating_only, real_floating, to_floating
-from .reduce import ValuesIndices, along, argsort
+from .reduce import ValuesIndices, along, partitioned
 from .registry import function, operator
 from .shape import at, cat
 
@@ -69,34 +70,34 @@ def aminmax(input: Tensor, *, dim: Axis = None, keepdim: bool = False) -> MinMax
     return MinMax(input.amin(dim, keepdim), input.amax(dim, keepdim))
 
 
-def _ranked(x: Tensor, dim: Axis, keepdim: bool, rank: Callable[[int, Tensor], Tensor]) -> ValuesIndices:
-    """The element whose place in the sorted row is `rank(size, count of NaN)`."""
+def _ranked(x: Tensor, dim: Axis, keepdim: bool, find: Callable[[Tensor, Axis, int], Tensor]) -> ValuesIndices:
+    """The element of each row at `find(x, dim, size)`."""
     size = x.size(dim) if x.ndim else 1
     if not size:
         raise IndexingError(f"there is nothing to choose from along an empty dim of shape {list(x.shape)}")
-    indices = argsort(x, dim, stable=True).gather(dim, rank(size, x.isnan().sum(dim, True)))
+    indices = along(x.detach(), dim, lambda x, axis: find(x, axis, size))
     values = x.gather(dim, indices)
     return ValuesIndices(values, indices) if keepdim else ValuesIndices(values.squeeze(dim), indices.squeeze(dim))
+
+
+def _at_rank(x: Tensor, dim: Axis, size: int, rank: int) -> Tensor:
+    if not 0 <= rank < size:
+        raise ArgumentError(f"k={rank + 1} is out of range for a dim of size {size}")
+    return P.compact(partitioned(x, dim, rank).narrow(dim, rank, 1))
 
 
 @operator
 def kthvalue(input: Tensor, k: int, dim: Axis = -1, keepdim: bool = False) -> ValuesIndices:
     """The `k`th smallest value along `dim`, counting from 1, and where it is."""
-
-    def rank(size: int, nans: Tensor) -> Tensor:
-        if not 1 <= as_int(k, "k") <= size:
-            raise ArgumentError(f"k={k} is out of range for a dim of size {size}")
-        return nans.new_full(nans.shape, k - 1)
-
-    return _ranked(input, dim, keepdim, rank)
+    return _ranked(input, dim, keepdim, functools.partial(_at_rank, rank=as_int(k, "k") - 1))
 
 
-def _middle(x: Tensor, dim: Axis, keepdim: bool, rank: Callable[[int, Tensor], Tensor]) -> Any:
+def _middle(x: Tensor, dim: Axis, keepdim: bool, find: Callable[[Tensor, Axis, int], Tensor]) -> Any:
     if dim is not None:
-        return _ranked(x, dim, keepdim, rank)
+        return _ranked(x, dim, keepdim, find)
     if not x.numel():
         return x.sum(dtype=x.dtype) + tensor(math.nan).to(x.dtype)
-    value = _ranked(x.detach().flatten(), 0, False, rank).values
+    value = _ranked(x.detach().flatten(), 0, False, find).values
     return _among_ties(x, value) if x.is_floating_point() else value
 
 
@@ -108,13 +109,22 @@ def _among_ties(x: Tensor, value: Tensor) -> Tensor:
 @operator
 def median(input: Tensor, dim: Axis = None, keepdim: bool = False) -> Any:
     """The middle value, or the lower of two; along a dim, `(values, indices)`. NaN wins."""
-    return _middle(input, dim, keepdim, lambda size, nans: where(nans > 0, size - nans, (size - 1) // 2))
+
+    def find(x: Tensor, axis: int, size: int) -> Tensor:
+        has_nan, first_nan = x.isnan().max(axis, True)
+        return where(has_nan, first_nan, _at_rank(x, axis, size, (size - 1) // 2))
+
+    return _middle(input, dim, keepdim, find)
 
 
 @operator
 def nanmedian(input: Tensor, dim: Axis = None, keepdim: bool = False) -> Any:
     """The median of what is not NaN."""
-    return _middle(input, dim, keepdim, lambda size, nans: (size - nans - 1).clamp(0) // 2)
+
+    def find(x: Tensor, axis: int, size: int) -> Tensor:
+        return x.argsort(axis, stable=True).gather(axis, (size - 1 - x.isnan().sum(axis, True)).clamp(0) // 2)
+
+    return _middle(input, dim, keepdim, find)
 
 
 def _quantile(x: Tensor, q: Any, dim: Axis, keepdim: bool, interpolation: str, skip_nan: bool) -> Tensor:

@@ -135,6 +135,12 @@ def unstable_argsort(x: Tensor, axis: int, descending: bool) -> Spec:
     return x._data.shape, dtypes.int64
 
 
+@declare(batching.trailing)
+def argpartition(x: Tensor, axis: int, rank: int) -> Spec:
+    """An order in which the element at `rank` is where sorting would put it, with nothing larger before it."""
+    return x._data.shape, dtypes.int64
+
+
 @declare()
 def nonzero(x: Tensor) -> Spec:
     raise UnsupportedError("the result's shape depends on the data, which this tensor does not have")
