@@ -246,7 +246,7 @@ class Driver:
             given = ["pointer" if type(x) is Pointer else x.dtype.name for x in args]
             _require(given == [kind for _, kind in source.parameters], f"arguments of the wrong types: {given}")
             for first in range(0, blocks, _BLOCKS_AT_ONCE):
-                scope = _NAMES | {"cuda": _Grid(first, min(blocks - first, _BLOCKS_AT_ONCE))}
+                scope: dict[str, Any] = _NAMES | {"cuda": _Grid(first, min(blocks - first, _BLOCKS_AT_ONCE))}
                 exec(code, scope)
                 quietly().run(scope.pop("kernel"), *args)
 

@@ -209,7 +209,7 @@ def run(
     store: str = "store",
 ) -> Sequence[Array]:
     """As `numpy_target.run`, into `out` if it is given. An operand that is not on the device is one number."""
-    lowered, values = lower(program), []
+    lowered, values = lower(program), list[Any]()
     for x, kind in zip(operands, program.operands, strict=True):
         values += x.parts() if type(x) is Array else _by_value(x, kind)
     if out is None:

@@ -174,8 +174,8 @@ def imported(foreign: Any) -> Tensor:
     return make(array, dtypes.from_numpy(array.dtype), CUDA)
 
 
-_STRUCTURED = ("matmul", "conv", "conv_input_grad", "conv_weight_grad", "pool_argmax", "window_sum", "window_spread")
-_STRUCTURED += ("gather", "scatter", "wrap_index", "flip", "cat", "compact")
+_STRUCTURED = ["matmul", "conv", "conv_input_grad", "conv_weight_grad", "pool_argmax", "window_sum", "window_spread"]
+_STRUCTURED += ["gather", "scatter", "wrap_index", "flip", "cat", "compact"]
 _LIBRARY = ("argsort", "solve", "det", "slogdet", "cholesky", "eigh", "eig", "svd", "qr", "pseudo_inverse", "fft")
 _FUNCTIONS: dict[str, Callable[..., Array]] = {
     **{name: getattr(structured, name) for name in _STRUCTURED},
