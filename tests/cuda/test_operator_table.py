@@ -8,6 +8,7 @@ import operator_table as table
 import tensor_workbench as wb
 
 TOLERANCE = {"float16": 2e-2, "bfloat16": 5e-2, "float32": 2e-4, "complex64": 2e-4}
+TIES_IN_ANY_ORDER = ("topk", "kthvalue", "median", "nanmedian")  # As in PyTorch, devices may choose other indices.
 CASTS = {
     "float64": lambda array: array,
     "float32": lambda array: array.astype(np.float32),
@@ -33,12 +34,15 @@ def run(row, device, cast, gradients=False):
             return x
         if x.dtype.kind not in "fc":
             return strided(x, device)
-        inputs.append(strided(np.asarray(cast(x)), device).detach().requires_grad_(gradients))
+        inputs.append(
+            strided(x if x.dtype.kind == "c" else np.asarray(cast(x)), device).detach().requires_grad_(gradients)
+        )
         return inputs[-1]
 
     (first, *rest), kwargs = optree.tree_map(place, (row.args, row.kwargs))
     out = row.resolve(wb)(row.before(first) if row.before else first, *rest, **kwargs)
     out = row.after(out) if row.after else out
+    out = out[0] if row.name in TIES_IN_ANY_ORDER and isinstance(out, tuple) and not gradients else out
     results = list(out) if isinstance(out, (tuple, list)) else [out]
     if tracked := [y for y in results if getattr(y, "requires_grad", False)]:
         total = sum((y.abs().flatten() * wb.arange(y.numel(), device=y.device).cos()).sum() for y in tracked)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -14,10 +15,12 @@ from .runtime import Buffer
 Ints = tuple[int, ...]
 
 
-def dense_strides(shape: Sequence[int], itemsize: int) -> Ints:
+@functools.lru_cache(maxsize=8192)
+def dense_strides(shape: Ints, itemsize: int) -> Ints:
     return tuple([itemsize * math.prod(n or 1 for n in shape[axis + 1 :]) for axis in range(len(shape))])
 
 
+@functools.lru_cache(maxsize=8192)
 def reach(shape: Ints, strides: Ints, itemsize: int) -> tuple[int, int]:
     """The bytes that an array touches, as a start and an end counted from its first element."""
     if 0 in shape:
@@ -29,19 +32,15 @@ def reach(shape: Ints, strides: Ints, itemsize: int) -> tuple[int, int]:
 class Array:
     """It answers the attributes that NumPy's arrays do. Strides and the offset count bytes."""
 
-    __slots__ = ("__weakref__", "base", "dtype", "ndim", "offset", "shape", "size", "strides")
+    __slots__ = ("__weakref__", "address", "base", "dtype", "ndim", "offset", "shape", "size", "strides")
 
     def __init__(self, base: Buffer, shape: Ints, dtype: np.dtype, strides: Ints, offset: int = 0) -> None:
         self.base, self.shape, self.dtype, self.strides, self.offset = base, shape, dtype, strides, offset
-        self.ndim, self.size = len(shape), math.prod(shape)
+        self.ndim, self.size, self.address = len(shape), math.prod(shape), base.address + offset
 
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
-
-    @property
-    def address(self) -> int:
-        return self.base.address + self.offset
 
     @property
     def is_contiguous(self) -> bool:
@@ -91,10 +90,12 @@ class Array:
         return self.overlaps(args[1] if args[0] is self else args[0])
 
 
-def empty(shape: Sequence[int], dtype: Any, strides: Ints | None = None) -> Array:
+def empty(shape: Ints, dtype: Any, strides: Ints | None = None) -> Array:
+    """`strides` may put the axes in another order, but must leave no gaps."""
     dtype = np.dtype(dtype)
-    buffer = Buffer(math.prod(shape) * dtype.itemsize)
-    return Array(buffer, tuple(shape), dtype, strides or dense_strides(shape, dtype.itemsize))
+    return Array(
+        Buffer(math.prod(shape) * dtype.itemsize), shape, dtype, strides or dense_strides(shape, dtype.itemsize)
+    )
 
 
 def upload(host: np.ndarray) -> Array:

@@ -229,19 +229,17 @@ class Driver:
     def download(self, memory: Memory, offset: int, host: np.ndarray) -> None:
         host[:] = memory.bytes[offset : offset + len(host)]
 
-    def pointer(self, x: Array) -> Pointer:
-        return Pointer(x.base.memory, x.offset)
-
     def view(self, x: Array) -> np.ndarray:
         """The array as `xp` sees it. NumPy stands in for cuBLAS, cuSOLVER, cuFFT and Thrust."""
         if not x.size:
             return np.empty(x.shape, x.dtype)
         return np.ndarray(x.shape, x.dtype, x.base.memory.bytes, x.offset, x.strides)
 
-    def load(self, source: Source) -> Callable[[int, list[Any]], None]:
+    def load(self, source: Source) -> Callable[..., None]:
         code = compile(source.text, f"<tensor_workbench cuda {source.name}>", "exec")
 
-        def launch(blocks: int, args: list[Any]) -> None:
+        def launch(blocks: int, values: tuple[Any, ...], sizes: tuple[np.int64, ...]) -> None:
+            args = [Pointer(x.base.memory, x.offset) if type(x) is Array else x for x in (*values, *sizes)]
             _require(0 < blocks <= _MOST_BLOCKS and 8 * len(args) <= _MOST_PARAMETER_BYTES, "beyond a launch's limits")
             given = ["pointer" if type(x) is Pointer else x.dtype.name for x in args]
             _require(given == [kind for _, kind in source.parameters], f"arguments of the wrong types: {given}")

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -38,7 +38,8 @@ class Schedule(NamedTuple):
     inner: int  # The rank of a row.
     steps: tuple[tuple[int, ...] | None, ...]  # By array and axis: 0, 1 or ANY_STEP. None is passed by value.
     width: int = 1  # Elements in each load and store.
-    team: int = 1  # Threads for each row: one, a warp or a block.
+    team: int = 1  # Threads for each row: part or all of a warp, or a block.
+    held: int = 0  # If not 0, a thread takes this many turns with no loop, and their values stay in registers.
     split: bool = False  # Whether several teams share a row, and each stores its own totals.
     indexed: int | None = None  # The array in which operand 0 picks a place along one more axis.
     store: str = "store"  # Or the atomic that combines values with what is there.
@@ -54,6 +55,7 @@ class _Writer:
         self.schedule, self.program = schedule, schedule.program
         self.lines: list[str] = []
         self.indent = ""
+        self.turn = 0
         self.names: dict[tuple[Expr, int], str] = {}
         self.numbers = {node: i for i, node in enumerate(self.program.nodes)}
         self.row_axes = range(schedule.outer, schedule.outer + schedule.inner)
@@ -79,8 +81,11 @@ class _Writer:
     def write(self, *texts: str) -> None:
         self.lines += [self.indent + line for text in texts for line in text.split("\n")]
 
+    def key(self, node: Expr, lane: int = 0) -> tuple[Expr, int]:
+        return node, self.turn * self.schedule.width + lane if node in self.varying else 0
+
     def name(self, node: Expr, lane: int = 0) -> str:
-        return self.names[node, lane if node in self.varying else 0]
+        return self.names[self.key(node, lane)]
 
     def locate(self, count: str, axes: Sequence[int], result: str, start: str) -> None:
         """Turn a flat count into coordinates, and those into each array's offset."""
@@ -113,7 +118,7 @@ class _Writer:
             if node in needed and node.op not in REDUCTIONS:
                 needed.update(node.args)
         for node in self.program.nodes:
-            if node not in needed or (node in self.varying) != varying or (node, 0) in self.names:
+            if node not in needed or (node in self.varying) != varying or self.key(node) in self.names:
                 continue
             lanes = range(self.schedule.width if varying else 1)
             names = [f"v{self.numbers[node]}_{len(self.lines)}" + "abcdefgh"[i] * (len(lanes) > 1) for i in lanes]
@@ -123,26 +128,30 @@ class _Writer:
                 self.write(*[assignment(names[i], node, [self.name(x, i) for x in node.args]) for i in lanes])
             else:
                 self.load(node, names, at, mask)
-            self.names.update({(node, i): names[i] for i in lanes})
+            self.names.update({self.key(node, i): names[i] for i in lanes})
 
     def store(self, number: int, width: int, at: str, mask: str) -> None:
         node, k = self.program.outputs[number], len(self.program.operands) + number
         values = [f"{stored_name(node.dtype)}({self.name(node, i)})" for i in range(width)]
         value = f"({', '.join(values)})" if width > 1 else values[0]
-        place = "row" if self.schedule.split else f"{at}{k}"
+        place = f"b{k} + part" if self.schedule.split and at == "b" else f"{at}{k}"
         self.write(f"{self.schedule.store}(x{k}, {place}, {value}, {'found' if k == self.schedule.indexed else mask})")
 
-    def begin_row_loop(self, targets: Sequence[Expr]) -> None:
+    def turns(self, targets: Sequence[Expr]) -> Iterator[None]:
+        """Write the visit to a thread's share of its row. At each yield the targets have names."""
+        held, stride = self.schedule.held, self.schedule.team * self.schedule.width
         self.compute(targets, False, "b", "live")
-        self.write("for turn in range(turns):")
-        self.indent = "    "
-        self.write(f"j = first + turn * {self.schedule.team * self.schedule.width}", "inside = live & (j < length)")
-        self.locate("j", self.row_axes, "i", "b")
-        self.compute(targets, True, "i", "inside")
-
-    def end_row_loop(self) -> None:
-        self.indent = ""
-        self.names = {key: name for key, name in self.names.items() if key[0] not in self.varying}
+        if not held:
+            self.write("for turn in range(turns):")
+            self.indent = "    "
+        for self.turn in range(held or 1):
+            self.write(f"j = first + {self.turn if held else 'turn'} * {stride}", "inside = live & (j < length)")
+            self.locate("j", self.row_axes, "i", "b")
+            self.compute(targets, True, "i", "inside")
+            yield
+        if not held:
+            self.indent = ""
+            self.names = {key: name for key, name in self.names.items() if key[0] not in self.varying}
 
     def totals(self, node: Expr) -> list[tuple[str, np.dtype]]:
         """The variables of a reduction. The last is its result."""
@@ -172,11 +181,10 @@ class _Writer:
         for node in nodes:
             for (name, dtype), op in zip(self.totals(node), (node.op, "amin"), strict=False):
                 self.write(f"{name} = {literal(identity(op, dtype), dtype)}")
-        self.begin_row_loop([node.args[0] for node in nodes])
-        for node in nodes:
-            for lane in range(self.schedule.width):
-                self.absorb(node, [self.name(node.args[0], lane), f"j + {lane}"], "inside")
-        self.end_row_loop()
+        for _ in self.turns([node.args[0] for node in nodes]):
+            for node in nodes:
+                for lane in range(self.schedule.width):
+                    self.absorb(node, [self.name(node.args[0], lane), f"j + {lane}"], "inside")
         for node in nodes:
             self.butterfly(node, min(team, WARP))
             self.names[node, 0] = self.totals(node)[-1][0]
@@ -222,8 +230,7 @@ class _Writer:
         for number in range(len(outputs)):
             if number not in whole:
                 self.store(number, 1, "b", "live & (member == 0)")
-        if whole:
-            self.begin_row_loop([outputs[i] for i in whole])
+        for _ in self.turns([outputs[i] for i in whole]) if whole else ():
             for number in whole:
                 self.store(number, schedule.width, "i", "inside")
 

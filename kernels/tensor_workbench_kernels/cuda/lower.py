@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -77,7 +76,6 @@ _ANY: _Rules = {
 }
 _FLOAT: _Rules = _ANY | {
     "signbit": lambda x: call("copysign", 1, x) < 0,
-    "lgamma": lambda x: where(call("eq", x, -math.inf), x, call("lgamma", x)),
     "complex": lambda x, y: Pair(x, y),
 }
 _INTEGER: _Rules = _ANY | dict.fromkeys(("floor", "ceil", "trunc", "round"), _same)

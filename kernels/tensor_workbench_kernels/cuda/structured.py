@@ -14,7 +14,8 @@ from ..reference import conv_size, is_half, with_size
 from . import generate, runtime
 from .array import Array, Ints, dense_strides, download, empty
 from .functions import COMBINE, identity
-from .launch import Index, Launch, run
+from .launch import run
+from .schedule import Index, Launch
 
 SCAN_CHUNK = 2048
 

@@ -8,17 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from tensor_workbench_kernels.cpu.launch import Layout, _memory_order
 from tensor_workbench_kernels.cuda import launch, library, runtime, structured
-from tensor_workbench_kernels.cuda.array import Array, dense_strides, empty, upload
+from tensor_workbench_kernels.cuda.array import Array, empty, upload
 from tensor_workbench_kernels.numpy_target import quietly
 
 from .. import _primitives as P
 from .._base import dtypes, errors, events
+from .._core.layout import MetaArray
 from .._core.primitive import Primitive
 from .._core.tensor import Tensor, make
 from .._dispatch.keys import CPU, CUDA, META, RECORD, STALE_VIEW, WRAPPERS
 from .._dispatch.operator import Kernel, register_fallback
-from .._primitives.formula import FACTORY, Formula
+from .._primitives.formula import FACTORY, Formula, Plan
 from .._primitives.linear import primitive_of
 from .._primitives.views import View
 from . import cuda_trace, meta
@@ -48,21 +50,38 @@ def in_our_words(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _arrays(args: tuple[Any, ...]) -> list[Any]:
-    meta.require_one_device(args, CUDA)
-    return [x._data if isinstance(x, Tensor) else x for x in args]
+    arrays = [x._data if isinstance(x, Tensor) else x for x in args]
+    for x in arrays:
+        if type(x) is np.ndarray or type(x) is MetaArray:
+            meta.require_one_device(args, CUDA)
+    return arrays
+
+
+@functools.lru_cache(maxsize=4096)
+def result_layouts(plan: Plan, operands: tuple[Any, ...]) -> tuple[Layout, ...]:
+    """Pointwise results keep their operands' order in memory. An operand is a shape and strides, or None."""
+    program, shape, axes, results = plan
+    require_possible(shape)
+    layouts = [Layout(x[0], x[1], kind) for x, kind in zip(operands, program.operands, strict=True) if x]
+    order = None if axes or any(size != shape for size, _ in results) else _memory_order(layouts, shape)
+    return tuple(Layout.dense(size, dtype._numpy, order) for size, dtype in results)
 
 
 def formula_kernel(op: Formula, below: Kernel) -> Kernel:
     def kernel(*args: Any) -> Any:
         if op.family == FACTORY and not args[-1]._keys & CUDA:
             raise errors.DeviceError(f"the value is on cuda and the result on {args[-1]}; move it with .to(device)")
-        operands, (program, shape, axes, results) = _arrays(args[: op.arity]), op.plan(args)
-        require_possible(shape)
-        made = [
-            make(Array(x.base, size, x.dtype, dense_strides(size, dtype.itemsize)), dtype, CUDA)
-            for x, (size, dtype) in zip(launch.run(program, operands, shape, axes), results, strict=True)
-        ]
-        return made[0] if len(made) == 1 else tuple(made)
+        operands, plan = _arrays(args[: op.arity]), op.plan(args)
+        layouts = result_layouts(plan, tuple([(x.shape, x.strides) if type(x) is Array else None for x in operands]))
+        if plan.axes:  # A launch keeps the axes that it reduces.
+            out = launch.run(plan.program, operands, plan.shape, plan.axes)
+            out = [Array(x.base, size, kind, steps) for x, (size, steps, kind) in zip(out, layouts, strict=True)]
+        else:
+            out = [empty(size, kind, steps) for size, steps, kind in layouts]
+            launch.run(plan.program, operands, plan.shape, (), out)
+        if len(out) == 1:
+            return make(out[0], plan.results[0][1], CUDA)
+        return tuple([make(x, dtype, CUDA) for x, (_, dtype) in zip(out, plan.results, strict=True)])
 
     return in_our_words(kernel)
 
@@ -185,6 +204,7 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "view_scatter": _view_scatter,
     "checked": _checked,
     "unstable_argsort": library.argsort,
+    "argpartition": lambda x, axis, rank: library.argsort(x, axis, False),
 }
 
 register_fallback(CUDA, formula_kernel, "generated from its expression", lambda op: isinstance(op, Formula))

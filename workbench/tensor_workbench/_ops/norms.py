@@ -10,7 +10,7 @@ from .._base import dtypes
 from .._base.errors import ArgumentError, ShapeError
 from .._core.layout import axes_of, each_axis
 from .._core.tensor import Axes, DType, Operand, Tensor
-from .promotion import cast, require
+from .promotion import cast, floating_only, require
 from .reduce import count
 from .registry import declare, function, operator
 
@@ -103,6 +103,7 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_fo
     """The distance between each row of `x1` and each row of `x2`."""
     if min(x1.ndim, x2.ndim) < 2 or x1.shape[-1] != x2.shape[-1]:
         raise ShapeError(f"shapes {list(x1.shape)} and {list(x2.shape)} must be rows of the same length")
+    x1, x2 = floating_only(x1), floating_only(x2)
     by_product = {
         "use_mm_for_euclid_dist_if_necessary": max(x1.shape[-2], x2.shape[-2]) > 25,
         "use_mm_for_euclid_dist": True,
