@@ -1,3 +1,4 @@
+import functools
 import warnings
 
 import numpy as np
@@ -101,7 +102,7 @@ def test_random_nestings_agree_with_loops_and_finite_differences(seed):
     for choice in rng.integers(len(TRANSFORMS), size=3):
         transform, reference = TRANSFORMS[choice]
         assert_close(transform(f, x), reference(f, x), rtol=1e-5, atol=1e-6)
-        f = (lambda f, transform: lambda v: transform(f, v))(f, transform)
+        f = functools.partial(transform, f)
     tracked = x.clone().requires_grad_()
     assert_close(wb.autograd.grad(f(tracked) @ C, tracked)[0], C @ jacobian(f, x), rtol=1e-5, atol=1e-6)
 

@@ -53,8 +53,9 @@ from ._adapters.nans import find_nans
 from ._adapters import pytorch as _pytorch
 from ._notebook import explore, load_ipython_extension
 from ._notebook.charts import plot_profile
-from ._ops import *  # type: ignore[assignment,no-redef]  # Last, so that type checkers prefer the names above.
 from ._namesakes import diff, trace
+from ._ops import *  # type: ignore[assignment,no-redef]  # Last, so that type checkers prefer the names above.
+from ._namesakes import diff, trace  # noqa: F811  # Again, in place of the operators that they wrap.
 
 __version__ = "0.1.0"
 

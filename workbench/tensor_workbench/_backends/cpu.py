@@ -215,7 +215,7 @@ _FLOPS: dict[Any, Callable[..., int]] = {
     P.conv_weight_grad: lambda size, y, *_: 2 * size * y.size // max(y.shape[1], 1),
 }
 _COMPILED = _functions(cpu)
-_UNCOMPILED = {
+_UNCOMPILED: dict[Any, Callable[..., Any]] = {
     P.argsort: reference.argsort,
     P.unstable_argsort: ties.unstable_argsort,
     P.wrap_index: _wrap_index,

@@ -157,4 +157,5 @@ def argpartition(x: Array, axis: int, rank: int) -> Array:
     return np.ascontiguousarray(np.argpartition(x, rank, axis))
 
 
-KERNELS = (*map(_on_one_thread, (solve, det, slogdet, cholesky, eigh, eig, svd, qr)), pseudo_inverse, fft, argpartition)
+_LAPACK: tuple[Callable[..., Any], ...] = (solve, det, slogdet, cholesky, eigh, eig, svd, qr)
+KERNELS: tuple[Callable[..., Any], ...] = (*map(_on_one_thread, _LAPACK), pseudo_inverse, fft, argpartition)

@@ -149,7 +149,7 @@ class Guard:
         """`check(args, kwargs)` gives the tensors that stand where the snapshot's stood, or None on a miss."""
         if self.reasons:
             return lambda args, kwargs: None
-        scope = self._constants | {"bits": bits, "scalar": scalar, "slot": slot, "overlap": overlap}
+        scope: dict[str, Any] = {**self._constants, "bits": bits, "scalar": scalar, "slot": slot, "overlap": overlap}
         exec(compile(self.source, "<tensor_workbench guard>", "exec"), scope)
         return scope.pop("check")
 

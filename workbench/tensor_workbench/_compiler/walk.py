@@ -191,6 +191,7 @@ class Walk(ObjectWalk):
         for name in ("__defaults__", "__kwdefaults__"):
             if getattr(function, name):
                 self.follow(getattr(function, name), f"{v}.{name}", f"{at.path}.{name}", at)
+        loads: Mapping[Load, Any]
         if trusted := trusted or trust.is_generated(function):
             loads = dict.fromkeys((Load(name, False, ()) for name in code.co_freevars), at.site)
         else:
@@ -244,7 +245,7 @@ def _underlying(function: Any) -> tuple[Any, int]:
         elif type(function) is not types.FunctionType:
             function, bound = getattr(type(function), "forward", type(function).__call__), 1
         elif "__wrapped__" in function.__dict__:
-            function = function.__wrapped__
+            function = function.__dict__["__wrapped__"]
         else:
             return function, bound
     return None, 0

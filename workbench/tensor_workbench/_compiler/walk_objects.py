@@ -229,7 +229,7 @@ class ObjectWalk(Notes):
                     self.follow(slot(member, value), expression, f"{at.path}.{name}", at)
 
     def attributes(self, value: Any, at: Place) -> None:
-        kind = type(value)
+        kind: type = type(value)
         self.slots(value, at, kind.__mro__)
         if kind.__dictoffset__:
             # The library may read any attribute of its own objects, and `==` reads all those of two namespaces.

@@ -92,7 +92,8 @@ def operator_of(value: Any) -> dispatcher.Operator | None:
 
 def passes_rate_on(optimizer: Any) -> bool:
     """Whether an optimizer only hands its learning rate to a formula, which takes a tensor as it does a float."""
-    return role(type(optimizer)) == "ours" and hasattr(type(optimizer), "_rule")
+    kind: type = type(optimizer)
+    return role(kind) == "ours" and hasattr(kind, "_rule")
 
 
 def has_effects(module: str, name: str) -> bool:

@@ -114,7 +114,7 @@ class _Explorer:
 
     def redraw(self, change: Any = None) -> None:
         recorded: list[Trace] = []
-        outputs = []
+        outputs: list[dict[str, Any]] = []
         try:
             self._run(recorded)
         except Exception as error:  # A callback has no cell to raise into.

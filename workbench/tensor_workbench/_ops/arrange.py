@@ -47,19 +47,19 @@ def _each(tensors: Sequence[Any], change: Callable[[Tensor], Tensor]) -> Any:
 
 
 @function
-def atleast_1d(*tensors: Tensors) -> Any:
+def atleast_1d(*tensors: Tensor | Tensors) -> Any:
     """Each tensor, as a vector if it is 0-d."""
     return _each(tensors, lambda x: x if x.ndim else x[None])
 
 
 @function
-def atleast_2d(*tensors: Tensors) -> Any:
+def atleast_2d(*tensors: Tensor | Tensors) -> Any:
     """Each tensor, as a row if it has fewer than two dims."""
     return _each(tensors, lambda x: x if x.ndim > 1 else atleast_1d(x)[None])
 
 
 @function
-def atleast_3d(*tensors: Tensors) -> Any:
+def atleast_3d(*tensors: Tensor | Tensors) -> Any:
     """Each tensor, with a last axis added to `atleast_2d` if it has fewer than three dims."""
     return _each(tensors, lambda x: x if x.ndim > 2 else atleast_2d(x)[..., None])
 
@@ -123,7 +123,7 @@ dsplit = _even_split("dsplit", 2, "third")
 def tile(input: Tensor, *counts: Shape, dims: Shape = None) -> Tensor:
     """`repeat`, with 1 for the leading axes that are given no count."""
     times = as_shape(unpack(counts) if dims is None else dims)
-    return input.repeat((1,) * (input.ndim - len(times)) + times)
+    return input.repeat(*(1,) * (input.ndim - len(times)), *times) if times else input.clone()
 
 
 @operator
@@ -222,7 +222,7 @@ def diagflat(input: Tensor, offset: int = 0) -> Tensor:
 
 
 @function
-def meshgrid(*tensors: Tensors, indexing: str | None = None) -> tuple[Tensor, ...]:
+def meshgrid(*tensors: Tensor | Tensors, indexing: str | None = None) -> tuple[Tensor, ...]:
     """A grid of coordinates for each vector. With `indexing="xy"` the first two axes are swapped."""
     vectors = tensor_list(unpack(tensors))
     if indexing not in (None, "ij", "xy"):
@@ -234,7 +234,7 @@ def meshgrid(*tensors: Tensors, indexing: str | None = None) -> tuple[Tensor, ..
 
 
 @function
-def cartesian_prod(*tensors: Tensors) -> Tensor:
+def cartesian_prod(*tensors: Tensor | Tensors) -> Tensor:
     """A row for each way to take one element from each vector."""
     return stack([x.flatten() for x in meshgrid(*tensors)], 1).squeeze(1)
 
@@ -260,7 +260,7 @@ def block_diag(*tensors: Tensors) -> Tensor:
     """The matrices along the diagonal of one, with zeros elsewhere."""
     if not tensors:
         return ones(1, 0)
-    blocks, rows, left = atleast_2d(tensors), [], 0
+    blocks, rows, left = atleast_2d(tensor_list(tensors)), [], 0
     if any(x.ndim > 2 for x in blocks):
         raise ShapeError(f"expected matrices, not shapes {[list(x.shape) for x in blocks]}")
     width = sum(x.shape[1] for x in blocks)

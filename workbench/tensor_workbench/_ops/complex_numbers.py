@@ -100,7 +100,7 @@ def view_as_complex(input: Tensor) -> Tensor:
     return P.reinterpret(input, input.dtype.to_complex()).squeeze(-1)
 
 
-expose("real", property(real, lambda self, value: real(self).copy_(value)))
-expose("imag", property(imag, lambda self, value: imag(self).copy_(value)))
+expose("real", property(real, lambda self, value: real(self).__setitem__(..., value)))
+expose("imag", property(imag, lambda self, value: imag(self).__setitem__(..., value)))
 expose("mH", property(adjoint))
 expose("H", property(lambda self: conj(self.t()), doc="The conjugate of a matrix's transpose."))

@@ -264,7 +264,7 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
             right[j] = left[i]
         elif 1 not in (a.shape[i], b.shape[j]):
             raise ShapeError(f"a dim of size {a.shape[i]} cannot be summed against one of size {b.shape[j]}")
-    keep: set[Hashable] = {*left, *right} - {*[left[i] for i in first], *[right[j] for j in second]}
+    keep = set[Hashable]((*left, *right)) - {*[left[i] for i in first], *[right[j] for j in second]}
     dtype = common_dtype([a, b])
     return contract(cast(a, dtype), left, cast(b, dtype), right, keep)[0]
 

@@ -54,7 +54,7 @@ def _solve_transposed(g: Tensor, a: Tensor, kind: str) -> Tensor:
 
 def _solve_jvp(tangents: tuple[Any, ...], out: Tensor, a: Tensor, b: Tensor, kind: str) -> Tensor:
     change = 0 if tangents[0] is None else tangents[0] @ out
-    return solve(a, -change if tangents[1] is None else tangents[1] - change, kind)  # type: ignore[arg-type]
+    return solve(a, -change if tangents[1] is None else tangents[1] - change, kind)
 
 
 primitive_of(solve).differentiate(

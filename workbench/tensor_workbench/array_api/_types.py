@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from .._backends import cuda_start
 from .._base import dtypes
 from .._base.errors import ArgumentError, ArgumentTypeError
 from .._core import device as devices
@@ -98,9 +99,7 @@ class __array_namespace_info__:
         return devices.resolve(None)
 
     def devices(self) -> tuple[Any, ...]:
-        from .. import cuda
-
-        return tuple(map(devices.resolve, ("cpu", "cuda")[: 1 + cuda.is_available()]))
+        return tuple(map(devices.resolve, ("cpu",) if cuda_start.start() else ("cpu", "cuda")))
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, DType]:
         floating = {"real floating": dtypes.default, "complex floating": dtypes.default.to_complex()}

@@ -67,7 +67,7 @@ class _Folder:
             # A backward node belongs to its forward line, which is not the line that is running.
             return scope.location if node.kind == "backward" else node.location
 
-        grouped = []
+        grouped: list[Node] = []
         for location, run in itertools.groupby(scope.children, line_of):
             if location is None or location == scope.location:
                 grouped += run

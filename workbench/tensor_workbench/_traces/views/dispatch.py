@@ -13,8 +13,10 @@ from .report import Line, Page, Report, Table, count, duration, json_size, share
 if TYPE_CHECKING:
     from ..trace import Trace
 
-_FACTS = ("engine", "bytes", "flops", "operators", "cache", "path", "function", "size", "rule", "loops", "outcome")
-_FACTS += ("repeats", "inferred", "error", "forward", "lane", "stream")
+_FACTS = (
+    *("engine", "bytes", "flops", "operators", "cache", "path", "function", "size", "rule", "loops", "outcome"),
+    *("repeats", "inferred", "error", "forward", "lane", "stream"),
+)
 _EVENTS_PER_NODE = 32
 _SOURCE_LENGTH = 20_000
 _OUTLINE_WIDTH = 201

@@ -34,7 +34,7 @@ def build(trace: Trace, page: Page) -> Report | None:
     notes = []
     if len(encoded) < len(runs):
         notes.append(f"To keep this output small, the strip starts at call {encoded[-1]['number']:,}.")
-    totals = [
+    totals: list[dict[str, Any]] = [
         {"outcome": outcome, "calls": len(times), "ns": sum(times)}
         for outcome in _OUTCOMES
         if (times := [event.duration_ns for event in events if event.data.get("outcome") == outcome])
