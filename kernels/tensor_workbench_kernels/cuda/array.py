@@ -55,6 +55,10 @@ class Array:
             raise ValueError(f"a view of shape {view.shape} and strides {view.strides} leaves its buffer")
         return view
 
+    def reshape(self, shape: Ints) -> Array:
+        """Of a contiguous array."""
+        return self.look(shape, dense_strides(shape, self.dtype.itemsize))
+
     def transpose(self, axes: Sequence[int]) -> Array:
         return self.look([self.shape[i] for i in axes], [self.strides[i] for i in axes])
 

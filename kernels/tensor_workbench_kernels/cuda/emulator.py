@@ -239,7 +239,7 @@ class Driver:
         code = compile(source.text, f"<tensor_workbench cuda {source.name}>", "exec")
 
         def launch(blocks: int, values: tuple[Any, ...], sizes: tuple[np.int64, ...]) -> None:
-            args = [Pointer(x.base.memory, x.offset) if type(x) is Array else x for x in (*values, *sizes)]
+            args: list[Any] = [Pointer(x.base.memory, x.offset) if type(x) is Array else x for x in (*values, *sizes)]
             _require(0 < blocks <= _MOST_BLOCKS and 8 * len(args) <= _MOST_PARAMETER_BYTES, "beyond a launch's limits")
             given = ["pointer" if type(x) is Pointer else x.dtype.name for x in args]
             _require(given == [kind for _, kind in source.parameters], f"arguments of the wrong types: {given}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -135,6 +135,10 @@ def _by_value(value: Any, dtype: np.dtype) -> list[Any]:
     return [value.view(np.uint16) if is_half(dtype) else np.uint8(value) if dtype.kind == "b" else value]
 
 
+def _layouts(values: Sequence[Any]) -> tuple[Layout, ...]:
+    return tuple([(x.shape, x.strides, x.address % VECTOR_BYTES) if type(x) is Array else None for x in values])
+
+
 def run(
     program: E.Program,
     operands: Sequence[Any],
@@ -154,25 +158,29 @@ def run(
     for x in out:
         values += x.parts()
     if any(x.size for x in out):
-        layouts = tuple([(x.shape, x.strides, x.address % VECTOR_BYTES) if type(x) is Array else None for x in values])
-        plan(lower(program), layouts, shape, axes, index, store)(*values)
+        plan(lower(program), _layouts(values), shape, axes, index, store)(*values)
     return out
 
 
-def prepare(program: E.Program, layouts: Sequence[Any], shape: Ints, axes: Ints) -> tuple[Callable[..., None], str]:
-    """Compile for real operands and outputs of these layouts. Returns `into(*operands, *outputs)`, and the source."""
-    expected = tuple(x and (x.shape, x.strides, 0) for x in layouts)
-    planned = plan(lower(program), expected, shape, axes, None, "store")
-    numbers, count = [(k, program.operands[k]) for k, x in enumerate(expected) if not x], len(program.operands)
+class Prepared:
+    """A program of real numbers, compiled for arrays of certain layouts. An input that is None is passed by value."""
 
-    def into(*given: Any) -> None:
-        found = tuple([(x.shape, x.strides, x.address % VECTOR_BYTES) if type(x) is Array else None for x in given])
-        if found != expected:
-            run(program, given[:count], shape, axes, given[count:])
+    def __init__(
+        self, program: E.Program, inputs: Sequence[Any], shape: Ints, axes: Ints, outputs: Sequence[Any]
+    ) -> None:
+        self.program, self.shape, self.axes = program, shape, axes
+        self.layouts = tuple(x and (x.shape, x.strides, 0) for x in (*inputs, *outputs))
+        self.planned = plan(lower(program), self.layouts, shape, axes, None, "store")
+        self.source = self.planned.text
+        self.numbers = [(k, program.operands[k]) for k, x in enumerate(inputs) if x is None]
+
+    def into(self, *given: Any) -> None:
+        """Takes the operands, then the outputs."""
+        if _layouts(given) != self.layouts:  # A slice may start at any alignment.
+            count = len(self.program.operands)
+            run(self.program, given[:count], self.shape, self.axes, given[count:])
             return
         values = list(given)
-        for k, kind in numbers:
+        for k, kind in self.numbers:
             (values[k],) = _by_value(values[k], kind)
-        planned(*values)
-
-    return into, planned.text
+        self.planned(*values)

@@ -1,4 +1,4 @@
-"""The seam between kernels and a device. All that crosses it is counted here, and told to the listeners.
+"""The seam between kernels and a device. All that crosses it is is_ours here, and told to the listeners.
 
 A driver is `hardware.Driver` or `emulator.Driver`.
 """
@@ -64,15 +64,15 @@ def announce(action: str, **data: Any) -> None:
 class Buffer:
     """One allocation, or with `memory` another library's."""
 
-    __slots__ = ("__weakref__", "address", "counted", "memory", "nbytes", "streams")
+    __slots__ = ("__weakref__", "address", "is_ours", "memory", "nbytes", "streams")
 
     def __init__(self, nbytes: int, memory: Any = None) -> None:
-        self.nbytes, self.counted = nbytes, False
+        self.nbytes, self.is_ours = nbytes, False
         self.streams: tuple[Stream, ...] = ()
         self.memory = _allocate(nbytes) if memory is None else memory
         self.address: int = self.memory.ptr
         if memory is None:
-            self.counted = True
+            self.is_ours = True
             self._count("alloc", nbytes)
 
     def _count(self, action: str, change: int) -> None:
@@ -90,7 +90,7 @@ class Buffer:
         for stream in self.streams:  # The pool knows only of the stream that made the allocation.
             with during("sync stream", stream=stream.number, hidden=True, why="memory that it used is freed"):
                 stream.handle.synchronize()
-        if self.counted and counts is not None:  # The module may be gone when Python exits.
+        if self.is_ours and counts is not None:  # The module may be gone when Python exits.
             self._count("free", -self.nbytes)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from .. import expr as E
 from ..reference import conv_size, is_half, with_size
 from . import generate, runtime
-from .array import Array, Ints, dense_strides, download, empty
+from .array import Array, Ints, download, empty
 from .functions import COMBINE, identity
 from .launch import run
 from .schedule import Index, Launch
@@ -51,7 +51,7 @@ def contiguous(x: Array, dtype: Any = None) -> Array:
 
 
 def reshape(x: Array, *shape: int) -> Array:
-    return contiguous(x).look(shape, dense_strides(shape, x.dtype.itemsize))
+    return contiguous(x).reshape(shape)
 
 
 def full(shape: Ints, value: Any, dtype: Any) -> Array:

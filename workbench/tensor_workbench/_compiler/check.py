@@ -13,12 +13,14 @@ from .interpreter import interpret, laid_out, seen
 from .plan import Plan
 from .segment import CompileError
 from .tape import Tape
+from .targets import device_of, target
 
 # Fusion may change the order of a sum, and kernels have their own exp and log. By bytes per element.
 _TOLERANCE = {2: 2e-2, 4: 2e-4, 8: 1e-9}
 
 
 def _difference(found: np.ndarray, expected: np.ndarray) -> str:
+    found, expected = (target(device_of(x)).read(x) for x in (found, expected))
     same = np.asarray(found == expected)
     if found.dtype.kind not in "biu":
         a, b = found.astype(np.float64), expected.astype(np.float64)

@@ -17,6 +17,7 @@ from tensor_workbench_kernels.cpu import Layout
 from tensor_workbench_kernels.cpu.functions import COSTLY
 
 from .._core.layout import Ints
+from .._dispatch.keys import CPU
 from . import tape as T
 from .tape import Node, Tape, refs
 
@@ -43,8 +44,8 @@ class Member(NamedTuple):
 class Group:
     """One kernel: a loop nest, a matrix product with its epilogue, or another structured primitive."""
 
-    def __init__(self, index: int, shape: Ints, head: Node | None = None) -> None:
-        self.index, self.shape, self.head = index, shape, head
+    def __init__(self, index: int, shape: Ints, device: int, head: Node | None = None) -> None:
+        self.index, self.shape, self.device, self.head = index, shape, device, head
         self.axes: Ints | None = None  # The row, once a member reduces.
         self.members: list[Member] = []
         self.made: dict[int, tuple[Ints, int]] = {}
@@ -58,8 +59,8 @@ class Group:
 class _Draft:
     """A node with its inlined operands, before it has a kernel."""
 
-    def __init__(self, space: Ints) -> None:
-        self.space = space
+    def __init__(self, space: Ints, device: int) -> None:
+        self.space, self.device = space, device
         self.reads: list[Place] = []
         self.seen: dict[Place, Any] = {}
         self.operations = 0
@@ -91,7 +92,7 @@ def _written_strides(node: Node, layout: Layout) -> Ints:
 
 def has_epilogue(node: Node) -> bool:
     """Whether this is a product that our own kernel takes, and that is not better done as a sum."""
-    if node.name != "matmul":
+    if node.name != "matmul" or node.device != CPU:
         return False
     a, b = (Layout(x.shape, x.strides, node.results[0].dtype) for x in node.operands)
     return cpu.supports_matmul(a, b) and 1 not in node.results[0].shape[-2:]
@@ -172,7 +173,7 @@ class Fusion:
         index = self.maker[value]
         node = self.nodes[index]
         repeated = 1 < math.prod(node.shape) < math.prod(draft.space)
-        if (arrays and value in self.home) or (repeated and (costly or operations > 3)):
+        if node.device != draft.device or (arrays and value in self.home) or (repeated and (costly or operations > 3)):
             return None
         link = (node.shape, _written_strides(node, node.results[0]), draft.space, strides, offset)
         if _traits(node.detail).positional and T.compose(T.row_major(node.shape), *link) != (
@@ -184,7 +185,7 @@ class Fusion:
         return None if None in columns else self.term(draft, index, node, columns)
 
     def draft(self, index: int, node: Node) -> tuple[_Draft, Term]:
-        draft = _Draft(node.shape)
+        draft = _Draft(node.shape, node.device)
         columns = [x and (T.spread(x.shape, x.strides, node.shape), 0) for x in node.operands]
         term = self.term(draft, index, node, columns)
         for value, _, _ in draft.reads:
@@ -196,7 +197,7 @@ class Fusion:
             self.place(self.maker[value])
 
     def start(self, index: int, shape: Ints, head: Node | None = None) -> Group:
-        group = Group(index, shape, head)
+        group = Group(index, shape, self.nodes[index].device, head)
         group.order = next(self.clock)
         self.groups.append(group)
         return group
@@ -246,7 +247,7 @@ class Fusion:
         old, source = node.operands
         layout = node.results[0]
         region = (T.spread(node.shape, node.detail[0], node.shape), node.detail[1])
-        store = T.copy_node(source, Layout(node.shape, node.detail[0], layout.dtype), node.name)
+        store = T.copy_node(source, Layout(node.shape, node.detail[0], layout.dtype), node.device, node.name)
         draft, term = self.draft(index, store)
         in_step = (old.value, *region) if old == T.whole(old.value, layout) else None
         if any(place[0] == old.value and place != in_step for place in draft.reads):
@@ -254,7 +255,7 @@ class Fusion:
             draft, term = self.draft(index, store)
         self.layouts.append(layout)
         base = len(self.layouts) - 1
-        copying, copy = self.draft(index, T.copy_node(old, layout))
+        copying, copy = self.draft(index, T.copy_node(old, layout, node.device))
         everything = (base, T.spread(layout.shape, layout.strides, layout.shape), 0)
         self.add(self.start(index, layout.shape), Member(copy, copying.reads, [everything]), 0).sealed = True
         reads = [(base, *region) if place == in_step else place for place in draft.reads]
@@ -275,6 +276,8 @@ class Fusion:
             if sibling and not sibling.head and place[0] in sibling.read and 0 not in _moving(draft.space, place[1]):
                 candidates.append((sibling, place))
         for group, place in candidates:
+            if group.device != draft.device:
+                continue
             if group.sealed or group.operations + draft.operations > _MOST_OPERATIONS or len(group.read) > _MOST_READS:
                 continue
             late = group.order < latest

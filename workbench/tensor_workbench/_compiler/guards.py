@@ -155,9 +155,11 @@ class Guard:
 
 
 def _owner(tensor: Tensor) -> int | None:
-    """The identity of the allocation under a tensor, or None for memory that came from outside NumPy."""
+    """The identity of the allocation under a tensor, or None for memory that came from another library."""
     data = tensor._data
     if type(data) is not np.ndarray:
+        if tensor._keys & (keys.CUDA | keys.RECORD | keys.WRAPPERS) == keys.CUDA:
+            return id(data.base) if data.base.is_ours else None
         return id(tensor._storage or tensor)
     while (base := data.base) is not None:
         if type(base) is not np.ndarray:
@@ -179,7 +181,8 @@ def overlap(tensors: Sequence[Tensor], written: Iterable[int]) -> tuple[int, int
         a = tensors[i]._data
         for j in range(len(owners)) if owners[i] is None else groups[owners[i]] + groups[None]:
             b = tensors[j]._data
-            if i != j and (np.may_share_memory(a, b) if type(a) is type(b) is np.ndarray else owners[i] == owners[j]):
+            comparable = type(a) is type(b) and hasattr(a, "base")
+            if i != j and (np.may_share_memory(a, b) if comparable else owners[i] == owners[j] is not None):
                 return i, j
     return None
 

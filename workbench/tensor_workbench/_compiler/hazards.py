@@ -19,7 +19,7 @@ def _owner(array: Any) -> int:
     """Arrays with different owners never overlap, unless one is `_FOREIGN`."""
     while (base := getattr(array, "base", None)) is not None:
         array = base
-    return id(array) if isinstance(array, np.ndarray) else _FOREIGN
+    return id(array) if isinstance(array, np.ndarray) or getattr(array, "is_ours", False) else _FOREIGN
 
 
 class Memories:

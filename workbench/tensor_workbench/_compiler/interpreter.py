@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from tensor_workbench_kernels import numpy_target
 from tensor_workbench_kernels.cpu import Layout
 
 from .._base import dtypes
 from .._base.errors import WorkbenchError
 from .._core.layout import Ints
 from .._core.tensor import make
-from .._dispatch.keys import CPU
 from . import tape as T
 from .tape import Node, Ref, Tape
+from .targets import device_of, target
 
 
 def _span(layout: Any) -> int:
@@ -28,6 +27,8 @@ def _span(layout: Any) -> int:
 
 def look(array: np.ndarray, shape: Ints, strides: Ints, offset: int) -> np.ndarray:
     """A view of any array, by strides and an offset from its first element."""
+    if not isinstance(array, np.ndarray):
+        return array.look(shape, strides, offset)
     memory = array
     if not array.flags.c_contiguous:
         memory = np.lib.stride_tricks.as_strided(array.view(f"V{array.itemsize}"), (_span(array),), (array.itemsize,))
@@ -40,17 +41,20 @@ def seen(values: Any, ref: Ref) -> np.ndarray:
 
 def laid_out(array: np.ndarray, layout: Layout) -> np.ndarray:
     """A copy with the layout's strides."""
-    made = look(np.empty(_span(layout), layout.dtype), layout.shape, layout.strides, 0)
-    made[...] = array
+    device = target(device_of(array))
+    made = look(device.allocator(Layout.dense((_span(layout),), layout.dtype))(), layout.shape, layout.strides, 0)
+    device.assign(made, array)
     return made
 
 
 def run_structured(node: Node, index: int, *arrays: np.ndarray) -> np.ndarray:
     """Run a primitive's eager kernel. An error that it raises has `index` as its `node`."""
     given = iter(arrays)
-    args = [make(a := next(given), dtypes.BY_NUMPY[a.dtype], CPU) if type(x) is Ref else x for x in node.operands]
+    args = [
+        make(a := next(given), dtypes.BY_NUMPY[a.dtype], device_of(a)) if type(x) is Ref else x for x in node.operands
+    ]
     try:
-        result = node.detail.plain[CPU](*args)._data
+        result = node.detail.plain[node.device | device_of(arrays[0])](*args)._data
     except WorkbenchError as error:
         error.node, error.operator = index, node.name  # type: ignore[attr-defined]
         raise
@@ -65,11 +69,11 @@ def evaluate(node: Node, index: int, values: Any, numbers: Iterable[Any]) -> lis
         return [run_structured(node, index, *[seen(values, ref) for ref in T.refs(node)])]
     if node.kind == T.PATCH:
         made = laid_out(seen(values, node.operands[0]), node.results[0])
-        look(made, node.shape, *node.detail)[...] = seen(values, node.operands[1])
+        target(node.device).assign(look(made, node.shape, *node.detail), seen(values, node.operands[1]))
         return [made]
     number = iter(numbers)
     operands = [seen(values, x) if x else next(number) for x in node.operands]
-    results = numpy_target.run(node.detail, operands, node.shape, node.axes)
+    results = target(node.device).evaluate(node.detail, operands, node.shape, node.axes)
     return [laid_out(x.reshape(layout.shape), layout) for x, layout in zip(results, node.results, strict=True)]
 
 
@@ -85,6 +89,6 @@ def run_unfused(tape: Tape, arrays: list[np.ndarray], numbers: list[Any]) -> lis
     """What a plan's `run` does, with nothing to compile."""
     values = interpret(tape, arrays, numbers)
     for input, value in tape.stores:
-        values[input][...] = seen(values, T.whole(value, Layout.of(values[input])))
+        target(device_of(values[input])).assign(values[input], seen(values, T.whole(value, Layout.of(values[input]))))
         values[value] = values[input]
     return [seen(values, ref) for ref in tape.outputs]

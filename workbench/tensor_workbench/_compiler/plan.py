@@ -14,14 +14,15 @@ import numpy as np
 from tensor_workbench_kernels import cpu
 from tensor_workbench_kernels import expr as E
 from tensor_workbench_kernels.cpu import Layout
-from tensor_workbench_kernels.cpu.launch import allocator
 
 from .._base import events
 from .._core.layout import Ints
+from .._dispatch.keys import CPU
 from . import tape as T
 from .fusion import Fusion, Group, Place, Term, has_epilogue
 from .interpreter import look, run_structured
 from .tape import Node, Ref, Tape, refs
+from .targets import target
 
 
 class Kernel(NamedTuple):
@@ -31,6 +32,7 @@ class Kernel(NamedTuple):
     bytes: int
     flops: int | None
     run: Callable[..., Any]
+    engine: str = ""  # Empty if the kernel reports itself.
 
 
 class Plan:
@@ -58,9 +60,9 @@ class Plan:
 
 
 def _observe(kernel: Kernel, *args: Any) -> Any:
-    name, operators, source, moved, flops, run = kernel
-    data = {"engine": "numba", "source": source, "operators": operators, "bytes": moved, "flops": flops}
-    with events.span("kernel", name, data) if source else contextlib.nullcontext():  # The others report themselves.
+    name, operators, source, moved, flops, run, engine = kernel
+    data = {"engine": engine, "source": source, "operators": operators, "bytes": moved, "flops": flops}
+    with events.span("kernel", name, data) if engine else contextlib.nullcontext():
         return run(*args)
 
 
@@ -114,8 +116,8 @@ class _Expression:
 class _Memory:
     """A variable of the generated function."""
 
-    def __init__(self, name: str, layout: Layout, holds: int, is_input: bool = False) -> None:
-        self.name, self.layout, self.holds, self.is_input = name, layout, holds, is_input
+    def __init__(self, name: str, layout: Layout, holds: int, device: int, is_input: bool = False) -> None:
+        self.name, self.layout, self.holds, self.device, self.is_input = name, layout, holds, device, is_input
 
 
 def _uses(group: Group) -> list[int]:
@@ -130,10 +132,10 @@ class _Writer:
         self.layouts, groups = fusion.layouts, fusion.groups
         self.kernels: list[Kernel] = []
         self.lines: list[str] = []
-        self.scope: dict[str, Any] = {"ndarray": np.ndarray, "look": look, "copy": cpu.copy}
+        self.scope: dict[str, Any] = {"ndarray": np.ndarray, "look": look}
         self.names = itertools.count()
-        inputs = [fusion.first[i] for i, node in enumerate(tape.nodes) if node.kind == T.INPUT]
-        self.memory = {value: _Memory(f"x{i}", self.layouts[value], value, True) for i, value in enumerate(inputs)}
+        inputs = [(fusion.first[i], node.device) for i, node in enumerate(tape.nodes) if node.kind == T.INPUT]
+        self.memory = {v: _Memory(f"x{i}", self.layouts[v], v, device, True) for i, (v, device) in enumerate(inputs)}
         self.parameters = [m.name for m in self.memory.values()] + [f"n{i}" for i in range(fusion.first_number[-1])]
 
         self.last_use = {value: step for step, group in enumerate(groups) for value in _uses(group)}
@@ -156,9 +158,10 @@ class _Writer:
                     self.lines.append(f"del {memory.name}")
         for input, value in tape.stores:
             if self.memory[value] is not self.memory[input]:
-                target = self.memory[input]
-                self.lines.append(f"copy({target.name}, {self.exactly(T.whole(value, target.layout))})")
-                self.memory[value] = target
+                kept = self.memory[input]
+                copy = self.constant(target(kept.device).copy)
+                self.lines.append(f"{copy}({kept.name}, {self.exactly(T.whole(value, kept.layout))})")
+                self.memory[value] = kept
         self.lines.append(f"return ({''.join(f'{self.exactly(ref)}, ' for ref in tape.outputs)})")
 
     def source(self) -> str:
@@ -184,7 +187,7 @@ class _Writer:
         shape, strides, dtype = memory.layout
         if (ref.shape, ref.strides, ref.offset) == (shape, strides, 0):
             return memory.name
-        if not T.is_dense(shape, strides, dtype.itemsize):
+        if memory.device != CPU or not T.is_dense(shape, strides, dtype.itemsize):
             return f"look({memory.name}, {ref.shape}, {ref.strides}, {ref.offset})"
         if (ref.shape, ref.strides, ref.offset) == (shape[::-1], strides[::-1], 0):
             return f"{memory.name}.T"
@@ -214,7 +217,7 @@ class _Writer:
                 self.last_use.get(memory.holds, -1) <= step
                 and memory.holds not in structural
                 and memory.holds not in group.made
-                and (own.dtype, T.nbytes(own)) == (layout.dtype, T.nbytes(layout))
+                and (own.dtype, T.nbytes(own), memory.device) == (layout.dtype, T.nbytes(layout), group.device)
                 and all(place[1:] == (strides, 0) for place in reads if place[0] == memory.holds)
             )
 
@@ -226,14 +229,14 @@ class _Writer:
             if shape != (1,) * (len(shape) - len(layout.shape)) + layout.shape:
                 order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
                 layout = Layout.dense(shape, layout.dtype, order)
-            memory = _Memory(f"t{value}", layout, value)
-            self.lines.append(f"{memory.name} = {self.constant(allocator(layout))}()")
+            memory = _Memory(f"t{value}", layout, value, group.device)
+            self.lines.append(f"{memory.name} = {self.constant(target(group.device).allocator(layout))}()")
         memory.holds, self.memory[value] = value, memory
 
     def emit(self, step: int, group: Group) -> None:
         head, first = group.head, next(iter(group.made))
-        if head and not (head.name == "matmul" and cpu.supports_matmul(*self.factors(head))):
-            self.memory[first] = _Memory(f"t{first}", head.results[0], first)
+        if head and not (head.name == "matmul" and head.device == CPU and cpu.supports_matmul(*self.factors(head))):
+            self.memory[first] = _Memory(f"t{first}", head.results[0], first, head.device)
             self.lines.append(f"t{first} = k{len(self.kernels)}({', '.join(map(self.exactly, refs(head)))})")
             run = functools.partial(run_structured, head, group.index)
             self.kernels.append(Kernel(head.name, [head.name], "", 0, None, run))
@@ -258,7 +261,7 @@ class _Writer:
         if group.onto is None and (source := _copied(group)) is not None and self.memory[source] is self.memory[first]:
             return
         outputs = [self.output(group, value) for value in expression.stored]
-        program, layouts = expression.program, [layout for _, layout in inputs]
+        program, layouts = expression.program, list[Any](layout for _, layout in inputs)
         flops = None
         if head:
             a, b = self.factors(head)
@@ -266,10 +269,17 @@ class _Writer:
             inputs = [*zip(map(self.exactly, refs(head)), (a, b), strict=True), *inputs]
             flops = 2 * math.prod(group.shape) * a.shape[-1]
         else:
-            launch = cpu.prepare(program, layouts, group.shape, group.axes or (), [layout for _, layout in outputs])
+            if group.device != CPU:  # It takes numbers by value, and what is on the CPU too.
+                by_value = [type(key) is not tuple or self.memory[key[0]].device == CPU for key in keys]
+                layouts = [None if flag else layout for flag, layout in zip(by_value, layouts, strict=True)]
+            written = [layout for _, layout in outputs]
+            launch = target(group.device).prepare(program, layouts, group.shape, group.axes or (), written)
         self.lines.append(f"k{len(self.kernels)}({', '.join(text for text, _ in inputs + outputs)})")
         moved = sum(T.nbytes(layout) for _, layout in inputs + outputs)
-        self.kernels.append(Kernel(program.name, expression.operators, launch.source, moved, flops, launch.into))
+        engine = target(group.device).engine
+        self.kernels.append(
+            Kernel(program.name, expression.operators, launch.source, moved, flops, launch.into, engine)
+        )
 
     def output(self, group: Group, value: int) -> tuple[str, Layout]:
         if not group.head:

@@ -38,7 +38,7 @@ _LONGEST = 200_000
 _VIEWS = ("view", "permute", "expand", "subview", "diagonal", "windows")
 _STRUCTURED = (
     *("matmul", "conv", "conv_input_grad", "conv_weight_grad", "pool_argmax", "window_sum", "window_spread"),
-    *("argsort", "unstable_argsort", "argpartition", "cumsum", "cumprod", "flip", "cat", *T.FALLIBLE),
+    *("argsort", "unstable_argsort", "argpartition", "cumsum", "cumprod", "flip", "cat", "transfer", *T.FALLIBLE),
 )
 active: ContextVar[Recorder | None] = ContextVar("tensor_workbench_recorder", default=None)
 
@@ -69,32 +69,45 @@ def _stand_in(layout: Layout) -> np.ndarray:
     return np.ndarray(layout.shape, layout.dtype, np.ones(math.prod(layout.shape), layout.dtype), 0, strides)
 
 
-def _formula(segment: Segment, op: Formula, *args: Any) -> Any:
-    plan = op.plan(args)
-    if op.family == FACTORY and not args[-1]._keys & K.CPU:
+def _device(args: tuple[Any, ...]) -> int:
+    """Where an operator runs. A 0-d tensor on the CPU counts as a number."""
+    keys = K.keys_in(args) & K.BACKENDS
+    if keys & K.META:
         raise RunNow(UNFUSED)
+    if not keys & K.CUDA:
+        return K.CPU
+    if any(isinstance(x, Tensor) and x.ndim and x._keys & K.CPU for x in args):
+        raise RunNow("the tensors are on two devices", None)
+    return K.CUDA
+
+
+def _formula(segment: Segment, op: Formula, *args: Any) -> Any:
+    plan, device = op.plan(args), _device(args)
+    if op.family == FACTORY and not args[-1]._keys & device:
+        raise RunNow("the tensors are on two devices", None)
     operands, numbers = [], []
     for x, kind in zip(args, plan.program.operands, strict=False):
         operands.append(segment.ref(x) if isinstance(x, Tensor) else None)
         if operands[-1] is None:
             numbers.append(numpy_target.quietly().run(kind.type, x))
-    layouts = _result_layouts(plan, tuple([ref and ref[1:3] for ref in operands]), jit.threshold)
-    node = Node(T.FORMULA, plan.program.name, layouts, tuple(operands), plan.program, plan.shape, plan.axes)
+    threshold = jit.threshold if device == K.CPU else 0
+    layouts = _result_layouts(plan, tuple([ref and ref[1:3] for ref in operands]), threshold)
+    node = Node(T.FORMULA, plan.program.name, layouts, tuple(operands), plan.program, plan.shape, plan.axes, device)
     if node.name == "add" and segment.patches_of_zeros and (value := _add_patch(segment, node)) is not None:
-        return segment.fresh(value, layouts[0], plan.results[0][1])
+        return segment.fresh(value, layouts[0], plan.results[0][1], device)
     first = segment.compute(node, numbers)
     if node.name == "full" and numbers and not numbers[0]:
         segment.zeros.add(first)
     if len(layouts) == 1:
-        return segment.fresh(first, layouts[0], plan.results[0][1])
-    return tuple(segment.fresh(first + i, layout, plan.results[i][1]) for i, layout in enumerate(layouts))
+        return segment.fresh(first, layouts[0], plan.results[0][1], device)
+    return tuple(segment.fresh(first + i, layout, plan.results[i][1], device) for i, layout in enumerate(layouts))
 
 
 def _add_patch(segment: Segment, node: Node) -> int | None:
     """Adding a slice's gradient, which is zero elsewhere, touches only the slice."""
     total, addend = node.operands
     patch = addend and segment.patches_of_zeros.get(addend.value)
-    if not (total and patch) or patch.results != node.results:
+    if not (total and patch) or (patch.results, patch.device) != (node.results, node.device):
         return None
     if not total[1:] == addend[1:] == T.whole(0, node.results[0])[1:]:
         return None
@@ -108,7 +121,9 @@ def _view(segment: Segment, op: Any, x: Tensor, *parameters: Any) -> Tensor:
     layout = op.relayout(x, *parameters)
     if not require_possible(layout.shape):
         raise RunNow(UNFUSED)
-    return segment.hold(Lazy(segment.buffer(x), layout.shape, layout.strides, layout.offset), x.dtype)
+    # A value starts at its first element, wherever that lies in a device's buffer.
+    offset = layout.offset - (x._data.offset if x._keys & (K.CUDA | K.RECORD) == K.CUDA else 0)
+    return segment.hold(Lazy(segment.buffer(x), layout.shape, layout.strides, offset), x.dtype)
 
 
 def _check_early(segment: Segment, name: str, operands: tuple[Any, ...]) -> None:
@@ -132,6 +147,7 @@ def _check_early(segment: Segment, name: str, operands: tuple[Any, ...]) -> None
 def _structured(segment: Segment, op: Primitive, *args: Any) -> Tensor:
     shape, dtype = op.infer(*args)
     name, site = op.name.removeprefix("prim."), None
+    device = _device(args[-1:] if name == "transfer" else args)
     operands = tuple([segment.ref(x) if isinstance(x, Tensor) else x for x in args])
     if not require_possible(shape):
         raise RunNow(UNFUSED)
@@ -141,14 +157,23 @@ def _structured(segment: Segment, op: Primitive, *args: Any) -> Tensor:
     layout = Layout.dense(shape, dtype._numpy)
     if name == "matmul" and operands[0].shape[-1] == 1 and dtype.is_floating_point:  # An outer product.
         program = P.mul._operator.plan(args).program  # type: ignore[attr-defined]
-        return segment.fresh(segment.compute(Node(T.FORMULA, name, (layout,), operands, program, shape)), layout, dtype)
-    return segment.fresh(segment.compute(Node(T.STRUCTURED, name, (layout,), operands, op), (), site), layout, dtype)
+        node = Node(T.FORMULA, name, (layout,), operands, program, shape, (), device)
+    else:
+        node = Node(T.STRUCTURED, name, (layout,), operands, op, device=device)
+    return segment.fresh(segment.compute(node, (), site), layout, dtype, device)
 
 
 def _compact(segment: Segment, op: Primitive, x: Tensor) -> Tensor:
     layout = Layout.dense(x._data.shape, x._data.dtype)
     require_possible(layout.shape)
-    return segment.fresh(segment.compute(T.copy_node(segment.ref(x), layout, "compact")), layout, x.dtype)
+    node = T.copy_node(segment.ref(x), layout, _device((x,)), "compact")
+    return segment.fresh(segment.compute(node), layout, x.dtype, node.device)
+
+
+def _written_device(target: Tensor, value: Tensor) -> int:
+    if not target._keys & (device := _device((target, value))):
+        raise RunNow("the tensors are on two devices", None)
+    return device
 
 
 def _view_scatter(segment: Segment, op: Primitive, x: Tensor, value: Tensor, of: Any, parameters: Any) -> Tensor:
@@ -157,26 +182,28 @@ def _view_scatter(segment: Segment, op: Primitive, x: Tensor, value: Tensor, of:
     layout = Layout.dense(op.infer(x, value, of, parameters)[0], x._data.dtype)
     region = of.relayout(make(MetaArray(layout.shape, layout.dtype), x.dtype, K.META), *parameters)
     operands = (segment.ref(x), segment.ref(value))
-    node = Node(T.PATCH, "view_scatter", (layout,), operands, (region.strides, region.offset), region.shape)
+    device = _written_device(x, value)
+    node = Node(T.PATCH, "view_scatter", (layout,), operands, (region.strides, region.offset), region.shape, (), device)
     made = segment.compute(node)
     if operands[0].value in segment.zeros:
         segment.patches_of_zeros[made] = node
-    return segment.fresh(made, layout, x.dtype)
+    return segment.fresh(made, layout, x.dtype, device)
 
 
 def _store(segment: Segment, op: Primitive, target: Tensor, value: Tensor) -> None:
     source, into, buffer = segment.ref(value), segment.ref(target), segment.buffer(target)
-    layout, size = buffer.layout, target.dtype.itemsize
+    layout, size, device = buffer.layout, target.dtype.itemsize, _written_device(target, value)
     if buffer.array is not None:
-        if not (T.is_dense(layout.shape, layout.strides, size) and buffer.array.flags.writeable):
+        writeable = device != K.CPU or buffer.array.flags.writeable
+        if not (T.is_dense(layout.shape, layout.strides, size) and writeable):
             raise RunNow("an input with gaps in its memory was written to", "pass the tensor that it is a view of")
         if not segment.memories.may_write(buffer.array):
             raise RunNow("an input that overlaps another was written to", "pass tensors that do not overlap")
     if math.prod(into.shape) == math.prod(layout.shape) and T.is_dense(into.shape, into.strides, size):
-        node = T.copy_node(source, Layout(into.shape, into.strides, layout.dtype), "store")
+        node = T.copy_node(source, Layout(into.shape, into.strides, layout.dtype), device, "store")
     else:
         operands = (T.whole(into.value, layout), source)
-        node = Node(T.PATCH, "store", (layout,), operands, (into.strides, into.offset), into.shape)
+        node = Node(T.PATCH, "store", (layout,), operands, (into.strides, into.offset), into.shape, (), device)
     buffer.value = segment.append(node)
 
 
@@ -217,9 +244,9 @@ def _settle(value: Any) -> None:
 
 def record(op: Operator, below: Kernel) -> Kernel:
     handler: Any = _formula if isinstance(op, Formula) else _HANDLERS.get(op.name.removeprefix("prim."), _other)
-    own = op.latest(K.CPU)
-    if own and own.site and not is_library[own.site[0].co_filename]:  # The user has replaced its kernel.
-        handler = _other
+    for own in map(op.latest, (K.CPU, K.CUDA)):
+        if own and own.site and not is_library[own.site[0].co_filename]:  # The user has replaced its kernel.
+            handler = _other
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         recorder = active.get() if local.get().included & K.RECORD else None

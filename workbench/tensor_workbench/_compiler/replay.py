@@ -11,7 +11,7 @@ from .._core.device import device
 from .._core.layout import MetaArray, Size
 from .._core.node import Edge, Node
 from .._core.tensor import Tensor, count_write, link_view, make, storage_of
-from .._dispatch.keys import AUTOGRAD, CPU, META
+from .._dispatch.keys import AUTOGRAD, CPU, CUDA, META
 from . import tape as T
 from .plan import Plan
 
@@ -144,7 +144,7 @@ class Replay:
                 "its result carries autograd history",
                 "call it under wb.no_grad(), or compile the whole step, backward pass included",
             )
-        keys = CPU | AUTOGRAD if spent else CPU
+        keys = (CUDA if value.is_cuda else CPU) | (AUTOGRAD if spent else 0)
         plain = type(value) is Tensor and value._keys == keys and value._grad is None and not vars(value)
         if not plain or id(value._data) not in self.arrays:
             raise NotReplayable("it returns a tensor that the compiler did not make", "return a .clone() of it")

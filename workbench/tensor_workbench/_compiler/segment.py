@@ -20,8 +20,7 @@ from .hazards import Memories
 from .interpreter import evaluate
 from .tape import Node, Ref, Tape
 
-UNFUSED = "a tensor is empty, complex or not on the cpu"
-_LAZY = K.CPU | K.RECORD
+UNFUSED = "a tensor is empty, complex or on the meta device"
 _DEEPEST_PEEK, _LARGEST_PEEK = 32, 1 << 15
 
 
@@ -32,10 +31,10 @@ class RunNow(Exception):
 class Buffer:
     """What a tensor and its views share: the value that their memory would hold now."""
 
-    __slots__ = ("array", "input", "layout", "segment", "value")
+    __slots__ = ("array", "device", "input", "layout", "segment", "value")
 
-    def __init__(self, segment: Segment, value: int, layout: Layout, array: Any = None) -> None:
-        self.segment, self.value, self.layout, self.array = segment, value, layout, array
+    def __init__(self, segment: Segment, value: int, layout: Layout, device: int, array: Any = None) -> None:
+        self.segment, self.value, self.layout, self.device, self.array = segment, value, layout, device, array
         self.input = None if array is None else value
 
 
@@ -80,14 +79,16 @@ class Segment:
             return data.buffer
         found = self.inputs.get(id(data))
         if found is None:
-            if not x._keys & K.CPU or x.dtype.is_complex or not data.size:
+            if x._keys & K.META or x.dtype.is_complex or not data.size:
                 raise RunNow(UNFUSED)
             if not self.memories.may_read(data):
                 raise RunNow("memory was written through another tensor", "pass tensors that do not overlap")
             self.urgent |= self.recorder.shared.overlaps(data)
-            layout = Layout(data.shape, data.strides, data.dtype)
-            found = self.inputs[id(data)] = Buffer(self, self.append(Node(T.INPUT, "", (layout,))), layout, data)
-            self.peeked[found.value] = data
+            layout, device = Layout(data.shape, data.strides, data.dtype), x._keys & K.BACKENDS
+            value = self.append(Node(T.INPUT, "", (layout,), device=device))
+            found = self.inputs[id(data)] = Buffer(self, value, layout, device, data)
+            if device == K.CPU:
+                self.peeked[value] = data
         return found
 
     def ref(self, x: Tensor) -> Ref:
@@ -107,7 +108,7 @@ class Segment:
 
     def append(self, node: Node, numbers: Any = (), site: Site | None = None) -> int:
         first = self.values
-        for value in range(first, first + len(node.results)):
+        for value in range(first, first + len(node.results)) if node.device == K.CPU else ():  # A peek must not wait.
             self.recipes[value] = (node, numbers, first)
         self.numbers += numbers
         self.nodes.append(node)
@@ -123,12 +124,12 @@ class Segment:
         return first
 
     def hold(self, data: Lazy, dtype: Any) -> Tensor:
-        tensor = make(data, dtype, _LAZY)
+        tensor = make(data, dtype, data.buffer.device | K.RECORD)
         self.holders.append(weakref.ref(tensor))
         return tensor
 
-    def fresh(self, value: int, layout: Layout, dtype: Any) -> Tensor:
-        return self.hold(Lazy(Buffer(self, value, layout), layout.shape, layout.strides), dtype)
+    def fresh(self, value: int, layout: Layout, dtype: Any, device: int) -> Tensor:
+        return self.hold(Lazy(Buffer(self, value, layout, device), layout.shape, layout.strides), dtype)
 
     def finish(self) -> tuple[Tape, list[tuple[Tensor, int]]]:
         """The tape, and for each tensor that someone still holds, which of its outputs it is."""
@@ -141,7 +142,8 @@ class Segment:
                 continue
             buffer = data.buffer
             if owners.setdefault(buffer.value, buffer) is not buffer:  # Equal results must not share memory.
-                buffer.value = self.append(T.copy_node(T.whole(buffer.value, buffer.layout), buffer.layout))
+                whole = T.whole(buffer.value, buffer.layout)
+                buffer.value = self.append(T.copy_node(whole, buffer.layout, buffer.device))
                 owners[buffer.value] = buffer
             ref = Ref(buffer.value, data.shape, data.strides, data.offset)
             waiting.append((tensor, outputs.setdefault(ref, len(outputs))))

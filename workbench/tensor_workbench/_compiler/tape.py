@@ -16,6 +16,7 @@ from tensor_workbench_kernels import expr as E
 from tensor_workbench_kernels.cpu import Layout
 
 from .._core.layout import Ints
+from .._dispatch.keys import CPU
 
 INPUT, FORMULA, PATCH, STRUCTURED = "input", "formula", "patch", "structured"
 # The primitives that can fail when they run, each with the position of the operand that it checks.
@@ -46,6 +47,7 @@ class Node(NamedTuple):
     detail: Any = None
     shape: Ints = ()
     axes: Ints = ()
+    device: int = CPU  # Where its results are. On CUDA, an operand on the CPU is one number.
 
 
 class Tape(NamedTuple):
@@ -59,8 +61,8 @@ def copy_program(dtype: np.dtype) -> E.Program:
     return E.Program("copy", (dtype,), (E.operand(0, dtype),))
 
 
-def copy_node(source: Ref, layout: Layout, name: str = "copy") -> Node:
-    return Node(FORMULA, name, (layout,), (source,), copy_program(layout.dtype), layout.shape)
+def copy_node(source: Ref, layout: Layout, device: int, name: str = "copy") -> Node:
+    return Node(FORMULA, name, (layout,), (source,), copy_program(layout.dtype), layout.shape, (), device)
 
 
 def refs(node: Node) -> list[Ref]:

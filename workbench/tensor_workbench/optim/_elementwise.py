@@ -72,7 +72,8 @@ class _Elementwise(Optimizer):
                     if missing:
                         state.update({name: ops.full_like(p, buffers[name]) for name in missing})
                         if self._counts_steps:
-                            state.setdefault("step", ops.zeros((), dtype=dtypes.float32, device=p.device))
+                            place = "cpu" if p.is_cuda else p.device  # A kernel then takes it by value.
+                            state.setdefault("step", ops.zeros((), dtype=dtypes.float32, device=place))
                     step = state["step"].add_(1) if self._counts_steps else 0
                     tensors: list[Any] = [p, p.grad, *[state[name] if name in needed else 0 for name in buffers]]
                     self._update(tensors, (step, *common), self._settings(group, True) if missing else settings)

@@ -107,6 +107,6 @@ def _suited(value: Any, parameter: Tensor, name: str) -> Any:
         if not isinstance(leaf, Tensor):
             return leaf
         dtype = parameter.dtype if leaf.is_floating_point() and name != "step" else leaf.dtype
-        return leaf.detach().to(parameter.device, dtype).clone()
+        return leaf.detach().to("cpu" if name == "step" and parameter.is_cuda else parameter.device, dtype).clone()
 
     return optree.tree_map(convert, value)
