@@ -35,7 +35,7 @@ def test_run_saves_the_trace_however_the_script_ends(tmp_path, capsys, ending, s
     printed = capsys.readouterr()
     assert printed.out == "__main__ ['--limit', '3']\n"
     assert ("ZeroDivisionError" in printed.err) == (status == 1) and "runpy" not in printed.err
-    assert [e.location.line for e in wb.load_trace("out.fxt").events if e.name == "prim.exp"] == [3]
+    assert [e.location.line for e in wb.load_trace("out.fxt").events if (e.kind, e.name) == ("op", "exp")] == [3]
 
 
 def test_view_prints_converts_and_opens(tmp_path, capsys, monkeypatch):

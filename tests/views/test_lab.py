@@ -174,18 +174,23 @@ def test_guards_find_a_storm_and_its_cure(lab):
     lab.run("04-recompile-storm.ipynb")
     storm = lab.viewer("recompiled in")
     detail = storm.locator(".guards .detail")
-    storm.get_by_role("option").nth(4).click()
+    calls = storm.get_by_role("listbox", name="Calls").get_by_role("option")
+    expect(calls).to_have_count(12)
+    calls.nth(4).click()
     lab.page.keyboard.press("ArrowRight")
     expect(detail).to_contain_text("Call 6 of train_step")
-    expect(detail.get_by_role("listitem").filter(has_text="step4→5")).to_contain_text("Fix")
+    expect(detail.locator("code.old")).to_have_text(["list of 5", "4"])
+    expect(detail.locator("code.new")).to_have_text(["list of 6", "5"])
+    expect(detail.get_by_role("listitem").filter(has_text="step4→5")).to_contain_text("pass it as a 0-d tensor")
     detail.get_by_text("what each fuses").click()
     fused = detail.locator(".kernels li", has_text="gelu").first
     fused.locator("summary").click()
     expect(fused.locator("pre")).to_be_visible()
     detail.locator(".caller").get_by_role("button").click()
-    lab.wait_for_selected_code(detail.locator(".caller code").inner_text())
-    expect(lab.viewer("with no miss").locator(".missed")).to_have_count(0)
-    expect(lab.viewer("reruns its Python").locator(".guards .detail")).to_contain_text(".item()")
+    lab.wait_for_selected_code("train_step([images[:256]] * (1 + step), labels[:256], step)")
+    expect(lab.viewer("replayed 99 of 100 calls").locator(".missed")).to_have_count(0)
+    rerun = lab.viewer("reruns its Python").locator(".guards .detail")
+    expect(rerun).to_contain_text(re.compile(r"Python read a tensor's values.*\.item\(\)"))
 
 
 def test_a_nan_leads_to_its_line_and_its_operator(lab):
