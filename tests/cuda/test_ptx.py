@@ -1,7 +1,7 @@
 """Each family of kernels compiles and assembles for real cards. This needs Numba-CUDA, but no device."""
 
+import functools
 import re
-import subprocess
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ import tensor_workbench as wb
 from support import require
 from tensor_workbench_kernels import expr as E
 from tensor_workbench_kernels import numpy_target
-from tensor_workbench_kernels.cuda import array, launch
+from tensor_workbench_kernels.cuda import array, launch, schedule
 
 require("numba_cuda")
 from tensor_workbench_kernels.cuda import ptx  # noqa: E402
@@ -18,6 +18,7 @@ from tensor_workbench_kernels.cuda import ptx  # noqa: E402
 F = wb.nn.functional
 VECTOR_LOAD, VECTOR_STORE = (rf"{access}\.global\.(v4\.[fub]32|v2\.[fub]64)" for access in ("ld", "st"))
 SHUFFLE, BARRIER = r"shfl\.sync\.bfly", r"bar(rier)?\.sync"
+HUGE_ANGLES = {"cvt.rn.f64.s64", "mul.f64", "cvt.rn.f32.f64"}  # NVIDIA's sinf has these, for angles beyond 100,000.
 FLOAT_ONLY = "div sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh"
 FLOAT_ONLY += " atan2 hypot copysign nextafter erf erfc erfinv lgamma"
 BINARY = "div atan2 hypot copysign nextafter add sub mul pow floor_divide remainder fmod maximum minimum eq ne lt le"
@@ -50,6 +51,16 @@ def backward(function, *shape):
     return lambda: function(x(*shape).requires_grad_()).sum().backward()
 
 
+def fused():
+    wb.compile(lambda a, w: F.layer_norm(F.gelu(a + w), (1024,), w, w) * 0.5)(x(4, 1024), x(1024))
+
+
+def train_step():
+    model = wb.nn.Sequential(wb.nn.Linear(8, 128), wb.nn.LayerNorm(128), wb.nn.Dropout()).cuda()
+    optimizer = wb.optim.AdamW(model.parameters())
+    wb.compile(lambda a, y: (F.cross_entropy(model(a), y).backward(), optimizer.step()))(x(64, 8), index(64))
+
+
 # The work, and what one of its kernels must contain.
 FAMILIES = {
     "pointwise": (lambda: x(64) * 0.1 + x(64), [VECTOR_LOAD, VECTOR_STORE]),
@@ -58,7 +69,7 @@ FAMILIES = {
     "float16": (lambda: x(64, dtype=wb.float16).tanh(), [VECTOR_LOAD, VECTOR_STORE, r"cvt\.rn\.f16\.f32"]),
     "bfloat16": (lambda: x(64, dtype=wb.bfloat16) * 2, [VECTOR_LOAD, VECTOR_STORE]),
     "complex": (lambda: x(3, dtype=wb.complex64) / x(3, dtype=wb.complex64), []),
-    "float32 functions": (lambda: every_function(np.float32, "sin cos tan"), []),
+    "float32 functions": (lambda: every_function(np.float32), []),
     "float64 functions": (lambda: every_function(np.float64), []),
     "int64 functions": (lambda: every_function(np.int64), []),
     "uint8 functions": (lambda: every_function(np.uint8), []),
@@ -78,42 +89,49 @@ FAMILIES = {
     "scatter product": (scattered("prod", wb.int64), [r"atom\.global\.cas\.b64"]),
     "max pooling": (lambda: F.max_pool2d(x(1, 1, 6, 6), 3, padding=1), []),
     "mean pooling": (backward(lambda x: F.avg_pool2d(x, 3, 2), 1, 1, 6, 6), [r"(atom|red)\.global\.add\.f32"]),
+    "long argmax": (lambda: x(1 << 17).argmax(), [VECTOR_LOAD, SHUFFLE, BARRIER]),
+    "long softmax": (lambda: x(1, 1 << 17).softmax(-1), [VECTOR_LOAD, VECTOR_STORE]),
+    "short rows": (lambda: x(4, 10).log_softmax(-1), [SHUFFLE]),
+    "normal": (lambda: wb.randn(64, device="cuda"), [VECTOR_STORE]),
+    "fused group": (fused, [VECTOR_LOAD, VECTOR_STORE, SHUFFLE]),
+    "fused train step": (train_step, [VECTOR_LOAD, VECTOR_STORE, r"sqrt\.rn\.f32"]),
     "random": (lambda: wb.rand(64, device="cuda"), [VECTOR_STORE]),
 }
-
-
-@pytest.fixture(scope="module")
-def ptxas():
-    from cuda.pathfinder import find_nvidia_binary_utility
-
-    return find_nvidia_binary_utility("ptxas") or require(program="ptxas")
 
 
 @pytest.fixture
 def sources(monkeypatch):
     """The kernels that are launched."""
-    seen, load = {}, launch._load
-    monkeypatch.setattr(launch, "_load", lambda source: seen.setdefault(source, load(source)))
+    seen, call = {}, schedule.Launch.__call__
+    monkeypatch.setattr(schedule.Launch, "__call__", lambda self, *x: seen.setdefault(self.source) or call(self, *x))
     return seen
+
+
+@functools.cache
+def assembled(source, capability):
+    """PTX, and the assembler's report."""
+    text = ptx.translate(source, capability)
+    return text, ptx.assemble(text, capability, "-verbose", "-Xptxas=-v", "-no-cache")[1]
 
 
 @pytest.mark.parametrize("capability", [(8, 0), (9, 0)], ids=["sm_80", "sm_90"])
 @pytest.mark.parametrize("family", FAMILIES)
-def test_family_assembles(family, capability, sources, ptxas, tmp_path):
+def test_family_assembles(family, capability, sources):
     work, patterns = FAMILIES[family]
     work()
-    texts = [ptx.compiled(source, capability) for source in sources]
+    texts = [assembled(source, capability)[0] for source in sources]
     assert any(all(re.search(pattern, text) for pattern in patterns) for text in texts)
     for source, text in zip(sources, texts, strict=True):
         (parameters,) = re.findall(r"\.entry \w+\(([^)]*)\)", text)
         sizes = [8 * np.dtype(kind.replace("pointer", "int64")).itemsize for _, kind in source.parameters]
         assert list(map(int, re.findall(r"\.param \.[ubsf](\d+)", parameters))) == sizes
-        assert ".f64" not in text or "float64" in family, source.text
-        (tmp_path / "kernel.ptx").write_text(text)
-        command = [ptxas, "-v", "-arch=sm_{}{}".format(*capability), "kernel.ptx"]
-        report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-        assert report.returncode == 0, report.stderr
-        assert set(re.findall(r"(\d+) bytes spill", report.stderr)) == {"0"}
+        allowed = HUGE_ANGLES if re.search(r"libdevice\.(sin|cos|tan)f", source.text) else set()
+        assert set(re.findall(r"\S+\.f64\S*", text)) <= allowed or "float64" in family, source.text
+        # The subroutines of NVIDIA's library are its own affair.
+        own = re.findall(
+            r"properties for (?!__internal_)\w+\n.* (\d+) bytes spill stores", assembled(source, capability)[1]
+        )
+        assert own == ["0"], source.text
 
 
 def test_a_kernel_is_compiled_once(sources, monkeypatch, tmp_path):
@@ -121,5 +139,6 @@ def test_a_kernel_is_compiled_once(sources, monkeypatch, tmp_path):
     x(4).neg()
     (source,) = sources
     first = ptx.compiled(source, (8, 0))
+    assert first[1].startswith(b"\x7fELF") and first[0].encode() in first[1]
     monkeypatch.setattr(ptx.cuda, "compile_ptx", None)
     assert ptx.compiled(source, (8, 0)) == first

@@ -11,6 +11,7 @@ import functools
 import math
 import time
 import weakref
+from collections import Counter
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -18,7 +19,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..numpy_target import FUNCTIONS, quietly
+from ..reference import is_half
 from .array import Array
+from .gemm import Gemm, Matrices
 from .generate import BLOCK, WARP, Source
 
 _POISON = 0xFF  # NaN as a float, and -1 as an integer.
@@ -46,6 +49,7 @@ class Memory:
 class Pointer(NamedTuple):
     memory: Memory
     offset: int
+    grid: _Grid | None = None  # Given if another argument points into the same memory, so that threads might race.
 
     def places(self, dtype: Any, index: Any, width: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """The memory as elements, and those at which accesses of this width start."""
@@ -63,6 +67,8 @@ def _loader(width: int) -> Callable[..., Any]:
         values = np.zeros((width, len(mask)), dtype)
         for lane in range(width):
             values[lane, mask] = elements[places + lane]
+            if pointer.grid:
+                pointer.grid.note_load(elements, places + lane, mask)
         return tuple(values) if width > 1 else values[0]
 
     return load
@@ -77,6 +83,8 @@ def _storer(combine: np.ufunc | None) -> Callable[..., None]:
                 _require(x.itemsize >= 4, f"there is no atomic for {x.dtype}")
                 combine.at(elements, places, x)
             else:
+                if pointer.grid:
+                    pointer.grid.check_store(elements, places + lane, mask)
                 elements[places + lane] = x
                 _require(elements[places + lane].tobytes() == x.tobytes(), "threads race to store different values")
 
@@ -131,6 +139,8 @@ class _Grid:
 
     def __init__(self, first: int, blocks: int) -> None:
         self.blocks, self.barriers, self.shared_bytes = blocks, 0, 0
+        self.shuffles = 0
+        self.loads: list[tuple[np.ndarray, np.ndarray, int, int]] = []  # Addresses, threads and the two counts then.
         self.thread = np.arange(blocks * BLOCK)
         self.threadIdx = SimpleNamespace(x=np.int32(self.thread % BLOCK))
         self.blockIdx = SimpleNamespace(x=np.int32(first + self.thread // BLOCK))
@@ -139,7 +149,24 @@ class _Grid:
     def syncthreads(self) -> None:
         self.barriers += 1
 
+    def note_load(self, elements: np.ndarray, places: np.ndarray, mask: Any) -> None:
+        addresses = elements.ctypes.data + places * elements.itemsize
+        self.loads.append((addresses, self.thread[mask], self.barriers, self.shuffles))
+
+    def check_store(self, elements: np.ndarray, places: np.ndarray, mask: Any) -> None:
+        """A thread may overwrite what another has read only if the two have met since."""
+        if not places.size:
+            return
+        order = np.argsort(places)
+        stored, writers = elements.ctypes.data + places[order] * elements.itemsize, self.thread[mask][order]
+        for addresses, readers, barriers, shuffles in self.loads:
+            at = np.searchsorted(stored, addresses).clip(max=len(stored) - 1)
+            together = BLOCK if barriers < self.barriers else WARP if shuffles < self.shuffles else 1
+            apart = writers[at] // together != readers // together
+            _require(not (apart & (stored[at] == addresses)).any(), "a thread overwrites what another may be reading")
+
     def _from(self, value: Any, threads: Any) -> Any:
+        self.shuffles += 1
         _require(value.dtype.name in ("int32", "int64", "float32", "float64"), f"a shuffle of {value.dtype}")
         return np.broadcast_to(value, threads.shape)[threads]
 
@@ -195,7 +222,7 @@ class _Finished:
 class Driver:
     """Lower `capacity` to run out of memory."""
 
-    name, emulated, capability, xp = "Emulated CUDA device", True, (8, 0), np
+    name, emulated, cautious, capability, xp = "Emulated CUDA device", True, False, (8, 0), np
 
     def __init__(self) -> None:
         self.capacity, self.used = 2 << 30, 0
@@ -230,23 +257,45 @@ class Driver:
         host[:] = memory.bytes[offset : offset + len(host)]
 
     def view(self, x: Array) -> np.ndarray:
-        """The array as `xp` sees it. NumPy stands in for cuBLAS, cuSOLVER, cuFFT and Thrust."""
+        """The array as `xp` sees it. NumPy stands in for cuSOLVER, cuFFT and Thrust."""
         if not x.size:
             return np.empty(x.shape, x.dtype)
         return np.ndarray(x.shape, x.dtype, x.base.memory.bytes, x.offset, x.strides)
+
+    def gemm(self, how: Gemm, first: Array, second: Array, out: Array) -> None:
+        """What cuBLAS does with these arguments."""
+
+        def seen(x: Array, rows: int, columns: int, matrices: Matrices) -> np.ndarray:
+            _require(matrices.lead >= (columns if matrices.transposed else rows), "a leading dimension is too small")
+            steps = (matrices.lead, 1) if matrices.transposed else (1, matrices.lead)
+            return self.view(
+                x.look((how.batch, rows, columns), [s * x.dtype.itemsize for s in (matrices.step, *steps)])
+            )
+
+        wide = np.float32 if is_half(out.dtype) else out.dtype
+        product = seen(first, how.m, how.k, how.first).astype(wide) @ seen(second, how.k, how.n, how.second).astype(
+            wide
+        )
+        seen(out, how.m, how.n, Matrices(False, how.m, how.m * how.n))[...] = product
 
     def load(self, source: Source) -> Callable[..., None]:
         code = compile(source.text, f"<tensor_workbench cuda {source.name}>", "exec")
 
         def launch(blocks: int, values: tuple[Any, ...], sizes: tuple[np.int64, ...]) -> None:
-            args: list[Any] = [Pointer(x.base.memory, x.offset) if type(x) is Array else x for x in (*values, *sizes)]
+            args = [*values, *sizes]
             _require(0 < blocks <= _MOST_BLOCKS and 8 * len(args) <= _MOST_PARAMETER_BYTES, "beyond a launch's limits")
-            given = ["pointer" if type(x) is Pointer else x.dtype.name for x in args]
+            given = ["pointer" if type(x) is Array else x.dtype.name for x in args]
             _require(given == [kind for _, kind in source.parameters], f"arguments of the wrong types: {given}")
+            uses = Counter(x.base for x in args if type(x) is Array)
             for first in range(0, blocks, _BLOCKS_AT_ONCE):
-                scope: dict[str, Any] = _NAMES | {"cuda": _Grid(first, min(blocks - first, _BLOCKS_AT_ONCE))}
+                grid = _Grid(first, min(blocks - first, _BLOCKS_AT_ONCE))
+                scope: dict[str, Any] = _NAMES | {"cuda": grid}
                 exec(code, scope)
-                quietly().run(scope.pop("kernel"), *args)
+                pointers = [
+                    Pointer(x.base.memory, x.offset, grid if uses[x.base] > 1 else None) if type(x) is Array else x
+                    for x in args
+                ]
+                quietly().run(scope.pop("kernel"), *pointers)
 
         return launch
 

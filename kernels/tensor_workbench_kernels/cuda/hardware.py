@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import re
+import functools
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -10,22 +11,56 @@ import cupy
 import cupyx
 import numpy as np
 
-from . import ptx, runtime
+from . import runtime
 from .array import Array, reach
+from .gemm import Gemm
 from .generate import BLOCK, Source
+
+# For each dtype: its name in CUDA, the precision of its sums, and the type of the two factors that cuBLAS asks for.
+_BLAS = {
+    "float16": ("CUDA_R_16F", "CUBLAS_COMPUTE_32F", np.float32),
+    "bfloat16": ("CUDA_R_16BF", "CUBLAS_COMPUTE_32F", np.float32),
+    "float32": ("CUDA_R_32F", "CUBLAS_COMPUTE_32F", np.float32),
+    "float64": ("CUDA_R_64F", "CUBLAS_COMPUTE_64F", np.float64),
+    "complex64": ("CUDA_C_32F", "CUBLAS_COMPUTE_32F", np.complex64),
+    "complex128": ("CUDA_C_64F", "CUBLAS_COMPUTE_64F", np.complex128),
+}
+
+
+@functools.cache
+def _product(dtype: np.dtype) -> Callable[[Gemm, int, int, int], None]:
+    from cupy_backends.cuda.libs import cublas
+
+    name, precision, factor = _BLAS[dtype.name]
+    kind, compute = getattr(cupy.cuda.runtime, name), getattr(cublas, precision)
+    factors = np.array([1, 0], factor)
+    one = factors.ctypes.data
+
+    def multiply(how: Gemm, a: int, b: int, out: int) -> None:
+        m, n, k, batch, first, second = how
+        cublas.gemmStridedBatchedEx(
+            cupy.cuda.device.get_cublas_handle(), int(first.transposed), int(second.transposed), m, n, k,
+            one, a, kind, first.lead, first.step, b, kind, second.lead, second.step,
+            one + factors.itemsize, out, kind, m, m * n, batch, compute, cublas.CUBLAS_GEMM_DEFAULT,
+        )  # fmt: skip
+
+    return multiply
 
 
 class Driver:
+    """Work goes to CuPy's current stream. `cautious` leaves launches to Numba and products to `cupy.matmul`."""
+
     emulated, xp = False, cupy
 
-    def __init__(self, numba_launcher: bool) -> None:
+    def __init__(self, cautious: bool) -> None:
         try:
             self.name = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
         except RuntimeError as error:
-            raise runtime.Unavailable(f"no GPU was found ({error}); check that nvidia-smi shows one") from None
+            problem = f"no GPU was found ({error}); check that nvidia-smi shows one, with CUDA 13 or later"
+            raise runtime.Unavailable(problem) from None
         self.device, self.pool = cupy.cuda.Device(0), cupy.get_default_memory_pool()
         self.capability = divmod(int(self.device.compute_capability), 10)
-        self.numba_launcher = numba_launcher
+        self.cautious = cautious
 
     def alloc(self, nbytes: int) -> Any:
         return self.pool.malloc(nbytes)
@@ -48,15 +83,14 @@ class Driver:
 
     def upload(self, memory: Any, host: np.ndarray) -> None:
         # Pageable memory has been read by the time that the call returns.
-        memory.copy_from_host_async(host.ctypes.data, host.nbytes, runtime.current_stream().handle)
+        memory.copy_from_host_async(host.ctypes.data, host.nbytes)
 
     def download(self, memory: Any, offset: int, host: np.ndarray) -> None:
-        stream = runtime.current_stream().handle
-        (memory + offset).copy_to_host_async(host.ctypes.data, host.nbytes, stream)
-        stream.synchronize()
+        (memory + offset).copy_to_host_async(host.ctypes.data, host.nbytes)
+        cupy.cuda.get_current_stream().synchronize()
 
-    def pointer(self, x: Array) -> np.int64:
-        return np.int64(x.address)
+    def gemm(self, how: Gemm, first: Array, second: Array, out: Array) -> None:
+        _product(out.dtype)(how, first.address, second.address, out.address)
 
     def view(self, x: Array) -> Any:
         if not x.size:
@@ -70,20 +104,29 @@ class Driver:
             raise NotImplementedError("the array is on another GPU, or has negative or unaligned strides; copy it")
         return Array(runtime.Buffer(reach(x.shape, x.strides, x.itemsize)[1], x.data), x.shape, x.dtype, x.strides)
 
-    def load(self, source: Source) -> Callable[[int, list[Any]], None]:
-        if self.numba_launcher:
+    def load(self, source: Source) -> Callable[..., None]:
+        from . import ptx
+
+        if self.cautious:
             function, signature = ptx.function(source)
-            jitted, external = ptx.cuda.jit(signature)(function), ptx.cuda.external_stream
+            jitted = ptx.cuda.jit(signature)(function)
 
-            def launch(blocks: int, args: list[Any]) -> None:
-                stream = runtime.current_stream()
-                jitted[blocks, BLOCK, external(stream.handle.ptr) if stream.number else 0](*args)
+            def by_numba(blocks: int, values: tuple[Any, ...], sizes: tuple[np.int64, ...]) -> None:
+                stream = cupy.cuda.get_current_stream().ptr
+                with warnings.catch_warnings(action="ignore"):  # Of small grids.
+                    configured = jitted[blocks, BLOCK, ptx.cuda.external_stream(stream) if stream else 0]
+                configured(*[np.int64(x.address) if type(x) is Array else x for x in values], *sizes)
 
-            return launch
-        text, module = ptx.compiled(source, self.capability), cupy.cuda.function.Module()
-        module.load(text.encode() + b"\0")
-        kernel = module.get_function(re.findall(r"\.entry (\w+)", text)[0])
-        return lambda blocks, args: kernel((blocks,), (BLOCK,), tuple(args), stream=runtime.current_stream().handle)
+            return by_numba
+        (symbol, code), module = ptx.compiled(source, self.capability), cupy.cuda.function.Module()
+        module.load(code)
+        kernel = module.get_function(symbol)
+
+        def launch(blocks: int, values: tuple[Any, ...], sizes: tuple[np.int64, ...]) -> None:
+            # CuPy passes a Python int as 64 bits, and a NumPy scalar as its own type.
+            kernel((blocks,), (BLOCK,), (*[x.address if type(x) is Array else x for x in values], *sizes))
+
+        return launch
 
     def stream(self, default: bool) -> Any:
         return cupy.cuda.Stream.null if default else cupy.cuda.Stream(non_blocking=True)

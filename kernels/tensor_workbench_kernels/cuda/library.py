@@ -48,7 +48,8 @@ def _finite(xp: Any, a: Any) -> Any:
 
 @_from_library
 def _argsort(xp: Any, x: Any, axis: int) -> Any:
-    return xp.argsort(x, axis, kind="stable")
+    with _waiting("a sort runs"):
+        return xp.argsort(x, axis, kind="stable")
 
 
 def argsort(x: Array, axis: int, descending: bool) -> Array:

@@ -6,6 +6,7 @@ import functools
 import hashlib
 import importlib.metadata
 import math
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ import numpy as np
 if not hasattr(np, "row_stack"):  # Numba-CUDA 0.30 still looks for it, and NumPy 2.5 has dropped it.
     vars(np)["row_stack"] = np.vstack
 
+from cuda.bindings import nvjitlink
 from llvmlite import ir
 from numba import cuda
 from numba.cuda import libdevice, types
@@ -25,7 +27,7 @@ from . import runtime
 from .generate import Source
 
 _GLOBAL = 1  # The address space.
-_I16, _F32 = ir.IntType(16), ir.FloatType()
+_I16, _I32, _F32 = ir.IntType(16), ir.IntType(32), ir.FloatType()
 
 
 def _address(builder: Any, pointer: Any, index: Any, element: Any, whole: Any) -> Any:
@@ -36,8 +38,27 @@ def _address(builder: Any, pointer: Any, index: Any, element: Any, whole: Any) -
 def _carrier(element: Any, width: int) -> Any:
     """The type of one access. PTX has no vectors of eight, so those travel as 32-bit words."""
     if width == 8:
-        return ir.VectorType(ir.IntType(32), element.width // 4)
+        return ir.VectorType(_I32, element.width // 4)
     return ir.VectorType(element, width) if width > 1 else element
+
+
+def _unpacked(builder: Any, vector: Any, element: Any, width: int) -> list[Any]:
+    """By shifts: after a cast to narrower elements, the optimiser would split the access."""
+    words = [builder.extract_element(vector, _I32(i)) for i in range(vector.type.count)]
+    if width < 8:
+        return words
+    return [builder.trunc(builder.lshr(x, _I32(bit)), element) for x in words for bit in range(0, 32, element.width)]
+
+
+def _packed(builder: Any, lanes: list[Any], element: Any) -> Any:
+    vector = ir.Constant(_carrier(element, len(lanes)), ir.Undefined)
+    if len(lanes) == 8:
+        each = 32 // element.width
+        moved = [builder.shl(builder.zext(x, _I32), _I32(i % each * element.width)) for i, x in enumerate(lanes)]
+        lanes = [functools.reduce(builder.or_, moved[i : i + each]) for i in range(0, 8, each)]
+    for i, word in enumerate(lanes):
+        vector = builder.insert_element(vector, word, _I32(i))
+    return vector
 
 
 def _loader(width: int) -> Any:
@@ -54,11 +75,9 @@ def _loader(width: int) -> Any:
             value = builder.phi(whole)
             value.add_incoming(ir.Constant(whole, None), before)
             value.add_incoming(loaded, inside)
-            if width == 1:
-                return value
-            value = builder.bitcast(value, ir.VectorType(element, width))
-            lanes = [builder.extract_element(value, ir.IntType(32)(lane)) for lane in range(width)]
-            return context.make_tuple(builder, result, lanes)
+            return (
+                value if width == 1 else context.make_tuple(builder, result, _unpacked(builder, value, element, width))
+            )
 
         return result(kind, types.int64, types.int64, types.boolean), build
 
@@ -74,10 +93,7 @@ def _writer(write: Callable[..., None]) -> Any:
         def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             element, packed = context.get_value_type(scalar), args[2]
             if width > 1:
-                packed = ir.Constant(ir.VectorType(element, width), ir.Undefined)
-                for lane in range(width):
-                    packed = builder.insert_element(packed, builder.extract_value(args[2], lane), ir.IntType(32)(lane))
-                packed = builder.bitcast(packed, _carrier(element, width))
+                packed = _packed(builder, [builder.extract_value(packed, lane) for lane in range(width)], element)
             with builder.if_then(args[3]):
                 address = _address(builder, args[0], args[1], element, packed.type)
                 write(builder, address, packed, scalar, width * scalar.bitwidth // 8)
@@ -94,9 +110,15 @@ def _store(builder: Any, address: Any, value: Any, scalar: Any, nbytes: int) -> 
 
 def _atomic(mode: str, builder: Any, address: Any, value: Any, scalar: Any, nbytes: int) -> None:
     floating = isinstance(scalar, types.Float)
-    if mode == "sum" or (mode != "prod" and not floating):
-        op = "f" * floating + "add" if mode == "sum" else "u" * (not scalar.signed) + mode[1:]
-        builder.atomic_rmw(op, address, value, "monotonic")
+    if mode == "sum" and floating:  # NVVM has no instruction of its own for it.
+        form = ir.FunctionType(ir.VoidType(), [ir.IntType(64), value.type])
+        text, registers = f"red.global.add.f{scalar.bitwidth} [$0], $1;", f"l,{'f' if nbytes == 4 else 'd'},~{{memory}}"
+        builder.asm(form, text, registers, [builder.ptrtoint(address, ir.IntType(64)), value], True)
+        return
+    if mode != "prod" and not floating:
+        builder.atomic_rmw(
+            "add" if mode == "sum" else "u" * (not scalar.signed) + mode[1:], address, value, "monotonic"
+        )
         return
     # There is no instruction for it, so compare and swap until no other thread has come between.
     bits = ir.IntType(scalar.bitwidth)
@@ -179,20 +201,40 @@ def function(source: Source) -> tuple[Callable[..., None], Any]:
     return scope["kernel"], types.void(*[_NAMES.get(kind, types.int64) for _, kind in source.parameters])
 
 
+def translate(source: Source, capability: tuple[int, int]) -> str:
+    """The kernel's PTX."""
+    return cuda.compile_ptx(*function(source), cc=capability)[0]
+
+
+def assemble(text: str, capability: tuple[int, int], *options: str) -> tuple[bytes, str]:
+    """A card's machine code, and the assembler's log. The driver could do this only for PTX as old as itself."""
+    flags = ["-arch=sm_{}{}".format(*capability), *options]
+    linker, encoded = nvjitlink.create(len(flags), flags), text.encode()
+    try:
+        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, encoded, len(encoded), "kernel.ptx")
+        nvjitlink.complete(linker)
+        code, log = bytearray(nvjitlink.get_linked_cubin_size(linker)), bytearray(nvjitlink.get_info_log_size(linker))
+        nvjitlink.get_linked_cubin(linker, code)
+        if log:
+            nvjitlink.get_info_log(linker, log)
+    finally:
+        nvjitlink.destroy(linker)
+    return bytes(code), log.decode()
+
+
 @functools.cache
 def _toolchain() -> str:
-    from numba.cuda.cudadrv import nvvm
-
-    return f"{importlib.metadata.version('numba-cuda')} {nvvm.NVVM().get_version()} {Path(__file__).read_text()}"
+    return f"{importlib.metadata.version('numba-cuda')} {nvjitlink.version()} {Path(__file__).read_text()}"
 
 
-def compiled(source: Source, capability: tuple[int, int]) -> str:
-    """The kernel's PTX, from the disk cache if it is there."""
+def compiled(source: Source, capability: tuple[int, int]) -> tuple[str, bytes]:
+    """The kernel's symbol and machine code, from the disk cache if they are there."""
     key = hashlib.sha256(f"{source} {capability} {_toolchain()}".encode()).hexdigest()
     known = cache.read(key)
     with runtime.during("compile", name=source.name, cache="disk" if known else "miss"):
-        if known:
-            return known.decode()
-        ptx, _ = cuda.compile_ptx(*function(source), cc=capability)
-    cache.write(key, ptx.encode())
-    return ptx
+        if not known:
+            text = translate(source, capability)
+            known = re.findall(r"\.entry (\w+)", text)[0].encode() + b" " + assemble(text, capability)[0]
+            cache.write(key, known)
+    symbol, _, code = known.partition(b" ")
+    return symbol.decode(), code

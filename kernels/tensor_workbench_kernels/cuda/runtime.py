@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
+import importlib.util
 import itertools
 import os
 import threading
@@ -36,11 +37,15 @@ def driver() -> Any:
         return emulator.Driver()
     if mode not in ("", "numba"):
         raise Unavailable(f"TENSOR_WORKBENCH_CUDA must be emulate, numba or unset, not {mode!r}")
+    missing = [name for name in ("cupy", "numba_cuda") if not importlib.util.find_spec(name)]
+    if missing:
+        cure = 'run pip install ".[cuda]" in the source tree, or set TENSOR_WORKBENCH_CUDA=emulate to do without a GPU'
+        raise Unavailable(f"the cuda extra is not installed ({' and '.join(missing)} not found); {cure}")
     try:
         from . import hardware
     except ImportError as error:
-        raise Unavailable(f"{error.name or error} is missing; run pip install 'tensor-workbench[cuda]'") from None
-    return hardware.Driver(numba_launcher=mode == "numba")
+        raise Unavailable(f"CuPy does not load ({error}); install the cuda extra in a new environment") from None
+    return hardware.Driver(cautious=mode == "numba")
 
 
 def during(action: str, **data: Any) -> Any:
@@ -98,8 +103,10 @@ def _allocate(nbytes: int) -> Any:
     for attempt in range(2 if nbytes < 1 << 60 else 0):
         if attempt:
             gc.collect()  # Tensors in dead cycles may hold what is missing.
-        with contextlib.suppress(MemoryError):
+        try:
             return driver().alloc(nbytes)
+        except MemoryError:
+            continue
     counts["failures"] += 1
     free, total = driver().mem_info()
     raise MemoryError(f"the CUDA device cannot allocate {nbytes:,} bytes: {free:,} of its {total:,} are free")
@@ -147,4 +154,4 @@ def synchronize() -> None:
 
 def queued(name: str, **data: Any) -> Any:
     """A context manager around work that joins the current stream."""
-    return during("kernel", name=name, stream=current_stream().number, **data)
+    return during("kernel", name=name, stream=current_stream().number, **data) if listeners else _UNOBSERVED

@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import expr as E
 from ..reference import conv_size, is_half, with_size
-from . import generate, runtime
+from . import gemm, generate, runtime
 from .array import Array, Ints, download, empty
 from .functions import COMBINE, identity
 from .launch import run
@@ -80,17 +80,29 @@ def cat(axis: int, *parts: Array) -> Array:
     return out
 
 
+def _factor(x: Array, batch: Ints) -> tuple[Array, gemm.Matrices]:
+    if found := gemm.matrices(x.shape, x.strides, x.dtype.itemsize, batch):
+        return x, found
+    whole = x.shape if math.prod(x.shape[:-2]) == 1 else (*batch, *x.shape[-2:])
+    return _factor(copy(empty(whole, x.dtype), x), batch)
+
+
 def matmul(a: Array, b: Array) -> Array:
-    shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    batch = a.shape[:-2] if a.shape[:-2] == b.shape[:-2] else np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    shape, depth, driver = (*batch, a.shape[-2], b.shape[-1]), a.shape[-1], runtime.driver()
     if not (a.size and b.size):
         return full(shape, 0, a.dtype)
-    if a.ndim > 2 and b.ndim == 2:
-        return reshape(matmul(reshape(a, a.size // a.shape[-1], a.shape[-1]), b), *shape)
-    driver, left, right = runtime.driver(), widened(a), widened(b)
-    out = empty(shape, left.dtype)
-    with runtime.queued("matmul", flops=2 * out.size * a.shape[-1], bytes=a.nbytes + b.nbytes + out.nbytes):
-        driver.xp.matmul(driver.view(left), driver.view(right), out=driver.view(out))
-    return contiguous(out, a.dtype)
+    work = {"flops": 2 * math.prod(shape) * depth, "bytes": a.nbytes + b.nbytes + math.prod(shape) * a.dtype.itemsize}
+    if driver.cautious or not gemm.supports(shape, depth, a.dtype):
+        left, right = widened(a), widened(b)
+        out = empty(shape, left.dtype)
+        with runtime.queued("matmul", **work):
+            driver.xp.matmul(driver.view(left), driver.view(right), out=driver.view(out))
+        return contiguous(out, a.dtype)
+    (a, first), (b, second), out = _factor(a, batch), _factor(b, batch), empty(shape, a.dtype)
+    with runtime.queued("matmul", **work):
+        driver.gemm(gemm.describe(shape, depth, first, second), b, a, out)
+    return out
 
 
 def _check_indices(index: E.Expr, low: E.Expr, size: E.Expr) -> E.Expr:

@@ -17,7 +17,7 @@ from .. import _primitives as P
 from .._base import dtypes, errors, events
 from .._core.layout import MetaArray
 from .._core.primitive import Primitive
-from .._core.tensor import Tensor, make
+from .._core.tensor import Tensor, alias, make
 from .._dispatch.keys import CPU, CUDA, META, RECORD, STALE_VIEW, WRAPPERS
 from .._dispatch.operator import Kernel, register_fallback
 from .._primitives.formula import FACTORY, Formula, Plan
@@ -126,10 +126,15 @@ def _array_kernel(op: Primitive, function: Callable[..., Array]) -> Kernel:
         shape, dtype = op.infer(*args)
         if not require_possible(shape) and not checks_values:
             return make(empty(shape, dtype._numpy), dtype, CUDA)
-        return make(function(*arrays), dtype, CUDA)
+        return make(structured.widened(function(*arrays), dtype._numpy), dtype, CUDA)  # A library may promote.
 
     kernel.__name__ = op.name.removeprefix("prim.")
     return in_our_words(kernel)
+
+
+def decomposed(op: Any, below: Kernel) -> Kernel:
+    """For a primitive that only the CPU has a fused kernel of. Autograd has seen it whole, and must not see its parts."""
+    return lambda *args: op.decomposition(*[alias(x) if isinstance(x, Tensor) else x for x in args])
 
 
 def _targets(targets: tuple[Tensor, ...]) -> list[Array]:
@@ -207,6 +212,7 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "argpartition": lambda x, axis, rank: library.argsort(x, axis, False),
 }
 
+register_fallback(CUDA, decomposed, "composed of other primitives", lambda op: bool(getattr(op, "decomposition", None)))
 register_fallback(CUDA, formula_kernel, "generated from its expression", lambda op: isinstance(op, Formula))
 register_fallback(CUDA, view_kernel, "a view: only the strides change", lambda op: isinstance(op, View))
 for _kernel in (store, store_results, nonzero, read, transfer):
