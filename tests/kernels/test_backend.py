@@ -67,7 +67,7 @@ def test_a_trace_shows_the_loop_that_ran():
     with wb.trace() as t:
         (x @ x).cumsum(0).softmax(1)
     sources = {event.name: event.data["source"] for event in t.events if event.kind == "kernel"}
-    assert "@ panel" in sources["matmul"]
+    assert "@ block" in sources["matmul"]
     assert "def kernel(p, data, lo, hi)" in sources["cumsum"]
     assert "amax(x0[" in sources["softmax"]
 

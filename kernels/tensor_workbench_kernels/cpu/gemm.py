@@ -1,17 +1,15 @@
 """Matrix products on our own threads, for any strides, with an optional pointwise epilogue.
 
 A threaded BLAS would spin against the pool, and needs a call and often a copy for each matrix of a batch. Here a unit
-of work is a block of rows by one panel of columns: the panel of B is packed on the stack, A is read where it lies, and
-a tile of C stays in registers.
+of work is a block of the result: its part of B is packed on the stack, and each few rows of A pass over all of it.
 """
 
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,162 +18,169 @@ from . import generate, jit, native, schedule, threads
 from .ir import I64, Function, Value, Variable, module
 from .launch import Launch, prepare
 from .native import Layout
+from .tiles import DEPTH, LINE, MOST_ROWS, Tile, deposit, even, multiply, pack
 
-_DEPTH = 256  # Rows of B in a packed panel.
-_MOST_ROWS = 384
-
-
-class _Tile(NamedTuple):
-    dtype: np.dtype
-    rows: int
-    vectors: int
-    lanes: int
-    packed: str  # The axis of B that is packed in memory: "n", "k" or neither.
-
-    @property
-    def width(self) -> int:
-        return self.vectors * self.lanes
-
-    @property
-    def source(self) -> str:
-        reading = {"n": "by rows", "k": "transposing", "": "gathering"}[self.packed]
-        return f"""\
-# {self.dtype.name}, {self.lanes} lanes
-for j, k in panels of {self.width} columns by {_DEPTH} rows:
-    panel = pack(b[k, j])  # {reading}
-    for i in tiles of {self.rows} rows:
-        x0[i, j] += a[i, k] @ panel  # in registers"""
+_IN_PLACE, _BY_ROWS, _BY_COLUMNS = range(3)  # Whether A is copied first, and along which of its lines.
+_GROUP = 8  # Tiles of A that are copied at once.
 
 
-def _transposed(rows: list[Value]) -> list[Value]:
-    lanes = len(rows)
-    zips = [[i // 2 + half + lanes * (i % 2) for i in range(lanes)] for half in (0, lanes // 2)]
-    for _ in range(lanes.bit_length() - 1):
-        rows = [rows[i].shuffle(rows[i + lanes // 2], picks) for i in range(lanes // 2) for picks in zips]
-    return rows
+def _source(tile: Tile) -> str:
+    reading = {"n": "by rows", "k": "transposing", "": "gathering"}[tile.packed]
+    return f"""\
+# {tile.dtype.name}, {tile.lanes} lanes
+for j, k in blocks of {LINE // tile.dtype.itemsize} columns by {DEPTH} rows:
+    block = pack(b[k, j])  # {reading}
+    for i, j in tiles of {tile.rows} rows by {tile.width} columns:
+        x0[i, j] += a[i, k] @ block[j]  # in registers"""
 
 
-def _pack(tile: _Tile, panel: Value, b: Value, b_k: Value, b_n: Value, depth: Value, width: Value) -> None:
-    f, lanes, size = panel.f, tile.lanes, tile.dtype.itemsize
-    if tile.packed == "k":
-        with f.loop(0, tile.width, lanes) as j, f.loop(0, depth, lanes) as k:
-            mask = f.first(depth - k, lanes)
-            starts = [b + (j + i).at_most(width - 1) * b_n + k * size for i in range(lanes)]
-            for i, row in enumerate(_transposed([start.load(tile.dtype, lanes, mask) for start in starts])):
-                (panel + ((k + i) * tile.width + j) * size).store(row)
-        return
-    columns = range(0, tile.width, lanes)
-    masks = [f.first(width - j, lanes) for j in columns]
-    with f.loop(0, depth) as k:
-        for at, mask in zip(columns, masks, strict=True):
-            offset = at * size if tile.packed == "n" else (f.iota(lanes) + at) * b_n
-            (panel + (k * tile.width + at) * size).store((b + k * b_k + offset).load(tile.dtype, lanes, mask))
+class _Rows:
+    """Rows of A: where they lie, or in a copy if their strides would crowd them into a few of the cache's sets."""
+
+    def __init__(self, tile: Tile, mode: Value, a_m: Value, a_k: Value) -> None:
+        self.tile, self.mode, self.strides = tile, mode, (a_m, a_k)
+        f, size = mode.f, tile.dtype.itemsize
+        self.pitch = DEPTH * size + 64
+        self.copy = f.buffer(_GROUP * 8 * self.pitch)
+
+        def by_mode(in_place: Value, by_rows: int, by_columns: int) -> Value:
+            return mode.eq(_IN_PLACE).select(in_place, mode.eq(_BY_ROWS).select(f.constant(by_rows), by_columns))
+
+        self.across, self.along = by_mode(a_m, self.pitch, size), by_mode(a_k, size, 8 * size)
+        self.next_tile = by_mode(a_m * tile.rows, tile.rows * self.pitch, 8 * self.pitch)
+
+    def expect(self, a: Value, depth: Value, turns: Value) -> None:
+        """Spread the prefetching of the next group of rows over this many calls of `prefetch`."""
+        (a_m, a_k), rows = self.strides, _GROUP * self.tile.rows
+        by_rows = a_k <= a_m
+        self.step, self.length = by_rows.select(a_m, a_k), by_rows.select(depth, rows) * self.tile.dtype.itemsize
+        self.ahead, self.lines = Variable(a), (by_rows.select(rows, depth) + turns - 1) // turns
+
+    def prefetch(self) -> None:
+        with self.mode.f.loop(0, self.lines):
+            with self.mode.f.loop(0, self.length, 64) as offset:
+                (self.ahead.get() + offset).prefetch()
+            self.ahead.set(self.ahead.get() + self.step)
+
+    def fetch(self, a: Value, count: Value, depth: Value) -> Value:
+        """The address of the first of `count` rows."""
+        f, (dtype, rows, _, lanes, _), (a_m, a_k) = a.f, self.tile, self.strides
+        size = dtype.itemsize
+        with f.when(self.mode.eq(_BY_ROWS)), f.loop(0, count) as i:
+            source, target = a + i * a_m, self.copy + i * self.pitch
+            with f.loop(0, depth, lanes) as k:
+                (target + k * size).store((source + k * size).load(dtype, lanes, f.first(depth - k, lanes)))
+        with f.when(self.mode.eq(_BY_COLUMNS)), f.loop(0, depth, 8) as first, f.loop(0, count, rows) as i:
+            mask, target = f.first(count - i, 8), self.copy + i // rows * (8 * self.pitch)
+            with f.loop(first, (first + 8).at_most(depth)) as k:
+                (target + k * (8 * size)).store((a + i * size + k * a_k).load(dtype, 8, mask))
+        return self.mode.eq(_IN_PLACE).select(a, self.copy)
 
 
-def _multiply(
-    tile: _Tile, panel: Value, a_rows: list[Value], a_m: Value, a_k: Value, depth: Value
-) -> list[list[Variable]]:
-    f, step = panel.f, tile.lanes * tile.dtype.itemsize
-    totals = [[Variable(f.constant(0, tile.dtype, tile.lanes)) for _ in range(tile.vectors)] for _ in a_rows]
-    # Fetch the next tile's part of A meanwhile: round its rows, or else along the columns' next cache lines.
-    by_rows = a_k <= a_m
-    ahead = a_rows[0] + by_rows.select(a_m * tile.rows, 64)
-    near, far = by_rows.select(a_m, a_k), a_k * 8
-    with f.loop(0, depth) as k:
-        (ahead + (k & 7) * near + (k >> 3) * far).prefetch()
-        b_row = [
-            (panel + k * (tile.vectors * step) + j * step).load(tile.dtype, tile.lanes) for j in range(tile.vectors)
-        ]
-        for address, row in zip(a_rows, totals, strict=True):
-            a = (address + k * a_k).load(tile.dtype).splat(tile.lanes)
-            for b, total in zip(b_row, row, strict=True):
-                total.set(a.fma(b, total.get()) if tile.dtype.kind == "f" else a * b + total.get())
-    return totals
+def _finish_edge(tile: Tile, spare: Value, c: Value, c_m: Value, height: Value, width: Value, adding: Value) -> None:
+    """Move the part of a tile that the result has room for. Masked stores are too slow to use on every tile."""
+    f, size = c.f, tile.dtype.itemsize
+    with f.loop(0, height) as row, f.loop(0, width, tile.lanes) as j:
+        mask, address = f.first(width - j, tile.lanes), c + row * c_m + j * size
+        value = (spare + row * tile.line + j * size).load(tile.dtype, tile.lanes)
+        address.store(adding.select(value + address.load(tile.dtype, tile.lanes, mask), value), mask)
 
 
-def _build(tile: _Tile, symbol: str) -> str:
-    """Parameters: nine words; each array's strides in m and n; the epilogue's; each batch axis's size and strides."""
+def _build(tile: Tile, symbol: str) -> str:
+    """Parameters: 12 words; each array's strides in m and n; the epilogue's; each batch axis's size and strides."""
     f = Function(symbol, 4)
     params, data, first, last = f.parameters
-    m, n, k, block, a_k, b_k, arrays, axes, epilogue = (params[i] for i in range(9))
-    by_m = params + 9 * 8
+    m, n, k, tall, wide, deep, a_k, b_k, mode, arrays, axes, epilogue = (params[i] for i in range(12))
+    by_m = params + 12 * 8
     by_n, tail_params = by_m + arrays * 8, by_m + arrays * 16
     loop_words = arrays + 4  # The epilogue's loops have three words, the product, the other arrays and two counters.
     batch = tail_params + loop_words * 16
-    size, line = tile.dtype.itemsize, tile.width * tile.dtype.itemsize
-    panel, product = f.buffer(_DEPTH * line), f.buffer(_MOST_ROWS * line)
+    size, plain = tile.dtype.itemsize, epilogue.eq(0)
+    block, product, spare = f.buffer(tile.block), f.buffer(MOST_ROWS * LINE), f.buffer(tile.rows * tile.line)
     places, own_data, own_params = f.words(arrays), f.words(arrays), f.words(loop_words * 2)
     with f.loop(0, loop_words * 2) as i:
         (own_params + i * 8).store(tail_params[i])
-    panels, blocks = (n + (tile.width - 1)) // tile.width, (m + block - 1) // block
+    a_rows = _Rows(tile, mode, by_m[0], a_k)
+
+    def strip(a: Value, i: Value, height: Value, width: Value, done: Value, depth: Value) -> None:
+        """Rows from `i` on, across the block."""
+        rows = [a + (height - 1).at_most(r) * a_rows.across for r in range(tile.rows)]  # The last repeats to fill.
+        c_m = plain.select(by_m[2], LINE)
+        c = plain.select(places[2] + i * c_m, product + (k > deep).select(i * LINE, 0))
+        with f.loop(0, width, tile.width) as j:
+            with f.loop(2, arrays) as array, f.when(by_m[array].ne(0)):
+                start, step = places[array] + i * by_m[array] + j * by_n[array], by_m[array]
+                for row in range(tile.rows):
+                    for offset in range(0, tile.line, 64):
+                        (start + step * row + offset).prefetch()
+            a_rows.prefetch()
+            totals = multiply(tile, block + j // tile.width * tile.panel, rows, lambda k: k * a_rows.along, depth)
+            whole = ~plain | (height.eq(tile.rows) & (j + tile.width <= width))
+            deposit(tile, totals, whole.select(c + j * size, spare), whole.select(c_m, tile.line), whole & (done > 0))
+            with f.when(~whole):
+                _finish_edge(tile, spare, c + j * size, c_m, height, (width - j).at_most(tile.width), done > 0)
+        with f.when(~plain & (done + depth).eq(k)):
+            own_params.store(height)
+            (own_params + loop_words * 8).store(width)
+            own_data.store(c)
+            with f.loop(2, arrays) as array:
+                (own_data + (array - 1) * 8).store(places[array] + i * by_m[array])
+            f.call(epilogue, I64, own_params, own_data, f.constant(0), f.constant(1))
+
+    across, down = (n + wide - 1) // wide, (m + tall - 1) // tall
     with f.loop(first, last) as unit:
-        top, left = unit // panels % blocks * block, unit % panels * tile.width
-        height, width = (m - top).at_most(block), (n - left).at_most(tile.width)
+        top, left = unit // across % down * tall, unit % across * wide
+        height, width = (m - top).at_most(tall), (n - left).at_most(wide)
         with f.loop(0, arrays) as i:
-            place, rest = Variable(data[i] + top * by_m[i] + left * by_n[i]), Variable(unit // panels // blocks)
+            place, rest = Variable(data[i] + top * by_m[i] + left * by_n[i]), Variable(unit // across // down)
             with f.loop(0, axes) as axis:
                 words = batch + axis * (arrays + 1) * 8
                 place.set(place.get() + rest.get() % words[0] * words[1 + i])
                 rest.set(rest.get() // words[0])
             (places + i * 8).store(place.get())
-        a, b, a_m = places[0], places[1], by_m[0]
-        c, c_m = epilogue.eq(0).select(places[2], product), epilogue.eq(0).select(by_m[2], line)
-        with f.loop(0, k, _DEPTH) as done:
-            depth = (k - done).at_most(_DEPTH)
-            _pack(tile, panel, b + done * b_k, b_k, by_n[1], depth, width)
-            with f.loop(0, height, tile.rows) as i:
-                rows = [(i + r).at_most(height - 1) for r in range(tile.rows)]  # The last row repeats to fill a tile.
-                with f.loop(2, arrays) as array, f.when(by_m[array].ne(0)):
-                    start, step = places[array], by_m[array]
-                    for row, offset in itertools.product(rows, range(0, line, 64)):
-                        (start + row * step + offset).prefetch()
-                totals = _multiply(tile, panel, [a + row * a_m + done * a_k for row in rows], a_m, a_k, depth)
-                masks = [f.first(width - j * tile.lanes, tile.lanes) for j in range(tile.vectors)]
-                cells = [
-                    (c + row * c_m + j * tile.lanes * size, masks[j], total)
-                    for row, row_totals in zip(rows, totals, strict=True)
-                    for j, total in enumerate(row_totals)
-                ]
-                with f.when(done > 0):
-                    for address, mask, total in cells:
-                        total.set(total.get() + address.load(tile.dtype, tile.lanes, mask))
-                for address, mask, total in cells:
-                    address.store(total.get(), mask)
-                with f.when(epilogue.ne(0) & (done + depth).eq(k)):
-                    own_params.store((height - i).at_most(tile.rows))
-                    (own_params + loop_words * 8).store(width)
-                    own_data.store(product + i * line)
-                    with f.loop(2, arrays) as array:
-                        (own_data + (array - 1) * 8).store(places[array] + i * by_m[array])
-                    f.call(epilogue, I64, own_params, own_data, f.constant(0), f.constant(1))
+        with f.loop(0, k, deep) as done:
+            depth = (k - done).at_most(deep)
+            pack(tile, block, places[1] + done * b_k, b_k, by_n[1], depth, width)
+            with f.loop(0, height, _GROUP * tile.rows) as group:
+                count = (height - group).at_most(_GROUP * tile.rows)
+                a = a_rows.fetch(places[0] + group * by_m[0] + done * a_k, count, depth)
+                ahead = (group + count < height).select((group + count) * by_m[0] + done * a_k, (done + depth) * a_k)
+                a_rows.expect(places[0] + ahead, depth, (width + (tile.width - 1)) // tile.width * _GROUP)
+                with f.loop(0, count, tile.rows) as i:
+                    start = a + i // tile.rows * a_rows.next_tile
+                    strip(start, group + i, (count - i).at_most(tile.rows), width, done, depth)
     return module(f)
 
 
-def _choose_tile(dtype: np.dtype, m: int, n: int, b_k: int, b_n: int) -> _Tile:
-    vector_bytes = jit.target().vector_bytes
-    lanes = vector_bytes // dtype.itemsize
-    widths = (1, 2, 4) if vector_bytes == 64 or not jit.target().is_x86 else (1, 2)
-    vectors = next((v for v in widths if v * lanes >= n), widths[-1])
-    packed = "n" if b_n == dtype.itemsize or n == 1 else "k" if b_k == dtype.itemsize else ""
-    return _Tile(dtype, 1 if m == 1 else 6 if vectors == widths[-1] else 8, vectors, lanes, packed)
+def _blocks(tile: Tile, m: int, n: int, matrices: int) -> tuple[int, int]:
+    """The rows and columns of a unit: many, to pay for packing, unless threads would then go idle."""
+    down, across, team = -(-m // MOST_ROWS), -(-n * tile.dtype.itemsize // LINE), threads.get_num_threads()
+    while (units := matrices * down * across) < 4 * team and units % team:
+        if m // down >= max(n // across, 48):
+            down += 1
+        elif n // across >= 2 * tile.width:
+            across += 1
+        else:
+            break
+    return even(m, -(-m // down), tile.rows), even(n, -(-n // across), tile.width)
 
 
-def _block(tile: _Tile, m: int, others: int) -> int:
-    """Rows in a unit: many, to pay for packing, unless threads would then go idle."""
-    blocks, team = -(-m // _MOST_ROWS), threads.get_num_threads()
-    while m // (blocks + 1) >= 32 and blocks * others < 4 * team and blocks * others % team:
-        blocks += 1
-    return -(-m // (blocks * tile.rows)) * tile.rows
-
-
-def _epilogue(program: Program, tile: _Tile, columns: list[list[int]]) -> tuple[int, list[int], str]:
-    """Compile a pointwise program for one tile of the product: its address, parameters and source."""
+def _copying(tile: Tile, n: int, a_m: int, a_k: int) -> int:
     size = tile.dtype.itemsize
-    strides = [[tile.width * size, size], *(column[-2:] for column in columns), [0, 0], [0, 0]]
+    if a_m == size and abs(a_k) >= 1024:
+        return _BY_COLUMNS
+    return _BY_ROWS if a_k == size and a_m and not a_m % 4096 and n > 2 * tile.width else _IN_PLACE
+
+
+def _epilogue(program: Program, tile: Tile, columns: list[list[int]]) -> tuple[int, list[int], str]:
+    """Compile a pointwise program for a few rows of the product: its address, parameters and source."""
+    strides = [[LINE, tile.dtype.itemsize], *(column[-2:] for column in columns), [0, 0], [0, 0]]
     itemsizes = [x.itemsize for x in (*program.operands, *(node.dtype for node in program.outputs))] + [1, 1]
-    loops = [schedule.Loop(_MOST_ROWS, [pair[d] for pair in strides], _MOST_ROWS) for d in (0, 1)]
+    loops = [schedule.Loop(LINE, [pair[d] for pair in strides], LINE) for d in (0, 1)]
     steps = tuple(schedule.letters(loop, itemsizes, d == 1) for d, loop in enumerate(loops))
-    pattern = schedule.Pattern(steps, 2, 1, tile.lanes, False, (False,) * len(program.outputs))
+    pattern = schedule.Pattern(
+        steps, 2, 1, tile.lanes * schedule.interleaving(program), False, (False,) * len(program.outputs)
+    )
     source = generate.describe(program, pattern)
     kernel = jit.load(program.name, source, functools.partial(generate.build, program, pattern))
     return kernel, schedule.Schedule(pattern, loops, 0).params, source
@@ -233,16 +238,18 @@ def prepare_matmul(a: Any, b: Any, epilogue: Program | None = None, operands: Se
     if 1 in (m, n) and not epilogue:
         return _with_vector(inputs[0], inputs[1], outputs[0])
 
-    tile = _choose_tile(a.dtype, m, n, b_k, columns[1][-1])
-    source = tile.source
+    size = a.dtype.itemsize
+    tile = Tile.choose(a.dtype, n, "n" if b_n == size or n == 1 else "k" if b_k == size else "")
+    source = _source(tile)
     kernel = jit.load("matmul", source, functools.partial(_build, tile))
     tail, tail_params, tail_source = 0, [0] * 2 * (len(columns) + 4), ""
     if epilogue:
         tail, tail_params, tail_source = _epilogue(epilogue, tile, columns[2:])
-    matrices, panels = math.prod(axis[0] for axis in axes), -(-n // tile.width)
-    block = _block(tile, m, matrices * panels)
-    params = [m, n, k, block, a_k, b_k, len(columns), len(axes), tail]
-    params += [column[d] for d in (-2, -1) for column in columns] + tail_params + [x for axis in axes for x in axis]
-    work = matrices * (m + 8) * panels * tile.width * (k + 16) // 4
-    into = native.bind(kernel, params, matrices * panels * -(-m // block), work, inputs, outputs)
+    matrices = math.prod(axis[0] for axis in axes)
+    tall, wide = _blocks(tile, m, n, matrices)
+    params = [m, n, k, tall, wide, even(k, DEPTH, 16), a_k, b_k, _copying(tile, n, columns[0][-2], a_k)]
+    params += [len(columns), len(axes), tail, *(column[d] for d in (-2, -1) for column in columns), *tail_params]
+    params += [word for axis in axes for word in axis]
+    work = matrices * (m + 8) * max(n, tile.width) * (k + 16) // 4
+    into = native.bind(kernel, params, matrices * -(-m // tall) * -(-n // wide), work, inputs, outputs)
     return Launch(into, outputs, f"{source}\n{tail_source}".strip())

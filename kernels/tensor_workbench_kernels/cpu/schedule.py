@@ -77,6 +77,12 @@ def cost(program: Program) -> int:
     return sum(15 if is_costly(node) else node.op != "constant" for node in program.nodes) + len(program.outputs)
 
 
+def interleaving(program: Program) -> int:
+    """How many vectors to take at once. A polynomial is one long chain, which alone leaves the processor waiting."""
+    costly = [node.dtype.itemsize for node in program.nodes if is_costly(node)]
+    return 4 if 0 < sum(costly) <= 8 and max(costly) == 4 else 1
+
+
 def after_reductions(program: Program) -> set[Expr]:
     """The nodes that need the result of a reduction."""
     late: set[Expr] = set()
@@ -175,6 +181,8 @@ def plan(
     strided = "s" in steps[vector][: len(layouts)]
     if rows and not strided and per_element < 12 and (not short if along_row else kept[-1].size >= 4 * lanes):
         lanes *= 2 if along_row else 4  # More accumulators in flight, and whole cache lines from each row.
+    elif not strided and (kept + rows)[vector].size >= 4 * lanes:
+        lanes *= interleaving(program)
 
     few = count < 16 if along_row else row_size >= 512
     if parts is None and rows and few and count * row_size >= _SPLIT_FROM and _can_split(program, once):
