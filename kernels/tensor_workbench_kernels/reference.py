@@ -169,12 +169,12 @@ def _columns(x: Array, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: S
     return windows(x, kernel, stride, padding, dilation, out).reshape(shape)
 
 
-def by_group(x: Array, groups: int) -> Array:
+def _by_group(x: Array, groups: int) -> Array:
     """[N, C, *size] as [N, groups, C / groups, elements]."""
     return x.reshape(len(x), groups, x.shape[1] // groups, math.prod(x.shape[2:]))
 
 
-def filters(w: Array, groups: int) -> Array:
+def _filters(w: Array, groups: int) -> Array:
     """[O, C / groups, *kernel] as one matrix per group."""
     return w.reshape(groups, len(w) // groups, math.prod(w.shape[1:]))
 
@@ -184,7 +184,7 @@ def conv(x: Array, w: Array, stride: Sizes, padding: Sizes, dilation: Sizes, gro
     """Cross-correlate x [N, C, *size] with w [O, C / groups, *kernel]."""
     out = conv_size(x.shape[2:], w.shape[2:], stride, padding, dilation)
     columns = _columns(x, w.shape[2:], stride, padding, dilation, groups, out)
-    return np.matmul(filters(w, groups), columns, order="C").reshape(len(x), len(w), *out)
+    return np.matmul(_filters(w, groups), columns, order="C").reshape(len(x), len(w), *out)
 
 
 @_arithmetic
@@ -193,7 +193,7 @@ def conv_input_grad(
 ) -> Array:
     """The transpose of `conv` in x. `input_size` holds x's spatial sizes."""
     channels, kernel = w.shape[1] * groups, w.shape[2:]
-    columns = np.matmul(filters(w, groups).mT, by_group(g, groups)).reshape(len(g), channels, *kernel, *g.shape[2:])
+    columns = np.matmul(_filters(w, groups).mT, _by_group(g, groups)).reshape(len(g), channels, *kernel, *g.shape[2:])
     out = np.zeros((len(g), channels, *input_size), g.dtype)
     for tap, chosen, elements in _taps(input_size, kernel, stride, padding, dilation, g.shape[2:]):
         out[elements] += columns[(slice(None), slice(None), *tap)][chosen]
@@ -206,7 +206,7 @@ def conv_weight_grad(
 ) -> Array:
     """The transpose of `conv` in w."""
     columns = _columns(x, kernel_size, stride, padding, dilation, groups, g.shape[2:])
-    total = np.matmul(by_group(g, groups), columns.mT).sum(0, g.dtype)
+    total = np.matmul(_by_group(g, groups), columns.mT).sum(0, g.dtype)
     return np.ascontiguousarray(total.reshape(g.shape[1], x.shape[1] // groups, *kernel_size))
 
 

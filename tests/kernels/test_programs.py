@@ -6,7 +6,7 @@ import mmap
 import numpy as np
 import pytest
 
-from tensor_workbench_kernels import cpu, numpy_target
+from tensor_workbench_kernels import cpu, numpy_target, reference
 from tensor_workbench_kernels.expr import Program, call, constant, operand, position, where
 
 F32, I64 = np.dtype("f4"), np.dtype("i8")
@@ -134,6 +134,24 @@ def test_products_stay_within_their_arrays():
         out = fenced(np.full((m, n), np.nan, F32), at_end)
         cpu.prepare_matmul(a, b).into(a, b, out)
         np.testing.assert_array_equal(out, a @ b)
+
+
+@pytest.mark.parametrize("at_end", [False, True])
+def test_copied_factors_and_convolutions_stay_within_their_arrays(at_end):
+    rng = np.random.default_rng(7)
+    wide, b = fenced(sample(rng, (53, 1024)), at_end), fenced(sample(rng, (1021, 139)), at_end)
+    np.testing.assert_array_equal(cpu.matmul(wide[:, 3:], b), wide[:, 3:] @ b)
+    np.testing.assert_array_equal(cpu.matmul(wide.T[3:], b[:53]), wide.T[3:] @ b[:53])
+    for inputs, outputs, stride in [(3, 5, 1), (31, 137, 2), (17, 9, 3)]:
+        window = ((stride, 1), (0, 0), (1, 2), 1)
+        x, w = (fenced(sample(rng, shape), at_end) for shape in ((5, inputs, 9, 21), (outputs, inputs, 3, 3)))
+        y = fenced(np.sign(reference.conv(x, w, *window)), at_end)
+        for name, args in {
+            "conv": (x, w),
+            "conv_input_grad": (y, w, (9, 21)),
+            "conv_weight_grad": (y, x, (3, 3)),
+        }.items():
+            np.testing.assert_array_equal(getattr(cpu, name)(*args, *window), getattr(reference, name)(*args, *window))
 
 
 def test_empty_shapes():

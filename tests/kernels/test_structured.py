@@ -110,8 +110,8 @@ def test_convolution_and_its_transposes():
     rng = np.random.default_rng(4)
     for _ in range(40):
         size, kernel, *window = windows(rng)
-        groups = int(rng.integers(1, 3))
-        x, w = sample(rng, (2, 2 * groups, *size)), sample(rng, (3 * groups, 2, *kernel))
+        groups, inputs, outputs = int(rng.integers(1, 3)), *rng.choice([1, 3, 10], 2)
+        x, w = sample(rng, (2, inputs * groups, *size)), sample(rng, (outputs * groups, inputs, *kernel))
         y = agree("conv", x, w, *window, groups)
         g = sample(rng, y.shape)
         assert (agree("conv_input_grad", g, w, size, *window, groups) * x).sum() == (y * g).sum()

@@ -121,11 +121,11 @@ def _inside(size: int, count: int, step: int, start: int) -> tuple[int, int]:
 
 
 def spread(dtype: Any) -> Kernel:
-    """Add each window's values to the image: p[18] is 1 if each place in the window has a row of its own, else 0."""
+    """Add each window's value to every place of the image that it covers."""
 
     def kernel(p, data, lo, hi):  # type: ignore[no-untyped-def]
         rows, image = pointer(data[0], dtype), pointer(data[1], dtype)
-        size, count, places, own_rows = _volume(p, 0), _volume(p, 1), _volume(p, 2), p[18]
+        size, count, places = _volume(p, 0), _volume(p, 1), _volume(p, 2)
         height, width, lines, columns, z_step, y_step, x_step = p[6], p[12], p[7], p[13], p[3], p[9], p[15]
         for unit in range(lo, hi):
             for i in range(unit * size, (unit + 1) * size):
@@ -135,11 +135,10 @@ def spread(dtype: Any) -> Kernel:
                 y0, x0 = place // p[14] % p[8] * p[11] - p[10], place % p[14] * p[17] - p[16]
                 z_range, y_range = _inside(p[0], p[1], z_step, z0), _inside(height, lines, y_step, y0)
                 first, last = _inside(width, columns, x_step, x0)
-                row = (unit * places + place if own_rows else unit) * count
                 for z in range(z_range[0], z_range[1]):
                     for y in range(y_range[0], y_range[1]):
                         target = unit * size + ((z0 + z * z_step) * height + y0 + y * y_step) * width + x0
-                        source = row + (z * lines + y) * columns
+                        source = unit * count + (z * lines + y) * columns
                         for x in range(first, last):
                             image[target + x * x_step] += rows[source + x]
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ast
 import functools
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,15 @@ import numpy as np
 
 from .. import memory, reference
 from ..expr import Program, call, operand
-from ..reference import Array, Sizes, by_group, check_indices, filters, is_half, with_size
+from ..reference import Array, Sizes, check_indices, is_half, with_size
 from . import jit, native
+from .contract import SOURCE, prepare_contraction
 from .gemm import prepare_matmul, supports_matmul
 from .launch import Launch, run, supports
 from .native import Layout
 
 FLOAT32 = np.dtype(np.float32)
-_COLUMN_BYTES = 4 << 20  # Convolutions unfold this much at a time, to stay in the cache.
+_SHORTEST_PART, _PARTIAL_ELEMENTS = 1024, 1 << 19
 argsort = reference.argsort  # NumPy's stable sort is already compiled, and releases the GIL.
 
 
@@ -109,6 +111,8 @@ def source_of(name: str, layouts: Sequence[Layout]) -> str | None:
     """The text of the loop that does the work of a kernel here, for arrays of these layouts, if it has just one."""
     if name == "matmul":
         return _product(*layouts).source if supports_matmul(*layouts) else None
+    if name.startswith("conv"):
+        return SOURCE
     return _loop_source({"cumsum": "scan", "cumprod": "scan", "window_spread": "spread"}.get(name, name))
 
 
@@ -171,8 +175,7 @@ def _slide(kernel: tuple[Any, ...], x: Array, out: Array, channels: int, *axes: 
     if len(words) > 3 or any(min(*axis[2:4], axis[4] + 1, axis[5]) < 1 or max(axis) >= 1 << 31 for axis in words):
         raise ValueError(f"unsupported window: sizes, strides, paddings and dilations are {axes[2:]}")
     work = 8 * channels * math.prod(axes[1]) * math.prod(axes[2])
-    own_rows = x.size > channels * math.prod(axes[1])
-    _launch(kernel, (*sum(words, ()), own_rows), channels, work, _packed(x), out)
+    _launch(kernel, sum(words, ()), channels, work, _packed(x), out)
     return out
 
 
@@ -187,7 +190,7 @@ def pool_argmax(x: Array, kernel: Sizes, stride: Sizes, padding: Sizes, dilation
 @_numeric
 def window_sum(x: Array, kernel: Sizes, stride: Sizes, padding: Sizes, out_size: Sizes) -> Array:
     """The sum of each window over the last axes. What lies outside the input is absent."""
-    rank, view = len(kernel), reference.windows(x, kernel, stride, padding, (1,) * len(kernel), out_size)
+    rank, view = len(kernel), _windows(x, kernel, stride, padding, (1,) * len(kernel), out_size)
     (total,) = run(_total(x.dtype), (view,), view.shape, tuple(range(-2 * rank, -rank)))
     return total.reshape((*x.shape[:-rank], *out_size))
 
@@ -200,34 +203,51 @@ def window_spread(g: Array, kernel: Sizes, stride: Sizes, padding: Sizes, in_siz
     return _slide(("spread", g.dtype), g, out, math.prod(lead), in_size, size, *window)
 
 
-def _batches(images: int, column_bytes: int) -> list[slice]:
-    step = max(_COLUMN_BYTES // max(column_bytes, 1), 1)
-    return [slice(start, start + step) for start in range(0, images, step)]
+def _region(x: Array, last_axes: Iterable[slice]) -> Array:
+    index: Any = (..., *last_axes)
+    return x[index]
 
 
-def _unfold(x: Array, groups: int, out_size: Sizes, kernel: Sizes, *window: Sizes) -> Array:
-    """Every window as a column: [N, groups, C / groups × kernel, windows]."""
-    if x.shape[2:] == out_size and math.prod(kernel) == math.prod(window[0]) == 1:
-        return by_group(x, groups)
-    columns = _converted(reference.windows(x, kernel, window[0], window[1], window[2], out_size), x.dtype)
-    return columns.reshape(len(x), groups, x.shape[1] // groups * math.prod(kernel), math.prod(out_size))
+def _windows(x: Array, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, count: Sizes) -> Array:
+    """`reference.windows`, padded on all threads. A negative padding crops."""
+    lead, rank = x.shape[: -len(kernel)], len(kernel)
+    reach = tuple((n - 1) * s + (k - 1) * d + 1 for n, k, s, d in zip(count, kernel, stride, dilation, strict=True))
+    x = _region(x, (slice(max(-p, 0), max(n - p, 0)) for n, p in zip(reach, padding, strict=True)))
+    if x.shape[-rank:] != reach:
+        padded, starts = memory.empty((*lead, *reach), x.dtype), (max(p, 0) for p in padding)
+        copy(padded, np.zeros((), x.dtype))
+        copy(_region(padded, (slice(p, p + n) for p, n in zip(starts, x.shape[-rank:], strict=True))), x)
+        x = padded
+    return reference.windows(x, kernel, stride, (0,) * rank, dilation, count)
 
 
-def _multiply_into(out: Array, a: Array, b: Array) -> None:
-    if supports_matmul(a, b):
-        _product((a.shape, a.strides, a.dtype), (b.shape, b.strides, b.dtype)).into(a, b, out)
-    else:
-        np.matmul(a, b, out=out)
+def _contract(a: Array, b: Array, out: Array, axes: Iterable[int]) -> None:
+    prepare_contraction(Layout.of(a), Layout.of(b), Layout.of(out), tuple(d - a.ndim for d in axes))(a, b, out)
+
+
+def _grouped(x: Array, groups: int) -> Array:
+    """[N, C, ...] as [N, groups, C / groups, ...]."""
+    return x.reshape(len(x), groups, -1, *x.shape[2:])
+
+
+# Convolutions contract arrays whose axes are [images, groups, outputs, inputs, *kernel, *positions].
+
+
+def _correlate(x: Array, w: Array, out: Array, stride: Sizes, padding: Sizes, dilation: Sizes) -> None:
+    """`w` is packed, as [groups, outputs, inputs, *kernel]."""
+    kernel, rank, groups = w.shape[3:], w.ndim - 3, len(w)
+    windows = _grouped(_windows(x, kernel, stride, padding, dilation, out.shape[2:]), groups)[:, :, None]
+    target = _grouped(out, groups)[(slice(None),) * 3 + (None,) * (1 + rank)]
+    _contract(windows, w.reshape(1, *w.shape, *[1] * rank), target, range(3, 4 + rank))
 
 
 @_numeric
 def conv(x: Array, w: Array, stride: Sizes, padding: Sizes, dilation: Sizes, groups: int) -> Array:
     """Cross-correlate x [N, C, *size] with w [O, C / groups, *kernel]."""
-    window = (w.shape[2:], stride, padding, dilation)
-    size = reference.conv_size(x.shape[2:], *window)
-    out, matrices = memory.empty((len(x), len(w), *size), x.dtype), filters(w, groups)
-    for part in _batches(len(x), w[0].nbytes * groups * math.prod(size)):
-        _multiply_into(by_group(out[part], groups), matrices, _unfold(x[part], groups, size, *window))
+    size = reference.conv_size(x.shape[2:], w.shape[2:], stride, padding, dilation)
+    out = memory.empty((len(x), len(w), *size), x.dtype)
+    if out.size:
+        _correlate(x, _packed(w).reshape(groups, -1, *w.shape[1:]), out, stride, padding, dilation)
     return out
 
 
@@ -235,16 +255,27 @@ def conv(x: Array, w: Array, stride: Sizes, padding: Sizes, dilation: Sizes, gro
 def conv_input_grad(
     g: Array, w: Array, input_size: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, groups: int
 ) -> Array:
-    """The transpose of `conv` in x. `input_size` holds x's spatial sizes."""
-    margins = tuple(d * (k - 1) - p for k, p, d in zip(w.shape[2:], padding, dilation, strict=True))
-    if max(stride) == 1 and min(margins) >= 0 and w.shape[1] >= 8:  # Then it is a convolution too.
-        turned = w.reshape(groups, len(w) // groups, w.shape[1], -1).swapaxes(1, 2)[..., ::-1]
-        return conv(g, _packed(turned).reshape(-1, len(w) // groups, *w.shape[2:]), stride, margins, dilation, groups)
-    out, matrices = memory.empty((len(g), w.shape[1] * groups, *input_size), g.dtype), filters(w, groups).mT
-    axes = (input_size, g.shape[2:], w.shape[2:], stride, padding, dilation)
-    for part in _batches(len(g), w[0].nbytes * groups * g[0, 0].size):
-        columns = matmul(matrices, by_group(g[part], groups))
-        _slide(("spread", g.dtype), columns, out[part], len(columns) * out.shape[1], *axes)
+    """The transpose of `conv` in x. `input_size` holds x's spatial sizes.
+
+    Positions that are a stride apart meet the same taps of the kernel, so each such set is a convolution of its own.
+    """
+    out = memory.empty((len(g), w.shape[1] * groups, *input_size), g.dtype)
+    turned = w.reshape(groups, -1, *w.shape[1:]).swapaxes(1, 2)
+    axes = list(zip(w.shape[2:], stride, padding, dilation, strict=True))
+    for phase in itertools.product(*(range(min(s, n)) for s, n in zip(stride, input_size, strict=True))):
+        part = _region(out, (slice(start, None, s) for start, s in zip(phase, stride, strict=True)))
+        taps = [[t for t in range(k) if not (i + p - t * d) % s] for i, (k, s, p, d) in zip(phase, axes, strict=True)]
+        if not all(taps):
+            copy(part, np.zeros((), g.dtype))
+            continue
+        backwards, margins, gaps = zip(
+            *(
+                (slice(ts[-1], None, -s // math.gcd(s, d)), (ts[-1] * d - i - p) // s, d // math.gcd(s, d))
+                for ts, i, (_, s, p, d) in zip(taps, phase, axes, strict=True)
+            ),
+            strict=True,
+        )
+        _correlate(g, _packed(_region(turned, backwards)), part, (1,) * len(axes), margins, gaps)
     return out
 
 
@@ -252,10 +283,13 @@ def conv_input_grad(
 def conv_weight_grad(
     g: Array, x: Array, kernel_size: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, groups: int
 ) -> Array:
-    """The transpose of `conv` in w."""
-    total = np.zeros((g.shape[1], x.shape[1] // groups, *kernel_size), g.dtype)
-    for part in _batches(len(g), total[0].nbytes * groups * g[0, 0].size + total.nbytes):
-        columns = _unfold(x[part], groups, g.shape[2:], kernel_size, stride, padding, dilation)
-        each = matmul(by_group(g[part], groups), columns.mT)
-        total += run(_total(g.dtype), (each,), each.shape, (-4,))[0].reshape(total.shape)
-    return total
+    """The transpose of `conv` in w. Parts of the batch are summed apart, so that a small weight fills the threads."""
+    rank, shape = len(kernel_size), (g.shape[1], x.shape[1] // groups, *kernel_size)
+    most = min(g.size // g.shape[1] // _SHORTEST_PART, _PARTIAL_ELEMENTS // math.prod(shape), 64)
+    parts = next((n for n in range(most, 1, -1) if not len(g) % n), 1)
+    windows = _grouped(_windows(x, kernel_size, stride, padding, dilation, g.shape[2:]), groups)[:, :, None]
+    factor = _grouped(_packed(g), groups)[(slice(None),) * 3 + (None,) * (1 + rank)]
+    totals = memory.empty((parts, *shape), g.dtype)
+    a, b = (y.reshape(parts, -1, *y.shape[1:]) for y in (windows, factor))
+    _contract(a, b, totals.reshape(parts, 1, groups, -1, *shape[1:], *[1] * rank), (1, *range(5 + rank, a.ndim)))
+    return (totals if parts == 1 else run(_total(g.dtype), (totals,), totals.shape, (-totals.ndim,))[0]).reshape(shape)
