@@ -16,6 +16,7 @@ MODULES = {
     "wb": "tensor_workbench",
     "wb traced": "tensor_workbench",
     "wb dims": "tensor_workbench",
+    "wb products": "tensor_workbench",
     "wb profiled": "tensor_workbench",
     "wb.compile": "tensor_workbench",
     "torch": "torch",
@@ -84,7 +85,7 @@ class Library:
 
     def context(self):
         observer = self.variant.partition(" ")[2]
-        if observer in ("", "dims"):
+        if observer in ("", "dims", "products"):
             return contextlib.nullcontext()
         wb = importlib.import_module("tensor_workbench")
         return (
@@ -102,12 +103,36 @@ def as_arrays(value):
     return [np.array(value.detach().numpy() if hasattr(value, "detach") else value)]
 
 
+def products_alone(wb, step):
+    """A function that makes only the matrix products of `step`, and returns that step's result."""
+    factors = []
+
+    class Products(wb.library.DispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            if "matmul" in func.__name__:
+                factors.append([x.detach() for x in args])
+            return func(*args, **(kwargs or {}))
+
+    with Products():
+        result = step()
+
+    def multiply():
+        for a, b in factors:
+            a @ b
+        return result
+
+    assert factors
+    return multiply
+
+
 class Runner:
     """One workload in one variant."""
 
     def __init__(self, lib, workload):
         self.lib, self.workload, self.calls = lib, workload, 1
         self.function = workload.setup(lib)
+        if lib.variant == "wb products":
+            self.function = products_alone(lib.t, self.function)
 
     def first(self):
         start = time.perf_counter()

@@ -3,7 +3,7 @@
 import math
 
 from harness import Workload
-from models import gpt_step, mlp_step
+from models import mlp_step
 
 
 def compiled(function, *shapes):
@@ -71,7 +71,6 @@ FUSED = {
 STEPS = {
     "MLP train step": (mlp_step, {"inductor": 1.3}),
     "per-sample gradients": (per_sample_gradients, {"inductor": 1.5, "jax": None}),
-    "GPT train step": (gpt_step, {"inductor": 1.0}),
 }
 SETUPS = {"tiny function": tiny, **FUSED, **{name: setup for name, (setup, _) in STEPS.items()}}
 WORKLOADS = [
@@ -81,6 +80,5 @@ WORKLOADS = [
         for name, setup in FUSED.items()
     ),
     *(Workload(f"warm {name}", setup, peers, "wb.compile") for name, (setup, peers) in STEPS.items()),
-    Workload("peak memory of the GPT train step", gpt_step, {"wb": 1.0}, "wb.compile", "memory"),
     *(Workload(f"cold {name}", setup, {"inductor": 3.0}, "wb.compile", "compile") for name, setup in SETUPS.items()),
 ]

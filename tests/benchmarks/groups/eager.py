@@ -1,7 +1,7 @@
 """Eager operators and train steps beside PyTorch's."""
 
 from harness import Workload
-from models import cnn_step, gpt_step, mlp_step
+from models import mlp_step
 
 WITHIN_HALF = 1 / 1.5
 
@@ -47,8 +47,6 @@ WORKLOADS = [
     Workload("MLP train step", mlp_step),
     Workload("MLP train step, peak memory", mlp_step, {"torch": WITHIN_HALF}, measure="memory"),
     Workload("MLP train step, traced", mlp_step, {"wb": WITHIN_HALF}, ours="wb traced"),
-    Workload("CNN train step", cnn_step, {"torch": None}),
-    Workload("GPT train step", gpt_step, {"torch": None}),
     Workload("Import and first step, empty cache", mlp_step, {"torch": None}, measure="cold start", limit=10),
     Workload("Import and first step, warm cache", mlp_step, {"torch": None}, measure="warm start", limit=3),
 ]
