@@ -10,7 +10,7 @@ from tensor_workbench_kernels.cuda import runtime
 
 
 def forget_the_device():
-    for cached in (cuda_start.start, runtime.driver, runtime.default_stream):
+    for cached in (cuda_start._attempt, runtime.driver, runtime.default_stream):
         cached.cache_clear()
     vars(runtime._thread).clear()
 

@@ -31,6 +31,7 @@ CLAIMS = {
     ],
     "05-slow-step": ["Source: the built-in recorder", "Caught: `train_step` took", "× faster"],
     "09-pytorch": ["recompiled in", "`aten::histc` has no batching rule", "backward of `sqrt`", "torch.profiler"],
+    "07-cuda": ["Hidden synchronisation: `total \\+= loss.item", "Hidden synchronisations: 0", "'transfer': 1"],
     "06-nan-hunt": ["infinity was born in `exp`", "unselected-branch trap", "No NaN", "Every score of this row"],
     "10-distributed": ["The others wait most for rank 1", "overlapped backward", "after the rebuild"],
     "08-gpt2": ["machine is to [a-z]", "replay"],

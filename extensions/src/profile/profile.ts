@@ -125,7 +125,7 @@ export const profile: View<Data> = {
     host.classList.add("profile");
     fill(host, split(data), timeline.node, h("div.panes", source, data.names.length > 0 && tables(data, timeline)));
     timeline.redraw();
-    const hottest = host.querySelector<HTMLElement>(".hottest");
+    const hottest = host.querySelector(".source .chip")?.closest("tr") ?? host.querySelector<HTMLElement>(".hottest");
     hottest?.closest(".sheet")!.scrollTo(0, hottest.offsetTop - 200);
     if (data.focus) {
       const [start, length] = data.focus;

@@ -1,6 +1,6 @@
 /** The sortable table, and the source listing with each line's cost. */
 
-import { Child, duration, fill, h, hue, percent, python, size } from "../dom";
+import { Child, chip, duration, fill, h, hue, percent, python, size } from "../dom";
 
 export interface Column<Row> {
   title: string;
@@ -63,8 +63,20 @@ export function named(name: string, tint: number, note?: Child): HTMLElement {
 
 export interface SourceFile {
   label: string;
-  lines: { line: number; text: string; place?: number; forward?: number; backward?: number; allocated?: number }[];
+  lines: {
+    line: number;
+    text: string;
+    place?: number;
+    forward?: number;
+    backward?: number;
+    allocated?: number;
+    /** How often the line made the host wait for the GPU, and why. */
+    waits?: [number, string];
+  }[];
 }
+
+const waitChip = (times: number, why: string) =>
+  chip(`waits for GPU ×${times}`, hue(1), `A hidden synchronisation: ${why}`);
 
 export function listing(
   files: SourceFile[],
@@ -80,7 +92,7 @@ export function listing(
   const rows = files.flatMap((file) => [
     h("tr.file", h("td", { colspan: 4 }, file.label)),
     ...file.lines.map((line, i) => {
-      const { place, forward = 0, backward = 0 } = line;
+      const { place, forward = 0, backward = 0, waits } = line;
       const title = `${percent(time(line), total)}: ${duration(forward)} forward, ${duration(backward)} backward`;
       const row = h(
         `tr.${i && file.lines[i - 1].line + 1 < line.line ? "gap" : ""}`,
@@ -89,7 +101,7 @@ export function listing(
           "td.figure.muted",
           place === undefined ? line.line : h("button.link", { onclick: () => jump(place) }, line.line),
         ),
-        h("td.name", h("div", h("code.clip", python(line.text)))),
+        h("td.name", h("div", h("code.clip", python(line.text)), waits && waitChip(...waits))),
         h("td.figure", time(line) > 0 && [duration(time(line)), h("span.meter", part(forward, 0), part(backward, 4))]),
         hasMemory && h("td.figure", line.allocated ? size(line.allocated) : null),
       );

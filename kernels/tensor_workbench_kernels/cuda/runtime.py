@@ -12,13 +12,14 @@ import importlib.util
 import itertools
 import os
 import threading
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
 # Each is called as `(action, data)` and may return a context manager, which is held open while the action lasts.
 listeners: list[Callable[[str, dict[str, Any]], Any]] = []
 counts: Counter[str] = Counter()  # "allocated", "peak", "allocations" and "failures".
+_parked: deque[tuple[list[Any], Any]] = deque()  # Freed memory, kept from the pool until these events have happened.
 _lock = threading.RLock()
 _thread = threading.local()
 _UNOBSERVED = contextlib.nullcontext()
@@ -92,17 +93,28 @@ class Buffer:
         self.streams += (stream,) * (stream not in self.streams)
 
     def __del__(self) -> None:
-        for stream in self.streams:  # The pool knows only of the stream that made the allocation.
-            with during("sync stream", stream=stream.number, hidden=True, why="memory that it used is freed"):
-                stream.handle.synchronize()
+        if self.streams:  # The pool knows only of the stream that made the allocation.
+            _parked.append(([stream.marker() for stream in self.streams], self.memory))
         if self.is_ours and counts is not None:  # The module may be gone when Python exits.
             self._count("free", -self.nbytes)
+
+
+def unpark(wait: bool = False) -> None:
+    with _lock:
+        for _ in range(len(_parked)):
+            markers, memory = _parked.popleft()
+            for marker in markers if wait else ():
+                marker.synchronize()
+            if not all(marker.done for marker in markers):
+                _parked.append((markers, memory))
 
 
 def _allocate(nbytes: int) -> Any:
     for attempt in range(2 if nbytes < 1 << 60 else 0):
         if attempt:
             gc.collect()  # Tensors in dead cycles may hold what is missing.
+        if _parked:
+            unpark(wait=bool(attempt))
         try:
             return driver().alloc(nbytes)
         except MemoryError:
@@ -122,6 +134,12 @@ class Stream:
         self.handle = driver().stream(default)
         if not default:
             announce("create stream", stream=self.number)
+
+    def marker(self, timing: bool = False) -> Any:
+        """The driver's event, after the work that is queued now."""
+        event = driver().event(timing)
+        event.record(self.handle)
+        return event
 
     def synchronize(self) -> None:
         with during("sync stream", stream=self.number):

@@ -111,7 +111,7 @@ write: Callable[[Tensor, Tensor], None] = write_operator.call
 def update(formula: Callable[..., Any], targets: tuple[Tensor, ...], *args: Any) -> None:
     """Write a pointwise formula's results to `targets`: in one pass, where nothing is tracked and nothing overlaps."""
     state, op = local.get(), primitive_of(formula)
-    if (K.keys_in(targets) | K.keys_in(args) | state.added) & state.allowed in (K.CPU, K.CUDA):
+    if (K.keys_in(targets) | K.keys_in(args) | state.added) & state.allowed in (K.CPU, K.CUDA, K.CPU | K.CUDA):
         specs = tuple([(target._data.shape, target.dtype) for target in targets])
         if op.plan(args).results == specs and not any(_entangled(t, targets, args) for t in targets):  # type: ignore[attr-defined]
             for target in targets:

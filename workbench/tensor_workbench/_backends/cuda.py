@@ -133,7 +133,7 @@ def _array_kernel(op: Primitive, function: Callable[..., Array]) -> Kernel:
 
 
 def decomposed(op: Any, below: Kernel) -> Kernel:
-    """For a primitive that only the CPU has a fused kernel of. Autograd has seen it whole, and must not see its parts."""
+    """For a primitive with a fused kernel only on the CPU. Autograd has seen it whole, so must not see its parts."""
     return lambda *args: op.decomposition(*[alias(x) if isinstance(x, Tensor) else x for x in args])
 
 

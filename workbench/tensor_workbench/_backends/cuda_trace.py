@@ -16,9 +16,7 @@ _origin: list[tuple[Any, int]] = []  # A device event, and the host's time when 
 
 
 def _marker() -> Any:
-    event = runtime.driver().event(True)
-    event.record(runtime.current_stream().handle)
-    return event
+    return runtime.current_stream().marker(timing=True)
 
 
 def _timed(span: Span, data: Data, origin: tuple[Any, int], start: Any, end: Any) -> Data:
@@ -31,17 +29,32 @@ def _timed(span: Span, data: Data, origin: tuple[Any, int], start: Any, end: Any
 
 
 @contextlib.contextmanager
-def _kernel(recorder: events.Recorder, data: Data) -> Iterator[None]:
+def _queued(recorder: events.Recorder, kind: str, name: str, data: Data) -> Iterator[None]:
+    """Work in the current stream's lane."""
     if not _origin:
         (event := _marker()).synchronize()
         _origin.append((event, time.perf_counter_ns()))
     origin, lane = _origin[0], f"cuda stream {data['stream']}" + " (emulated)" * runtime.driver().emulated
-    span, start = recorder.begin("kernel", data.pop("name"), data | {"engine": "cuda", "lane": lane}), _marker()
+    span, start = recorder.begin(kind, name, data | {"lane": lane}), _marker()
+    recorder.end(span)
     try:
         yield
     finally:
         span.data = (_timed, span, span.data, origin, start, _marker())
-        recorder.end(span)
+
+
+@contextlib.contextmanager
+def _kernel(recorder: events.Recorder, name: str, data: Data) -> Iterator[None]:
+    emulating = events.span("device", "emulate", {"waits": True}) if runtime.driver().emulated else None
+    with _queued(recorder, "kernel", name, data | {"engine": "cuda"}), emulating or contextlib.nullcontext():
+        yield
+
+
+@contextlib.contextmanager
+def _transfer(recorder: events.Recorder, data: Data) -> Iterator[None]:
+    copy = _queued(recorder, "device", f"copy to {data['to']}", {key: data[key] for key in ("stream", "bytes")})
+    with copy, events.span("device", "transfer", data | {"waits": True}):
+        yield
 
 
 def _listen(action: str, data: Data) -> Any:
@@ -49,12 +62,14 @@ def _listen(action: str, data: Data) -> Any:
     if recorder is None:
         return None
     if action == "kernel":
-        return _kernel(recorder, dict(data))
+        return _kernel(recorder, data["name"], {key: value for key, value in data.items() if key != "name"})
+    if action == "transfer":
+        return _transfer(recorder, data)
     if action == "compile":
         return events.span("compile", data["name"], {"cache": data["cache"]})
     if action in ("alloc", "free"):
         return recorder.instant("alloc", action, {"bytes": data["bytes"], "total": data["total"], "device": "cuda"})
-    return events.span("device", action, dict(data))
+    return events.span("device", action, data | ({"waits": True} if action.startswith("sync") else {}))
 
 
 def _switch(recording: bool) -> None:

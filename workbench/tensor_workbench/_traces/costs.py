@@ -92,17 +92,19 @@ class Costs:
             if not inside[i]:
                 continue
             own = max(own, 0)
+            # While the host waits for a device, the work is counted in that device's lane.
+            counted = 0 if kind == "device" and data.get("waits") else own
             if line is not None:
                 cost = self.lines.get(line[:2]) or self.lines.setdefault(line[:2], LineCost(line))
                 if in_backward[i]:
-                    cost.backward_ns += own
+                    cost.backward_ns += counted
                 else:
-                    cost.forward_ns += own
+                    cost.forward_ns += counted
                 if kind == "alloc" and event.name == "alloc":
                     cost.allocated += number(data.get("bytes"))
             if kind in INSTANTS:
                 continue
-            self.activities[activity(event)] += own
+            self.activities[activity(event)] += counted
             name = self.names.get((kind, event.name)) or self.names.setdefault((kind, event.name), NameCost(i))
             name.calls += 1
             name.self_ns += own

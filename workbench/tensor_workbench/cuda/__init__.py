@@ -83,6 +83,7 @@ def synchronize(device: Any = None) -> None:
 def empty_cache() -> None:
     """Give the pool's unused memory back to the device. With no device there is none."""
     if is_available():
+        _runtime().unpark(wait=True)
         _runtime().driver().release()
 
 

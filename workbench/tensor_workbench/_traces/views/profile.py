@@ -11,6 +11,7 @@ from ..._base.events import Event
 from ..._base.location import Location
 from ..costs import INSTANTS, OTHER, Costs, LineCost
 from .profile_timeline import Timeline, hue
+from .profile_waits import Waits, hidden_waits
 from .report import Line, Page, Report, count, duration, json_size, share, size
 
 if TYPE_CHECKING:
@@ -31,13 +32,14 @@ def build(trace: Trace, page: Page) -> Report | None:
     within = cause if cause is not None and events[cause].kind != "line" else None
     sources = trace.meta.get("sources", {})
     costs, timeline = Costs(events, sources, within), Timeline(events, cause)
+    waits = hidden_waits(events, costs.charged)
     rows = max(min(page.budget // 4000, 500), 3)
     data: dict[str, Any] = {
         "total": costs.ns,
         "split": {} if costs.activities[OTHER] * 2 > costs.ns else {k: ns for k, ns in costs.activities.items() if ns},
         "names": _names(costs, events, rows),
         "kernels": _kernels(costs, events, rows),
-        "files": _files(costs, sources, page, rows * 2),
+        "files": _files(costs, waits, sources, page, rows * 2),
         "memory": timeline.memory(max(page.budget // 200, 8)),
         "marks": timeline.marks(),
         "cause": cause,
@@ -45,12 +47,13 @@ def build(trace: Trace, page: Page) -> Report | None:
     data["bars"] = timeline.bars(page, page.budget - json_size(data) - 200 * len(costs.lines), costs.charged)
     if cause is not None:
         data["focus"] = [events[cause].start_ns - timeline.origin, events[cause].duration_ns]
-    finding = " ".join([*_findings(trace)[:1], _finding(costs, data, page, timeline.extent)])
+    hidden = [f"Hidden synchronisation: {found.sentence(page)}" for found in list(waits.values())[:_OUTLINE_ROWS]]
+    finding = " ".join([*_findings(trace)[:1], *hidden[:1], _finding(costs, data, page, timeline.extent)])
     if trigger:
         finding = _caught(events, trigger, cause, page)
         finding += "" if within is None else f" {_costliest(costs, data, page)}"
-    notes = _notes(trace, timeline, None if within is None else events[within])
-    return Report(finding, data, _outline(costs, data, page), notes, "warning" if trigger else "info")
+    notes = hidden[not trigger :] + _notes(trace, timeline, None if within is None else events[within])
+    return Report(finding, data, _outline(costs, data, page), notes, "warning" if trigger or hidden else "info")
 
 
 def _names(costs: Costs, events: Sequence[Event], most: int) -> list[dict[str, Any]]:
@@ -86,10 +89,12 @@ def _kernels(costs: Costs, events: Sequence[Event], most: int) -> list[dict[str,
     ]
 
 
-def _files(costs: Costs, sources: dict[str, str], page: Page, most: int) -> list[dict[str, Any]]:
+def _files(
+    costs: Costs, waits: dict[Any, Waits], sources: dict[str, str], page: Page, most: int
+) -> list[dict[str, Any]]:
     """Each file's costly lines among their neighbours, the costliest file first."""
     by_file: dict[str, dict[int, LineCost]] = {}
-    for cost in heapq.nlargest(most, costs.lines.values(), key=lambda cost: cost.ns):
+    for cost in heapq.nlargest(most, costs.lines.values(), key=lambda cost: (cost.location[:2] in waits, cost.ns)):
         by_file.setdefault(cost.location.file, {})[cost.location.line] = cost
     files = []
     for file, measured in by_file.items():
@@ -103,6 +108,8 @@ def _files(costs: Costs, sources: dict[str, str], page: Page, most: int) -> list
             if line in measured:
                 row |= {"forward": cost.forward_ns, "backward": cost.backward_ns, "allocated": cost.allocated}
                 row["place"] = page.place(cost.location)
+            if found := waits.get((file, line)):
+                row["waits"] = [found.times, found.why]
             lines.append(row)
         files.append({"label": page.where(Location(file, 0)).removesuffix(" line 0"), "lines": lines})
     return files
@@ -152,6 +159,8 @@ def _findings(trace: Trace) -> list[str]:
 
 def _notes(trace: Trace, timeline: Timeline, within: Event | None) -> list[str]:
     about = [f"Source: {str(trace.meta.get('source', 'wb.trace(), which records no Python calls'))[:200]}."]
+    if any(lane.endswith("(emulated)") for lane in timeline.lanes):
+        about.append("The CUDA device is emulated, so its times say nothing about a GPU's.")
     if isinstance(overwritten := trace.meta.get("overwritten"), int) and overwritten:
         about.append(f"The ring had already overwritten {count(overwritten, 'earlier event')}.")
     if within:

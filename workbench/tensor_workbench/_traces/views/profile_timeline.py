@@ -12,12 +12,14 @@ import numpy as np
 from ..._base.events import Event
 from ..._base.location import Location
 from ..costs import COMPILE, INSTANTS, activity, number
+from .profile_waits import is_hidden_wait
 from .report import Page
 
 _BYTES_PER_BAR = 27
 _BYTES_PER_LABEL = 300
 _MOST_ROWS = 256
 _MOST_LANES = 200
+_MOST_WAITS = 8  # Marks. More would hide the timeline, and their bars have a colour of their own.
 _DETAILED_UP_TO = 200_000
 # Indices into the viewer's palette. Spans of other tools are coloured by name.
 _HUES = {"python": 0, "line": 0, "module": 5, "transform": 7, "op": 3, "batch": 3, "call": 7, "backward": 4}
@@ -25,7 +27,7 @@ _HUES |= {"kernel": 2, "device": 6, "compile": 1}
 
 
 def hue(event: Event) -> int:
-    if activity(event) == COMPILE:
+    if activity(event) == COMPILE or is_hidden_wait(event):
         return _HUES["compile"]
     return _HUES[event.kind] if event.kind in _HUES else zlib.crc32(event.name.encode("utf-8", "replace")) % 8
 
@@ -74,6 +76,8 @@ def _detail(event: Event) -> str:
     data = event.data
     if event.kind == "span":
         return ", ".join(f"{key}: {value}" for key, value in data.items() if key in ("category", "address"))[:120]
+    if is_hidden_wait(event):
+        return f"a hidden synchronisation: {data.get('why')}"[:120]
     inputs = data.get("inputs")
     shapes = [v["shape"] for v in inputs if isinstance(v, dict) and "shape" in v] if isinstance(inputs, list) else ()
     return str(data.get("error") or " ".join(map(str, shapes)) or data.get("engine") or data.get("path") or "")[:120]
@@ -162,5 +166,6 @@ class Timeline:
         return {"time": _packed(times, "<f8"), "total": _packed(totals, "<f4"), "peak": float(totals.max())}
 
     def marks(self) -> list[dict[str, Any]]:
-        marks = [event for event in self.events if event.kind == "mark"][-200:]
-        return [{"time": e.start_ns - self.origin, "name": e.name[:60], "trigger": "trigger" in e.data} for e in marks]
+        marks = [(e, e.name[:60]) for e in self.events if e.kind == "mark"][-200:]
+        marks += [(e, "waits for GPU") for e in self.events if is_hidden_wait(e)][:_MOST_WAITS]
+        return [{"time": e.start_ns - self.origin, "name": name, "trigger": "trigger" in e.data} for e, name in marks]
