@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import builtins
 import functools
+import sys
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from .errors import DTypeError
@@ -42,12 +42,40 @@ class dtype:
         return promote_types(self, complex64)
 
 
-BY_NUMPY: dict[np.dtype, dtype] = {}
+class _Bfloat16(dtype):
+    """It has its NumPy type only from its first use, because importing ml_dtypes can take a second."""
+
+    __slots__ = ()
+
+    def __init__(self) -> None:
+        self._name, self._category, self.itemsize = "bfloat16", FLOATING, 2
+        self.is_floating_point, self.is_complex, self.is_signed = True, False, True
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "_numpy":
+            raise AttributeError(f"a dtype has no attribute {name!r}")
+        import ml_dtypes
+
+        super().__init__(ml_dtypes.bfloat16, FLOATING)
+        return self._numpy
+
+
+class _ByNumpy(dict[np.dtype, dtype]):
+    def __missing__(self, key: np.dtype) -> dtype:
+        if key.name == "bfloat16" and key == bfloat16._numpy:
+            return bfloat16
+        cure = "make it numeric first" if key.isnative else "convert it to native byte order first"
+        raise DTypeError(f"a tensor cannot hold elements of type {key}; {cure}")
+
+
+BY_NUMPY = _ByNumpy()
 bool = dtype(np.bool_, BOOLEAN)
 uint8, uint16, uint32, uint64 = (dtype(t, INTEGER) for t in (np.uint8, np.uint16, np.uint32, np.uint64))
 int8, int16, int32, int64 = (dtype(t, INTEGER) for t in (np.int8, np.int16, np.int32, np.int64))
-float16, bfloat16, float32, float64 = (dtype(t, FLOATING) for t in (np.half, ml_dtypes.bfloat16, np.single, np.double))
+float16, float32, float64 = (dtype(t, FLOATING) for t in (np.half, np.single, np.double))
+bfloat16: dtype = _Bfloat16()
 complex64, complex128 = (dtype(t, COMPLEX) for t in (np.complex64, np.complex128))
+ALL = (*BY_NUMPY.values(), bfloat16)
 
 default = float32
 
@@ -66,15 +94,12 @@ def set_default_dtype(d: dtype, /) -> None:
 
 
 def from_numpy(numpy_dtype: np.dtype) -> dtype:
-    if numpy_dtype not in BY_NUMPY:
-        cure = "make it numeric first" if numpy_dtype.isnative else "convert it to native byte order first"
-        raise DTypeError(f"a tensor cannot hold elements of type {numpy_dtype}; {cure}")
     return BY_NUMPY[numpy_dtype]
 
 
 def resolve(given: Any, otherwise: dtype | None = None) -> dtype:
     """What a `dtype=` argument means."""
-    if type(given) is dtype:
+    if isinstance(given, dtype):
         return given
     if given is None:
         return otherwise or default
@@ -120,6 +145,11 @@ def for_computing(stored: dtype) -> dtype:
     return float32 if stored is float16 or stored is bfloat16 else stored
 
 
+def limits(floating: np.dtype) -> Any:
+    """`np.finfo`, for bfloat16 too."""
+    return (sys.modules["ml_dtypes"] if floating.name == "bfloat16" else np).finfo(floating)
+
+
 class finfo:
     """The limits of a floating-point dtype."""
 
@@ -127,7 +157,7 @@ class finfo:
         real = resolve(type).to_real()
         if not real.is_floating_point:
             raise DTypeError(f"finfo needs a floating-point dtype; use iinfo for {real}")
-        info = ml_dtypes.finfo(real._numpy)
+        info = limits(real._numpy)
         self.bits, self.dtype = info.bits, real._name
         self.eps, self.min, self.max, self.resolution = map(float, (info.eps, info.min, info.max, info.resolution))
         self.tiny = self.smallest_normal = float(info.tiny)

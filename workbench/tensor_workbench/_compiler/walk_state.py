@@ -16,7 +16,7 @@ from .._dispatch.keys import CPU
 
 bits = struct.Struct("d").pack
 _MAX_REASONS = 12
-_SINGLETONS = {type(None), bool, type(...), type(NotImplemented), dtypes.dtype}
+_SINGLETONS = {type(None), bool, type(...), type(NotImplemented), *map(type, dtypes.ALL)}
 _EXACT = {int, str, bytes, range, device}
 
 

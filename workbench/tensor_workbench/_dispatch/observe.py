@@ -23,7 +23,7 @@ _TRAITS = {
     K.META: "is on meta",
     K.CPU: "is on the cpu",
 }
-_KEPT = frozenset({int, float, bool, str, type(None), complex, slice, type(...), dtypes.dtype})
+_KEPT = frozenset({int, float, bool, str, type(None), complex, slice, type(...), *map(type, dtypes.ALL)})
 _Seen = tuple  # What is kept of a tensor: its shape, dtype and keys. Sequences are kept as lists.
 
 

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from tensor_workbench_kernels import expr as E
+from tensor_workbench_kernels.expr import Expr
 
 from .. import _primitives as P
 from .._base import dtypes
 from .._base.errors import ArgumentError, DTypeError, IndexingError, ShapeError, warn
 from .._core.tensor import Tensor
-from .._primitives.formula import formula
+from .._primitives.formula import REDUCTION, ROWS, formula
 from .nn_activations import logsigmoid
 from .nn_norms import cosine_similarity, pairwise_distance
-from .promotion import floating_only
+from .promotion import cast, floating_only
 from .reduce import log_softmax
 from .registry import functional
 
@@ -141,6 +144,10 @@ def binary_cross_entropy_with_logits(
     return _reduce(_weighted(loss, weight), reduction, size_average, reduce)
 
 
+def _wide(input: Tensor) -> Tensor:
+    return cast(input, dtypes.for_computing(input.dtype))
+
+
 def _class_axis(input: Tensor, weight: Tensor | None) -> int:
     axis = int(input.ndim > 1)
     if not input.ndim or (weight is not None and weight.shape != (input.shape[axis],)):
@@ -148,8 +155,41 @@ def _class_axis(input: Tensor, weight: Tensor | None) -> int:
     return axis
 
 
-def _picked(input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Each sample's weighted log-probability of its class, the weight itself, and whether the sample counts."""
+def _surprise(x: Expr, labels: Expr, target: Expr) -> Expr:
+    shifted = x - E.call("amax", x)
+    own = E.call("sum", E.where(E.call("eq", labels, target), shifted, 0))
+    return E.call("log", E.call("sum", E.call("exp", shifted))) - own
+
+
+def _surprise_backward(dy: Expr, x: Expr, labels: Expr, target: Expr) -> Expr:
+    weights = E.call("exp", x - E.call("amax", x))
+    return dy * (weights * (1 / E.call("sum", weights)) - E.call("eq", labels, target).to(x.dtype))
+
+
+_cross_entropy_backward = formula("cross_entropy_backward", _surprise_backward, ROWS)
+_cross_entropy = formula(
+    "cross_entropy",
+    _surprise,
+    REDUCTION,
+    x=lambda g, x, labels, target, axes: _cross_entropy_backward(g, x, labels, target, axes),
+)
+
+
+def _from_logits(input: Tensor, classes: Tensor, axis: int) -> Tensor:
+    """One kernel each way, with no array of log-probabilities between them."""
+    labels = P.iota((input.shape[axis], *[1] * (-1 - axis)), input.device)
+    checked = P.gather(labels.view(*[1] * (input.ndim + axis), *labels.shape), classes, axis)
+    return _cross_entropy(input, labels, checked, (axis,), True)
+
+
+def _from_log_probabilities(input: Tensor, classes: Tensor, axis: int) -> Tensor:
+    return -input.gather(axis, classes)
+
+
+def _class_losses(
+    measure: Callable[..., Tensor], input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each sample's weighted loss for its class, the weight itself, and whether the sample counts."""
     axis = _class_axis(floating_only(input), weight)
     if target.dtype not in (dtypes.int64, dtypes.uint8):
         raise DTypeError(f"class indices must be wb.int64, not {target.dtype}; call .long()")
@@ -158,16 +198,17 @@ def _picked(input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: 
         raise ShapeError(
             f"scores of shape {list(input.shape)} need targets of {list(expected)}, not {list(target.shape)}"
         )
-    counted = target.long() != ignore_index
-    classes = P.where(counted, target.long(), 0)
+    target = cast(target, dtypes.int64)
+    counted = target != ignore_index
+    classes = P.where(counted, target, 0)
     try:
-        picked = P.where(counted, input.gather(axis, classes.unsqueeze(axis)).squeeze(axis), 0)
+        losses = P.where(counted, measure(_wide(input), classes.unsqueeze(axis), axis - input.ndim).squeeze(axis), 0)
     except IndexingError as error:
         raise IndexingError(f"a target is not one of the {input.shape[axis]} classes: {error.args[0]}") from None
     if weight is None:
-        return picked, counted, counted
+        return losses, counted, counted
     weights = P.where(counted, weight.detach()[classes], 0)  # As in PyTorch, they are constants.
-    return picked * weights, weights, counted
+    return losses * weights, weights, counted
 
 
 @functional
@@ -176,10 +217,8 @@ def nll_loss(
     reduce: Flag = None, reduction: str = "mean",
 ) -> Tensor:  # fmt: skip
     """Minus the log-probability of each target class. Classes lie on axis 1."""
-    picked, weights, _ = _picked(input, target, weight, ignore_index)
-    return _reduce(-picked.to(dtypes.for_computing(input.dtype)), reduction, size_average, reduce, weights).to(
-        input.dtype
-    )
+    losses, weights, _ = _class_losses(_from_log_probabilities, input, target, weight, ignore_index)
+    return cast(_reduce(losses, reduction, size_average, reduce, weights), input.dtype)
 
 
 @functional
@@ -191,17 +230,18 @@ def cross_entropy(
     if not 0 <= label_smoothing <= 1:
         raise ArgumentError(f"label_smoothing must be from 0 to 1, got {label_smoothing}")
     axis = _class_axis(floating_only(input), weight)
-    scores, soft = log_softmax(input.to(dtypes.for_computing(input.dtype)), axis), target.shape == input.shape
     spread, weights = label_smoothing / max(1, input.shape[axis]), None
     across = None if weight is None else weight.reshape(-1, *[1] * (input.ndim - 2))
-    if soft and target.is_floating_point():
+    if target.is_floating_point() and target.shape == input.shape:
         target = target * (1 - label_smoothing) + spread if label_smoothing else target
-        picked = _weighted(scores * target, across).sum(axis)
+        losses = -_weighted(log_softmax(_wide(input), axis) * target, across).sum(axis)
     else:
-        picked, weights, counted = _picked(scores, target, weight, ignore_index)
+        measure = _from_logits if input.numel() else _from_log_probabilities
+        losses, weights, counted = _class_losses(measure, input, target, weight, ignore_index)
         if label_smoothing:
-            picked = picked * (1 - label_smoothing) + P.where(counted, _weighted(scores, across).sum(axis), 0) * spread
-    return _reduce(-picked, reduction, size_average, reduce, weights).to(input.dtype)
+            everywhere = _weighted(log_softmax(_wide(input), axis), across).sum(axis)
+            losses = losses * (1 - label_smoothing) - P.where(counted, everywhere, 0) * spread
+    return cast(_reduce(losses, reduction, size_average, reduce, weights), input.dtype)
 
 
 @functional

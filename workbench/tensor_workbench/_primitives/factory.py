@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from tensor_workbench_kernels import expr as E
 from tensor_workbench_kernels.expr import Expr
 
+from .._base.dtypes import limits
 from .formula import FACTORY, formula
 
 # SplitMix64 (Steele, Lea and Flood, 2014): draw number n is a hash of n, so any thread or device can make any draw.
@@ -35,7 +35,7 @@ def _wide(dtype: np.dtype) -> Any:
 
 
 def _uniform(counter: Expr, *, dtype: np.dtype) -> Expr:
-    return _fraction(_bits(counter + E.position()), ml_dtypes.finfo(dtype).nmant + 1, _wide(dtype)).to(dtype)
+    return _fraction(_bits(counter + E.position()), limits(dtype).nmant + 1, _wide(dtype)).to(dtype)
 
 
 def _normal(counter: Expr, *, dtype: np.dtype) -> Expr:

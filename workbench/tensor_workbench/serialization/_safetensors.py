@@ -15,7 +15,7 @@ from ._arrays import CheckpointError, allocate, bytes_of, fill, placed
 
 _DTYPES = {"BOOL": dtypes.bool, "BF16": dtypes.bfloat16, "C64": dtypes.complex64} | {
     f"{dtype._name[0].upper()}{8 * dtype.itemsize}": dtype
-    for dtype in dtypes.BY_NUMPY.values()
+    for dtype in dtypes.ALL
     if dtype._name.startswith(("int", "uint", "float"))
 }
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}

@@ -52,7 +52,7 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "torch._utils._rebuild_parameter_with_state": _parameter,
 }
 _CONSTANTS = {
-    **{f"torch.{dtype._name}": dtype for dtype in dtypes.BY_NUMPY.values()},
+    **{f"torch.{dtype._name}": dtype for dtype in dtypes.ALL},
     **{f"torch.{name}Storage": dtype for dtype, name in TYPE_NAMES.items()},
     "torch.storage.UntypedStorage": dtypes.uint8,
     "torch.Tensor": None,
