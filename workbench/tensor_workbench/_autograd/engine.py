@@ -151,10 +151,8 @@ class Pass:
             if not any(needed):
                 continue
             if events.recorders:
-                with events.span(
-                    "backward", node.name(), {"forward": node.span}, node.span.site if node.span else node.site
-                ):
-                    self.step(node, grads, needed)
+                site = node.span.site if node.span else node.site
+                events.within("backward", node.name(), {"forward": node.span}, site, self.step, node, grads, needed)
             else:
                 self.step(node, grads, needed)
         for leaf, grad in self.leaves.items():

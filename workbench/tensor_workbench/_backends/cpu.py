@@ -27,7 +27,7 @@ from .._primitives.formula import Formula
 from .._primitives.linear import primitive_of
 from .._primitives.views import View
 from . import jit, scientific
-from .cpu_formulas import evaluate_into, formula_kernel, observed, remember, require_possible
+from .cpu_formulas import evaluate_into, formula_kernel, remember, require_possible
 
 # The kernels of `cpu` and of `reference` have the same names and signatures.
 Kernels = Any
@@ -157,7 +157,7 @@ def _array_kernel(
         try:
             if not recorders:
                 return make(quietly().run(chosen, *arrays), dtype, CPU)
-            return make(observed(name, data, quietly().run, chosen, *arrays), dtype, CPU)
+            return make(events.within("kernel", name, data, None, quietly().run, chosen, *arrays), dtype, CPU)
         except IndexError as error:
             raise IndexingError(str(error)) from None
 

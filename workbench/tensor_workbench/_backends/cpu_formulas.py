@@ -36,18 +36,6 @@ def require_possible(shape: tuple[int, ...]) -> int:
     return size
 
 
-def observed(name: str, data: events.LazyData, run: Callable[..., Any], *args: Any) -> Any:
-    """Call `run` inside a kernel event."""
-    recorder = events.current()
-    if recorder is None:
-        return run(*args)
-    span = recorder.begin("kernel", name, data)
-    try:
-        return run(*args)
-    finally:
-        recorder.end(span)
-
-
 class Step:
     """A formula planned for one layout. `run` takes the operands' arrays and numbers, then any targets' arrays."""
 
@@ -142,7 +130,7 @@ def kernel({x}*rest):{operands}
     key = {k}rest, jit.threshold
     step = steps.get(key) or remember(steps, key, Step(op, ({x}*rest,)))
     if recorders:
-        return observed(name, step.data, quietly().run, step.run, {a})
+        return within("kernel", name, step.data, None, quietly().run, step.run, {a})
     return quietly().run(step.run, {a})
 """
 
@@ -158,7 +146,7 @@ def _code(arity: int) -> Any:
 def formula_kernel(op: Formula, below: Kernel) -> Kernel:
     name = op.name.removeprefix("prim.")
     scope = {"op": op, "name": name, "steps": {}, "recorders": recorders, "remember": remember, "jit": jit}
-    scope.update(Tensor=Tensor, Step=Step, observed=observed, quietly=quietly)
+    scope.update(Tensor=Tensor, Step=Step, within=events.within, quietly=quietly)
     exec(_code(op.arity), scope)
     planned: Any = scope["kernel"]
     ufunc = numpy_target.FUNCTIONS.get(name)
@@ -242,4 +230,4 @@ def evaluate_into(op: Formula, targets: tuple[Tensor, ...], args: tuple[Any, ...
     key = (op, args[op.arity :], jit.threshold, *layouts)
     step = _storing_steps.get(key) or remember(_storing_steps, key, Step(op, args, targets))
     arrays = [x._data if isinstance(x, Tensor) else x for x in values]
-    observed(step.plan.program.name, step.data, quietly().run, step.run, *arrays)
+    events.within("kernel", step.plan.program.name, step.data, None, quietly().run, step.run, *arrays)

@@ -16,6 +16,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from threading import get_ident
 from time import perf_counter_ns
 from typing import Any
 
@@ -68,7 +69,7 @@ class Recorder:
         self.limit, self.ring = limit, ring
         self.spans: deque[Span] = deque()
         self.dropped: Counter[str] = Counter()
-        self.thread = threading.get_ident()
+        self.thread = get_ident()
         # Called as `(span, args, result)` after each operator: the only way for an observer to see values.
         self.on_result: Callable[[Span, tuple[Any, ...], Any], None] | None = None
         # Whether the observer must see every value, so that a compiled function should run operator by operator.
@@ -80,12 +81,12 @@ class Recorder:
 
     def innermost(self) -> Span | None:
         """The span that is open on this thread."""
-        return self._open.get(threading.get_ident())
+        return self._open.get(get_ident())
 
     def begin(self, kind: str, name: str, data: LazyData = None, site: Site | Location | None = None) -> Span:
         """Open a span. Its line defaults to the user's, which the parts of an operator share with it."""
         span = Span()
-        span.thread = thread = threading.get_ident()
+        span.thread = thread = get_ident()
         span.parent = parent = self._open.get(thread)
         if site is None:
             site = parent.site if parent is not None and parent.kind in _SHARE_THEIR_LINE else user_site(2)
@@ -113,7 +114,7 @@ class Recorder:
 
     def resume(self, span: Span | None) -> None:
         """Make `span` the parent of what begins next on this thread, for a source that sees no clear beginnings."""
-        self._open[threading.get_ident()] = span
+        self._open[get_ident()] = span
 
     def fail(self, span: Span, error: BaseException) -> None:
         """Note that `error` ended the span. It is kept, with its ancestors, even if the recorder is full."""
@@ -131,8 +132,7 @@ class Recorder:
 
     def instant(self, kind: str, name: str, data: LazyData = None, site: Site | Location | None = None) -> None:
         span = self.begin(kind, name, data, site)
-        self.end(span)
-        span.end_ns = span.start_ns
+        span.end_ns, self._open[span.thread] = span.start_ns, span.parent
 
     def events(self) -> list[Event]:
         """What has been recorded, parents first. Spans of other threads carry a `lane`."""
@@ -165,10 +165,11 @@ _lock = threading.Lock()
 
 def current() -> Recorder | None:
     """The innermost recorder that this thread started, or else the latest of any thread."""
+    match recorders:
+        case [only]:
+            return only
     active = recorders[::-1]
-    if len(active) == 1:
-        return active[0]
-    thread = threading.get_ident()
+    thread = get_ident()
     for recorder in active:
         if recorder.thread == thread:
             return recorder
@@ -189,6 +190,23 @@ def recording(recorder: Recorder) -> Iterator[Recorder]:
                 recorders.remove(recorder)
             for switch in switches:
                 switch(bool(recorders))
+
+
+def within(
+    kind: str, name: str, data: LazyData, site: Site | Location | None, run: Callable[..., Any], *args: Any
+) -> Any:
+    """Call `run` inside a span. For hot paths, where `span` would cost too much."""
+    recorder = current()
+    if recorder is None:
+        return run(*args)
+    opened = recorder.begin(kind, name, data, site)
+    try:
+        return run(*args)
+    except BaseException as error:
+        recorder.fail(opened, error)
+        raise
+    finally:
+        recorder.end(opened)
 
 
 @contextmanager

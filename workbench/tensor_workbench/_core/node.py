@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -15,6 +16,11 @@ from .tensor import Tensor, alias, version_of
 # Where a gradient goes: to an output of a node, or to a leaf tensor.
 Edge: TypeAlias = tuple[Any, int]
 _numbers = itertools.count()
+
+
+@functools.lru_cache(maxsize=1024)
+def _backward_name(label: str) -> str:
+    return "".join(word[:1].upper() + word[1:] for word in label.removeprefix("prim.").split("_")) + "Backward"
 
 
 class Saved:
@@ -72,8 +78,7 @@ class Node:
             tensor._keys |= AUTOGRAD
 
     def name(self) -> str:
-        words = self.label.removeprefix("prim.").split("_")
-        return "".join(word[:1].upper() + word[1:] for word in words) + "Backward"
+        return _backward_name(self.label)
 
     @property
     def next_functions(self) -> tuple[Edge, ...]:

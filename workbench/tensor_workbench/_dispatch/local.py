@@ -28,10 +28,12 @@ class State:
     autocast: tuple[Any, ...] = ()  # Pairs of a backend key and the dtype that it computes in.
     added: int = field(init=False)
     allowed: int = field(init=False)
+    masks: tuple[int, int, int, int] = field(init=False)  # What a trace keeps of this state.
 
     def __post_init__(self) -> None:
         self.added = self.included | (PYTHON if self.modes else 0) | (AUTOCAST if self.autocast else 0)
         self.allowed = ~(self.excluded | (AUTOGRAD if self.record_from else 0))
+        self.masks = (self.added, self.allowed, self.excluded, self.included)
 
     def but(self, **changes: Any) -> State:
         state = State(

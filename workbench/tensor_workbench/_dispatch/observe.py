@@ -27,19 +27,15 @@ _KEPT = frozenset({int, float, bool, str, type(None), complex, slice, type(...),
 _Seen = tuple  # What is kept of a tensor: its shape, dtype and keys. Sequences are kept as lists.
 
 
-def _snapshots(values: Any) -> list[Any]:
-    seen = []
-    for value in values:
-        if type(value) in _KEPT:
-            seen.append(value)
-        elif isinstance(value, K.Keyed):
-            data = getattr(value, "_data", None)
-            seen.append((repr(value), None, value._keys) if data is None else (data.shape, value.dtype, value._keys))  # type: ignore[attr-defined]
-        elif isinstance(value, (tuple, list)):
-            seen.append(_snapshots(value[:16]))
-        else:
-            seen.append(value if isinstance(value, Operator) else _brief(value))
-    return seen
+def _snapshot(value: Any) -> Any:
+    if isinstance(value, K.Keyed):
+        try:
+            return value._data.shape, value.dtype, value._keys  # type: ignore[attr-defined]
+        except AttributeError:
+            return repr(value), None, value._keys
+    if type(value) in _KEPT or isinstance(value, Operator):
+        return value
+    return [*map(_snapshot, value[:16])] if isinstance(value, (tuple, list)) else _brief(value)
 
 
 def _brief(value: Any) -> str:
@@ -65,8 +61,8 @@ def _value(name: str, seen: Any) -> events.Data:
     return {"name": name, "shape": list(shape), "dtype": dtype._name, "device": device, "requires_grad": tracked}
 
 
-def _describe(op: Operator, route: dict[int, Any], state: tuple[int, ...], args: Any, kwargs: Any, out: Any) -> Any:
-    inputs = [leaf for name, seen in op.schema.named(args, kwargs) for leaf in _leaves(name, seen)]
+def _describe(op: Operator, route: dict[int, Any], state: tuple[int, ...], args: Any, kwargs: Any, *out: Any) -> Any:
+    inputs = [leaf for name, seen in op.schema.named(args, kwargs or {}) for leaf in _leaves(name, seen)]
     added, allowed, excluded, included = state
     steps = []
     for key in K.NAMES:
@@ -102,15 +98,17 @@ def _instrument(op: Operator, keys: int) -> Kernel:
             if is_primitive and recorder.on_result is not None:
                 recorder.on_result(outer, args, result)
             return result
-        state, out = local.get(), []  # type: ignore[var-annotated]
-        named = dict(zip(kwargs, _snapshots(kwargs.values()), strict=True)) if kwargs else kwargs
-        local_keys = (state.added, state.allowed, state.excluded, state.included)
-        data = (_describe, op, route, local_keys, _snapshots(args), named, out)
+        state = local.get()
+        named = dict(zip(kwargs, map(_snapshot, kwargs.values()), strict=True)) if kwargs else None
+        data = (_describe, op, route, state.masks, [*map(_snapshot, args)], named)
         # An operator that a mode or a user's kernel calls has a line of its own.
         span = recorder.begin("op", name, data, user_site(3) if state.modes or is_users else None)
         try:
             result = kernel(*args, **kwargs)
-            out += _snapshots((result,))
+            if span.data is data:
+                span.data = (*data, _snapshot(result))
+            else:  # Someone has added to it meanwhile.
+                span.expanded()["outputs"] = _describe(*data[1:], _snapshot(result))["outputs"]
         except BaseException as error:
             recorder.fail(span, error)
             raise
