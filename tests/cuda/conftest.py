@@ -20,8 +20,25 @@ def driver():
     with pytest.MonkeyPatch.context() as patch:
         if not os.environ.get("TEST_ON_HARDWARE"):
             patch.setenv("TENSOR_WORKBENCH_CUDA", "emulate")
-        patch.setattr(devices, "available", devices.available)
+        patch.setattr(devices, "available", devices.available & ~devices.K.CUDA)
         forget_the_device()
         assert cuda_start.start() == ""
         yield runtime.driver()
         forget_the_device()
+
+
+@pytest.fixture
+def large(driver):
+    """Whether to use the sizes that a GPU is for."""
+    return not driver.emulated or bool(os.environ.get("TEST_LARGE"))
+
+
+@pytest.fixture
+def actions():
+    """All that happens on the device, as (action, data)."""
+    import tensor_workbench as wb
+
+    heard = []
+    stop = wb.cuda.register_callback(lambda *action: heard.append(action))
+    yield heard
+    stop()
