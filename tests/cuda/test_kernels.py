@@ -34,8 +34,10 @@ def test_pointwise_tails_offsets_and_broadcasts(dtype, large):
 
 
 def test_results_keep_their_operands_order_in_memory():
-    x = numbers(2, 3, 4, 5).to(memory_format=wb.channels_last)
-    assert (x.cuda().permute(3, 0, 1, 2) * 2).stride() == (x.contiguous().permute(3, 0, 1, 2) * 2).stride()
+    x = numbers(2, 3, 4, 5)
+    assert (x.cuda().permute(3, 0, 1, 2) * 2).stride() == (1, 60, 20, 5)
+    y = x.to(memory_format=wb.channels_last)
+    assert y.cuda().stride() == y.cuda().cpu().stride() == y.stride() and wb.equal(y.cuda().cpu(), x)
 
 
 # A thread, part of a warp, a warp and a block for each row; rows in registers and in a loop; rows that are split.

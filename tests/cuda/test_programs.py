@@ -151,7 +151,9 @@ def test_transforms_and_dims():
         i, j, k = wb.dim.dims(3)
         each = wb.func.vmap(wb.func.grad(loss), (None, 0))
         derivatives = [each(w, x), wb.compile(each)(w, x), wb.func.hessian(loss, 1)(w, x[0])]
-        return [*derivatives, (x[i, k] * w[k, j]).sum(k).softmax(j).order(j, i), (x[i, k] * (i <= k)).order(i, k)]
+        product, masked = (x[i, k] * w[k, j]).sum(k).softmax(j), x[i, k] * (i <= k)
+        indexed = [masked.order(i, k), masked.sum(k).order(i), (x[i, k] * k.float()).sum(k).order(i), x[4 - i].order(i)]
+        return [*derivatives, product.order(j, i), *indexed]
 
     w, x = wb.randn(4, 3), wb.randn(5, 4)
     results = work(w.cuda(), x.cuda())

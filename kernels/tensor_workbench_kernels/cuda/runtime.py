@@ -51,14 +51,17 @@ def driver() -> Any:
 
 def during(action: str, **data: Any) -> Any:
     """A context manager around an action on the device."""
-    return _observed(action, data) if listeners else _UNOBSERVED
+    if not listeners:
+        return _UNOBSERVED
+    # The listeners are called from here, where no frame of `contextlib` stands between them and the user's line.
+    return _all_of([listener(action, data) for listener in tuple(listeners)])
 
 
 @contextlib.contextmanager
-def _observed(action: str, data: dict[str, Any]) -> Iterator[None]:
+def _all_of(managers: list[Any]) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        for listener in tuple(listeners):
-            stack.enter_context(listener(action, data) or _UNOBSERVED)
+        for manager in filter(None, managers):
+            stack.enter_context(manager)
         yield
 
 

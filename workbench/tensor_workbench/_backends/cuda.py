@@ -164,9 +164,13 @@ def read(x: Tensor) -> np.ndarray:
 def transfer(x: Tensor, source: Any, device: Any) -> Tensor:
     if (x._keys | device._keys) & META:
         return meta.transfer(x, source, device)
+    # Dense memory travels as it lies, so it keeps its strides.
+    data = x._data
+    order = _memory_order([Layout.of(data)], data.shape) or list(range(data.ndim))
+    back = [order.index(axis) for axis in range(data.ndim)]
     if device._keys & CUDA:
-        return make(upload(x._data), x.dtype, CUDA)
-    return make(structured.read(x._data), x.dtype, CPU)
+        return make(upload(data.transpose(order)).transpose(back), x.dtype, CUDA)
+    return make(structured.read(data.transpose(order)).transpose(back), x.dtype, CPU)
 
 
 def is_emulated() -> bool:

@@ -11,6 +11,7 @@ from tensor_workbench_kernels.cuda import runtime
 
 from .._base import events
 from .._base.events import Data, Span
+from .._base.location import user_site
 
 _origin: list[tuple[Any, int]] = []  # A device event, and the host's time when it happened.
 
@@ -29,13 +30,13 @@ def _timed(span: Span, data: Data, origin: tuple[Any, int], start: Any, end: Any
 
 
 @contextlib.contextmanager
-def _queued(recorder: events.Recorder, kind: str, name: str, data: Data) -> Iterator[None]:
+def _queued(recorder: events.Recorder, kind: str, name: str, data: Data, site: Any) -> Iterator[None]:
     """Work in the current stream's lane."""
     if not _origin:
         (event := _marker()).synchronize()
         _origin.append((event, time.perf_counter_ns()))
     origin, lane = _origin[0], f"cuda stream {data['stream']}" + " (emulated)" * runtime.driver().emulated
-    span, start = recorder.begin(kind, name, data | {"lane": lane}), _marker()
+    span, start = recorder.begin(kind, name, data | {"lane": lane}, site), _marker()
     recorder.end(span)
     try:
         yield
@@ -44,16 +45,16 @@ def _queued(recorder: events.Recorder, kind: str, name: str, data: Data) -> Iter
 
 
 @contextlib.contextmanager
-def _kernel(recorder: events.Recorder, name: str, data: Data) -> Iterator[None]:
-    emulating = events.span("device", "emulate", {"waits": True}) if runtime.driver().emulated else None
-    with _queued(recorder, "kernel", name, data | {"engine": "cuda"}), emulating or contextlib.nullcontext():
+def _kernel(recorder: events.Recorder, name: str, data: Data, site: Any) -> Iterator[None]:
+    emulating = events.span("device", "emulate", {"waits": True}, site) if runtime.driver().emulated else None
+    with _queued(recorder, "kernel", name, data | {"engine": "cuda"}, site), emulating or contextlib.nullcontext():
         yield
 
 
 @contextlib.contextmanager
-def _transfer(recorder: events.Recorder, data: Data) -> Iterator[None]:
-    copy = _queued(recorder, "device", f"copy to {data['to']}", {key: data[key] for key in ("stream", "bytes")})
-    with copy, events.span("device", "transfer", data | {"waits": True}):
+def _transfer(recorder: events.Recorder, data: Data, site: Any) -> Iterator[None]:
+    copy = _queued(recorder, "device", f"copy to {data['to']}", {key: data[key] for key in ("stream", "bytes")}, site)
+    with copy, events.span("device", "transfer", data | {"waits": True}, site):
         yield
 
 
@@ -61,15 +62,19 @@ def _listen(action: str, data: Data) -> Any:
     recorder = events.current()
     if recorder is None:
         return None
+    parent = recorder.innermost()
+    site = parent.site if parent and parent.kind in ("op", "backward") else user_site()
     if action == "kernel":
-        return _kernel(recorder, data["name"], {key: value for key, value in data.items() if key != "name"})
+        return _kernel(recorder, data["name"], {key: value for key, value in data.items() if key != "name"}, site)
     if action == "transfer":
-        return _transfer(recorder, data)
+        return _transfer(recorder, data, site)
     if action == "compile":
-        return events.span("compile", data["name"], {"cache": data["cache"]})
+        return events.span("compile", data["name"], {"cache": data["cache"]}, site)
     if action in ("alloc", "free"):
-        return recorder.instant("alloc", action, {"bytes": data["bytes"], "total": data["total"], "device": "cuda"})
-    return events.span("device", action, data | ({"waits": True} if action.startswith("sync") else {}))
+        return recorder.instant(
+            "alloc", action, {"bytes": data["bytes"], "total": data["total"], "device": "cuda"}, site
+        )
+    return events.span("device", action, data | ({"waits": True} if action.startswith("sync") else {}), site)
 
 
 def _switch(recording: bool) -> None:

@@ -126,9 +126,7 @@ class _Rerun:
                 error.args = (f"{error.args[0]}, at {describe(sites[node])}",)
             raise
         except MemoryError as error:
-            raise OutOfMemoryError(
-                f"{self.owner._history.name}: out of memory ({error}); use smaller tensors"
-            ) from None
+            raise self.owner._out_of_memory(error) from None
         self.only = None if self.recorder.flushes else Flushed(tape, plan, arrays, numbers, outputs)
         return outputs
 
@@ -175,6 +173,8 @@ class Compiled:
             if tensors is not None:
                 try:
                     result = replay(tensors, run)
+                except MemoryError as error:
+                    raise self._out_of_memory(error) from None
                 except WorkbenchError:
                     return self._rerun(args, kwargs, start, {}, failed=True)  # Nothing was changed yet.
                 if result is not MISS:
@@ -205,6 +205,10 @@ class Compiled:
         """The guards view of the latest calls: what each did, what changed when it missed, and its kernels."""
         return self._history.trace()
 
+    def _out_of_memory(self, error: MemoryError) -> OutOfMemoryError:
+        """Some of the call's writes may have been made, so it must not be run again."""
+        return OutOfMemoryError(f"{self._history.name}: out of memory ({error}); use smaller tensors")
+
     def _observed(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         observer = events.current()
         if observer is None or observer.needs_values or local.get().included & K.RECORD:
@@ -216,6 +220,8 @@ class Compiled:
                 if (tensors := entry.check(args, kwargs)) is not None:
                     try:
                         result = entry.replay(tensors, entry.plan and entry.plan.observed)
+                    except MemoryError as error:
+                        raise self._out_of_memory(error) from None
                     except WorkbenchError:
                         return self._rerun(args, kwargs, start, data, failed=True)
                     if result is not MISS:

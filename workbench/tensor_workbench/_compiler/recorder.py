@@ -154,7 +154,8 @@ def _structured(segment: Segment, op: Primitive, *args: Any) -> Tensor:
     if name in T.FALLIBLE:
         _check_early(segment, name, operands)
         site = user_site()
-    layout = Layout.dense(shape, dtype._numpy)
+    order = _memory_order([Layout.of(args[0]._data)], shape) if name == "transfer" else None
+    layout = Layout.dense(shape, dtype._numpy, order)
     if name == "matmul" and operands[0].shape[-1] == 1 and dtype.is_floating_point:  # An outer product.
         program = P.mul._operator.plan(args).program  # type: ignore[attr-defined]
         node = Node(T.FORMULA, name, (layout,), operands, program, shape, (), device)

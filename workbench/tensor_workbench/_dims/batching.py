@@ -9,9 +9,10 @@ from .._autograd import function as functions
 from .._autograd.write import check_fits, write, write_operator
 from .._base import events
 from .._base.location import describe, user_site
+from .._core import device as devices
 from .._core.primitive import Primitive
 from .._core.tensor import Tensor
-from .._dispatch.keys import DIMS
+from .._dispatch.keys import CUDA, DIMS, keys_in
 from .._dispatch.operator import Kernel, Operator, not_composite, operators, register_fallback
 from .._primitives.batching import align
 from .._primitives.linear import primitive_of
@@ -23,6 +24,9 @@ from .dim import Dim, DimensionMismatchError, DimList
 
 
 def _over_dims(op: Primitive, args: tuple[Any, ...]) -> Any:
+    if devices.available & CUDA and keys_in(args) & CUDA and op.name != "prim.transfer":
+        # A dim's indices are made on the CPU. Each is one number, which any device accepts.
+        args = tuple([x.cuda() if dims_of(x) and x.is_cpu and not x.ndim else x for x in args])
     batched = tuple([isinstance(x, Tensor) and x._keys & DIMS != 0 for x in args])
     dims: Dims = ()
     for x, flag in zip(args, batched, strict=True):

@@ -164,7 +164,7 @@ def __array__(self: Tensor, dtype: Any = None, copy: bool | None = None) -> np.n
 def __dlpack__(self: Tensor, **options: Any) -> Any:
     if self.requires_grad:
         raise BufferError("a tensor that requires grad cannot be exported; use .detach()")
-    return (_cuda().exported(self) if self.is_cuda else numpy(self)).__dlpack__(**options)
+    return (_cuda().exported(self) if self.is_cuda and not self.requires_grad else numpy(self)).__dlpack__(**options)
 
 
 @plain_method
@@ -239,7 +239,9 @@ def _attributes(x: Tensor) -> dict[str, Any]:
     return {name: value for name, value in vars(x).items() if not (name.startswith("_") and name in vars(Tensor))}
 
 
-def rebuild_tensor(version: int, cls: type[Tensor], data: Any, dtype: str, requires_grad: bool, extra: Any) -> Tensor:
+def rebuild_tensor(
+    version: int, cls: type[Tensor], data: Any, dtype: str, requires_grad: bool, extra: Any, device: str = "cpu"
+) -> Tensor:
     """Pickles name this function, so its name and module are part of their format."""
     if version > _PICKLE_VERSION:
         raise ArgumentError(f"this tensor was pickled in format {version}; upgrade tensor-workbench to read it")
@@ -247,7 +249,7 @@ def rebuild_tensor(version: int, cls: type[Tensor], data: Any, dtype: str, requi
     if isinstance(data, tuple):
         values = P.full(0, kind, data, devices.resolve("meta"))
     else:
-        values = from_numpy(data if data.flags.writeable else data.copy())
+        values = from_numpy(data if data.flags.writeable else data.copy()).to(device)
     made = Tensor._make_subclass(cls, values, requires_grad)
     vars(made).update(extra)
     return made
@@ -256,7 +258,8 @@ def rebuild_tensor(version: int, cls: type[Tensor], data: Any, dtype: str, requi
 @plain_method
 def __reduce_ex__(self: Tensor, protocol: Any) -> tuple[Any, ...]:
     data = self._data.shape if self.is_meta else P.read(self)
-    return rebuild_tensor, (_PICKLE_VERSION, type(self), data, self.dtype._name, self.requires_grad, _attributes(self))
+    parts = (_PICKLE_VERSION, type(self), data, self.dtype._name, self.requires_grad, _attributes(self))
+    return rebuild_tensor, (*parts, "cuda") if self.is_cuda else parts
 
 
 @plain_method

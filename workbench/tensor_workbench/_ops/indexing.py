@@ -48,6 +48,7 @@ def _entry(i: Any, x: Tensor) -> Any:
             raise IndexingError(f"an index must be an integer, a slice, None, ... or a tensor, not {type(i).__name__}")
     if i.dtype._category > dtypes.INTEGER:
         raise IndexingError(f"a tensor used as an index must hold integers or bools, not {i.dtype}; use .long()")
+    i = i.to(x.device) if x.is_cuda and i.is_cpu else i
     return cast(i, dtypes.bool if i.dtype in (dtypes.bool, dtypes.uint8) else dtypes.int64)
 
 
