@@ -115,9 +115,25 @@ def scan(x: Array, axis: int, kind: str) -> Array:
     return _COMBINE[kind].accumulate(x, axis, wide).astype(x.dtype, order="C", copy=False)
 
 
+def _ranks(x: Array, room: int) -> Array | None:
+    """Integers that are ordered as `x` is and leave `room` bits free, if there are such."""
+    if x.dtype == np.float32 and room < 32:
+        bits = np.where(x == x, x + 0, np.nan).view(np.int32)  # One zero and one NaN.
+        return (bits ^ ((bits >> 31) & 0x7FFFFFFF)).astype(np.int64)
+    small = x.dtype.kind in "iu" and max(int(x.max()), -int(x.min())).bit_length() + room < 63
+    return x.astype(np.int64) if small else None
+
+
 @_arithmetic
 def argsort(x: Array, axis: int, descending: bool) -> Array:
     """The stable order in either direction, with NaN as the largest value."""
+    room = x.shape[axis].bit_length()
+    if x.size > 2048 and x.shape[axis] > 16 and (keys := _ranks(x, room)) is not None:
+        # With its position in its low bits each key is unique, so NumPy's vectorised sort is stable too.
+        keys *= -1 << room if descending else 1 << room
+        keys |= np.arange(x.shape[axis]).reshape(-1, *[1] * (-1 - axis))
+        keys.sort(axis)
+        return np.bitwise_and(keys, (1 << room) - 1, order="C")
     if not descending:
         return np.ascontiguousarray(np.argsort(x, axis, stable=True))
     backwards = np.argsort(np.flip(x, axis), axis, stable=True)

@@ -100,6 +100,20 @@ def test_scan_and_argsort():
     assert cpu.argsort(x, -1, True).tolist() == [1, 4, 3, 0, 2]
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f2", "i8", "i1", "u8"])
+@pytest.mark.parametrize("scale", [1, 1 << 60])
+def test_long_sorts_are_stable(dtype, scale):
+    x = sample(np.random.default_rng(6), (70, 90), dtype)
+    if x.dtype.kind == "f":
+        x[x == 3], x[x == 2], x[x == -2], x[x == -3] = np.nan, -0.0, -np.nan, -np.inf
+    elif x.itemsize == 8:
+        x *= x.dtype.type(scale)
+    ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
+    for axis in (-1, -2):
+        np.testing.assert_array_equal(cpu.argsort(x, axis, False), np.argsort(ranks, axis, stable=True))
+        np.testing.assert_array_equal(cpu.argsort(x, axis, True), np.argsort(-ranks, axis, stable=True))
+
+
 def windows(rng):
     rank = rng.integers(1, 4)
     bounds = ((7, 12), (1, 4), (1, 4), (0, 3), (1, 3))

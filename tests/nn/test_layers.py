@@ -158,3 +158,18 @@ def test_packed_sequences_stop_at_their_ends(enforce_sorted):
         return arrays([lib.nn.utils.rnn.pad_packed_sequence(output, True, -1.0, 5), state])
 
     wb.testing.assert_close(run(wb, ours), run(torch, theirs))
+
+
+@pytest.mark.parametrize(("length", "keys", "causal"), [(300, 300, True), (290, 140, True), (2050, 9, False)])
+def test_long_attention_goes_in_blocks_with_the_same_result(length, keys, causal):
+    rng = np.random.default_rng(0)
+    arrays = [rng.standard_normal((2, count, 4)) for count in (length, keys, keys)]
+    arrays += [] if causal else [rng.standard_normal((length, keys))]
+
+    def attend(lib):
+        inputs = [lib.tensor(array, requires_grad=True) for array in arrays]
+        out = lib.nn.functional.scaled_dot_product_attention(*inputs, is_causal=causal)
+        return [x.detach().numpy() for x in (out, *lib.autograd.grad(out.sin().sum(), inputs))]
+
+    for ours, theirs in zip(attend(wb), attend(torch), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-9, atol=1e-11)

@@ -23,7 +23,7 @@ from .native import Layout
 
 FLOAT32 = np.dtype(np.float32)
 _SHORTEST_PART, _PARTIAL_ELEMENTS = 1024, 1 << 19
-argsort = reference.argsort  # NumPy's stable sort is already compiled, and releases the GIL.
+argsort = reference.argsort  # NumPy's sort is already compiled, and releases the GIL.
 
 
 @functools.cache

@@ -183,7 +183,8 @@ def store_results(op: Formula, targets: tuple[Tensor, ...], *args: Any) -> None:
 
 
 def nonzero(x: Tensor) -> Tensor:
-    return make(np.argwhere(x._data).astype(np.int64, order="C"), dtypes.int64, CPU)
+    places = np.flatnonzero(x._data)[:, None] if x.ndim == 1 else np.argwhere(x._data)
+    return make(np.ascontiguousarray(places, np.int64), dtypes.int64, CPU)
 
 
 def read(x: Tensor) -> Any:

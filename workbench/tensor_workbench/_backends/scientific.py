@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from tensor_workbench_kernels import cpu
+
 from .._base.errors import LinAlgError
 
 Array = np.ndarray
@@ -147,7 +149,8 @@ def fft(x: Array, axes: tuple[int, ...], inverse: bool, scale: float) -> Array:
 
     if not x.size:
         return x.astype(np.result_type(x, np.complex64))
-    out = scipy.fft.ifftn(x, axes=axes, norm="forward") if inverse else scipy.fft.fftn(x, axes=axes)
+    with scipy.fft.set_workers(cpu.get_num_threads() if x.size >= 1 << 16 else 1):
+        out = scipy.fft.ifftn(x, axes=axes, norm="forward") if inverse else scipy.fft.fftn(x, axes=axes)
     if scale != 1:
         out *= scale
     return out

@@ -91,13 +91,12 @@ class _Selection:
     """Index tensors as one index along one axis of a rearranged tensor."""
 
     def __init__(self, x: Tensor, advanced: dict[int, Tensor]) -> None:
-        indices: dict[int, Tensor] = {}
-        for axis, index in advanced.items():
-            is_mask = index.dtype is dtypes.bool
-            indices.update(
-                enumerate(P.nonzero(index if index.ndim else index.view(1)).unbind(1) if is_mask else [index], axis)
-            )
         sizes = x._data.shape
+        indices: dict[int, Tensor] = {}  # By axis. A mask's axes share one index, which runs over them all.
+        for axis, index in advanced.items():
+            width = index_width(index) or 1
+            index = P.nonzero(index.flatten()).squeeze(1) if index.dtype is dtypes.bool else index
+            indices.update(dict.fromkeys(range(axis, axis + width), index))
         rest = [axis for axis in range(x.ndim) if axis not in indices]
         # The result's axes stay in place if the index tensors are adjacent. A 0-d one counts as an integer.
         places = {sum(r < axis for r in rest) for axis, index in indices.items() if index.ndim}
@@ -108,9 +107,10 @@ class _Selection:
         except ShapeError as error:
             raise IndexingError(f"the index tensors do not match: {error}") from None
         flat: Any = None
-        for axis, index in indices.items():
-            index = P.wrap_index(index, sizes[axis])
-            flat = index if flat is None else flat * sizes[axis] + index
+        for axis, given in advanced.items():
+            size = math.prod(sizes[axis : axis + (index_width(given) or 1)])
+            index = indices[axis] if given.dtype is dtypes.bool else P.wrap_index(given, size)
+            flat = index if flat is None else flat * size + index
         before, after = [sizes[axis] for axis in rest[:place]], [sizes[axis] for axis in rest[place:]]
         self.moved = x if self.order == sorted(self.order) else x.permute(self.order)
         self.rows = self.moved.reshape(*before, math.prod(sizes[axis] for axis in indices), *after)

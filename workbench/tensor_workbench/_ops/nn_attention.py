@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
@@ -17,6 +18,7 @@ from .._primitives.formula import ROWS, formula
 from .._primitives.linear import primitive_of
 from .nn import dropout, linear
 from .registry import functional
+from .shape import cat
 
 
 def _softmax_or_zero(x: Expr, bias: Expr) -> Expr:
@@ -68,12 +70,31 @@ def scaled_dot_product_attention(
     if min(query.ndim, key.ndim, value.ndim) < 2 + enable_gqa or not query.is_floating_point():
         raise ShapeError("query, key and value must be floating-point, with axes for positions and features")
     bias = None if attn_mask is None else additive_mask(attn_mask, query.dtype)
-    if is_causal:
-        future = query.new_full((query.shape[-2], key.shape[-2]), -math.inf).triu(1)
-        bias = future if bias is None else bias + future
     if enable_gqa:
         key, value = (_for_each_head(x, query.shape[-3]) for x in (key, value))
-    return attention_weights(query, key, bias, dropout_p, scale) @ value
+    length, keys, outputs = query.shape[-2], key.shape[-2], []
+    if value.shape[-2] != keys or (bias is not None and broadcast(bias.shape[-2:], (length, keys)) != (length, keys)):
+        raise ShapeError(f"{length} queries of {keys} keys need {keys} values, and a mask that fits {[length, keys]}")
+    # Long sequences go in blocks of queries, which bounds the scores held at once and skips the masked future.
+    if length < (256 if is_causal else 2048):
+        return _attend(query, key, value, bias, 0 if is_causal else None, dropout_p, scale)
+    size = max(128, -(-length // 8))
+    for start, queries in zip(itertools.count(0, size), query.split(size, -2)):
+        seen = slice(start + size if is_causal else keys)
+        part = None if bias is None else bias.expand(*bias.shape[:-2], length, keys)[..., start : start + size, seen]
+        first = start if is_causal else None
+        outputs.append(_attend(queries, key[..., seen, :], value[..., seen, :], part, first, dropout_p, scale))
+    return cat(outputs, -2)
+
+
+def _attend(
+    query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, first: int | None, p: float, scale: float | None
+) -> Tensor:
+    """`first` is the position of the first query, if attention is causal."""
+    if first is not None:
+        future = query.new_full((query.shape[-2], key.shape[-2]), -math.inf).triu(first + 1)
+        bias = future if bias is None else bias + future
+    return attention_weights(query, key, bias, p, scale) @ value
 
 
 def _for_each_head(x: Tensor, heads: int) -> Tensor:
