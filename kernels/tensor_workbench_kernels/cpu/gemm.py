@@ -226,6 +226,9 @@ def prepare_matmul(a: Any, b: Any, epilogue: Program | None = None, operands: Se
     if epilogue and any(node.op in REDUCTIONS or node.op == "position" for node in epilogue.nodes):
         raise ValueError("an epilogue can neither reduce nor use the position")
     outputs = [Layout.dense((*batch, m, n), dtype) for dtype in dtypes]
+    if k == 1 and not epilogue:
+        outer = Program("matmul", (a.dtype, b.dtype), (operand(0, a.dtype) * operand(1, b.dtype),))
+        return prepare(outer, inputs, outputs[0].shape, (), outputs)
     *by_a, a_k = inputs[0].spread((*batch, m, k))
     *by_b, b_k, b_n = inputs[1].spread((*batch, k, n))
     columns = [[*by_a, 0], [*by_b, 0, b_n], *(x.spread((*batch, m, n)) for x in (*inputs[2:], *outputs))]

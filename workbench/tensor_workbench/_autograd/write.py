@@ -113,7 +113,7 @@ def update(formula: Callable[..., Any], targets: tuple[Tensor, ...], *args: Any)
     state, op = local.get(), primitive_of(formula)
     if (K.keys_in(targets) | K.keys_in(args) | state.added) & state.allowed in (K.CPU, K.CUDA, K.CPU | K.CUDA):
         specs = tuple([(target._data.shape, target.dtype) for target in targets])
-        if op.plan(args).results == specs and not any(_entangled(t, targets, args) for t in targets):  # type: ignore[attr-defined]
+        if op.plan(args).results == specs and not _entangled(targets, args):  # type: ignore[attr-defined]
             for target in targets:
                 count_write(target)
             P.store_results(op, targets, *args)
@@ -123,10 +123,16 @@ def update(formula: Callable[..., Any], targets: tuple[Tensor, ...], *args: Any)
         write(target, value.to(target.dtype))
 
 
-def _entangled(target: Tensor, targets: tuple[Tensor, ...], args: tuple[Any, ...]) -> bool:
-    data = target._data
-    others = [x._data for x in (*targets, *args) if isinstance(x, Tensor) and x is not target]
-    return has_repeats(data) or any(np.may_share_memory(data, other) for other in others)
+def _entangled(targets: tuple[Tensor, ...], args: tuple[Any, ...]) -> bool:
+    others = {id(x): x._data for x in (*targets, *args) if isinstance(x, Tensor)}
+    for target in targets:
+        data = others.pop(id(target), target._data)
+        if has_repeats(data):
+            return True
+        for other in others.values():
+            if np.may_share_memory(data, other):
+                return True
+    return False
 
 
 def _replay(view: Tensor) -> None:

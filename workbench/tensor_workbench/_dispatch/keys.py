@@ -45,7 +45,9 @@ def keys_in(value: Any) -> int:
     if isinstance(value, (tuple, list)):
         keys = 0
         for item in value:
-            if type(item) is not int:
+            if isinstance(item, Keyed):
+                keys |= item._keys
+            elif type(item) is not int and type(item) is not float:
                 keys |= keys_in(item)
         return keys
     return value._keys if isinstance(value, Keyed) else 0

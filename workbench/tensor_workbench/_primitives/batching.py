@@ -14,9 +14,9 @@ Call = Callable[..., Any]
 
 def align(n: int, batched: tuple[bool, ...], args: tuple[Any, ...]) -> list[Any]:
     """Pad each batched argument after its batch axes, so that broadcasting from the right leaves them apart."""
-    rank = max(x.ndim - n * flag for x, flag in zip(args, batched, strict=True) if isinstance(x, Tensor))
+    rank = max([x._data.ndim - n * flag for x, flag in zip(args, batched, strict=True) if isinstance(x, Tensor)]) + n
     return [
-        x[(slice(None),) * n + (None,) * (rank + n - x.ndim)] if flag and x.ndim < rank + n else x
+        x[(slice(None),) * n + (None,) * (rank - x.ndim)] if flag and x._data.ndim < rank else x
         for x, flag in zip(args, batched, strict=True)
     ]
 

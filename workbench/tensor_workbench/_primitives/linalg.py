@@ -10,7 +10,7 @@ from .._core.primitive import Spec
 from .._core.tensor import Tensor
 from . import batching
 from .linear import bilinear, declare, primitive_of
-from .views import permute
+from .views import permute, view
 
 
 @declare()
@@ -34,7 +34,8 @@ def folded_matmul(a: Tensor, b: Tensor) -> Tensor:
         return matmul(a, b)
     shape = primitive_of(matmul).infer(a, b)[0]
     if math.prod(right[:-2]) == 1:
-        return matmul(a.reshape(math.prod(left[:-1]), left[-1]), b.reshape(right[-2:])).view(shape)
+        b = b.reshape(right[-2:]) if right[:-2] else b
+        return view(matmul(a.reshape(math.prod(left[:-1]), left[-1]), b), shape)
     n = len(shape) - 2
     left, right = (1,) * (n + 2 - len(left)) + left, (1,) * (n + 2 - len(right)) + right
     shared = [i for i in range(n) if left[i] == right[i]]

@@ -50,16 +50,19 @@ class BatchLevel(Level):
         return x._wrapped[1] if self.owns(x) else x.expand(self.size, *x._data.shape)
 
     def primitive(self, op: Primitive, args: tuple[Any, ...]) -> Any:
-        rule: Any = op.batch
+        if events.recorders:
+            rule: Any = op.batch
+            return reported(op.name, rule.__name__, op.schema.named(args, {}), lambda: self._batched(rule, args))
+        return self._batched(op.batch, args)
 
-        def run() -> Any:
-            batched = tuple([self.owns(x) for x in args])
-            out = rule(
-                (self.size,), batched, *[x._wrapped[1] if flag else x for x, flag in zip(args, batched, strict=True)]
-            )
-            return tuple(map(self.wrap, out)) if isinstance(out, tuple) else wrapper(out, self, None, 1)
-
-        return reported(op.name, rule.__name__, op.schema.named(args, {}), run) if events.recorders else run()
+    def _batched(self, rule: Any, args: tuple[Any, ...]) -> Any:
+        batched, physical = [], []
+        for x in args:
+            owned = isinstance(x, Tensor) and x._wrapped is not None and x._wrapped[0] is self
+            batched.append(owned)
+            physical.append(x._wrapped[1] if owned else x)
+        out = rule((self.size,), tuple(batched), *physical)
+        return tuple(map(self.wrap, out)) if isinstance(out, tuple) else wrapper(out, self, None, 1)
 
     def write(self, target: Tensor, value: Tensor) -> None:
         base = base_of(target)
