@@ -1,6 +1,7 @@
 """wb.compile beside torch.compile and jax.jit."""
 
 import math
+import time
 
 from harness import Workload
 from models import mlp_step
@@ -82,3 +83,25 @@ WORKLOADS = [
     *(Workload(f"warm {name}", setup, peers, "wb.compile") for name, (setup, peers) in STEPS.items()),
     *(Workload(f"cold {name}", setup, {"inductor": 3.0}, "wb.compile", "compile") for name, setup in SETUPS.items()),
 ]
+
+
+def planning_seconds(operators):
+    """The first call of a chain whose kernels already exist."""
+    import tensor_workbench as wb
+
+    def chain(x, weight):
+        for _ in range(operators // 5):
+            x = (x @ weight + x).tanh().softmax(-1) * 2
+        return x
+
+    start = time.perf_counter()
+    wb.compile(chain)(wb.ones(8, 8), wb.ones(8, 8))
+    return time.perf_counter() - start
+
+
+def other_figures(wanted):
+    if wanted in "planning time":
+        planning_seconds(100)
+        small, large = (min(planning_seconds(n + 5 * i) for i in range(3)) for n in (1000, 10_000))
+        figure = f"{large:.2f} s, {large / small:.1f}× the time"
+        yield "Planning time, 10,000 operators against 1,000", figure, "linear (≤ 13×)", large / small <= 13
