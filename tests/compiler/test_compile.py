@@ -338,3 +338,20 @@ def test_threads_share_one_function():
     for thread in threads:
         thread.join()
     assert right == [True] * 400
+
+
+def test_the_finding_passes_over_an_optimizers_warm_up():
+    model = wb.nn.Linear(3, 2)
+    optimizer = wb.optim.Adam(model.parameters())
+
+    @wb.compile
+    def step(x):
+        optimizer.zero_grad()
+        model(x).sum().backward()
+        optimizer.step()
+
+    for rows in (4, 4, 4, 6):
+        step(wb.ones(rows, 3))
+    text = str(step.explain())
+    assert "once: `x.shape[0]` went from 4 to 6" in text.splitlines()[0]
+    assert ".grad.grad" not in text

@@ -37,6 +37,7 @@ class Difference(NamedTuple):
     old: str
     new: str
     fix: str
+    warm_up: bool = False  # Whether a training step's second call always has it.
 
 
 def _tensor_differences(path: str, old: Fact, new: Fact, dynamic: bool | None) -> Iterator[Difference]:
@@ -123,7 +124,7 @@ def _difference(path: str, old: Fact | None, new: Fact | None) -> Difference:
         fix = "Register hooks before the first call."
     elif len(set(kinds)) > 1 and "alias" not in kinds:
         fix = "Give it the same type on every call."
-    return Difference(path, before, after, fix)
+    return Difference(path, before, after, fix, fix == _FIRST_STEP or (path.endswith(".grad") and before == "None"))
 
 
 def differences(old: dict[str, Fact], new: dict[str, Fact], dynamic: bool | None = None) -> list[Difference]:
@@ -142,7 +143,7 @@ def differences(old: dict[str, Fact], new: dict[str, Fact], dynamic: bool | None
     if "function" not in changed.values():
         lone = old.keys() ^ new.keys()
         for path, fact in (old | new).items() if lone else ():
-            replaced = changed.get(fact.parent, "tensor") != "tensor"
+            replaced = fact.parent in changed and not old[fact.parent].kind == new[fact.parent].kind == "tensor"
             if path in lone and not replaced and fact.parent not in lone and (fact.parent or not changed):
                 found.append(_difference(path, old.get(path), new.get(path)))
     return found

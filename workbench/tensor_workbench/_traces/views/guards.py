@@ -104,6 +104,8 @@ def _finding(events: list[Event], page: Page) -> tuple[str, str]:
     # A call that would have rerun anyway lost nothing by its miss.
     costly = [e for e in events if e.data.get("outcome") == "compile" or not e.data.get("rerun_reasons")]
     missed = [event for event in costly if event.data.get("misses")]
+    if missed and all(miss.get("warm_up") for miss in missed[0].data["misses"]):
+        del missed[0]
     if missed:
         causes = Counter((event.name, str(miss.get("source"))) for event in missed for miss in event.data["misses"])
         [((name, source), times)] = causes.most_common(1)
