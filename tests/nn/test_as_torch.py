@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import tensor_workbench as wb
+from support import require
 
 
 def run(script, folder):
@@ -22,11 +23,20 @@ def test_a_program_learns(script, tmp_path):
 
 
 def test_names_resolve_or_say_that_they_are_missing(tmp_path):
+    require("einops")
     (tmp_path / "names.py").write_text("""
 import torch, torch.onnx, functorch.dim, tensor_workbench as wb
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.data.dataloader import DataLoader
 assert torch.Tensor is wb.Tensor and functorch.dim.dims is wb.dim.dims and torch.__version__.startswith("2.13")
+from torch.nn.utils.weight_norm import weight_norm
+from torch.utils.tensorboard import SummaryWriter
+from einops.layers.torch import Rearrange
+assert torch.nn.utils.weight_norm is weight_norm and Rearrange("a b -> b a")(torch.ones(2, 3)).shape == (3, 2)
+torch._dynamo.config.suppress_errors = torch._inductor.config.triton.unique_kernel_names = True
+with SummaryWriter("log") as writer:
+    writer.add_scalar("loss", torch.jit.script(torch.abs)(torch.tensor(-2.0)), 7)
+assert "loss,7,2.0" in open("log/scalars.csv").read()
 for line in ("torch.nn.Missing", "import torch.missing", "from torch.optim import Missing", "torch.onnx.export()"):
     try:
         exec(line)

@@ -34,11 +34,13 @@ from ._base.errors import (
 from ._core.device import device, get_default_device, layout, memory_format, set_default_device
 from ._core.layout import Size
 from ._core.tensor import Tensor
-from . import array_api, fft, linalg, special
+from . import array_api, fft, linalg, random, special
 from .array_api import asarray
 from . import accelerator, amp, backends, cuda, distributed, distributions, nn, optim, serialization, testing, utils
 from .backends import set_float32_matmul_precision, use_deterministic_algorithms
-from .nn.functional import conv1d, conv2d, conv3d, cosine_similarity, pairwise_distance
+from .nn.functional import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
+from .nn.functional import avg_pool1d, cosine_similarity, group_norm, layer_norm, max_pool1d, max_pool2d, max_pool3d
+from .nn.functional import pairwise_distance, pdist, pixel_shuffle, pixel_unshuffle, rms_norm, selu
 from .amp import GradScaler, autocast, get_autocast_dtype, is_autocast_enabled
 from .serialization import load, save
 from ._as_torch import as_torch
@@ -62,5 +64,5 @@ __version__ = "0.1.0"
 half, float, double, cfloat, cdouble = float16, float32, float64, complex64, complex128
 short, int, long = int16, int32, int64
 strided = layout.strided
-contiguous_format, preserve_format, channels_last = memory_format
+contiguous_format, preserve_format, channels_last, channels_last_3d = memory_format
 newaxis = None

@@ -6,6 +6,7 @@ from ._core.device import device
 from .cuda import device_count, is_available, synchronize
 
 __all__ = ["current_accelerator", "device_count", "is_available", "synchronize"]
+__dir__ = __all__.copy
 
 
 def current_accelerator(check_available: bool = False) -> device | None:

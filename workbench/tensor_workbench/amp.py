@@ -11,8 +11,9 @@ import optree
 from . import _ops as ops
 from . import nn  # noqa: F401  Declares the operators that are named below.
 from ._autograd.modes import no_grad
+from ._backends.cuda_start import start as start_cuda
 from ._base import dtypes
-from ._base.errors import ArgumentError
+from ._base.errors import ArgumentError, warn
 from ._core.device import device as Device
 from ._core.tensor import DType, Tensor
 from ._dispatch import local
@@ -21,6 +22,7 @@ from ._dispatch.operator import Kernel, Operator, operators
 from .optim import Optimizer
 
 __all__ = ["GradScaler", "autocast", "get_autocast_dtype", "is_autocast_enabled"]
+__dir__ = __all__.copy
 
 _NARROW = """matmul mm bmm addmm baddbmm einsum nn.linear nn.prelu nn.scaled_dot_product_attention nn.conv1d nn.conv2d
 nn.conv3d nn.conv_transpose1d nn.conv_transpose2d nn.conv_transpose3d"""
@@ -92,6 +94,9 @@ class GradScaler:
     ) -> None:  # fmt: skip
         if not 0 < backoff_factor < 1 < growth_factor:
             raise ArgumentError("backoff_factor must be between 0 and 1, and growth_factor above 1")
+        if enabled and Device(device).type == "cuda" and start_cuda():
+            warn("GradScaler is turned off, since CUDA is not available. GradScaler('cpu') scales on the CPU.")
+            enabled = False
         self._enabled = enabled
         self._state: dict[str, Any] = {
             "scale": float(init_scale), "growth_factor": growth_factor, "backoff_factor": backoff_factor,

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import enum
 from types import ModuleType
 from typing import Any
 
 from ._base.errors import ArgumentError
 
 __all__ = ["cuda", "cudnn", "mkldnn", "mps"]
+__dir__ = __all__.copy
 
 
 def _absent() -> bool:
@@ -20,13 +23,27 @@ def _switches(name: str, **values: Any) -> Any:
     return module
 
 
-cuda = _switches("cuda", matmul=_switches("cuda.matmul", allow_tf32=False), is_built=_absent)
+def _within(*args: Any, **switches: Any) -> contextlib.AbstractContextManager[None]:
+    """A block with other switches."""
+    return contextlib.nullcontext()
+
+
+_SDPBackend = enum.Enum("_SDPBackend", "MATH FLASH_ATTENTION EFFICIENT_ATTENTION CUDNN_ATTENTION")
+cuda = _switches(
+    "cuda",
+    matmul=_switches("cuda.matmul", allow_tf32=False, fp32_precision="none"),
+    is_built=_absent,
+    sdp_kernel=_within,
+    **{f"enable_{kind}_sdp": lambda enabled: None for kind in ("cudnn", "flash", "math", "mem_efficient")},
+)
 cudnn = _switches(
     "cudnn",
     enabled=True,
     benchmark=False,
     deterministic=False,
     allow_tf32=True,
+    conv=_switches("cudnn.conv", fp32_precision="tf32"),
+    flags=_within,
     is_available=_absent,
     version=lambda: None,
 )

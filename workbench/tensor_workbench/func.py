@@ -28,6 +28,7 @@ __all__ = [
     "vjp",
     "vmap",
 ]
+__dir__ = __all__.copy
 
 _State = dict[str, _Tensor]
 

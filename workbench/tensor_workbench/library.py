@@ -30,6 +30,7 @@ __all__ = [
     "register_kernel",
     "register_vmap",
 ]
+__dir__ = __all__.copy
 
 _Function = _Callable[..., _Any]
 _default = Library("default")

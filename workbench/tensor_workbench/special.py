@@ -51,6 +51,7 @@ __all__ = [
     "xlog1py",
     "xlogy",
 ]
+__dir__ = __all__.copy
 
 
 def ndtr(input: _Tensor) -> _Tensor:

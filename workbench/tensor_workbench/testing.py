@@ -13,6 +13,7 @@ from ._base.errors import ArgumentError, ArgumentTypeError
 from ._core.tensor import Tensor
 
 __all__ = ["assert_close"]
+__dir__ = __all__.copy
 
 _TOLERANCES = {
     dtypes.float16: (1e-3, 1e-5),

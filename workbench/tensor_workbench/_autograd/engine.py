@@ -22,6 +22,7 @@ from .write import update
 
 # Finishing leaves early takes a walk over the graph, which nobody pays for until a hook wants it.
 leaves_are_watched = False
+refuses_nans = False  # Anomaly mode.
 _callbacks: ContextVar[list[Callable[[], None]]] = ContextVar("tensor_workbench_after_backward")
 
 
@@ -121,6 +122,9 @@ class Pass:
                 f"{describe(node.site)} was freed by the first; pass retain_graph=True to the first call"
             )
         results = node.rule(node, grads, needed)
+        if refuses_nans and any(g is not None and not g._keys & WRAPPERS and g.isnan().any() for g in results):
+            where = f" for the call at {describe(node.site)}" if node.site else ""
+            raise AutogradError(f"{node.name()} returned nan values{where}; %%nans or wb.find_nans() shows their cause")
         if node.site is not None and not self.retain:
             node.saved = None
         for edge, grad, wanted in zip(node.edges, results, needed, strict=True):

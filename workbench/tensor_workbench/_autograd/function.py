@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -102,6 +103,24 @@ class Function:
             args = bound.args[len(ctx) :]
         with events.span("op", cls.__name__):
             return run(cls, args)[0]
+
+
+def once_differentiable(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorate a `backward` method that cannot itself be differentiated, so that trying raises."""
+
+    def refuse(*_: Any) -> Any:
+        raise AutogradError(f"{fn.__qualname__} is marked once_differentiable, so it has no second derivative")
+
+    @functools.wraps(fn)
+    def backward(ctx: Any, *grads: Any) -> Any:
+        result = local.run(local.get().but(record_from=local.NEVER), fn, ctx, *grads)
+        edges = [edge_of(x) for x in tensors_in((grads, ctx.saved_tensors)) if x._keys & local.get().allowed & AUTOGRAD]
+        outputs = [alias(y) if edges and isinstance(y, Tensor) else y for y in as_tuple(result)]
+        for y in tensors_in(outputs) if edges else ():
+            Node(fn.__name__, refuse, edges, (), [(y._data.shape, y.dtype)]).adopt(y)
+        return like(result, outputs)
+
+    return backward
 
 
 def as_tuple(result: Any) -> tuple[Any, ...]:

@@ -68,8 +68,12 @@ def gradcheck(
     atol: float = 1e-5,
     rtol: float = 1e-3,
     raise_exception: bool = True,
+    fast_mode: bool = False,
 ) -> bool:
-    """Compare the gradients of `func` with finite differences, for each input that requires grad. Use float64."""
+    """Compare the gradients of `func` with finite differences, for each input that requires grad. Use float64.
+
+    `fast_mode` is a hint: the whole Jacobian is always compared.
+    """
     inputs = tuple(inputs) if isinstance(inputs, (tuple, list)) else (inputs,)
     checked = {i: x for i, x in enumerate(inputs) if isinstance(x, Tensor) and x.requires_grad}
     if not checked:

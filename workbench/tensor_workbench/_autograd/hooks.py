@@ -4,30 +4,13 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from .._base.errors import AutogradError, ends_at_user_line
+from .._base.hooks import RemovableHandle, add_hook
 from .._core.methods import expose
 from .._core.tensor import Tensor, alias, fresh
 from .._dispatch.keys import AUTOGRAD, DIMS, TRANSFORM
 from . import engine
-
-
-class RemovableHandle:
-    """Removes a hook, when called to or at the end of a `with` block."""
-
-    def __init__(self, hooks: dict[Any, Any], hook: Any) -> None:
-        self._hooks, self._key = hooks, object()
-        hooks[self._key] = hook
-
-    def remove(self) -> None:
-        self._hooks.pop(self._key, None)
-
-    def __enter__(self) -> RemovableHandle:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.remove()
 
 
 @ends_at_user_line
@@ -69,11 +52,11 @@ def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Remo
     if self._edge is not None:
         node, output = self._edge
         node.hooks = node.hooks or {}
-        return RemovableHandle(node.hooks.setdefault(output, {}), hook)
+        return add_hook(node.hooks.setdefault(output, {}), hook)
     if self._wrapped:
         raise AutogradError("cannot register a hook on a batched tensor; register it outside vmap or dims")
     self._hooks = self._hooks or {}
-    return RemovableHandle(self._hooks, hook)
+    return add_hook(self._hooks, hook)
 
 
 def register_post_accumulate_grad_hook(self: Tensor, hook: Callable[[Tensor], None]) -> RemovableHandle:
@@ -82,7 +65,7 @@ def register_post_accumulate_grad_hook(self: Tensor, hook: Callable[[Tensor], No
         raise AutogradError("only a leaf that requires grad accumulates gradients")
     engine.leaves_are_watched = True
     self._accumulate_hooks = self._accumulate_hooks or {}
-    return RemovableHandle(self._accumulate_hooks, hook)
+    return add_hook(self._accumulate_hooks, hook)
 
 
 def retain_grad(self: Tensor) -> None:

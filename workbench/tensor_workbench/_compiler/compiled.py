@@ -352,9 +352,9 @@ def compile(
     The result always equals the eager one, whatever has been edited since; see its `stats` and `explain()`.
     `fullgraph=True` raises at the first line that needs a value early. `dynamic=False` treats each new size as a
     compilation, and warns of a storm of them. `check=True` compares each call with eager. There is one compiler, so
-    `backend` takes only its default and `mode` is a hint.
+    `mode` and the names of PyTorch's own backends are hints.
     """
-    if backend != "inductor" or options:
+    if backend not in ("inductor", "eager", "aot_eager", "cudagraphs") or options:
         raise UnsupportedError("compile: there is one backend, and it has no options; leave out backend= and options=")
     if mode not in _MODES:
         raise ArgumentError(f"compile: mode must be one of {', '.join(map(repr, _MODES))}, not {mode!r}")

@@ -97,6 +97,10 @@ class memory_format(_Named):
     contiguous_format = enum.auto()
     preserve_format = enum.auto()
     channels_last = enum.auto()
+    channels_last_3d = enum.auto()
+
+
+CHANNELS_LAST = {memory_format.channels_last: 4, memory_format.channels_last_3d: 5}  # With the rank that each is for.
 
 
 class layout(_Named):

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from .._base import events
 from .._base.errors import AutogradError
+from .._base.hooks import RemovableHandle, add_hook
 from .._base.location import Site, describe
 from .._dispatch.keys import AUTOGRAD, WRAPPERS
 from .tensor import Tensor, alias, version_of
@@ -84,8 +85,36 @@ class Node:
     def next_functions(self) -> tuple[Edge, ...]:
         return tuple(edge or (None, 0) for edge in self.edges)
 
+    def register_prehook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(grad_outputs)` before this step. What it returns replaces them."""
+        return add_hook(self._with_hooks().before, hook)
+
+    def register_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(grad_inputs, grad_outputs)` after this step. What it returns replaces `grad_inputs`."""
+        return add_hook(self._with_hooks().after, hook)
+
+    def _with_hooks(self) -> _HookedRule:
+        if not isinstance(self.rule, _HookedRule):
+            self.rule = _HookedRule(self.rule)
+        return self.rule
+
     def __repr__(self) -> str:
         return f"<{self.name()}>"
+
+
+class _HookedRule:
+    def __init__(self, rule: Callable[..., Sequence[Any]]) -> None:
+        self.rule = rule
+        self.before: dict[int, Any] = {}
+        self.after: dict[int, Any] = {}
+
+    def __call__(self, node: Node, grads: Sequence[Any], needed: list[bool]) -> Sequence[Any]:
+        for hook in list(self.before.values()):
+            grads = hook(tuple(grads)) or grads
+        results = self.rule(node, list(grads), needed)
+        for hook in list(self.after.values()):
+            results = hook(tuple(results), tuple(grads)) or results
+        return results
 
 
 def edge_of(tensor: Tensor) -> Edge:

@@ -132,6 +132,8 @@ class Tensor(Methods):
     def is_sparse(self) -> bool:
         return False
 
+    is_mps = is_nested = is_quantized = is_xpu = is_sparse
+
     @property
     def itemsize(self) -> int:
         return self.dtype.itemsize
@@ -173,8 +175,8 @@ class Tensor(Methods):
 
     def is_contiguous(self, memory_format: devices.memory_format = devices.memory_format.contiguous_format) -> bool:
         """Whether the elements lie in order with no gaps."""
-        if memory_format is devices.memory_format.channels_last:
-            return self.ndim == 4 and self.permute(0, 2, 3, 1).is_contiguous()
+        if memory_format is not devices.memory_format.contiguous_format and memory_format in devices.CHANNELS_LAST:
+            return self.ndim == devices.CHANNELS_LAST[memory_format] and self.movedim(1, -1).is_contiguous()
         return is_contiguous(self._data)
 
     def __len__(self) -> int:

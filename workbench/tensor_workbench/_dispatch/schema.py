@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Iterator
 from inspect import Parameter
 from typing import Any
@@ -16,7 +17,9 @@ from .._base.errors import ArgumentTypeError, OutOfMemoryError, ShapeError, Work
 from . import local
 from .keys import Keyed, keys_in
 
-_NUMPY_SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
+_SPELLINGS = {"axis": "dim", "from": "start", "keepdims": "keepdim", "split_size": "split_size_or_sections"}
+# The default of a required parameter whose argument may come under another spelling.
+_ABSENT: Any = object()
 
 
 class Schema:
@@ -59,7 +62,7 @@ def _annotate(op: Any, error: BaseException, arguments: dict[str, Any]) -> None:
     """Name the operator in an error that is leaving it, and drop the library's frames."""
     tensors = {p.name: arguments[p.name] for p in op.schema.parameters if _is_one_tensor(p)}
     for name, value in tensors.items():
-        if not isinstance(value, Keyed):
+        if not isinstance(value, Keyed) and value is not _ABSENT:
             message = f"argument '{name}' must be a Tensor, not {type(value).__name__}; convert it with wb.tensor()"
             raise ArgumentTypeError(f"{op.name}: {message}") from None
     if isinstance(error, MemoryError) and not isinstance(error, WorkbenchError):
@@ -77,14 +80,22 @@ def _annotate(op: Any, error: BaseException, arguments: dict[str, Any]) -> None:
 
 
 def _call_with_extras(op: Any, extras: dict[str, Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Serve what PyTorch accepts on every operator: `out=`, and NumPy's spellings of `dim` and `keepdim`."""
-    out = extras.pop("out", None)
+    """Serve what PyTorch accepts everywhere: `out=`, other spellings, and a factory's hints about memory."""
+    out, memory_format = extras.pop("out", None), None
+    if "device" in op.schema.names:
+        extras.pop("pin_memory", None)
+        memory_format = extras.pop("memory_format", None)
     bound = op.schema.signature.bind(*args, **kwargs)
     for name, value in extras.items():
-        if _NUMPY_SPELLINGS.get(name) not in op.schema.names:
+        if _SPELLINGS.get(name) not in op.schema.names:
             raise ArgumentTypeError(f"unexpected keyword argument '{name}'; the signature is {op.name}{op.schema}")
-        bound.arguments[_NUMPY_SPELLINGS[name]] = value
+        bound.arguments[_SPELLINGS[name]] = value
+    for name, value in bound.arguments.items():
+        if value is _ABSENT:
+            raise ArgumentTypeError(f"the argument '{name}' is missing; the signature is {op.name}{op.schema}")
     result = op.call(*bound.args, **bound.kwargs)
+    if memory_format is not None:
+        result.data = result.to(memory_format=memory_format)
     if out is None:
         return result
     if isinstance(result, tuple):
@@ -120,19 +131,23 @@ def make_entry(op: Any, prototype: Any, public: bool) -> Callable[..., Any]:
         bare.append(Parameter("_extras", Parameter.VAR_KEYWORD))
     spelling = {Parameter.VAR_POSITIONAL: "*{0}", Parameter.KEYWORD_ONLY: "{0}={0}"}
     passed = ", ".join(spelling.get(p.kind, "{0}").format(p.name) for p in parameters)
+    required = [p.name for p in parameters if p.default is Parameter.empty and p.kind is p.POSITIONAL_OR_KEYWORD]
+    respelled = list(itertools.dropwhile(lambda name: name not in _SPELLINGS.values(), required)) if public else []
+    unusual = " or ".join(["_extras", *(f"{name} is _ABSENT" for name in respelled)])
     source = _TEMPLATE.format(
         declared=str(inspect.Signature(bare))[1:-1],
-        extras=f"\n        if _extras: return _with_extras(_op, _extras, {passed})" if public else "",
+        extras=f"\n        if {unusual}: return _with_extras(_op, _extras, {passed})" if public else "",
         keys=" | ".join([*filter(None, map(_keys_source, parameters)), "_state.added"]),
         passed=passed,
         arguments="{" + ", ".join(f"{p.name!r}: {p.name}" for p in parameters) + "}",
     )
-    scope: dict[str, Any] = {"_op": op, "_get": local.get, "_keys_in": keys_in, "_Keyed": Keyed}
+    scope: dict[str, Any] = {"_op": op, "_get": local.get, "_keys_in": keys_in, "_Keyed": Keyed, "_ABSENT": _ABSENT}
     scope.update(_isinstance=isinstance, _annotate=_annotate, _with_extras=_call_with_extras, __name__=__name__)
     exec(_compiled(source), scope)
     entry = scope["entry"]
     optional = [p for p in parameters if p.default is not Parameter.empty]
-    entry.__defaults__ = tuple(p.default for p in optional if p.kind is not Parameter.KEYWORD_ONLY)
+    defaults = tuple(p.default for p in optional if p.kind is not Parameter.KEYWORD_ONLY)
+    entry.__defaults__ = (_ABSENT,) * len(respelled) + defaults
     entry.__kwdefaults__ = {p.name: p.default for p in optional if p.kind is Parameter.KEYWORD_ONLY}
     if callable(prototype):
         functools.update_wrapper(entry, prototype)

@@ -29,6 +29,7 @@ from .selection import *
 from .shape import *
 from .signals import *
 from .statistics import *
+from .strided import *
 
 if not TYPE_CHECKING:
     __all__ = registry.exported

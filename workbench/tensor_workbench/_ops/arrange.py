@@ -304,3 +304,14 @@ def logspace(
         ends = [x.trunc() if isinstance(x, Tensor) else int(x) for x in ends]
     exponents = linspace(ends[0], ends[1], steps, dtype=dtypes.promote_types(dtype, dtypes.float64), device=device)
     return finished(cast(base**exponents, dtype), requires_grad, layout)
+
+
+@method
+def sum_to_size(input: Tensor, *size: Shape) -> Tensor:
+    """Undo broadcasting: sum over the axes along which `size` would be expanded to this tensor's shape."""
+    shape = as_shape(unpack(size))
+    if broadcast(shape, input.shape) != input.shape:
+        raise ShapeError(f"shape {list(shape)} does not expand to {list(input.shape)}")
+    padded = (1,) * (input.ndim - len(shape)) + shape
+    axes = [axis for axis, n in enumerate(padded) if n != input.shape[axis]]
+    return (input.sum(axes, True) if axes else input).reshape(shape)

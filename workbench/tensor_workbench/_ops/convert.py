@@ -161,6 +161,11 @@ def __array__(self: Tensor, dtype: Any = None, copy: bool | None = None) -> np.n
 
 
 @plain_method
+def __array_wrap__(self: Tensor, array: Any, context: Any = None, return_scalar: bool = False) -> Tensor:
+    return as_tensor(np.asarray(array))
+
+
+@plain_method
 def __dlpack__(self: Tensor, **options: Any) -> Any:
     if self.requires_grad:
         raise BufferError("a tensor that requires grad cannot be exported; use .detach()")
@@ -207,6 +212,13 @@ def from_numpy(ndarray: np.ndarray) -> Tensor:
     if local.get().included & RECORD:  # Tells the compiler that NumPy can see this memory.
         P.read(made)
     return made
+
+
+@export
+def frombuffer(buffer: Any, *, dtype: DType, count: int = -1, offset: int = 0, requires_grad: bool = False) -> Tensor:
+    """A vector that shares the memory of a buffer, or copies one that is read-only or unaligned."""
+    values = np.frombuffer(buffer, dtypes.resolve(dtype)._numpy, count, offset)
+    return from_numpy(np.require(values, requirements=("A", "W"))).requires_grad_(requires_grad)
 
 
 @export

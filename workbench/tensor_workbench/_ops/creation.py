@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import array
+import collections
 import math
 from typing import Any
 
@@ -21,6 +23,8 @@ from .._dispatch.keys import RECORD
 from .promotion import as_number, as_operand, cast, common_dtype
 from .registry import export, function, method
 
+_ROWS = (list, tuple, range, array.array, bytearray, collections.deque)
+
 
 def finished(x: Tensor, requires_grad: bool, layout: Any = None) -> Tensor:
     devices.require_strided(layout)
@@ -33,7 +37,7 @@ def sizes_of(given: tuple[Any, ...], size: Any) -> tuple[int, ...]:
 
 def _leaves(data: Any, depth: int = 0) -> Any:
     """The values in a nest of sequences, one of each type and dtype."""
-    if not isinstance(data, (list, tuple, range)):
+    if not isinstance(data, _ROWS):
         return [data]
     if depth > 64:
         raise ArgumentError("the data is nested too deeply, or contains itself")
@@ -54,9 +58,10 @@ def _dtype_of_data(value: Any) -> DType:
 
 
 def _plain(data: Any) -> Any:
-    if isinstance(data, (list, tuple)):
+    """The data with each tensor in it as Python values. One with a single element is a number, whatever its shape."""
+    if isinstance(data, _ROWS):
         return [_plain(item) for item in data]
-    return data.tolist() if isinstance(data, Tensor) else data
+    return data if not isinstance(data, Tensor) else data.item() if data.numel() == 1 else data.tolist()
 
 
 def _array_of(data: Any, dtype: DType | None) -> np.ndarray:
@@ -82,13 +87,17 @@ def tensor(
     """A new tensor that holds a copy of `data`: a number, nested lists, an array or a tensor."""
     if isinstance(data, Tensor):
         return finished(data.detach().to(device, dtype, copy=True), requires_grad)
-    array = _array_of(data, dtype)
-    made = make(array, dtypes.BY_NUMPY[array.dtype], CPU._keys)
-    if (
-        local.get().included & RECORD
-    ):  # Replays share the array, so the caller gets a copy, which is usually fused away.
-        made = P.clone(made)
+    values = _array_of(data, dtype)
+    made = make(values, dtypes.BY_NUMPY[values.dtype], CPU._keys)
+    if local.get().included & RECORD:
+        made = P.clone(made)  # Replays share the array, so the caller gets a copy, which is usually fused away.
     return finished(made if (target := devices.resolve(device)) is CPU else made.to(target), requires_grad)
+
+
+@export
+def scalar_tensor(s: Number, *, dtype: DType | None = None, **options: Any) -> Tensor:
+    """A 0-d tensor, of the default dtype unless another is given. It takes the options of `full`."""
+    return full((), s, dtype=dtypes.resolve(dtype), **options)
 
 
 def _construct(dtype: DType, args: tuple[Any, ...], device: Any) -> Tensor:
@@ -135,7 +144,7 @@ def full_like(
 ) -> Tensor:
     """A tensor of one value, with the shape, dtype and device of `input`."""
     made = new_full(input, input._data.shape, fill_value, dtype=dtype, layout=layout, device=device)
-    return finished(made.contiguous(memory_format) if memory_format is Format.channels_last else made, requires_grad)
+    return finished(made.contiguous(memory_format) if memory_format in devices.CHANNELS_LAST else made, requires_grad)
 
 
 @method

@@ -195,7 +195,7 @@ def _corner(x: Tensor, index: Tensor, axis: int | None) -> Tensor:
 
 
 @operator
-def gather(input: Tensor, dim: Axis, index: Tensor) -> Tensor:
+def gather(input: Tensor, dim: Axis, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
     """`out[i][j] = input[index[i][j]][j]` for `dim=0`, and likewise for the others."""
     x, axis = _with_rank(input), axis_of(dim, input.ndim)
     if not index.numel():

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 from .._autograd.modes import is_grad_enabled
 from .._base import dtypes
-from .._base.errors import ArgumentError, AutogradError
+from .._base.errors import ArgumentError, AutogradError, ends_at_user_line, warn
+from .._core.device import set_default_device
 from .._core.layout import as_shape, unpack
-from .._core.methods import expose
+from .._core.methods import Methods, expose
 from .._core.tensor import DType, Tensor, become, fresh, link_view, make, storage_of
 from .._dispatch.keys import WRAPPERS
-from .registry import exported, plain_method
+from . import pointwise  # noqa: F401  Declares the methods that are wrapped below.
+from .registry import export, exported, plain_method
 from .shape import cat
 
 TYPE_NAMES = {
@@ -74,6 +78,33 @@ def pin_memory(self: Tensor) -> Tensor:
 
 
 @plain_method
+def share_memory_(self: Tensor) -> Tensor:
+    """A hint, since data is loaded in the calling process. Returns this tensor."""
+    return self
+
+
+@plain_method
+def is_pinned(self: Tensor) -> bool:
+    """False: no memory is pinned."""
+    return False
+
+
+@plain_method
+def set_(self: Tensor, source: Tensor) -> Tensor:
+    """Take the memory, shape and strides of another tensor."""
+    if self.requires_grad and is_grad_enabled():
+        raise AutogradError("set_ cannot change a tensor that requires grad; call it under wb.no_grad()")
+    self.data = source
+    return self
+
+
+@plain_method
+def apply_(self: Tensor, callable: Callable[[Any], Any]) -> Tensor:
+    """Replace each element with what a Python function makes of it. This is slow."""
+    return self.copy_(self.new_tensor([callable(x) for x in self.flatten().tolist()]).view(self.shape))
+
+
+@plain_method
 def get_device(self: Tensor) -> int:
     """The index of a CUDA tensor's device, otherwise -1."""
     return 0 if self.is_cuda else -1
@@ -120,8 +151,41 @@ for _name in ("squeeze", "unsqueeze", "t", "transpose"):
     _viewing_in_place(_name)
 
 
+def _scale_may_come_first(name: str, operands: int, scale: str) -> None:
+    """`x.add_(alpha, y)`, as hand-written optimizers still have it."""
+    call = getattr(Tensor, name)
+
+    @functools.wraps(call)
+    def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return (
+            call(self, *args[1:], **{scale: args[0]}, **kwargs) if len(args) > operands else call(self, *args, **kwargs)
+        )
+
+    setattr(Methods, name, ends_at_user_line(method))
+
+
+for _name, _form in {
+    "add": (1, "alpha"),
+    "sub": (1, "alpha"),
+    "addcmul": (2, "value"),
+    "addcdiv": (2, "value"),
+}.items():
+    _scale_may_come_first(_name, *_form)
+    _scale_may_come_first(f"{_name}_", *_form)
+
+
+@export
+def set_default_tensor_type(t: Any) -> None:
+    """The older spelling of `set_default_dtype` and `set_default_device` together."""
+    probe = Tensor().type(t)
+    dtypes.set_default_dtype(probe.dtype)
+    set_default_device(probe.device)
+
+
 class _VariableType(type):
-    def __call__(cls, data: Tensor, requires_grad: bool = False) -> Tensor:
+    def __call__(cls, data: Tensor, requires_grad: bool = False, volatile: bool = False) -> Tensor:
+        if volatile:
+            warn("volatile=True no longer stops gradients; use `with wb.no_grad():`")
         return data.detach().requires_grad_(requires_grad)
 
     def __instancecheck__(cls, instance: Any) -> bool:

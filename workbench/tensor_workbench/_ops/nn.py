@@ -13,6 +13,7 @@ from .._core.tensor import Tensor
 from .promotion import as_index, floating_only, promote, require
 from .random import rand_like
 from .registry import assign, declare, functional
+from .search import searchsorted
 
 
 @functional
@@ -112,3 +113,27 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
     kept = rand_like(floating_only(input), dtype=dtypes.float32) >= p
     out = P.masked_scale(input, kept, 1 / (1 - p) if p < 1 else 0.0)
     return assign(input, out) if inplace else out
+
+
+@functional
+def embedding_bag(
+    input: Tensor, weight: Tensor, offsets: Tensor | None = None, max_norm: float | None = None, norm_type: float = 2,
+    scale_grad_by_freq: bool = False, mode: str = "mean", sparse: bool = False,
+    per_sample_weights: Tensor | None = None, include_last_offset: bool = False, padding_idx: int | None = None,
+) -> Tensor:  # fmt: skip
+    """The "sum", "mean" or "max" of each bag of embeddings. Bags are rows of `input`, or start at `offsets` in it."""
+    if mode not in ("sum", "mean", "max") or (per_sample_weights is not None and mode != "sum"):
+        raise ArgumentError(f"mode must be 'sum', or with no per_sample_weights 'mean' or 'max', not {mode!r}")
+    if input.ndim != (2 if offsets is None else 1):
+        raise ShapeError("give a matrix with a bag in each row, or a vector and the offsets at which its bags start")
+    index, places = input.flatten(), P.iota((input.numel(),), input.device)
+    if offsets is None:
+        count, bags = len(input), places // max(1, input.shape[1])
+    else:
+        count, bags = len(offsets) - include_last_offset, searchsorted(offsets.long(), places, right=True) - 1
+    if padding_idx is not None:  # What belongs to no bag goes to an extra one.
+        bags = bags.masked_fill(index == padding_idx % len(weight), count)
+    rows = embedding(index, weight, padding_idx, max_norm, norm_type, scale_grad_by_freq)
+    rows = rows if per_sample_weights is None else rows * per_sample_weights.reshape(-1, 1)
+    how, into = "amax" if mode == "max" else mode, bags[:, None].expand(rows.shape)
+    return rows.new_zeros(count + 1, weight.shape[1]).scatter_reduce(0, into, rows, how, include_self=False)[:count]

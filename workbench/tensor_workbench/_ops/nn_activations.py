@@ -17,6 +17,8 @@ from .nn import dropout
 from .promotion import floating_only
 from .registry import functional
 
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
 
 def per_channel(values: Tensor, input: Tensor, name: str) -> Tensor:
     """One value for each channel, shaped to broadcast against the input."""
@@ -101,7 +103,7 @@ def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
 @functional
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """An ELU scaled so that layers keep zero mean and unit variance."""
-    return _apply(_elu, floating_only(input), inplace, 1.6732632423543772, 1.0507009873554805, 1.0)
+    return _apply(_elu, floating_only(input), inplace, _SELU_ALPHA, _SELU_SCALE, 1.0)
 
 
 @functional
@@ -195,17 +197,17 @@ def _given_or_guessed(dim: Axis | None, input: Tensor) -> Axis:
     return dim
 
 
-def softmax(input: Tensor, dim: Axis | None = None, dtype: DType | None = None) -> Tensor:
+def softmax(input: Tensor, dim: Axis | None = None, _stacklevel: int = 3, dtype: DType | None = None) -> Tensor:
     """Exponentials, scaled to sum to 1 along `dim`."""
     return input.softmax(_given_or_guessed(dim, input), dtype)
 
 
-def log_softmax(input: Tensor, dim: Axis | None = None, dtype: DType | None = None) -> Tensor:
+def log_softmax(input: Tensor, dim: Axis | None = None, _stacklevel: int = 3, dtype: DType | None = None) -> Tensor:
     """The logarithm of `softmax`, without overflow."""
     return input.log_softmax(_given_or_guessed(dim, input), dtype)
 
 
-def softmin(input: Tensor, dim: Axis | None = None, dtype: DType | None = None) -> Tensor:
+def softmin(input: Tensor, dim: Axis | None = None, _stacklevel: int = 3, dtype: DType | None = None) -> Tensor:
     """`softmax(-x)`."""
     return softmax(-input, dim, dtype=dtype)
 
@@ -235,8 +237,27 @@ def dropout3d(input: Tensor, p: float = 0.5, training: bool = True, inplace: boo
 
 
 @functional
-def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, dim: int = -1) -> Tensor:
+def alpha_dropout(input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False) -> Tensor:
+    """Dropout to SELU's lowest value, rescaled to keep zero mean and unit variance."""
+    kept, lowest = dropout(input.new_ones(input.shape), p, training) > 0, -_SELU_ALPHA * _SELU_SCALE
+    if not training or not p:
+        return input
+    scale = ((1 - p) * (1 + p * lowest**2)) ** -0.5 if p < 1 else 0.0
+    return _apply(lambda x: (x.where(kept, lowest) - p * lowest) * scale, input, inplace)
+
+
+@functional
+def rrelu(
+    input: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, inplace: bool = False
+) -> Tensor:
+    """A leaky ReLU whose slopes are drawn between two bounds in training, and lie midway otherwise."""
+    slope = input.new_empty(input.shape).uniform_(lower, upper) if training else (lower + upper) / 2
+    return _apply(_leaky_relu, floating_only(input), inplace, slope)
+
+
+@functional
+def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1) -> Tensor:
     """A differentiable draw from a categorical distribution. A `hard` one is one-hot, with the soft one's gradient."""
-    noise = -(-logits.new_empty(logits.shape).uniform_().log()).log()
+    noise = -(-logits.new_empty(logits.shape).uniform_().clamp(min=eps).log()).log()
     soft = softmax((logits + noise) / tau, dim)
     return soft.new_zeros(soft.shape).scatter(dim, soft.argmax(dim, True), 1.0) - soft.detach() + soft if hard else soft

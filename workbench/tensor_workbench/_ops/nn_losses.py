@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
+from typing import Any
 
 from tensor_workbench_kernels import expr as E
 from tensor_workbench_kernels.expr import Expr
@@ -10,23 +12,32 @@ from tensor_workbench_kernels.expr import Expr
 from .. import _primitives as P
 from .._base import dtypes
 from .._base.errors import ArgumentError, DTypeError, IndexingError, ShapeError, warn
-from .._core.tensor import Tensor
+from .._core.tensor import Operand, Tensor
 from .._primitives.formula import REDUCTION, ROWS, formula
+from .convert import as_tensor
+from .creation import arange
 from .nn_activations import logsigmoid
 from .nn_norms import cosine_similarity, pairwise_distance
-from .promotion import cast, floating_only
+from .nn_padding import pad
+from .promotion import cast, checked, floating_only
 from .reduce import log_softmax
 from .registry import functional
+from .shape import stack
 
 Flag = bool | None
+
+
+def reduction_of(reduction: str, size_average: Flag, reduce: Flag) -> str:
+    if size_average is None and reduce is None:
+        return reduction
+    return "none" if reduce is False else "sum" if size_average is False else "mean"
 
 
 def _reduce(
     loss: Tensor, reduction: str, size_average: Flag = None, reduce: Flag = None, weights: Tensor | None = None
 ) -> Tensor:
     """A mean divides by the sum of `weights` if there are any."""
-    if size_average is not None or reduce is not None:
-        reduction = "none" if reduce is False else "sum" if size_average is False else "mean"
+    reduction = reduction_of(reduction, size_average, reduce)
     if reduction == "mean":
         return loss.mean() if weights is None else loss.sum() / weights.sum()
     if reduction not in ("sum", "none"):
@@ -275,6 +286,104 @@ def triplet_margin_loss(
     return _reduce(
         (margin + pairwise_distance(anchor, positive, p, eps) - far).clamp(min=0), reduction, size_average, reduce
     )
+
+
+@functional
+def hinge_embedding_loss(
+    input: Tensor, target: Tensor, margin: float = 1.0, size_average: Flag = None, reduce: Flag = None,
+    reduction: str = "mean",
+) -> Tensor:  # fmt: skip
+    """A distance where the target is 1, and its shortfall from the margin where it is -1."""
+    loss = P.where(target != -1, input, 0) + P.where(target != 1, (margin - input).clamp(min=0), 0)
+    return _reduce(loss, reduction, size_average, reduce)
+
+
+@functional
+def soft_margin_loss(
+    input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean"
+) -> Tensor:
+    """The logistic loss, for targets of 1 and -1."""
+    return _reduce(-logsigmoid(input * target), reduction, size_average, reduce)
+
+
+@functional
+def multilabel_soft_margin_loss(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, reduce: Flag = None,
+    reduction: str = "mean",
+) -> Tensor:  # fmt: skip
+    """The logistic loss for targets of 1 and 0, averaged over each sample's labels."""
+    loss = _weighted((1 - target) * input - logsigmoid(input), weight)
+    return _reduce(loss.mean(-1), reduction, size_average, reduce)
+
+
+@functional
+def multi_margin_loss(
+    input: Tensor, target: Tensor, p: int = 1, margin: float = 1.0, weight: Tensor | None = None,
+    size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
+) -> Tensor:  # fmt: skip
+    """The hinge loss of a support vector machine: how far the target's score falls short of leading each other's."""
+    if p not in (1, 2) or input.ndim > 2:
+        raise ArgumentError("p must be 1 or 2, and the input a row of scores or a batch of them")
+    scores = input.reshape(len(input) if input.ndim == 2 else 1, input.shape[-1] if input.ndim else 1)
+    classes = target.reshape(len(scores), 1)
+    shortfall = ((margin - scores.gather(1, classes) + scores).relu() ** p).scatter(1, classes, 0).mean(1)
+    loss = _weighted(shortfall, None if weight is None else weight.detach().reshape(-1)[classes[:, 0]])
+    return _reduce(loss.view(target.shape), reduction, size_average, reduce)
+
+
+@functional
+def gaussian_nll_loss(
+    input: Tensor, target: Tensor, var: Operand, full: bool = False, eps: float = 1e-6, reduction: str = "mean"
+) -> Tensor:
+    """Minus the log-likelihood of the targets under normal distributions with means `input`."""
+    spread = var if isinstance(var, Tensor) else input.new_full((), var)
+    spread = checked(spread, spread >= 0, "a variance must not be negative")
+    spread = spread.unsqueeze(-1) if spread.shape == input.shape[:-1] != input.shape else spread
+    spread = spread + (eps - spread.detach()).clamp(min=0)  # The gradient does not see the floor.
+    loss = (spread.log() + (input - target).square() / spread) / 2
+    return _reduce(loss + math.log(math.tau) / 2 if full else loss, reduction)
+
+
+@functional
+def poisson_nll_loss(
+    input: Tensor, target: Tensor, log_input: bool = True, full: bool = False, size_average: Flag = None,
+    eps: float = 1e-8, reduce: Flag = None, reduction: str = "mean",
+) -> Tensor:  # fmt: skip
+    """Minus the log-likelihood of counts. `full` adds Stirling's approximation of the term that has no `input`."""
+    loss = input.exp() - target * input if log_input else input - target * (input + eps).log()
+    if full:
+        stirling = target * target.log() - target + (math.tau * target).log() / 2
+        loss = loss + stirling.masked_fill(target <= 1, 0)
+    return _reduce(loss, reduction, size_average, reduce)
+
+
+@functional
+def ctc_loss(
+    log_probs: Tensor, targets: Tensor, input_lengths: Any, target_lengths: Any, blank: int = 0,
+    reduction: str = "mean", zero_infinity: bool = False,
+) -> Tensor:  # fmt: skip
+    """Minus the log-probability of the targets, summed over their alignments to steps `[time, batch, classes]`."""
+    if log_probs.ndim not in (2, 3):
+        raise ShapeError("log_probs must have the shape [time, batch, classes], or [time, classes]")
+    steps = log_probs if log_probs.ndim == 3 else log_probs.unsqueeze(1)
+    durations, lengths = (as_tensor(x, dtypes.int64, steps.device).reshape(-1) for x in (input_lengths, target_lengths))
+    durations = checked(durations, durations <= len(steps), "an input length is longer than log_probs")
+    if targets.ndim == 1:  # One target after another.
+        places = (lengths.cumsum(0) - lengths)[:, None] + arange(int(lengths.max()), device=steps.device)
+        targets = targets[places.clamp(max=len(targets) - 1)]
+    targets = targets.long().masked_fill(arange(targets.shape[1], device=steps.device) >= lengths[:, None], blank)
+    # The states are the labels with a blank before, between and after them. A finite floor keeps gradients finite.
+    states = pad(stack([targets.new_full(targets.shape, blank), targets], 2).flatten(1), (0, 1), value=blank)
+    may_skip, floor = states != pad(states, (2, 0), value=blank)[:, :-2], dtypes.finfo(steps.dtype).min / 4
+    paths = pad(steps.new_zeros(len(states), 1), (0, states.shape[1] - 1), value=floor)
+    for time, emitted in enumerate(steps.gather(2, states.expand(len(steps), -1, -1)).unbind()):
+        earlier = pad(paths, (2, 0), value=floor)
+        arriving = stack([paths, earlier[:, 1:-1], earlier[:, :-2].where(may_skip, floor)]).logsumexp(0)
+        paths = (arriving + emitted).clamp(min=floor).where(durations[:, None] > time, paths)
+    loss = -pad(paths, (1, 0), value=floor).gather(1, stack([2 * lengths, 2 * lengths + 1], 1)).logsumexp(1)
+    loss = loss.masked_fill(loss > -floor / 2, 0 if zero_infinity else math.inf)
+    loss = loss / lengths.clamp(min=1) if reduction == "mean" else loss
+    return _reduce(loss if log_probs.ndim == 3 else loss.squeeze(0), reduction)
 
 
 @functional

@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from tensor_workbench_kernels import expr as E
 from tensor_workbench_kernels.expr import Expr
 
@@ -16,6 +18,7 @@ from .._core.layout import Ints, broadcast
 from .._core.tensor import Axes, Axis, Operand, Tensor
 from .._primitives.formula import REDUCTION, ROWS, formula
 from .nn_activations import per_channel
+from .nn_padding import constant
 from .promotion import floating_only
 from .registry import functional
 
@@ -150,3 +153,12 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: Axis = 1, eps: float = 1e-8) 
 def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
     """The `p`-norm of `x1 - x2 + eps` over the last axis."""
     return (x1 - x2 + eps).norm(p, -1, keepdim)
+
+
+@functional
+def pdist(input: Tensor, p: float = 2) -> Tensor:
+    """The `p`-norm distance between each two rows."""
+    if input.ndim != 2:
+        raise ShapeError("the input must be a matrix, with a point in each row")
+    first, second = (constant(rows, input) for rows in np.triu_indices(len(input), 1))
+    return (input[first] - input[second]).norm(p, -1)

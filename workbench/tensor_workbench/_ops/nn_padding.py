@@ -49,6 +49,9 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
         if mode != "constant":
             out = out.index_select(axis, constant(_sources(size, before, after, mode), out))
         elif before or after:
-            ends = [out.new_full(with_size(out.shape, axis, max(0, n)), value or 0) for n in (before, after)]
-            out = P.cat(axis, ends[0], out.narrow(axis, start, kept), ends[1])
+            # An empty piece would stop a compiled function from fusing.
+            left, right = (
+                [out.new_full(with_size(out.shape, axis, n), value or 0)] if n > 0 else [] for n in (before, after)
+            )
+            out = P.cat(axis, *left, out.narrow(axis, start, kept), *right)
     return out.clone() if out is input else out

@@ -96,3 +96,11 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
         raise ShapeError(f"an image needs channels, and a height and a width that are multiples of {r}")
     blocks = input.reshape(*input.shape[:-2], input.shape[-2] // r, r, input.shape[-1] // r, r)
     return blocks.movedim((-3, -1), (-4, -3)).contiguous().flatten(-5, -3)
+
+
+@functional
+def channel_shuffle(input: Tensor, groups: int) -> Tensor:
+    """Interleave the channels of `groups` equal groups."""
+    if input.ndim < 3 or groups < 1 or input.shape[1] % groups:
+        raise ShapeError(f"the input needs a batch, positions, and channels that divide into {groups} groups")
+    return input.unflatten(1, (groups, input.shape[1] // groups)).transpose(1, 2).flatten(1, 2)

@@ -167,21 +167,72 @@ def _adaptive_max(rank: int, input: Tensor, output_size: Any, return_indices: bo
     return _pick(input, rank, chosen.reshape(*input.shape[:-rank], *map(len, windows)), return_indices)
 
 
+def _patches(size: Sequence[int], kernel_size: Sizes, dilation: Sizes, stride: Sizes) -> np.ndarray:
+    """The flat positions in each window of an image, as `[window, windows]`."""
+    named = {"kernel_size": kernel_size, "dilation": dilation, "stride": stride}
+    rows, columns = (
+        np.arange(k)[:, None] * d + np.arange(0, n - d * (k - 1), s)
+        for n, k, d, s in zip(size, *(per_axis(*item, 2, 1) for item in named.items()), strict=True)
+    )
+    if not (rows.size and columns.size):
+        raise ShapeError(f"the padded image is too small for a window of {kernel_size}")
+    return (rows[:, None, :, None] * size[1] + columns[:, None, :]).reshape(len(rows) * len(columns), -1)
+
+
 @functional
 def unfold(input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1) -> Tensor:
     """Each window of an image as a column: `[batch, channels * window, windows]`."""
     _has_batch(input, 2)
     top, left = per_axis("padding", padding, 2, 0)
     padded = pad(input, (left, left, top, top))
-    named = {"kernel_size": kernel_size, "dilation": dilation, "stride": stride}
-    rows, columns = (
-        np.arange(k)[:, None] * d + np.arange(0, n - d * (k - 1), s)
-        for n, k, d, s in zip(padded.shape[-2:], *(per_axis(*item, 2, 1) for item in named.items()), strict=True)
+    positions = _patches(padded.shape[-2:], kernel_size, dilation, stride)
+    return padded.flatten(-2)[..., constant(positions, input)].flatten(-3, -2)
+
+
+@functional
+def fold(
+    input: Tensor, output_size: Sizes, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
+) -> Tensor:
+    """The transpose of `unfold`: add each column to its window of an image."""
+    _has_batch(input, 1)
+    (top, left), (height, width) = per_axis("padding", padding, 2, 0), per_axis("output_size", output_size, 2, 1)
+    size = (height + 2 * top, width + 2 * left)
+    positions = _patches(size, kernel_size, dilation, stride)
+    if input.shape[-2] % len(positions) or input.shape[-1] != positions.shape[1]:
+        raise ShapeError(f"expected {positions.shape[1]} columns, each a multiple of {len(positions)} long")
+    columns = input.reshape(*input.shape[:-2], input.shape[-2] // len(positions), positions.size)
+    image = input.new_zeros(*columns.shape[:-1], math.prod(size)).index_add(
+        -1, constant(positions.ravel(), input), columns
     )
-    if not (rows.size and columns.size):
-        raise ShapeError(f"the padded input is too small for a window of {kernel_size}")
-    flat = rows[:, None, :, None] * padded.shape[-1] + columns[:, None, :]
-    return padded.flatten(-2)[..., constant(flat, input)].flatten(-5, -3).flatten(-2)
+    return pad(image.unflatten(-1, size), (-left, -left, -top, -top))
+
+
+def _max_unpool(rank: int, input: Tensor, indices: Tensor, kernel: Any, stride: Any, padding: Any, size: Any) -> Tensor:
+    _has_batch(input, rank)
+    if size is None:
+        window = per_axis("kernel_size", kernel, rank, 1), per_axis("stride", stride or kernel, rank, 1)
+        axes = zip(input.shape[-rank:], *window, per_axis("padding", padding, rank, 0), strict=True)
+        size = [(n - 1) * s + k - 2 * p for n, k, s, p in axes]
+    blank = input.new_zeros(*input.shape[:-rank], math.prod(size[-rank:]))
+    return blank.scatter(-1, indices.flatten(-rank), input.flatten(-rank)).unflatten(-1, size[-rank:])
+
+
+@functional
+def max_unpool1d(
+    input: Tensor, indices: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:  # fmt: skip
+    """Put each value back where `max_pool1d` found it, among zeros."""
+    return _max_unpool(1, input, indices, kernel_size, stride, padding, output_size)
+
+
+@functional
+def max_unpool2d(
+    input: Tensor, indices: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:  # fmt: skip
+    """Put each value back where `max_pool2d` found it, among zeros."""
+    return _max_unpool(2, input, indices, kernel_size, stride, padding, output_size)
 
 
 @functional
@@ -320,3 +371,9 @@ def adaptive_max_pool1d(input: Tensor, output_size: Any, return_indices: bool = 
 def adaptive_max_pool2d(input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
     """Maxima over windows of images, sized to give `output_size`."""
     return _adaptive_max(2, input, output_size, return_indices)
+
+
+@functional
+def adaptive_max_pool3d(input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
+    """Maxima over windows of volumes, sized to give `output_size`."""
+    return _adaptive_max(3, input, output_size, return_indices)

@@ -11,8 +11,20 @@ from .._base import dtypes
 from .._base.dtypes import BOOLEAN, COMPLEX, FLOATING, INTEGER
 from .._base.errors import ArgumentError, DTypeError, ShapeError
 from .._core.methods import expose
-from .._core.tensor import Number, Operand, Tensor
-from .promotion import as_number, as_operand, cast, checked, dtype_of, int_range, pair, promote, require, to_floating
+from .._core.tensor import DType, Number, Operand, Tensor
+from .promotion import (
+    as_number,
+    as_operand,
+    cast,
+    checked,
+    common_dtype,
+    dtype_of,
+    int_range,
+    pair,
+    promote,
+    require,
+    to_floating,
+)
 from .registry import declare, function, operator, updating
 
 _USE_LOGIC = "use ~, ^ or logical_not on masks"
@@ -210,22 +222,27 @@ def isfinite(input: Tensor) -> Tensor:
 def _scaled(input: Operand, other: Operand, alpha: Number) -> Any:
     x, y = pair(input, other)
     dtype = dtype_of(x, y)
-    if dtypes.of_number(as_operand(alpha))._category > max(dtype._category, INTEGER):
+    if common_dtype([as_operand(alpha)])._category > max(dtype._category, INTEGER):
         raise DTypeError(f"alpha={alpha} cannot scale values of {dtype}; convert them with .float()")
-    return pair(x, y * as_number(alpha, dtype))
+    return pair(x, y * _factor(alpha, dtype))
+
+
+def _factor(value: Any, dtype: DType) -> Any:
+    """A tensor that stands for a number is not read, so that a compiled function need not stop for it."""
+    return cast(value.detach().view(()), dtype) if isinstance(value, Tensor) else as_number(value, dtype)
 
 
 @declare(inplace=True, saves_input=False, aliases=("__add__",))
 def add(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
     """`input + alpha * other`."""
-    x, y = pair(input, other) if alpha == 1 else _scaled(input, other, alpha)
+    x, y = pair(input, other) if type(alpha) is int and alpha == 1 else _scaled(input, other, alpha)
     return P.add(x, y)
 
 
 @declare(inplace=True, saves_input=False, aliases=("__sub__", "subtract"))
 def sub(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
     """`input - alpha * other`."""
-    x, y = pair(input, other) if alpha == 1 else _scaled(input, other, alpha)
+    x, y = pair(input, other) if type(alpha) is int and alpha == 1 else _scaled(input, other, alpha)
     if (x if isinstance(x, Tensor) else y).dtype is dtypes.bool:
         require(dtypes.bool, INTEGER, COMPLEX, _USE_LOGIC)
     return P.sub(x, y)
@@ -365,7 +382,7 @@ def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     """`input + value * tensor1 * tensor2`."""
     x, a, b = promote(input, tensor1, tensor2)
-    return P.add(x, P.mul(P.mul(a, as_number(value, x.dtype)), b))
+    return P.add(x, P.mul(P.mul(a, _factor(value, x.dtype)), b))
 
 
 @updating

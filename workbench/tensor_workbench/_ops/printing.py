@@ -10,10 +10,18 @@ import numpy as np
 
 from .. import _primitives as P
 from .._base import dtypes
+from .._base.errors import ArgumentError
 from .._core.tensor import Tensor, fresh
 from .registry import export, plain_method
 
-_options: dict[str, Any] = {"precision": 4, "threshold": 1000, "edgeitems": 3, "linewidth": 80, "sci_mode": None}
+_DEFAULT: dict[str, Any] = {"precision": 4, "threshold": 1000, "edgeitems": 3, "linewidth": 80}
+_PROFILES = {
+    None: {},
+    "default": _DEFAULT,
+    "short": _DEFAULT | {"precision": 2, "edgeitems": 2},
+    "full": _DEFAULT | {"threshold": sys.maxsize},
+}
+_options: dict[str, Any] = _DEFAULT | {"sci_mode": None}
 
 
 @export
@@ -22,10 +30,14 @@ def set_printoptions(
     threshold: float | None = None,
     edgeitems: int | None = None,
     linewidth: int | None = None,
+    profile: str | None = None,
     sci_mode: bool | None = None,
 ) -> None:
     """Choose the digits shown, the size above which a tensor is summarised, how much of each edge, and the width."""
-    _options.update({name: value for name, value in locals().items() if value is not None})
+    given = {name: value for name, value in locals().items() if value is not None and name in _DEFAULT}
+    if profile not in _PROFILES:
+        raise ArgumentError(f"profile must be 'default', 'short' or 'full', not {profile!r}")
+    _options.update(_PROFILES[profile] | given, sci_mode=sci_mode)
 
 
 def _formatter(shown: np.ndarray) -> Callable[[Any], str]:

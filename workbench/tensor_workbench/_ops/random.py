@@ -17,6 +17,7 @@ from .._core import device as devices
 from .._core.layout import Ints, as_int, as_shape
 from .._core.tensor import DType, Operand, Shape, Tensor
 from .._dispatch import local
+from .complex_numbers import view_as_complex
 from .creation import finished, sizes_of, tensor
 from .promotion import as_operand, cast, checked, floating_only, require
 from .registry import export, function, method, operator
@@ -37,7 +38,7 @@ class Generator:
 
     def manual_seed(self, seed: int) -> Generator:
         """Restart the stream."""
-        self._seed = as_int(seed, "the seed")
+        self._seed = as_int(int(seed) if isinstance(seed, float) else seed, "the seed")
         start = int.from_bytes(hashlib.blake2b(str(self._seed).encode(), digest_size=8).digest(), "little", signed=True)
         self._counter.fill_(start)
         return self
@@ -114,7 +115,7 @@ def draw(
     return values
 
 
-def _sampler(name: str, primitive: Callable[..., Tensor], law: str) -> tuple[Any, Any]:
+def _sampler(name: str, primitive: Callable[..., Tensor], law: str, complex_scale: float) -> tuple[Any, Any]:
     def plain(
         *sizes: Shape,
         size: Shape = None,
@@ -126,7 +127,10 @@ def _sampler(name: str, primitive: Callable[..., Tensor], law: str) -> tuple[Any
         pin_memory: bool = False,
     ) -> Tensor:
         dtype = dtypes.resolve(dtype)
-        require(dtype, dtypes.FLOATING, dtypes.FLOATING, "use randint for integers")
+        require(dtype, dtypes.FLOATING, dtypes.COMPLEX, "use randint for integers")
+        if dtype.is_complex:
+            parts = draw(primitive, (*sizes_of(sizes, size), 2), generator, device, dtype.to_real())
+            return finished(view_as_complex(parts * complex_scale), requires_grad, layout)
         return finished(draw(primitive, sizes_of(sizes, size), generator, device, dtype), requires_grad, layout)
 
     def like(
@@ -147,8 +151,8 @@ def _sampler(name: str, primitive: Callable[..., Tensor], law: str) -> tuple[Any
     return function(plain), function(like)
 
 
-rand, rand_like = _sampler("rand", P.uniform, "the uniform distribution on [0, 1)")
-randn, randn_like = _sampler("randn", P.normal, "the standard normal distribution")
+rand, rand_like = _sampler("rand", P.uniform, "the uniform distribution on [0, 1)", 1.0)
+randn, randn_like = _sampler("randn", P.normal, "the standard normal distribution", math.sqrt(0.5))
 
 
 @function
@@ -212,11 +216,12 @@ def bernoulli_(input: Tensor, p: Operand = 0.5, *, generator: Generator | None =
 
 
 @method
-def uniform_(input: Tensor, a: float = 0.0, b: float = 1.0, *, generator: Generator | None = None) -> Tensor:
-    """Fill with draws from the uniform distribution on [a, b)."""
-    if not a <= b:
-        raise ArgumentError(f"the lower bound {a} is above the upper bound {b}")
-    return input.copy_(rand_like(input, generator=generator) * (b - a) + a)
+def uniform_(input: Tensor, start: float = 0.0, to: float = 1.0, *, generator: Generator | None = None) -> Tensor:
+    """Fill with draws from the uniform distribution on [start, to)."""
+    if not start <= to:
+        raise ArgumentError(f"the lower bound {start} is above the upper bound {to}")
+    offset = start * (1 + 1j) if input.is_complex() else start
+    return input.copy_(rand_like(input, generator=generator) * (to - start) + offset)
 
 
 @method

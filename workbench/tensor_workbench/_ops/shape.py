@@ -10,6 +10,7 @@ from typing import Any
 from .. import _primitives as P
 from .._base.errors import ArgumentError, ArgumentTypeError, IndexingError, ShapeError
 from .._core import layout
+from .._core.device import CHANNELS_LAST
 from .._core.device import memory_format as Format
 from .._core.layout import Ints, as_int, as_ints, axis_of, each_axis, unpack
 from .._core.methods import expose
@@ -49,10 +50,10 @@ def _with_axes(x: Tensor) -> Tensor:
 
 
 @method
-def view(input: Tensor, *shape: Shape, size: Shape = None) -> Tensor:
+def view(input: Tensor, *shape: Shape, size: Shape = None, dtype: DType | None = None) -> Tensor:
     """The same memory in another shape, of which one size may be -1; or, given a dtype, as that dtype."""
-    if shape and isinstance(shape[0], DType):
-        return P.reinterpret(input.detach(), shape[0]) if shape[0] is not input.dtype else view_as(input, input)
+    if dtype := shape[0] if shape and isinstance(shape[0], DType) else dtype:
+        return P.reinterpret(input.detach(), dtype) if dtype is not input.dtype else view_as(input, input)
     return P.view(input, _filled_in(_sizes(shape, size), input._data.size))
 
 
@@ -200,8 +201,10 @@ def contiguous(input: Tensor, memory_format: Format = Format.contiguous_format) 
 @operator
 def clone(input: Tensor, *, memory_format: Format | None = None) -> Tensor:
     """A copy, through which gradients flow."""
-    if memory_format is Format.channels_last:
-        return P.compact(permute(input, 0, 2, 3, 1)).permute(0, 3, 1, 2)
+    if memory_format in CHANNELS_LAST:
+        if input.ndim != CHANNELS_LAST[memory_format]:
+            raise ShapeError(f"{memory_format} is for tensors of {CHANNELS_LAST[memory_format]} dims")
+        return P.compact(movedim(input, 1, -1)).movedim(-1, 1)
     return P.compact(input) if memory_format is Format.contiguous_format else P.clone(input)
 
 
@@ -246,7 +249,7 @@ def _pieces(whole: Tensor, parts: list[Tensor], join: Any, dim: int) -> tuple[Te
     return tuple(parts)
 
 
-@operator
+@declare(aliases=("split_with_sizes",))
 def split(tensor: Tensor, split_size_or_sections: Shape, dim: Axis = 0) -> tuple[Tensor, ...]:
     """Views of consecutive pieces along `dim`: of one size, or of each size in a list."""
     axis = axis_of(dim, _with_axes(tensor).ndim)
@@ -316,9 +319,9 @@ def stack(tensors: Tensors, dim: int = 0) -> Tensor:
 
 
 @method
-def repeat(input: Tensor, *repeats: int) -> Tensor:
+def repeat(input: Tensor, *sizes: int, repeats: Sequence[int] | None = None) -> Tensor:
     """A copy, tiled the given number of times along each axis."""
-    counts = layout.as_shape(unpack(repeats))
+    counts = layout.as_shape(unpack(sizes) if repeats is None else repeats)
     if len(counts) < input.ndim:
         raise ShapeError(f"{len(counts)} counts are too few for shape {list(input.shape)}")
     pairs = list(zip(counts, (1,) * (len(counts) - input.ndim) + input._data.shape, strict=True))

@@ -25,6 +25,7 @@ __all__ = [
     "rfftfreq",
     "rfftn",
 ]
+__dir__ = __all__.copy
 
 
 def _respelled(operator: Any) -> Any:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .._autograd import engine
-from .._base.errors import AutogradError, UnsupportedError, ends_at_user_line
+from .._base.errors import AutogradError, ends_at_user_line
 from .._core.tensor import Tensor
+from .._dispatch.operator import _invalidate
 from .._transforms.vmap import vmap
 
 
@@ -38,10 +39,31 @@ def grad(
     return vmap(run)(grad_outputs) if is_grads_batched else run(grad_outputs)
 
 
-def set_detect_anomaly(mode: bool, check_nan: bool = True) -> contextlib.AbstractContextManager[None]:
-    """Only False is accepted. `%%nans` and `wb.find_nans()` take the place of anomaly mode."""
-    if mode:
-        raise UnsupportedError(
-            "there is no anomaly mode; use %%nans or wb.find_nans(), which also see the forward pass"
-        )
-    return contextlib.nullcontext()
+def _refuse_nans(wanted: bool) -> None:
+    if engine.refuses_nans != wanted:
+        engine.refuses_nans = wanted
+        _invalidate([])  # Compiled functions have the old setting built in.
+
+
+class set_detect_anomaly:
+    """Make a backward pass raise at the first step that gives NaN: for good when called, or for a block.
+
+    `%%nans` and `wb.find_nans()` tell more, and also see the forward pass.
+    """
+
+    def __init__(self, mode: bool, check_nan: bool = True) -> None:
+        self._before = engine.refuses_nans
+        _refuse_nans(bool(mode and check_nan))
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exception: object) -> None:
+        _refuse_nans(self._before)
+
+
+@contextlib.contextmanager
+def detect_anomaly(check_nan: bool = True) -> Iterator[None]:
+    """`set_detect_anomaly(True)`, for a block or as a decorator."""
+    with set_detect_anomaly(True, check_nan):
+        yield

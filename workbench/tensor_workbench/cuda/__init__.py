@@ -19,6 +19,7 @@ __all__ = [
     "memory_reserved", "memory_stats", "register_callback", "reset_peak_memory_stats", "set_device", "set_stream",
     "stream", "synchronize",
 ]  # fmt: skip
+__dir__ = __all__.copy
 
 
 def is_available() -> bool:

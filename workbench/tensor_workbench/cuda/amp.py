@@ -6,6 +6,7 @@ from .. import amp as _amp
 from .._core.tensor import DType as _DType
 
 __all__ = ["GradScaler", "autocast"]
+__dir__ = __all__.copy
 
 GradScaler = functools.partial(_amp.GradScaler, "cuda")
 

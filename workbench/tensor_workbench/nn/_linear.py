@@ -117,6 +117,28 @@ class Embedding(Module):
         )
 
 
+class EmbeddingBag(Embedding):
+    """The sum, mean or maximum of each bag of embeddings."""
+
+    _shown = ("num_embeddings", "embedding_dim", "mode", "padding_idx")
+
+    def __init__(
+        self, num_embeddings: int, embedding_dim: int, max_norm: float | None = None, norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False, mode: str = "mean", sparse: bool = False, _weight: Tensor | None = None,
+        include_last_offset: bool = False, padding_idx: int | None = None, device: Any = None, dtype: Any = None,
+        _freeze: bool = False,
+    ) -> None:  # fmt: skip
+        lookup = (padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse)
+        super().__init__(num_embeddings, embedding_dim, *lookup, _weight, _freeze, device, dtype)
+        self.mode, self.include_last_offset = mode, include_last_offset
+
+    def forward(self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None) -> Tensor:
+        lookup = (self.max_norm, self.norm_type, self.scale_grad_by_freq, self.mode, self.sparse)
+        return F.embedding_bag(
+            input, self.weight, offsets, *lookup, per_sample_weights, self.include_last_offset, self.padding_idx
+        )
+
+
 class _ConvNd(Affine):
     _rank: ClassVar[int]
     _function: ClassVar[Any]
@@ -139,7 +161,7 @@ class _ConvNd(Affine):
         self.stride = per_axis("stride", stride, self._rank, 1)
         self.dilation = per_axis("dilation", dilation, self._rank, 1)
         self.padding: Any = padding if isinstance(padding, str) else per_axis("padding", padding, self._rank, 0)
-        self.padding_mode = padding_mode
+        self.padding_mode, self.output_padding = padding_mode, (0,) * self._rank
         self._margins()
         channels = (in_channels, out_channels // groups) if self.transposed else (out_channels, in_channels // groups)
         self._create((*channels, *self.kernel_size), (out_channels,) if bias else None, device, dtype)

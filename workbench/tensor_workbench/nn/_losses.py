@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 from .._core.tensor import Tensor
+from .._ops.nn_losses import reduction_of
 from . import functional as F
 from ._module import Configured
 
 
 class _Comparison(Configured):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if "size_average" in self._shown:
+            reduction = reduction_of(self.reduction, self.size_average, self.reduce)
+            vars(self).update(reduction=reduction, size_average=None, reduce=None)
+
     def forward(self, *args: Tensor, **kwargs: Tensor) -> Tensor:
         """Takes the tensors that the function does: most often `input` and `target`."""
         return self._function(*args, **kwargs, **self._settings())
@@ -88,6 +95,46 @@ class TripletMarginLoss(_Comparison, function=F.triplet_margin_loss):
     size_average: bool | None = None
     reduce: bool | None = None
     reduction: str = "mean"
+
+
+class HingeEmbeddingLoss(_MarginLoss, function=F.hinge_embedding_loss):
+    margin: float = 1.0
+
+
+class SoftMarginLoss(_Loss, function=F.soft_margin_loss): ...
+
+
+class MultiLabelSoftMarginLoss(_WeightedLoss, function=F.multilabel_soft_margin_loss): ...
+
+
+class MultiMarginLoss(_Comparison, function=F.multi_margin_loss):
+    p: int = 1
+    margin: float = 1.0
+    weight: Tensor | None = None
+    size_average: bool | None = None
+    reduce: bool | None = None
+    reduction: str = "mean"
+
+
+class GaussianNLLLoss(_Comparison, function=F.gaussian_nll_loss):
+    full: bool = False
+    eps: float = 1e-6
+    reduction: str = "mean"
+
+
+class PoissonNLLLoss(_Comparison, function=F.poisson_nll_loss):
+    log_input: bool = True
+    full: bool = False
+    size_average: bool | None = None
+    eps: float = 1e-8
+    reduce: bool | None = None
+    reduction: str = "mean"
+
+
+class CTCLoss(_Comparison, function=F.ctc_loss):
+    blank: int = 0
+    reduction: str = "mean"
+    zero_infinity: bool = False
 
 
 class CosineSimilarity(_Comparison, function=F.cosine_similarity):

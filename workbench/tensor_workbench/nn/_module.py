@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import textwrap
+import types
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, ClassVar, Self, cast, dataclass_transform
@@ -12,8 +13,8 @@ from .. import _ops as ops
 from .._autograd.modes import no_grad
 from .._base import dtypes, events
 from .._base.errors import ArgumentError, ArgumentTypeError, DTypeError, UnsupportedError
+from .._base.hooks import RemovableHandle, add_hook
 from .._core.tensor import Tensor
-from ..utils.hooks import RemovableHandle, _add
 from ._hooks import Hook, call_with_hooks
 from ._state import Hooks, Stateful
 
@@ -33,6 +34,7 @@ class Module(Stateful):
     _backward_pre_hooks: Hooks
     _backward_hooks: Hooks
     _shown: ClassVar[tuple[str, ...]] = ()  # The attributes that `extra_repr` lists.
+    _compile: ClassVar[Any]  # The compiler's layer fills it.
 
     def __init__(self) -> None:
         self.__dict__.update({name: {} for name in _DICTS}, training=True, _non_persistent_buffers_set=set())
@@ -66,21 +68,21 @@ class Module(Stateful):
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, args)` before forward. What it returns replaces the arguments."""
-        return _add(self._forward_pre_hooks, Hook(hook, with_kwargs), prepend)
+        return add_hook(self._forward_pre_hooks, Hook(hook, with_kwargs), prepend)
 
     def register_forward_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, args, output)` after forward. What it returns replaces the output."""
-        return _add(self._forward_hooks, Hook(hook, with_kwargs, always_call), prepend)
+        return add_hook(self._forward_hooks, Hook(hook, with_kwargs, always_call), prepend)
 
     def register_full_backward_pre_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
         """Call `hook(module, grad_output)` when backward arrives. What it returns replaces those gradients."""
-        return _add(self._backward_pre_hooks, hook, prepend)
+        return add_hook(self._backward_pre_hooks, hook, prepend)
 
     def register_full_backward_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
         """Call `hook(module, grad_input, grad_output)` when backward leaves. What it returns replaces `grad_input`."""
-        return _add(self._backward_hooks, hook, prepend)
+        return add_hook(self._backward_hooks, hook, prepend)
 
     register_backward_hook = register_full_backward_hook
 
@@ -151,6 +153,14 @@ class Module(Stateful):
     def type(self, dst_type: Any) -> Self:
         """Cast every tensor, integer ones too."""
         return self._apply(lambda tensor: tensor.type(dst_type))
+
+    def share_memory(self) -> Self:
+        """A hint."""
+        return self
+
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        """Compile `forward` in place, with the options of `wb.compile`."""
+        self.forward = types.MethodType(self._compile(type(self).forward, *args, **kwargs), self)
 
     def cpu(self) -> Self:
         return self.to("cpu")

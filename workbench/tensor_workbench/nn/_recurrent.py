@@ -127,6 +127,17 @@ class RNNBase(_Recurrence):
     def mode(self) -> str:
         return {4: "LSTM", 3: "GRU"}.get(self._gates, f"RNN_{self.nonlinearity.upper()}")
 
+    @property
+    def _all_weights(self) -> list[list[str]]:
+        names = [name for name, parameter in self._parameters.items() if parameter is not None]
+        suffixes = [suffix for layer in range(self.num_layers) for suffix in self._suffixes(layer)]
+        return [[name for name in names if name.endswith(suffix)] for suffix in suffixes]
+
+    @property
+    def all_weights(self) -> list[list[Tensor]]:
+        """The parameters of each layer in each direction."""
+        return [[getattr(self, name) for name in names] for names in self._all_weights]
+
     def _suffixes(self, layer: int) -> list[str]:
         return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
 

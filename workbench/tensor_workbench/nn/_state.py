@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from .._autograd.modes import no_grad
 from .._base.errors import ArgumentError, ArgumentTypeError
+from .._base.hooks import RemovableHandle, add_hook
 from .._core.tensor import Tensor
-from ..utils.hooks import RemovableHandle, _add
 from ._members import Members
 from .parameter import Parameter
 
@@ -27,6 +28,10 @@ class IncompatibleKeys(NamedTuple):
         return f"IncompatibleKeys(missing_keys={self.missing_keys}, unexpected_keys={self.unexpected_keys})"
 
 
+def _without_module(hook: Callable[..., None], module: Any, *args: Any) -> None:
+    hook(*args)
+
+
 class Stateful(Members):
     """A class that defines `get_extra_state` and `set_extra_state` has that value saved and loaded too."""
 
@@ -37,19 +42,25 @@ class Stateful(Members):
 
     def register_state_dict_pre_hook(self, hook: Callable[..., None]) -> RemovableHandle:
         """Call `hook(module, prefix, keep_vars)` before this module is saved."""
-        return _add(self._state_dict_pre_hooks, hook)
+        return add_hook(self._state_dict_pre_hooks, hook)
 
     def register_state_dict_post_hook(self, hook: Callable[..., None]) -> RemovableHandle:
         """Call `hook(module, state_dict, prefix, metadata)` after this module is saved."""
-        return _add(self._state_dict_hooks, hook)
+        return add_hook(self._state_dict_hooks, hook)
 
     def register_load_state_dict_pre_hook(self, hook: Callable[..., None]) -> RemovableHandle:
         """Call `hook(module, state_dict, prefix, metadata, strict, missing, unexpected, errors)` before loading."""
-        return _add(self._load_state_dict_pre_hooks, hook)
+        return add_hook(self._load_state_dict_pre_hooks, hook)
+
+    def _register_load_state_dict_pre_hook(
+        self, hook: Callable[..., None], with_module: bool = False
+    ) -> RemovableHandle:
+        """The older spelling, which models still use. By default its hook does not get the module."""
+        return self.register_load_state_dict_pre_hook(hook if with_module else functools.partial(_without_module, hook))
 
     def register_load_state_dict_post_hook(self, hook: Callable[..., None]) -> RemovableHandle:
         """Call `hook(module, incompatible_keys)` after loading. It may edit the two lists."""
-        return _add(self._load_state_dict_post_hooks, hook)
+        return add_hook(self._load_state_dict_post_hooks, hook)
 
     def _saved_tensors(self) -> dict[str, Tensor]:
         members = self._parameters | self._buffers

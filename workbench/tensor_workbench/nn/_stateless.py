@@ -218,6 +218,36 @@ class Dropout2d(_Dropout, function=F.dropout2d): ...
 class Dropout3d(_Dropout, function=F.dropout3d): ...
 
 
+class AlphaDropout(_Dropout, function=F.alpha_dropout): ...
+
+
+class RReLU(Configured, function=F.rrelu):
+    lower: float = 1 / 8
+    upper: float = 1 / 3
+    inplace: bool = False
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.rrelu(input, self.lower, self.upper, self.training, self.inplace)
+
+
+class Softmax2d(Module):
+    """A softmax over the channels of each pixel."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input.softmax(-3)
+
+
+class _MaxUnpool(_Pool):
+    def forward(self, input: Tensor, indices: Tensor, output_size: Any = None) -> Tensor:  # type: ignore[override]
+        return self._function(input, indices, **self._settings(), output_size=output_size)
+
+
+class MaxUnpool1d(_MaxUnpool, function=F.max_unpool1d): ...
+
+
+class MaxUnpool2d(_MaxUnpool, function=F.max_unpool2d): ...
+
+
 class MaxPool1d(_MaxPool, function=F.max_pool1d): ...
 
 
@@ -253,6 +283,9 @@ class AdaptiveMaxPool1d(_AdaptiveMaxPool, function=F.adaptive_max_pool1d): ...
 class AdaptiveMaxPool2d(_AdaptiveMaxPool, function=F.adaptive_max_pool2d): ...
 
 
+class AdaptiveMaxPool3d(_AdaptiveMaxPool, function=F.adaptive_max_pool3d): ...
+
+
 class ZeroPad1d(_Pad, function=F.pad):
     _form = (1, "constant")
 
@@ -285,6 +318,22 @@ class ReplicationPad2d(_Pad, function=F.pad):
     _form = (2, "replicate")
 
 
+class CircularPad1d(_Pad, function=F.pad):
+    _form = (1, "circular")
+
+
+class CircularPad2d(_Pad, function=F.pad):
+    _form = (2, "circular")
+
+
+class ConstantPad3d(_ConstantPad, function=F.pad):
+    _form = (3, "constant")
+
+
+class ReplicationPad3d(_Pad, function=F.pad):
+    _form = (3, "replicate")
+
+
 class LocalResponseNorm(Configured, function=F.local_response_norm):
     size: int
     alpha: float = 1e-4
@@ -313,6 +362,18 @@ class PixelUnshuffle(Configured, function=F.pixel_unshuffle):
     downscale_factor: int
 
 
+class ChannelShuffle(Configured, function=F.channel_shuffle):
+    groups: int
+
+
+class Fold(Configured, function=F.fold):
+    output_size: Sizes
+    kernel_size: Sizes
+    dilation: Sizes = 1
+    padding: Sizes = 0
+    stride: Sizes = 1
+
+
 class Unfold(Configured, function=F.unfold):
     kernel_size: Sizes
     dilation: Sizes = 1
@@ -326,3 +387,16 @@ class Upsample(Configured, function=F.interpolate):
     mode: str = "nearest"
     align_corners: bool | None = None
     recompute_scale_factor: bool | None = None
+
+
+class _Upsampling(Configured):
+    size: Sizes | None = None
+    scale_factor: float | Sequence[float] | None = None
+
+
+class UpsamplingNearest2d(_Upsampling, function=F.upsample_nearest):
+    """`Upsample(mode="nearest")`."""
+
+
+class UpsamplingBilinear2d(_Upsampling, function=F.upsample_bilinear):
+    """`Upsample(mode="bilinear", align_corners=True)`."""

@@ -14,9 +14,10 @@ from .._base.errors import ArgumentError, ShapeError
 from .._core.tensor import Tensor
 
 __all__ = [
-    "calculate_gain", "constant_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_", "ones_", "orthogonal_",
-    "trunc_normal_", "uniform_", "xavier_normal_", "xavier_uniform_", "zeros_",
+    "calculate_gain", "constant_", "dirac_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_", "ones_",
+    "orthogonal_", "trunc_normal_", "uniform_", "xavier_normal_", "xavier_uniform_", "zeros_",
 ]  # fmt: skip
+__dir__ = __all__.copy
 
 _GAINS = {"linear": 1, "sigmoid": 1, "tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75}
 _GAINS |= {f"{kind}{rank}d": 1 for kind in ("conv", "conv_transpose") for rank in (1, 2, 3)}
@@ -42,11 +43,14 @@ def _xavier_std(tensor: Tensor, gain: float) -> float:
     return gain * math.sqrt(2 / max(1, sum(_calculate_fan_in_and_fan_out(tensor))))
 
 
-def _kaiming_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
+def _calculate_correct_fan(tensor: Tensor, mode: str) -> int:
     if mode not in ("fan_in", "fan_out"):
         raise ArgumentError(f"mode must be 'fan_in' or 'fan_out', not {mode!r}")
-    fan = _calculate_fan_in_and_fan_out(tensor)[mode == "fan_out"]
-    return calculate_gain(nonlinearity, a) / math.sqrt(max(1, fan))
+    return _calculate_fan_in_and_fan_out(tensor)[mode == "fan_out"]
+
+
+def _kaiming_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
+    return calculate_gain(nonlinearity, a) / math.sqrt(max(1, _calculate_correct_fan(tensor, mode)))
 
 
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Any = None) -> Tensor:
@@ -95,6 +99,15 @@ def eye_(tensor: Tensor) -> Tensor:
         return tensor.copy_(ops.eye(*tensor.shape))
 
 
+def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
+    """The filters of a convolution that passes each channel on unchanged."""
+    if tensor.ndim < 3 or len(tensor) % groups:
+        raise ShapeError(f"dirac_ fills filters that divide into {groups} groups, got shape {list(tensor.shape)}")
+    centres = zeros_(tensor).detach()[(..., *(n // 2 for n in tensor.shape[2:]))]
+    centres.copy_(ops.eye(len(tensor) // groups, tensor.shape[1]).repeat(groups, 1))
+    return tensor
+
+
 def xavier_uniform_(tensor: Tensor, gain: float = 1.0, generator: Any = None) -> Tensor:
     """Uniform with variance `gain² · 2 / (fan_in + fan_out)`."""
     bound = math.sqrt(3) * _xavier_std(tensor, gain)
@@ -132,4 +145,6 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Any = None) -> Tenso
 
 
 # The spellings from before in-place functions ended in an underscore.
-globals().update({name[:-1]: globals()[name] for name in __all__ if name.endswith("_")})
+_older = {name[:-1]: globals()[name] for name in __all__ if name.endswith("_")}
+globals().update(_older)
+__all__.extend(_older)

@@ -9,6 +9,7 @@ from .._base.errors import ArgumentTypeError
 from .._core.tensor import Tensor
 
 __all__ = ["Buffer", "Parameter"]
+__dir__ = __all__.copy
 
 
 def _contents(owner: type, data: Tensor | None) -> Tensor:

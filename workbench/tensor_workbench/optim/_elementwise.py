@@ -188,6 +188,41 @@ class AdamW(Adam):
         _Elementwise.__init__(self, locals() | {"decoupled_weight_decay": True})
 
 
+def _radam(
+    p: Expr, g: Expr, step: Expr, lr: Expr, sign: Expr, decay: Expr, mean: Expr, square: Expr,
+    rate1: Expr, rate2: Expr, log_beta1: Expr, log_beta2: Expr, eps: Expr, *, decoupled: bool,
+) -> Exprs:  # fmt: skip
+    p, g = (_moved(p, lr, decay * p), sign * g) if decoupled else (p, sign * g + decay * p)
+    mean, square = _towards(mean, g, rate1), _towards(square, g * g, rate2)
+    # How many gradients the running square has in effect seen, now and in the limit. The terms nearly cancel.
+    count, wide = step.to(dtypes.float64._numpy), log_beta2.to(dtypes.float64._numpy)
+    limit = -2 / E.call("expm1", wide) - 1
+    seen = limit - 2 * count / E.call("expm1", -count * wide)
+    trust = ((seen - 4) * (seen - 2) * limit / ((limit - 4) * (limit - 2) * seen)).to(p.dtype)
+    scale = _sqrt(trust * -E.call("expm1", count * wide).to(p.dtype)) / (_sqrt(square) + eps)
+    return _moved(p, lr, _debiased(mean, step, log_beta1) * E.where(seen > 5, scale, 1)), mean, square
+
+
+class RAdam(_Elementwise):
+    """Adam that warms itself up: it trusts the running square only as far as that has settled."""
+
+    _rule = staticmethod(formula("radam", _radam))
+
+    def __init__(
+        self, params: Iterable[Any], lr: float = 1e-3, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8,
+        weight_decay: float = 0, decoupled_weight_decay: bool = False, *, foreach: Hint = None, maximize: bool = False,
+        capturable: bool = False, differentiable: bool = False,
+    ) -> None:  # fmt: skip
+        super().__init__(locals())
+
+    def _buffers(self, group: Group) -> dict[str, Any]:
+        return {"exp_avg": 0, "exp_avg_sq": 0}
+
+    def _settings(self, group: Group, fresh: bool) -> tuple[Any, ...]:
+        beta1, beta2 = group["betas"]
+        return 1 - beta1, 1 - beta2, _log(beta1), _log(beta2), group["eps"], group["decoupled_weight_decay"]
+
+
 def _adamax(
     p: Expr, g: Expr, step: Expr, lr: Expr, sign: Expr, decay: Expr, mean: Expr, peak: Expr,
     rate1: Expr, log_beta1: Expr, beta2: Expr, eps: Expr,

@@ -12,10 +12,11 @@ from .._base.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from .optimizer import Optimizer
 
 __all__ = [
-    "ChainedScheduler", "ConstantLR", "CosineAnnealingLR", "CosineAnnealingWarmRestarts", "ExponentialLR",
+    "ChainedScheduler", "ConstantLR", "CosineAnnealingLR", "CosineAnnealingWarmRestarts", "CyclicLR", "ExponentialLR",
     "LRScheduler", "LambdaLR", "LinearLR", "MultiStepLR", "MultiplicativeLR", "OneCycleLR", "PolynomialLR",
     "ReduceLROnPlateau", "SequentialLR", "StepLR",
 ]  # fmt: skip
+__dir__ = __all__.copy
 
 
 def _require(condition: bool, message: str) -> None:
@@ -28,6 +29,15 @@ def _per_group(optimizer: Optimizer, name: str, value: Any) -> list[Any]:
     values = list(value) if isinstance(value, list | tuple) else [value] * count
     _require(len(values) == count, f"{name} has {len(values)} entries for {count} parameter groups")
     return values
+
+
+def _require_momentum(optimizer: Optimizer, needed: bool) -> None:
+    has_momentum = "momentum" in optimizer.defaults or "betas" in optimizer.defaults
+    _require(has_momentum or not needed, "this optimizer has no momentum; pass cycle_momentum=False")
+
+
+def _set_momentum(group: dict[str, Any], momentum: float) -> None:
+    group |= {"betas": (momentum, group["betas"][1])} if "betas" in group else {"momentum": momentum}
 
 
 def _cosine(start: float, end: float, progress: float) -> float:
@@ -76,7 +86,7 @@ class LRScheduler:
 
     def state_dict(self) -> dict[str, Any]:
         """Everything but the optimizer and functions."""
-        return {key: value for key, value in vars(self).items() if key not in ("optimizer", "lr_lambdas")}
+        return {key: value for key, value in vars(self).items() if key not in ("optimizer", "lr_lambdas", "scale_fn")}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Continue from a state dict."""
@@ -246,8 +256,7 @@ class OneCycleLR(LRScheduler):
         _require(self.total_steps > 0, "give total_steps, or both epochs and steps_per_epoch")
         _require(0 <= pct_start <= 1, f"pct_start must be from 0 to 1, got {pct_start}")
         _require(anneal_strategy in ("cos", "linear"), f"anneal_strategy is 'cos' or 'linear', not {anneal_strategy!r}")
-        has_momentum = "momentum" in optimizer.defaults or "betas" in optimizer.defaults
-        _require(has_momentum or not cycle_momentum, "this optimizer has no momentum; pass cycle_momentum=False")
+        _require_momentum(optimizer, cycle_momentum)
         self.cycle_momentum, self._anneal_func_type = cycle_momentum, anneal_strategy
         peak = pct_start * self.total_steps - 1
         # The corners of the schedule: a step, and the group's keys that hold the rate and the momentum there.
@@ -274,8 +283,42 @@ class OneCycleLR(LRScheduler):
             rate, momentum = (group[b] + (group[a] - group[b]) * left for a, b in zip(start[1:], end[1:], strict=True))
             rates.append(rate)
             if self.cycle_momentum:
-                group |= {"betas": (momentum, group["betas"][1])} if "betas" in group else {"momentum": momentum}
+                _set_momentum(group, momentum)
         return rates
+
+
+class CyclicLR(LRScheduler):
+    """Go back and forth between `base_lr` and `max_lr`, while momentum does the opposite. Step it every batch."""
+
+    def __init__(
+        self, optimizer: Optimizer, base_lr: Any, max_lr: Any, step_size_up: int = 2000,
+        step_size_down: int | None = None, mode: str = "triangular", gamma: float = 1.0,
+        scale_fn: Callable[[float], float] | None = None, scale_mode: str = "cycle", cycle_momentum: bool = True,
+        base_momentum: Any = 0.8, max_momentum: Any = 0.9, last_epoch: int = -1,
+    ) -> None:  # fmt: skip
+        known = scale_fn is not None or mode in ("triangular", "triangular2", "exp_range")
+        _require(known, f"mode is 'triangular', 'triangular2' or 'exp_range', not {mode!r}")
+        _require_momentum(optimizer, cycle_momentum)
+        self.step_size_up, self.total_size = step_size_up, step_size_up + (step_size_down or step_size_up)
+        self.mode, self.gamma, self.scale_fn, self.scale_mode = mode, gamma, scale_fn, scale_mode
+        self.cycle_momentum, self.max_lrs = cycle_momentum, _per_group(optimizer, "max_lr", max_lr)
+        self.base_momentums = _per_group(optimizer, "base_momentum", base_momentum)
+        self.max_momentums = _per_group(optimizer, "max_momentum", max_momentum)
+        for group, rate in zip(optimizer.param_groups, _per_group(optimizer, "base_lr", base_lr), strict=True):
+            group["lr"] = rate if last_epoch == -1 else group["lr"]
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        (cycles, step), up = divmod(self.last_epoch, self.total_size), self.step_size_up
+        height = step / up if step <= up else (self.total_size - step) / (self.total_size - up)
+        if self.scale_fn is not None:
+            height *= self.scale_fn(cycles + 1 if self.scale_mode == "cycle" else self.last_epoch)
+        elif self.mode != "triangular":
+            height *= 0.5**cycles if self.mode == "triangular2" else self.gamma**self.last_epoch
+        for group, low, high in zip(self.optimizer.param_groups, self.base_momentums, self.max_momentums, strict=True):
+            if self.cycle_momentum:
+                _set_momentum(group, high - (high - low) * height)
+        return [low + (high - low) * height for low, high in zip(self.base_lrs, self.max_lrs, strict=True)]
 
 
 class ReduceLROnPlateau(LRScheduler):

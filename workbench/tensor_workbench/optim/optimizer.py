@@ -13,6 +13,7 @@ from .._base.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from .._core.tensor import Tensor
 
 __all__ = ["Optimizer"]
+__dir__ = __all__.copy
 
 
 class Optimizer:

@@ -13,14 +13,15 @@ from . import _pytorch, _safetensors, _unpickler
 from ._arrays import CheckpointError
 
 __all__ = ["CheckpointError", "add_safe_globals", "load", "safe_globals", "save"]
+__dir__ = __all__.copy
 
 File = str | os.PathLike[str] | IO[bytes]
 
 
-def save(obj: Any, f: File) -> None:
+def save(obj: Any, f: File, *, pickle_protocol: int = 2, _use_new_zipfile_serialization: bool = True) -> None:
     """Write tensors, and containers of them, in PyTorch's format, or as safetensors if the name ends so.
 
-    A path is replaced in one step, so an interrupted save leaves the old file whole.
+    A path is replaced in one step, so an interrupted save leaves the old file whole. The other arguments are hints.
     """
     is_path = isinstance(f, str | os.PathLike)
     write = (

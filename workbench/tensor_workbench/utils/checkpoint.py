@@ -15,6 +15,7 @@ from .._dispatch import local
 from .._ops.random import default_generator
 
 __all__ = ["checkpoint", "checkpoint_sequential"]
+__dir__ = __all__.copy
 
 
 def _tensors(nest: Any) -> list[Tensor]:

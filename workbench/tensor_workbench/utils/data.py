@@ -19,10 +19,11 @@ from .._core.tensor import Tensor
 from ..distributed import DistributedSampler
 
 __all__ = [
-    "BatchSampler", "ConcatDataset", "DataLoader", "Dataset", "DistributedSampler", "IterableDataset", "RandomSampler",
-    "Sampler", "SequentialSampler", "Subset", "SubsetRandomSampler", "TensorDataset", "WeightedRandomSampler",
-    "default_collate", "get_worker_info", "random_split",
+    "BatchSampler", "ChainDataset", "ConcatDataset", "DataLoader", "Dataset", "DistributedSampler", "IterableDataset",
+    "RandomSampler", "Sampler", "SequentialSampler", "Subset", "SubsetRandomSampler", "TensorDataset",
+    "WeightedRandomSampler", "default_collate", "default_convert", "get_worker_info", "random_split",
 ]  # fmt: skip
+__dir__ = __all__.copy
 
 _T = TypeVar("_T", covariant=True)
 
@@ -86,6 +87,16 @@ class ConcatDataset(Dataset[Any]):
         return self.cumulative_sizes[-1] if self.datasets else 0
 
 
+class ChainDataset(IterableDataset[Any]):
+    """Several streams, one after another."""
+
+    def __init__(self, datasets: Iterable[Any]) -> None:
+        self.datasets = datasets
+
+    def __iter__(self) -> Iterator[Any]:
+        return itertools.chain.from_iterable(self.datasets)
+
+
 def random_split(dataset: Any, lengths: Sequence[float], generator: Any = None) -> list[Subset[Any]]:
     """Deal a dataset into random parts, whose lengths are counts or else fractions that sum to 1."""
     total, counts = len(dataset), [int(length) for length in lengths]
@@ -100,6 +111,9 @@ def random_split(dataset: Any, lengths: Sequence[float], generator: Any = None) 
 
 class Sampler(Generic[_T]):
     """An order of indices. A subclass defines `__iter__`, and perhaps `__len__`."""
+
+    def __init__(self, data_source: Any = None) -> None:
+        pass
 
     def __iter__(self) -> Iterator[_T]:
         raise UnsupportedError(f"{type(self).__name__} does not define __iter__")
@@ -218,16 +232,26 @@ def default_collate(batch: Sequence[Any]) -> Any:
     return getattr(first, "_make", list)(map(default_collate, zip(*batch, strict=True)))
 
 
-def _convert(item: Any) -> Any:
+def default_convert(item: Any) -> Any:
+    """An item with its NumPy arrays as tensors."""
     if isinstance(item, np.ndarray | np.number):
         return ops.as_tensor(item)
     if isinstance(item, Mapping):
-        return {key: _convert(value) for key, value in item.items()}
-    return getattr(item, "_make", list)(map(_convert, item)) if isinstance(item, list | tuple) else item
+        return {key: default_convert(value) for key, value in item.items()}
+    return getattr(item, "_make", list)(map(default_convert, item)) if isinstance(item, list | tuple) else item
 
 
 def get_worker_info() -> None:
     """None, since items are loaded in the calling process."""
+
+
+class _Batches(map):
+    """One pass over a loader, which knows its length."""
+
+    loader: Sized
+
+    def __len__(self) -> int:
+        return len(self.loader)
 
 
 class DataLoader(Generic[_T]):
@@ -252,7 +276,7 @@ class DataLoader(Generic[_T]):
         self.dataset, self.sampler, self.batch_sampler = dataset, sampler, batch_sampler
         self.batch_size, self.drop_last, self.generator = batch_size, drop_last, generator
         self.num_workers, self.pin_memory = num_workers, pin_memory
-        self.collate_fn = collate_fn or (_convert if batch_sampler is None else default_collate)
+        self.collate_fn = collate_fn or (default_convert if batch_sampler is None else default_collate)
 
     def _order(self) -> Any:
         return next(order for order in (self.batch_sampler, self.sampler, self.dataset) if order is not None)
@@ -273,7 +297,9 @@ class DataLoader(Generic[_T]):
         return collate([dataset[i] for i in entry])
 
     def __iter__(self) -> Iterator[Any]:
-        return map(self._fetch, self._order())
+        batches = _Batches(self._fetch, self._order())
+        batches.loader = self
+        return batches
 
     def __len__(self) -> int:
         return len(self._order())

@@ -12,7 +12,11 @@ from ..._base.errors import ArgumentError
 from ..._core.tensor import Tensor
 from .. import functional as F
 
-__all__ = ["PackedSequence", "pack_padded_sequence", "pack_sequence", "pad_packed_sequence", "pad_sequence"]
+__all__ = [
+    "PackedSequence", "pack_padded_sequence", "pack_sequence", "pad_packed_sequence", "pad_sequence", "unpack_sequence",
+    "unpad_sequence",
+]  # fmt: skip
+__dir__ = __all__.copy
 
 
 class PackedSequence(NamedTuple):
@@ -80,3 +84,14 @@ def pad_packed_sequence(
 def pack_sequence(sequences: Sequence[Tensor], enforce_sorted: bool = True) -> PackedSequence:
     """Pack a list of sequences."""
     return pack_padded_sequence(pad_sequence(sequences), [len(x) for x in sequences], enforce_sorted=enforce_sorted)
+
+
+def unpad_sequence(padded_sequences: Tensor, lengths: Tensor, batch_first: bool = False) -> list[Tensor]:
+    """The list of sequences that `pad_sequence` was given."""
+    rows = padded_sequences.unbind(0 if batch_first else 1)
+    return [row[: int(length)] for row, length in zip(rows, lengths, strict=True)]
+
+
+def unpack_sequence(packed_sequences: PackedSequence) -> list[Tensor]:
+    """The list of sequences that `pack_sequence` was given."""
+    return unpad_sequence(*pad_packed_sequence(packed_sequences))

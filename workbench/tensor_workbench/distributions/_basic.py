@@ -1,4 +1,4 @@
-"""The probability distributions that variational autoencoders, samplers and policy gradients use."""
+"""The base class, and the distributions that most programs need."""
 
 from __future__ import annotations
 
@@ -6,20 +6,19 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from . import _ops as ops
-from ._autograd.modes import no_grad
-from ._base import dtypes
-from ._base.errors import ArgumentError, UnsupportedError
-from ._core.layout import Size
-from ._core.tensor import Tensor
-from .nn import functional as F
+from .. import _ops as ops
+from .._autograd.modes import no_grad
+from .._base import dtypes
+from .._base.errors import ArgumentError, UnsupportedError
+from .._core.layout import Size
+from .._core.tensor import Tensor
+from ..nn import functional as F
+from ..special import ndtr
 
-__all__ = ["Bernoulli", "Categorical", "Distribution", "Independent", "Normal", "Uniform", "kl_divergence"]
-
-_LOG_ROOT_TAU = math.log(math.tau) / 2
+LOG_ROOT_TAU = math.log(math.tau) / 2
 
 
-def _broadcast(*values: Tensor | float) -> Sequence[Tensor]:
+def broadcast(*values: Tensor | float) -> Sequence[Tensor]:
     like = next((x for x in values if isinstance(x, Tensor)), ops.empty(0))
     return ops.broadcast_tensors([x if isinstance(x, Tensor) else like.new_full((), x) for x in values])
 
@@ -27,7 +26,7 @@ def _broadcast(*values: Tensor | float) -> Sequence[Tensor]:
 def _one_of(probs: Any, logits: Any) -> Tensor:
     if (probs is None) == (logits is None):
         raise ArgumentError("give either probs or logits")
-    return _broadcast(logits if probs is None else probs)[0]
+    return broadcast(logits if probs is None else probs)[0]
 
 
 def _inside(probs: Tensor) -> Tensor:
@@ -38,12 +37,20 @@ def _inside(probs: Tensor) -> Tensor:
 class Distribution:
     """A batch of distributions. Only `validate_args=True` checks the parameters, since that reads their values."""
 
+    has_rsample = False
+
     def __init__(
         self, batch_shape: Sequence[int] = (), event_shape: Sequence[int] = (), validate_args: bool | None = None
     ) -> None:
         self.batch_shape, self.event_shape = Size(batch_shape), Size(event_shape)
         if validate_args and not self._valid().all():
             raise ArgumentError(f"a parameter of this {type(self).__name__} is NaN or out of its range")
+
+    @staticmethod
+    def set_default_validate_args(value: bool) -> None:
+        """Only False, the default, is accepted."""
+        if value:
+            raise UnsupportedError("parameters are checked only where validate_args=True is passed")
 
     def _valid(self) -> Tensor:
         return ops.tensor(True)
@@ -75,8 +82,11 @@ class Distribution:
 class Normal(Distribution):
     """The bell curve with mean `loc` and standard deviation `scale`."""
 
+    has_rsample = True
+
     def __init__(self, loc: Tensor | float, scale: Tensor | float, validate_args: bool | None = None) -> None:
-        self.loc, self.scale = self.mean, self.stddev = _broadcast(loc, scale)
+        self.loc, self.scale = self.mean, self.stddev = broadcast(loc, scale)
+        self.mode = self.loc
         super().__init__(self.loc.shape, (), validate_args)
 
     @property
@@ -92,10 +102,22 @@ class Normal(Distribution):
         )
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return -0.5 * ((value - self.loc) / self.scale).square() - self.scale.log() - _LOG_ROOT_TAU
+        return -0.5 * ((value - self.loc) / self.scale).square() - self.scale.log() - LOG_ROOT_TAU
 
     def entropy(self) -> Tensor:
-        return self.scale.log() + (0.5 + _LOG_ROOT_TAU)
+        return self.scale.log() + (0.5 + LOG_ROOT_TAU)
+
+    def cdf(self, value: Tensor) -> Tensor:
+        """The probability of a draw below a value."""
+        return ndtr((value - self.loc) / self.scale)
+
+    def icdf(self, value: Tensor) -> Tensor:
+        """The inverse of `cdf`."""
+        return self.loc + self.scale * (2 * value - 1).erfinv() * math.sqrt(2)
+
+    def expand(self, batch_shape: Sequence[int]) -> Normal:
+        """The same distributions, broadcast to a larger batch."""
+        return Normal(self.loc.expand(batch_shape), self.scale.expand(batch_shape))
 
     def _divergence_from(self, other: Normal) -> Tensor:
         return 0.5 * self.variance / other.variance - other.log_prob(self.loc) - self.entropy()
@@ -104,9 +126,15 @@ class Normal(Distribution):
 class Uniform(Distribution):
     """Even between `low` and `high`."""
 
+    has_rsample = True
+
     def __init__(self, low: Tensor | float, high: Tensor | float, validate_args: bool | None = None) -> None:
-        self.low, self.high = _broadcast(low, high)
+        self.low, self.high = broadcast(low, high)
         super().__init__(self.low.shape, (), validate_args)
+
+    @property
+    def mean(self) -> Tensor:
+        return (self.low + self.high) / 2
 
     def _valid(self) -> Tensor:
         return self.low < self.high
@@ -138,7 +166,7 @@ class Bernoulli(Distribution):
         return self.probs.detach().expand(self._shape(sample_shape)).bernoulli()
 
     def log_prob(self, value: Tensor) -> Tensor:
-        logits, value = _broadcast(self.logits, value)
+        logits, value = broadcast(self.logits, value)
         return -F.binary_cross_entropy_with_logits(logits, value, reduction="none")
 
     def entropy(self) -> Tensor:
@@ -157,6 +185,10 @@ class Categorical(Distribution):
         self.logits = given.log_softmax(-1) if probs is None else _inside(self.probs).log()
         super().__init__(given.shape[:-1], (), validate_args)
 
+    @property
+    def mode(self) -> Tensor:
+        return self.probs.argmax(-1)
+
     def _valid(self) -> Tensor:
         return self.probs >= 0
 
@@ -165,7 +197,7 @@ class Categorical(Distribution):
         return draws.T.reshape(self._shape(sample_shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        index, logits = _broadcast(value.long().unsqueeze(-1), self.logits)
+        index, logits = broadcast(value.long().unsqueeze(-1), self.logits)
         return logits.gather(-1, index[..., :1]).squeeze(-1)
 
     def _expected(self, values: Tensor) -> Tensor:
@@ -189,6 +221,11 @@ class Independent(Distribution):
         if not 0 <= kept <= len(batch):
             raise ArgumentError(f"a batch of shape {list(batch)} does not have {reinterpreted_batch_ndims} axes")
         super().__init__(batch[:kept], batch[kept:] + base_distribution.event_shape, validate_args)
+        self.has_rsample = base_distribution.has_rsample
+
+    @property
+    def mean(self) -> Tensor:
+        return self.base_dist.mean  # type: ignore[attr-defined]
 
     def _summed(self, values: Tensor) -> Tensor:
         return values.sum(tuple(range(-count, 0))) if (count := self.reinterpreted_batch_ndims) else values
