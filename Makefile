@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: lab test lint stub bench
+.PHONY: lab test test-cuda lint stub bench
 
 # An install copies the extension's bundle, so a new bundle needs a new install.
 $(VENV)/installed: pyproject.toml extensions/labextension/sources.sha256
@@ -15,6 +15,15 @@ lab: $(VENV)/installed
 
 test: $(VENV)/installed
 	$(BIN)/python -m pytest -q -n 2 --dist loadgroup
+
+# For a GPU server, so its environment has no notebook. PyTorch is the benchmark's peer.
+$(VENV)-cuda/installed: tests/cuda/requirements.txt
+	$(PYTHON) -m venv $(VENV)-cuda
+	$(VENV)-cuda/bin/python -m pip install --quiet --requirement $< "cupy-cuda13x[ctk]" torch==2.13.0
+	touch $@
+
+test-cuda: $(VENV)-cuda/installed
+	$(VENV)-cuda/bin/python tests/cuda/hardware.py
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

@@ -1,5 +1,8 @@
 """Every row of the operator table gives on the device what it gives on the CPU."""
 
+import dataclasses
+import os
+
 import numpy as np
 import optree
 import pytest
@@ -75,6 +78,26 @@ def test_values_and_gradients(number):
             if not (name == "complex128" and isinstance(error, wb.UnsupportedError)):
                 error.add_note(f"with {name}")
                 raise
+
+
+def enlarged(x, times):
+    """Longer in its first axis. The copies differ a little, so that none ties with another."""
+    if not isinstance(x, np.ndarray) or not x.ndim:
+        return x
+    return np.concatenate([x * (1 - 0.05 * k / times) if x.dtype.kind in "fc" else x for k in range(times)])
+
+
+@pytest.mark.parametrize(
+    "row", table.ROWS[:: 1 if os.environ.get("TEST_ON_HARDWARE") else 60], ids=lambda row: row.name
+)
+def test_at_large_sizes(row):
+    args, kwargs = optree.tree_map(lambda x: enlarged(x, 341) if np.shape(x) != (4,) else x, (row.args, row.kwargs))
+    row = dataclasses.replace(row, args=args, kwargs=kwargs)
+    try:
+        expected = run(row, "cpu", CASTS["float64"], True)
+    except wb.WorkbenchError:
+        pytest.skip("its arguments cannot grow")
+    assert_same(run(row, "cuda", CASTS["float64"], True), expected, False)
 
 
 SPECIAL = np.array([0.0, -0.0, 1, -1, 0.5, -2, 1e-30, 88, -1e4, np.inf, -np.inf, np.nan])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import importlib.util
 from types import ModuleType
 from typing import Any
 
@@ -15,6 +16,10 @@ __dir__ = __all__.copy
 
 def _absent() -> bool:
     return False
+
+
+def _has_cuda() -> bool:
+    return importlib.util.find_spec("cupy") is not None
 
 
 def _switches(name: str, **values: Any) -> Any:
@@ -32,7 +37,7 @@ _SDPBackend = enum.Enum("_SDPBackend", "MATH FLASH_ATTENTION EFFICIENT_ATTENTION
 cuda = _switches(
     "cuda",
     matmul=_switches("cuda.matmul", allow_tf32=False, fp32_precision="none"),
-    is_built=_absent,
+    is_built=_has_cuda,
     sdp_kernel=_within,
     **{f"enable_{kind}_sdp": lambda enabled: None for kind in ("cudnn", "flash", "math", "mem_efficient")},
 )
@@ -58,4 +63,4 @@ def set_float32_matmul_precision(precision: str) -> None:
 
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
-    """A hint. CPU kernels repeat their results for the same inputs and number of threads."""
+    """A hint. CPU kernels repeat their results for the same inputs and number of threads; CUDA's atomics may not."""
