@@ -1,5 +1,6 @@
 """The planner: random programs agree with eager, and the promised fusions happen."""
 
+import functools
 import math
 import random
 
@@ -159,3 +160,10 @@ def test_planning_work_is_linear(monkeypatch):
 
     spread = tape.spread
     assert 8 < steps(1000) / steps(100) < 11
+
+
+def test_a_sum_of_products_is_made_by_their_epilogues():
+    def function(x):
+        return functools.reduce(wb.add, (part @ part.T for part in x))
+
+    assert kernels_of(function, wb.randn(5, 4, 3)) == [["matmul"], *[["matmul", "add"]] * 4]

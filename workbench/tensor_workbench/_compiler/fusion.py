@@ -145,9 +145,17 @@ class Fusion:
             more = self.inlined.get(operand, (0, 1, False))
             operations, arrays, costly = operations + more[0], arrays + more[1], costly or more[2]
         cheap = operations <= 2 and not costly and arrays <= (0 if kept else 1)
-        if cheap or (readers == 1 and not kept and operations <= _MOST_INLINED and arrays <= 6):
+        once = readers == 1 and not kept and operations <= _MOST_INLINED and arrays <= 6
+        if cheap or (once and not self.accumulates_product(node)):
             self.inlined[value] = (operations, arrays, costly)
         return value in self.inlined
+
+    def accumulates_product(self, node: Node) -> bool:
+        """A sum of many products, as in a recurrence's gradient, is best made by their epilogues, in one buffer."""
+        if node.name != "add" or not self.groups or self.groups[-1].sealed or not self.groups[-1].head:
+            return False
+        whole = [ref.value in self.groups[-1].made for ref in refs(node) if ref.shape == node.shape]
+        return sorted(whole) == [False, True]
 
     def term(self, draft: _Draft, index: int, node: Node, columns: list[Any]) -> Term:
         numbers = itertools.count(self.first_number[index])
