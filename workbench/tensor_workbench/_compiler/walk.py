@@ -7,6 +7,7 @@ understood, the call is a function of it, and of tensor contents.
 
 from __future__ import annotations
 
+import abc
 import enum
 import sys
 import types
@@ -20,13 +21,14 @@ from .._dispatch import operator as dispatcher
 from .._dispatch.keys import AUTOGRAD, SUBCLASSES, WRAPPERS
 from .._ops.random import default_generator
 from . import walk_trust as trust
-from .walk_code import Load, reads
+from .walk_code import Load, format_fields, reads
 from .walk_objects import HOLDERS, Namespace, ObjectWalk
 from .walk_state import Place
 
 Call = tuple[Any, tuple[Any, ...], dict[str, Any]]  # A function, its arguments and its keyword arguments.
 _MAX_FACTS = 200_000
 _TENSOR_HOOKS = frozenset(("_hooks", "_accumulate_hooks"))
+_LABELS = frozenset(("__name__", "__qualname__", "__doc__"))
 _READS_RATES = frozenset(("param_groups", "state_dict"))
 _USES_HISTORY = frozenset(("backward", "grad", "grad_fn", "register_hook", "retain_grad"))
 
@@ -44,6 +46,8 @@ class Walk(ObjectWalk):
         self.tensors.append(default_generator._counter)
         self.tensor_places.append(counter)
         self.arguments(*call)
+        self.settle()
+        self.labels()
         self.settle()
         # Gradients come last, because a call may change them and nothing else.
         self.before_gradients = len(self.facts), len(self.objects), len(self.tensors)
@@ -77,6 +81,8 @@ class Walk(ObjectWalk):
                     return self.forbid(at, "the function can reach too many objects", "Pass in only what it needs.")
                 if not self.atom(value, at):
                     self.visit(value, at)
+                elif type(value) is str and "{" in value:
+                    self.names.update(dict.fromkeys(format_fields(value), at.site))
             for namespace in self.namespaces[:]:
                 self.expand(namespace)
             self.registrations()
@@ -97,6 +103,16 @@ class Walk(ObjectWalk):
                         self.rate_dtypes[id(group)] = dtypes.for_computing(dtype)
         self.attributes(optimizer, at)
         self.expand(self.namespaces[-1])
+
+    def labels(self) -> None:
+        """The names and docstrings of classes and functions, which no namespace holds."""
+        for name in sorted(_LABELS & self.names.keys()):
+            owners = [
+                (cls, Place(self.constant(cls), cls.__name__)) for cls in self.classes if trust.role(cls) == "user"
+            ]
+            for owner, at in (*owners, *self.objects.values()):
+                if isinstance(owner, type | types.FunctionType):
+                    self.follow(getattr(owner, name), f"{at.variable}.{name}", f"{at.path}.{name}", at)
 
     def finish(self) -> None:
         self.close()
@@ -122,11 +138,16 @@ class Walk(ObjectWalk):
             self.pin(value, at)
             if value is type:
                 self.names.setdefault("__class__", at.site)
+            elif value is repr or value is str or value is format:
+                self.names.setdefault("__repr__", at.site)
         elif kind is types.BuiltinFunctionType and type(value.__self__) in (str, *trust.SEQUENCES, *trust.MAPPINGS):
             self.parts(value, at, ("__name__", "__self__"))
         elif issubclass(kind, type):
             self.constructed.add(value)
             self.cls(value, self.pin(value, at), value)
+            if isinstance(value, abc.ABCMeta) and self.once("<abstract classes>"):
+                token = f"{self.constant(abc.get_cache_token)}()"
+                self.follow(abc.get_cache_token(), token, "registrations with abstract classes", at)
         elif (operator := trust.operator_of(value)) is not None:
             self.called.add(operator.name)
             self.pin(value, at)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import CodeType
@@ -42,6 +43,11 @@ class Reads:
     stored: set[str] = field(default_factory=set)
     imports: dict[str, Site] = field(default_factory=dict)
     obstacles: dict[str, Site] = field(default_factory=dict)  # Each completes "the function ...".
+
+
+def format_fields(text: str) -> list[str]:
+    """The attributes that a string would read as a template, as in `"{0.rate}".format(settings)`."""
+    return [name for field in re.findall(r"\{([^{}:!]*)", text) for name in re.findall(r"\.(\w+)", field)]
 
 
 def _instructions(code: CodeType) -> list[dis.Instruction]:
@@ -104,6 +110,10 @@ def _scan(found: Reads, code: CodeType, free: frozenset[str]) -> None:
             found.obstacles.setdefault(f"assigns to the outer variable `{name}`", site)
         elif op == "IMPORT_NAME":
             found.imports.setdefault("." * instructions[at - 2].argval + name, site)
+        elif op == "LOAD_CONST" and type(name) is str:
+            found.attributes.update(dict.fromkeys(format_fields(name), site))
+        elif op.startswith("FORMAT_"):
+            found.attributes.setdefault("__repr__", site)
         elif op in _UNFOLLOWED:
             found.obstacles.setdefault(_UNFOLLOWED[op], site)
         if attribute in _REFLECTIVE or (attribute == "__init__" and code.co_name != "__init__"):

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from .._base.location import Site
+from .._core.tensor import Tensor
 from . import walk_trust as trust
 from .walk_code import Load, reads
 from .walk_state import Notes, Place
@@ -49,6 +50,7 @@ class Namespace:
     always: frozenset[str] = frozenset()
     owner: type | None = None
     whole: bool = False
+    printable: bool = False  # Whether its `repr` shows every entry.
     followed: set[str] = field(default_factory=set)
 
 
@@ -159,6 +161,9 @@ class ObjectWalk(Notes):
                         always = frozenset(name for name, member in entries.items() if _is_special(name, member))
                         self.require(f"len({place.variable}) == {len(entries)}")
                         self.require(f"{self.constant(base)}.__mro__ is {self.constant(base.__mro__)}")
+                    elif base is Tensor:  # A user may give it a special method, which would hide the inherited one.
+                        always = frozenset(name for name, member in entries.items() if _is_patch(name, member))
+                        self.require(f"len({place.variable}) == {len(entries)}")
                     self.classes[base] = Namespace(entries, place, always, base)
                     self.namespaces.append(self.classes[base])  # type: ignore[arg-type]
             if role == "user" and (namespace := self.classes[base]):
@@ -233,8 +238,14 @@ class ObjectWalk(Notes):
         self.slots(value, at, kind.__mro__)
         if kind.__dictoffset__:
             # The library may read any attribute of its own objects, and `==` reads all those of two namespaces.
-            self.namespace(value.__dict__, at, trust.inherited_names(kind), whole=trust.role(kind) == "ours")
+            self.namespace(value.__dict__, at, trust.inherited_names(kind), whole=trust.reads_any_attribute(kind))
             if trust.role(kind) == "fixed":
+                if hasattr(kind, "__contains__"):
+                    self.atom(
+                        " ".join(vars(value)),
+                        self.fetch(f"' '.join({at.variable}.__dict__)", f"vars({at.path})", *at[2:]),
+                    )
+                self.namespaces[-1].printable = True
                 alike = self.comparable.setdefault(kind, [])
                 alike.append(self.namespaces[-1])
                 for namespace in (alike[0], alike[-1]) if len(alike) > 1 else ():
@@ -245,6 +256,7 @@ class ObjectWalk(Notes):
         self.namespaces.append(Namespace(entries, place, always, whole=whole))
 
     def wanted(self, namespace: Namespace) -> set[str]:
+        namespace.whole |= namespace.printable and "__repr__" in self.names
         if namespace.whole:
             return set(namespace.entries)
         names = (self.names.keys() - trust.CONSTRUCTORS) | namespace.always
@@ -300,6 +312,10 @@ def _is_special(name: str, member: Any) -> bool:
     if name[:2] != "__" or name in trust.CONSTRUCTORS or name in trust.UNCALLED:
         return False
     return callable(member) or type(member) in HOLDERS
+
+
+def _is_patch(name: str, member: Any) -> bool:
+    return _is_special(name, member) and type(member) is types.FunctionType and not trust.is_our_function(member)
 
 
 def _is_fixed_member(member: Any, name: str, owner: type) -> bool:

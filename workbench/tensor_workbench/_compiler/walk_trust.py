@@ -16,6 +16,7 @@ import numpy as np
 from .._base import dtypes
 from .._base.location import is_library
 from .._dispatch import operator as dispatcher
+from ..nn import Module
 from .walk_code import own_attributes
 
 _PACKAGE = __name__.partition(".")[0]
@@ -156,6 +157,12 @@ def role(cls: type) -> str:
     if is_standard(module) and getattr(sys.modules[module], cls.__name__, None) is cls:
         return "fixed" if is_plain(module) and not is_native(cls) else "unknown"
     return "unknown" if is_native(cls) else "user"
+
+
+def reads_any_attribute(cls: type) -> bool:
+    """Whether the library may read an instance's attributes by computed names: its own objects', and its layers'."""
+    bases = cls.__mro__ if issubclass(cls, Module) else (cls,)
+    return any(role(base) == "ours" for base in bases if base is cls or base not in Module.__mro__)
 
 
 def user_bases(cls: type) -> list[type]:

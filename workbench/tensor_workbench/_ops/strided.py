@@ -31,7 +31,9 @@ def as_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], storag
     if offset is not None or rest is None or span > len(rest):
         base = base_of(input)
         rest = _in_memory_order(base) if base.dtype is input.dtype else None
-        start = offset if offset is not None else 0 if base is input else input.storage_offset()
+        # No guard sees a tensor's place in its base, and reading it keeps a compiled function from replaying.
+        place = 0 if input.is_meta else input.storage_offset()
+        start = offset if offset is not None else 0 if base is input else place
     if rest is None:
         raise ShapeError("the tensor has gaps in its memory, and is not a view of one without; use .contiguous()")
     if start + span > len(rest):
