@@ -6,7 +6,7 @@ import pytest
 
 from tensor_workbench._backends import cuda_start
 from tensor_workbench._core import device as devices
-from tensor_workbench_kernels.cuda import runtime
+from tensor_workbench_kernels.cuda import runtime, schedule
 
 
 def forget_the_device():
@@ -23,6 +23,8 @@ def driver():
         patch.setattr(devices, "available", devices.available & ~devices.K.CUDA)
         forget_the_device()
         assert cuda_start.start() == ""
+        if runtime.driver().emulated:  # So that small arrays take the paths of large ones too.
+            patch.setattr(schedule, "CACHED", 5000)
         yield runtime.driver()
         forget_the_device()
 

@@ -53,12 +53,12 @@ def test_rows(length, large):
     assert_same(work, numbers(67 if large else 3, length), numbers(length, seed=1))
 
 
-@pytest.mark.parametrize("shape", [(5, 40), (300, 33), (2, 150, 36), (2100, 3)], ids=str)
+@pytest.mark.parametrize("shape", [(5, 40), (100, 32), (300, 33), (2, 150, 36), (2100, 3)], ids=str)
 def test_columns_and_several_axes(shape, large):
     def work(x):
         return [x.sum(-2), x.argmax(-2), x.log_softmax(-2), x.std(-2), x.mT.amin((0, -1)), x.mean(), x.cumsum(-2)]
 
-    assert_same(work, numbers(shape[0] * (97 if large else 1), *shape[1:]))
+    assert_same(work, numbers(shape[0] * (129 if large else 1), *shape[1:]))
 
 
 @pytest.mark.parametrize("special", [np.nan, np.inf, -np.inf, 9.0])

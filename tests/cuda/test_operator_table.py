@@ -12,6 +12,7 @@ import tensor_workbench as wb
 
 TOLERANCE = {"float16": 2e-2, "bfloat16": 5e-2, "float32": 2e-4, "complex64": 2e-4}
 TIES_IN_ANY_ORDER = ("topk", "kthvalue", "median", "nanmedian")  # As in PyTorch, devices may choose other indices.
+COSTLY = ("kron", "cdist", "diagflat", "cov", "corrcoef", "unbind")  # Their work grows fastest with size.
 CASTS = {
     "float64": lambda array: array,
     "float32": lambda array: array.astype(np.float32),
@@ -48,7 +49,8 @@ def run(row, device, cast, gradients=False):
     out = out[0] if row.name in TIES_IN_ANY_ORDER and isinstance(out, tuple) and not gradients else out
     results = list(out) if isinstance(out, (tuple, list)) else [out]
     if tracked := [y for y in results if getattr(y, "requires_grad", False)]:
-        total = sum((y.abs().flatten() * wb.arange(y.numel(), device=y.device).cos()).sum() for y in tracked)
+        weights = [wb.tensor(np.cos(np.arange(y.numel())), device=y.device) for y in tracked]
+        total = sum((y.abs().square().flatten() * weight).sum() for y, weight in zip(tracked, weights, strict=True))
         results += [g for g in wb.autograd.grad(total, inputs, allow_unused=True) if g is not None]
     return results
 
@@ -91,7 +93,8 @@ def enlarged(x, times):
     "row", table.ROWS[:: 1 if os.environ.get("TEST_ON_HARDWARE") else 60], ids=lambda row: row.name
 )
 def test_at_large_sizes(row):
-    args, kwargs = optree.tree_map(lambda x: enlarged(x, 341) if np.shape(x) != (4,) else x, (row.args, row.kwargs))
+    times = 41 if row.name in COSTLY else 341
+    args, kwargs = optree.tree_map(lambda x: enlarged(x, times) if np.shape(x) != (4,) else x, (row.args, row.kwargs))
     row = dataclasses.replace(row, args=args, kwargs=kwargs)
     try:
         expected = run(row, "cpu", CASTS["float64"], True)

@@ -49,7 +49,13 @@ class Array:
 
     def look(self, shape: Sequence[int], strides: Sequence[int], shift: int = 0, dtype: Any = None) -> Array:
         """Another view of the buffer, which is checked to lie within it."""
-        view = Array(self.base, tuple(shape), np.dtype(dtype or self.dtype), tuple(strides), self.offset + shift)
+        view = Array(
+            self.base,
+            tuple(shape),
+            self.dtype if dtype is None else np.dtype(dtype),
+            tuple(strides),
+            self.offset + shift,
+        )
         start, end = reach(view.shape, view.strides, view.dtype.itemsize)
         if end and not 0 <= view.offset + start <= view.offset + end <= self.base.nbytes:
             raise ValueError(f"a view of shape {view.shape} and strides {view.strides} leaves its buffer")

@@ -273,10 +273,9 @@ class Driver:
             )
 
         wide = np.float32 if is_half(out.dtype) else out.dtype
-        product = seen(first, how.m, how.k, how.first).astype(wide) @ seen(second, how.k, how.n, how.second).astype(
-            wide
-        )
-        seen(out, how.m, how.n, Matrices(False, how.m, how.m * how.n))[...] = product
+        factors = seen(first, how.m, how.k, how.first), seen(second, how.k, how.n, how.second)
+        result = seen(out, how.m, how.n, Matrices(False, how.m, how.m * how.n))
+        quietly().run(np.matmul, *[x.astype(wide) for x in factors], out=result, casting="unsafe")
 
     def load(self, source: Source) -> Callable[..., None]:
         code = compile(source.text, f"<tensor_workbench cuda {source.name}>", "exec")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from typing import NamedTuple
@@ -33,7 +32,6 @@ class Gemm(NamedTuple):
     second: Matrices
 
 
-@functools.lru_cache(maxsize=4096)
 def matrices(shape: Ints, strides: Ints, itemsize: int, batch: Ints) -> Matrices | None:
     """An array of row-major matrices, as their transposes, broadcast to `batch`. None if it must be packed first."""
     (rows, columns), (down, across) = shape[-2:], (stride // itemsize for stride in strides[-2:])

@@ -126,9 +126,9 @@ def plan(program: E.Program, layouts: tuple[Layout, ...], shape: Ints, axes: Int
 
 
 def _by_value(value: Any, dtype: np.dtype) -> list[Any]:
+    # Nothing is read from an empty array, so any number can stand for it.
+    value = 0 if type(value) is Array else value.flat[0] if isinstance(value, np.ndarray) else value
     if type(value) is not dtype.type:
-        # Nothing is read from an empty array, so any number can stand for it.
-        value = 0 if type(value) is Array else value.flat[0] if isinstance(value, np.ndarray) else value
         value = quietly().run(dtype.type, value)
     if dtype.kind == "c":
         return [value.real, value.imag]
@@ -172,7 +172,9 @@ class Prepared:
         self.layouts = tuple(x and (x.shape, x.strides, 0) for x in (*inputs, *outputs))
         self.planned = plan(lower(program), self.layouts, shape, axes, None, "store")
         self.source = self.planned.text
-        self.numbers = [(k, program.operands[k]) for k, x in enumerate(inputs) if x is None]
+        kinds = [(k, program.operands[k]) for k, x in enumerate(inputs) if x is None]
+        # Each number's place and dtype, and the type that needs no converting.
+        self.numbers = [(k, kind, None if is_half(kind) or kind.kind == "b" else kind.type) for k, kind in kinds]
 
     def into(self, *given: Any) -> None:
         """Takes the operands, then the outputs."""
@@ -181,6 +183,7 @@ class Prepared:
             run(self.program, given[:count], self.shape, self.axes, given[count:])
             return
         values = list(given)
-        for k, kind in self.numbers:
-            (values[k],) = _by_value(values[k], kind)
+        for k, kind, ready in self.numbers:
+            if type(values[k]) is not ready:
+                (values[k],) = _by_value(values[k], kind)
         self.planned(*values)

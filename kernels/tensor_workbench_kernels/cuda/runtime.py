@@ -12,13 +12,14 @@ import importlib.util
 import itertools
 import os
 import threading
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 # Each is called as `(action, data)` and may return a context manager, which is held open while the action lasts.
 listeners: list[Callable[[str, dict[str, Any]], Any]] = []
-counts: Counter[str] = Counter()  # "allocated", "peak", "allocations" and "failures".
+counts = SimpleNamespace(allocated=0, peak=0, allocations=0, failures=0)
 _parked: deque[tuple[list[Any], Any]] = deque()  # Freed memory, kept from the pool until these events have happened.
 _lock = threading.RLock()
 _thread = threading.local()
@@ -82,15 +83,12 @@ class Buffer:
         self.address: int = self.memory.ptr
         if memory is None:
             self.is_ours = True
-            self._count("alloc", nbytes)
-
-    def _count(self, action: str, change: int) -> None:
-        with _lock:
-            total = counts["allocated"] = counts["allocated"] + change
-            counts["peak"] = max(counts["peak"], total)
-            counts["allocations"] += action == "alloc"
-        if listeners:
-            announce(action, bytes=self.nbytes, total=total, address=self.address)
+            counts.allocations += 1
+            counts.allocated += nbytes
+            if counts.allocated > counts.peak:
+                counts.peak = counts.allocated
+            if listeners:
+                announce("alloc", bytes=nbytes, total=counts.allocated, address=self.address)
 
     def used_on(self, stream: Stream) -> None:
         self.streams += (stream,) * (stream not in self.streams)
@@ -99,7 +97,9 @@ class Buffer:
         if self.streams:  # The pool knows only of the stream that made the allocation.
             _parked.append(([stream.marker() for stream in self.streams], self.memory))
         if self.is_ours and counts is not None:  # The module may be gone when Python exits.
-            self._count("free", -self.nbytes)
+            counts.allocated -= self.nbytes
+            if listeners:
+                announce("free", bytes=self.nbytes, total=counts.allocated, address=self.address)
 
 
 def unpark(wait: bool = False) -> None:
@@ -122,7 +122,7 @@ def _allocate(nbytes: int) -> Any:
             return driver().alloc(nbytes)
         except MemoryError:
             continue
-    counts["failures"] += 1
+    counts.failures += 1
     free, total = driver().mem_info()
     raise MemoryError(f"the CUDA device cannot allocate {nbytes:,} bytes: {free:,} of its {total:,} are free")
 

@@ -17,6 +17,7 @@ from .generate import ANY_STEP, BLOCK, WARP, Schedule, Source, generate
 VECTOR_BYTES = 16
 BUSY_THREADS = 1 << 18  # With fewer than this, long rows are split between teams.
 LONG_TURNS = 64
+CACHED = 1 << 20  # Up to this many elements, scattered reads cost less than the second launch of a split.
 _MOST_HELD, _MOST_UNROLLED = 8, 640  # Turns whose values stay in registers, and operations in those turns.
 
 # A shape, strides in bytes, and the address modulo VECTOR_BYTES. None is a number, which is passed by value.
@@ -122,7 +123,8 @@ def choose(
     rows, length = (math.prod(size for size, _ in space) for space in (outer, inner))
 
     # Where neighbouring rows are neighbours in memory, a thread for each row reads them together.
-    alone = length <= 8 or (1 in outer[-1][1][:output] and 1 not in inner[-1][1][:output] and rows >= WARP)
+    across = 1 in outer[-1][1][:output] and 1 not in inner[-1][1][:output] and rows >= WARP if inner else True
+    alone = length <= 8 or (across and (length <= LONG_TURNS or rows * length > CACHED))
     width = 1
     if plain and not (inner and alone):
         width = _width(outer + inner, layouts, itemsizes, slice(0) if inner else slice(output, -1))

@@ -12,7 +12,7 @@ import numpy as np
 from .. import expr as E
 from ..reference import conv_size, is_half, with_size
 from . import gemm, generate, runtime
-from .array import Array, Ints, download, empty
+from .array import Array, Ints, dense_strides, download, empty
 from .functions import COMBINE, identity
 from .launch import run
 from .schedule import Index, Launch
@@ -80,29 +80,39 @@ def cat(axis: int, *parts: Array) -> Array:
     return out
 
 
-def _factor(x: Array, batch: Ints) -> tuple[Array, gemm.Matrices]:
-    if found := gemm.matrices(x.shape, x.strides, x.dtype.itemsize, batch):
-        return x, found
-    whole = x.shape if math.prod(x.shape[:-2]) == 1 else (*batch, *x.shape[-2:])
-    return _factor(copy(empty(whole, x.dtype), x), batch)
+@functools.lru_cache(maxsize=4096)
+def _product(a: tuple[Ints, Ints], b: tuple[Ints, Ints], dtype: np.dtype) -> tuple[Ints, Any, gemm.Gemm | None]:
+    """From two shapes with their strides: the result's shape, any shapes to pack them in, and the call of cuBLAS."""
+    batch, depth = np.broadcast_shapes(a[0][:-2], b[0][:-2]), a[0][-1]
+    shape, packed, factors = (*batch, a[0][-2], b[0][-1]), [], list[Any]()
+    if not (math.prod(shape) * depth and gemm.supports(shape, depth, dtype)):
+        return shape, (), None
+    for size, strides in (a, b):
+        whole = size if math.prod(size[:-2]) == 1 else (*batch, *size[-2:])
+        found = gemm.matrices(size, strides, dtype.itemsize, batch)
+        packed.append(None if found else whole)
+        factors.append(found or gemm.matrices(whole, dense_strides(whole, dtype.itemsize), dtype.itemsize, batch))
+    return shape, packed, gemm.describe(shape, depth, *factors)
+
+
+def _multiplying(a: Array, b: Array, out: Array) -> Any:
+    return runtime.queued("matmul", flops=2 * out.size * a.shape[-1], bytes=a.nbytes + b.nbytes + out.nbytes)
 
 
 def matmul(a: Array, b: Array) -> Array:
-    batch = a.shape[:-2] if a.shape[:-2] == b.shape[:-2] else np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    shape, depth, driver = (*batch, a.shape[-2], b.shape[-1]), a.shape[-1], runtime.driver()
+    shape, packed, how = _product((a.shape, a.strides), (b.shape, b.strides), a.dtype)
+    driver = runtime.driver()
+    if how and not driver.cautious:
+        a, b = (copy(empty(whole, x.dtype), x) if whole else x for x, whole in zip((a, b), packed, strict=True))
+        with _multiplying(a, b, out := empty(shape, a.dtype)):
+            driver.gemm(how, b, a, out)
+        return out
     if not (a.size and b.size):
         return full(shape, 0, a.dtype)
-    work = {"flops": 2 * math.prod(shape) * depth, "bytes": a.nbytes + b.nbytes + math.prod(shape) * a.dtype.itemsize}
-    if driver.cautious or not gemm.supports(shape, depth, a.dtype):
-        left, right = widened(a), widened(b)
-        out = empty(shape, left.dtype)
-        with runtime.queued("matmul", **work):
-            driver.xp.matmul(driver.view(left), driver.view(right), out=driver.view(out))
-        return contiguous(out, a.dtype)
-    (a, first), (b, second), out = _factor(a, batch), _factor(b, batch), empty(shape, a.dtype)
-    with runtime.queued("matmul", **work):
-        driver.gemm(gemm.describe(shape, depth, first, second), b, a, out)
-    return out
+    left, right = widened(a), widened(b)
+    with _multiplying(left, right, out := empty(shape, left.dtype)):
+        driver.xp.matmul(driver.view(left), driver.view(right), out=driver.view(out))
+    return contiguous(out, a.dtype)
 
 
 def _check_indices(index: E.Expr, low: E.Expr, size: E.Expr) -> E.Expr:

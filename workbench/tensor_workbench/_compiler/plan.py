@@ -238,7 +238,7 @@ class _Writer:
         if head and not (head.name == "matmul" and head.device == CPU and cpu.supports_matmul(*self.factors(head))):
             self.memory[first] = _Memory(f"t{first}", head.results[0], first, head.device)
             self.lines.append(f"t{first} = k{len(self.kernels)}({', '.join(map(self.exactly, refs(head)))})")
-            run = functools.partial(run_structured, head, group.index)
+            run = target(head.device).direct.get(head.name) or functools.partial(run_structured, head, group.index)
             self.kernels.append(Kernel(head.name, [head.name], "", 0, None, run))
             return
         expression = _Expression(group, self.layouts, self.needed)

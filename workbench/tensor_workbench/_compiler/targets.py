@@ -19,6 +19,7 @@ class Target(NamedTuple):
     allocator: Callable[..., Callable[[], Any]]
     prepare: Callable[..., Any]  # As `cpu.prepare`.
     copy: Callable[[Any, Any], Any]
+    direct: dict[str, Callable[..., Any]]  # Structured primitives that a plan calls on arrays, with no tensors made.
     # These serve the interpreter.
     evaluate: Callable[..., Any]  # As `numpy_target.run`.
     assign: Callable[[Any, Any], Any]
@@ -28,13 +29,14 @@ class Target(NamedTuple):
 @functools.cache
 def target(device: int) -> Target:
     if device == CPU:
-        return Target("numba", allocator, cpu.prepare, cpu.copy, numpy_target.run, np.copyto, np.asarray)
+        return Target("numba", allocator, cpu.prepare, cpu.copy, {}, numpy_target.run, np.copyto, np.asarray)
     from tensor_workbench_kernels.cuda import array, launch, structured
 
     def on_device(layout: cpu.Layout) -> Callable[[], Any]:
         return functools.partial(array.empty, layout.shape, layout.dtype, layout.strides)
 
-    return Target("", on_device, launch.Prepared, structured.copy, launch.run, structured.copy, structured.read)
+    direct = {"matmul": structured.matmul}
+    return Target("", on_device, launch.Prepared, structured.copy, direct, launch.run, structured.copy, structured.read)
 
 
 def device_of(array: Any) -> int:

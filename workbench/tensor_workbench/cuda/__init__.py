@@ -92,11 +92,11 @@ def memory_stats(device: Any = None) -> dict[str, int]:
     """Bytes in tensors now and at their peak, bytes in the pool, and how many allocations were made and failed."""
     runtime = _runtime(device)
     return {
-        "allocated_bytes.all.current": runtime.counts["allocated"],
-        "allocated_bytes.all.peak": runtime.counts["peak"],
+        "allocated_bytes.all.current": runtime.counts.allocated,
+        "allocated_bytes.all.peak": runtime.counts.peak,
         "reserved_bytes.all.current": runtime.driver().reserved(),
-        "allocation.all.allocated": runtime.counts["allocations"],
-        "num_ooms": runtime.counts["failures"],
+        "allocation.all.allocated": runtime.counts.allocations,
+        "num_ooms": runtime.counts.failures,
     }
 
 
@@ -122,7 +122,7 @@ def memory_reserved(device: Any = None) -> int:
 def reset_peak_memory_stats(device: Any = None) -> None:
     """Start measuring the peak from now."""
     counts = _runtime(device).counts
-    counts["peak"] = counts["allocated"]
+    counts.peak = counts.allocated
 
 
 def mem_get_info(device: Any = None) -> tuple[int, int]:
