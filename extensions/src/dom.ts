@@ -38,7 +38,8 @@ function scaled(value: number, units: string[]): string {
 
 export const duration = (ns: number): string => scaled(ns, ["ns", "µs", "ms", "s"]);
 export const size = (bytes: number): string => scaled(bytes, ["B", "kB", "MB", "GB", "TB"]);
-export const percent = (part: number, whole: number): string => `${Math.round((100 * part) / (whole || 1))}%`;
+export const percent = (part: number, whole: number): string =>
+  part > 0 && part < whole / 200 ? "<1%" : `${Math.round((100 * part) / (whole || 1))}%`;
 export const count = (n: number, noun: string): string => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
 
 /** The nth of eight colours that read on light and dark themes. */

@@ -111,3 +111,15 @@ def test_under_transforms(transform):
         transformed(x)
     (birth,) = births(trace)
     assert summary(birth) == ("sqrt", "forward", "nan", [1, 1]) and birth.location.function == "f"
+
+
+def test_the_finding_says_when_and_tells_bad_data_from_a_birth():
+    x = wb.tensor([2.5], requires_grad=True)
+    with wb.find_nans() as late:
+        for step in range(5):
+            (x - step).sqrt().sum().backward()
+    assert str(late).splitlines()[0].endswith("from `x` = -0.5 at index [0], after 3 backward passes.")
+    data = wb.tensor([1.0, wb.nan])
+    with wb.find_nans() as given:
+        (data * 2).sum()
+    assert str(given).startswith("A NaN came in with the data: `mul` was the first to read it")

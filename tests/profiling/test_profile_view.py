@@ -8,6 +8,7 @@ import tensor_workbench as wb
 from tensor_workbench._base.events import Event
 from tensor_workbench._base.location import Location
 from tensor_workbench._traces import display
+from tensor_workbench._traces.ranks import merge
 
 SOURCE = "y = f(x)\n# a comment\ny.backward()\n"
 
@@ -83,3 +84,19 @@ def test_the_summary_chart_has_the_same_figures():
     split, time, bandwidth, rate = wb.plot_profile(sample()).data
     assert dict(zip(split.y, split.x, strict=True))["Compile"] == 300e-6
     assert (time.y, bandwidth.x, rate.x) == (("gemm",), (2,), (5,))
+
+
+def test_ranks_share_their_cells_and_lose_only_the_time_that_they_wait():
+    def rank(file, arrival):
+        at = Location(file, 1, "", "loss.backward()")
+        events = [Event("op", "distributed.wait", arrival, 1000 - arrival, None, at)]
+        for n in range(3):
+            events.append(
+                Event("collective", "all_reduce", arrival, 1000, None, at, {"sequence": n, "lane": "network"})
+            )
+        return wb.Trace(events, meta={"labels": {file: "In[1]"}})
+
+    report = view(merge([rank("a.py", 0), rank("b.py", 900)], [0, 0]))
+    assert "rank 1: it came last to 3 of 3 collectives, by 900 ns in all" in report["finding"]
+    assert report["data"]["split"] == {"Communication": 1100}
+    assert [(file["label"], file["lines"][0]["forward"]) for file in report["data"]["files"]] == [("In[1]", 1100)]

@@ -61,6 +61,8 @@ def test_the_dispatch_table_is_folded():
     entries = {entry["key"]: entry["action"] for entry in pytorch.describe_table("aten::add.Tensor")["entries"]}
     assert len(entries) < 15 and (entries["CPU"], entries["AutogradCPU"]) == ("kernel", "alias")
     assert "aten::mm(Tensor self" in str(wb.Trace(meta={"table": pytorch.describe_table("aten::mm")}, view="table"))
+    for name in ("aten.mm", "torch.ops.aten.mm.default", "torch.mm"):
+        assert pytorch.describe_table(name)["operator"] == "aten::mm"
     for name, message in [("aten::nothing", "no operator"), ("aten::add.nothing", "has the overloads")]:
         with pytest.raises(wb.DispatchError, match=message):
             pytorch.describe_table(name)
@@ -78,6 +80,8 @@ def test_batching_shows_shapes_and_fallbacks_with_backward_at_its_forward_line()
     (value,) = next(event for event in batches if event.name == "unfold").data["inputs"]
     assert (value["shape"], value["physical"], [bool(axis) for axis in value["axes"]]) == ([4], [4, 5], [False, True])
     loops = [(event.name, event.data["loops"], event.location.text[:7]) for event in batches if "loops" in event.data]
+    looped = next(event.data for event in batches if event.name == "aten::unfold_backward")
+    assert [value["physical"] for value in looped["inputs"] + looped["outputs"]] == [[5, 3, 2], [5, 4]]
     assert loops == [("aten::histc", 5, "return "), ("aten::unfold_backward", 5, "windows")]
 
 
@@ -135,6 +139,28 @@ def test_a_profile_has_time_and_memory_by_line():
     assert "torch.profiler" in str(trace)
 
 
+def test_a_trigger_still_sees_python_after_a_backward_pass():
+    def step():
+        torch.ones(2, requires_grad=True).exp().sum().backward()
+
+    with wb.magic_trace(function=step, skip=2) as trace:
+        for _ in range(5):
+            step()
+    assert "in the 2 calls before it" in str(trace)
+
+
+def test_a_recompile_is_compared_with_the_nearest_entry():
+    compiled = torch.compile(lambda x, name: x * len(name), backend="eager")
+    with wb.trace(view="guards") as trace:
+        for dtype, name in [(torch.float32, "a"), (torch.float64, "bb"), (torch.float32, "ccc")]:
+            compiled(torch.ones(2, dtype=dtype), name)
+    assert misses(of_kind(trace, "call")[-1]) == {("name", "'a'", "'ccc'")}
+
+
+def test_explore_runs_a_pytorch_module():
+    assert "aten::addmm(float32[2], float32[5, 4]" in str(wb.explore(nn.Linear(4, 2), ("n", 4), n=5).trace)
+
+
 def test_a_profile_makes_way_for_the_users_own_profiler():
     with wb.magic_trace() as trace:
         torch.ones(2).exp()
@@ -150,6 +176,7 @@ def test_a_profile_makes_way_for_the_users_own_profiler():
         (lambda x: (x - 1).bfloat16().sqrt().sum(), ("sqrt", "forward")),
         (lambda x: torch.where(x > 0, x.log(), 0.0).sum(), ("log", "backward")),
         (lambda x: vmap(torch.sqrt)(x - 1).sum(), ("sqrt", "forward")),
+        (lambda x: (x * 0).std() + (x * 0).norm(), None),
         (lambda x: x.masked_fill(x == 0, -torch.inf).softmax(0).square().sum(), None),
     ],
 )

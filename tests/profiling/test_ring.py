@@ -118,10 +118,10 @@ def test_an_exception_saves_the_trace_and_restores_the_interpreter(tmp_path, err
 
 def test_threads_get_lanes_and_a_trigger_that_never_fires_says_so():
     with wb.magic_trace(slower_than=60) as trace:
-        worker = threading.Thread(target=step)
+        worker = threading.Thread(target=step, name="loader")
         worker.start()
         worker.join()
-    assert [e.data["lane"] for e in trace.events if e.name == "step"] == [f"thread {worker.ident}"]
+    assert [e.data["lane"] for e in trace.events if e.name == "step"] == ["loader"]
     assert "No trigger fired" in str(trace)
 
 

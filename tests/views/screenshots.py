@@ -1,21 +1,21 @@
 """Retakes the pictures in docs/images from the notebooks, in real JupyterLab: `python tests/views/screenshots.py`.
 
-It needs Chromium and Pillow. The pictures were taken with the font Inter installed.
+It needs Chromium and pngquant. The pictures were taken with the font Inter installed.
 """
 
 import argparse
-import io
 import shutil
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from PIL import Image
 from playwright.sync_api import sync_playwright
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from views.driver import NOTEBOOKS, jupyterlab
 
+WINDOW = {"width": 1240, "height": 1300}
 STYLE = """body { --jp-ui-font-family: Inter, sans-serif; --jp-content-font-family: Inter, sans-serif;
     --jp-code-font-family: "DejaVu Sans Mono", monospace } .jp-cell-toolbar { display: none !important }"""
 
@@ -29,24 +29,35 @@ def output(lab, source):
 
 def viewer(lab, source):
     found = output(lab, source).locator(".tensor-workbench").first
-    found.scroll_into_view_if_needed()
+    found.evaluate("element => element.scrollIntoView({ block: 'center' })")
     return found
 
 
 def tour(lab):
     yield "tensor", output(lab, "load_digits()")
     step = viewer(lab, "batch = train[:64]")
-    step.get_by_role("searchbox").fill("gelu autograd")
-    step.get_by_role("searchbox").press("Enter")
-    step.get_by_role("searchbox").fill("")
+    step.get_by_role("button", name="Collapse all").click()
+    for text in (
+        "loss.backward()",
+        "logits = model(x)",
+        "Sequential",
+        "Linear1",
+        "nn.linear",
+        "GELU",
+        "nn.gelu",
+        "prim.gelu",
+    ):
+        step.get_by_role("treeitem").filter(has_text=text).first.locator(".twisty").click()
     yield "dispatch", step
     yield "failure", viewer(lab, "scores = hidden")
     yield "dispatch-table", viewer(lab, "%dispatch_table")
     yield "explore", output(lab, "wb.explore").first
+    lab.page.set_viewport_size({"width": 1240, "height": 640})
     lab.page.locator(".jp-SideBar [title=Traces]").click()
     lab.page.locator("#tensor-workbench-traces .entry").first.click()
     yield "side-panel", lab.page
     lab.command("application:toggle-left-area")
+    lab.page.set_viewport_size(WINDOW)
 
 
 def per_sample_gradients(lab):
@@ -100,8 +111,8 @@ SCENES |= {"distributed": distributed}
 def save(lab, subject, file):
     lab.page.mouse.move(0, 0)
     lab.page.wait_for_timeout(400)
-    picture = Image.open(io.BytesIO(subject.screenshot())).convert("RGB")
-    picture.quantize(256, Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE).save(file, optimize=True)
+    packed = subprocess.run(["pngquant", "--nofs", "-"], input=subject.screenshot(), capture_output=True, check=True)
+    file.write_bytes(packed.stdout)
     print(file.name, f"{file.stat().st_size // 1000} kB", flush=True)
 
 
@@ -115,7 +126,7 @@ def main():
     options.to.mkdir(exist_ok=True)
     with sync_playwright() as playwright, tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as root:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1240, "height": 1200}, device_scale_factor=1.5)
+        page = browser.new_page(viewport=WINDOW, device_scale_factor=1.5)
         with jupyterlab(page, Path(home), Path(root)) as lab:
             page.add_style_tag(content=STYLE)
             lab.command("application:toggle-left-area")

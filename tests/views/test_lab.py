@@ -59,7 +59,7 @@ def test_tour(lab, browser):
 
     lab.current.get_by_label("grad mode").select_option("backward")
     explored = lab.current.locator(".jupyter-widgets .tensor-workbench")
-    expect(explored.get_by_role("tree")).to_contain_text("Backward")
+    expect(explored.get_by_role("tree")).to_contain_text("backward of")
 
     lab.command("docmanager:save")
     lab.close_all()
@@ -176,6 +176,7 @@ def test_guards_find_a_storm_and_its_cure(lab):
     detail = storm.locator(".guards .detail")
     calls = storm.get_by_role("listbox", name="Calls").get_by_role("option")
     expect(calls).to_have_count(12)
+    expect(calls.last.locator(".changed")).to_have_count(2)
     calls.nth(4).click()
     lab.page.keyboard.press("ArrowRight")
     expect(detail).to_contain_text("Call 6 of train_step")

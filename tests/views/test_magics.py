@@ -1,6 +1,7 @@
 """The magics and displays, in an IPython shell."""
 
 import base64
+import pickle
 import struct
 
 import pytest
@@ -72,6 +73,7 @@ def test_a_full_recording_says_what_it_dropped(ipython, tmp_path):
         ("%%trace -o 1x\nran = 1", "variable name"),
         ("%%trace x = 1\nran = 1", "put code on the next line"),
         ("%%magic_trace nowhere/out.fxt\nran = 1", "no folder"),
+        ("%%trace\nran = 1\nx +* 1", "invalid syntax on line 3: x +* 1"),
         ("%dispatch_table ad", "did you mean add"),
     ],
 )
@@ -142,3 +144,27 @@ def test_explore_shows_an_error_and_leaves_a_module_alone(ipython):
         explorer.controls[name].value = value
     assert "ShapeError" in explorer.children[-1].outputs[0]["text"]
     assert model.weight.dtype == wb.float32 and model.weight.grad is None
+
+
+def test_any_error_in_a_cell_is_shown_without_the_magic_and_can_still_be_pickled(ipython):
+    result, captured = ipython("%%trace\nx = wb.ones(2)\n{}['key']")
+    assert "----> 3 {}['key']" in captured.stdout and "run_cell_magic" not in captured.stdout
+    assert pickle.loads(pickle.dumps(result.error_in_exec)).args == ("key",)
+
+
+@pytest.mark.parametrize("cell", ["wb.ones(3)[7]", "%%magic_trace --native\nwb.ones(3)"])
+def test_our_errors_show_none_of_our_frames(ipython, monkeypatch, cell):
+    monkeypatch.setenv("TENSOR_WORKBENCH_MAGIC_TRACE", "absent")
+    printed = ipython(cell)[1].stdout
+    assert "Error: " in printed and ".py" not in printed
+
+
+def test_an_error_that_the_code_caught_is_a_note(ipython):
+    _, captured = ipython("%%trace\ntry: wb.ones(3).view(7)\nexcept RuntimeError: wb.ones(3).sum()")
+    first, *_, note = shown(captured)["text/plain"].splitlines()
+    assert first.startswith("4 operators") and note.startswith("`view` failed") and note.endswith("The code went on.")
+
+
+def test_dispatch_table_takes_the_users_name_for_a_function(ipython):
+    table = ipython("from tensor_workbench.nn import functional as F\n%dispatch_table F.gelu")[0].result
+    assert str(table).startswith("`nn.gelu` is written with `prim.gelu`, which runs")

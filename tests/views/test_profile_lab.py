@@ -85,3 +85,19 @@ def test_real_pytorch_in_the_same_view(lab):
     view.get_by_label("Search spans").press_sequentially("MmBackward\n")
     view.locator(".status").get_by_role("button").click()
     lab.wait_for_selected_code("y = w @ w")
+
+
+def test_deep_lanes_fold_until_all_are_in_sight(lab):
+    spans = [{"name": f"f{n}", "ts": n, "dur": 99 - 2 * n, "tid": thread} for thread in range(3) for n in range(20)]
+    (lab.root / "lanes.trace.json").write_text(json.dumps([span | {"ph": "X"} for span in spans]))
+    lab.command("docmanager:open", path="lanes.trace.json")
+    view, overflow = lab.viewer("in 3 lanes"), "element => element.scrollHeight - element.clientHeight"
+    timeline = view.get_by_label("Timeline")
+    assert timeline.evaluate(overflow) == 0
+    view.locator(".flame").click(position={"x": 30, "y": 30})
+    assert timeline.evaluate(overflow) > 0
+    view.locator(".flame").click(position={"x": 30, "y": 30})
+    assert timeline.evaluate(overflow) == 0
+    view.get_by_label("Search spans").press_sequentially("f19\n")
+    expect(view.locator(".status")).to_contain_text("f19")
+    assert timeline.evaluate(overflow) > 0

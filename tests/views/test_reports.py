@@ -117,3 +117,11 @@ def test_a_nan_has_its_line_inputs_and_path():
 @pytest.mark.parametrize("name", ["dispatch", "batching", "guards", "nans"])
 def test_a_view_with_nothing_to_show_says_so(name):
     assert str(Trace(view=name)).startswith("No ")
+
+
+def test_backward_nodes_gather_under_their_forward_lines():
+    a, b, back = line(1, "A"), line(2, "B"), line(3, "back")
+    nodes = [("B2", b, 1), ("Leaf", back, None), ("B1", b, 1), ("A1", a, 0)]
+    events = [op("a", a), op("b", b), Event("transform", "backward", 0, 40, None, back)]
+    events += [Event("backward", name, 0, 10, 2, where, {"forward": forward}) for name, where, forward in nodes]
+    assert outline(call_tree(events).children[-1]) == ["back", ["B", "B2", "Leaf", "B1"], ["A", "A1"]]

@@ -82,7 +82,7 @@ def _run(options: argparse.Namespace) -> int:
 
 
 def _view(options: argparse.Namespace) -> int:
-    loaded = formats.load(options.file)
+    loaded = formats.load_trace(options.file)
     print(loaded)
     if options.output:
         loaded.save(options.output)

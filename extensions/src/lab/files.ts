@@ -35,6 +35,7 @@ export function openTraceFiles(app: JupyterFrontEnd, show: (widget: TraceWidget,
         (error: Error) => content.say(`This file cannot be shown: ${error.message}`),
       );
       const widget = new DocumentWidget({ content, context });
+      widget.toolbar.hide();
       widget.title.icon = icon;
       return widget;
     }

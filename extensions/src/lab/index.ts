@@ -46,6 +46,7 @@ function activate(
 
   const openInMain = (payload: Payload, notebook?: NotebookPanel | null, tab?: string) => {
     const widget = new MainAreaWidget({ content: new TraceWidget() });
+    widget.toolbar.hide();
     widget.title.label = payload.title || "Trace";
     widget.title.icon = icon;
     showFull(widget.content, payload, notebook, tab);

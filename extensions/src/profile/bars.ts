@@ -12,11 +12,19 @@ export interface PackedBars {
   event: string;
 }
 
-/** The bars `from` up to `to`, drawn at height `y`. */
+/** The bars `from` up to `to`, drawn at height `y` unless their lane is folded above them. */
 export interface Row {
   from: number;
   to: number;
   y: number;
+}
+
+/** A thread, a stream or a rank. It shows its first `depth` rows. */
+export interface Lane {
+  name: string;
+  y: number;
+  rows: Row[];
+  depth: number;
 }
 
 export const ROW_HEIGHT = 18;
@@ -47,9 +55,12 @@ export class Bars {
   readonly label: Uint32Array;
   /** The index of each bar's event, or minus the number of spans merged into it. */
   readonly event: Int32Array;
-  readonly rows: Row[] = [];
-  readonly lanes: { name: string; y: number }[] = [];
-  readonly height: number = 0;
+  readonly lanes: Lane[];
+  readonly titled: boolean;
+  /** The rows in sight. */
+  rows: Row[] = [];
+  height = 0;
+  private fittingDepth = Infinity;
 
   constructor(packed: PackedBars) {
     this.extent = packed.extent;
@@ -59,17 +70,50 @@ export class Bars {
     this.label = new Uint32Array(unpack(packed.label));
     this.event = new Int32Array(unpack(packed.event));
     let from = 0;
-    for (const lane of packed.lanes) {
-      if (packed.lanes.length > 1 || lane.name !== "main") {
-        this.lanes.push({ name: lane.name, y: this.height });
-        this.height += LANE_TITLE;
-      }
-      for (const size of lane.rows) {
-        this.rows.push({ from, to: (from += size), y: this.height });
-        this.height += ROW_HEIGHT;
-      }
-      this.height += 4;
+    this.lanes = packed.lanes.map(({ name, rows }) => ({
+      name,
+      y: 0,
+      rows: rows.map((size) => ({ from, to: (from += size), y: 0 })),
+      depth: rows.length,
+    }));
+    this.titled = this.lanes.length > 1 || this.lanes[0]?.name !== "main";
+    this.arrange();
+  }
+
+  /** Fold the deepest lanes until all fit in `height`, so that they can be compared. */
+  fit(height: number): void {
+    if (this.lanes.length < 2) return;
+    for (let depth = Math.max(...this.lanes.map((lane) => lane.depth)); depth > 3 && this.height > height;) {
+      this.fittingDepth = --depth;
+      for (const lane of this.lanes) lane.depth = Math.min(lane.depth, depth);
+      this.arrange();
     }
+  }
+
+  /** Unfold a lane, or fold a whole one. */
+  toggle(lane: Lane): void {
+    const { length } = lane.rows;
+    lane.depth = lane.depth < length ? length : length > this.fittingDepth ? this.fittingDepth : 1;
+    this.arrange();
+  }
+
+  private arrange(): void {
+    this.height = 0;
+    this.rows = this.lanes.flatMap((lane) => {
+      lane.y = this.height;
+      const top = lane.y + (this.titled ? LANE_TITLE : 0);
+      lane.rows.forEach((row, i) => (row.y = top + i * ROW_HEIGHT));
+      this.height = top + lane.depth * ROW_HEIGHT + 4;
+      return lane.rows.slice(0, lane.depth);
+    });
+  }
+
+  laneTitledAt(y: number): Lane | undefined {
+    return this.lanes.find((lane) => this.titled && y >= lane.y && y < lane.y + LANE_TITLE);
+  }
+
+  laneOf(bar: number): Lane {
+    return this.lanes.find((lane) => bar < lane.rows.at(-1)!.to)!;
   }
 
   /** Call `draw` for a row's visible bars. Bars within a pixel already drawn are skipped, so the cost is the width's. */
@@ -96,7 +140,7 @@ export class Bars {
   }
 
   rowOf(bar: number): Row {
-    return this.rows.find((row) => bar < row.to)!;
+    return this.laneOf(bar).rows.find((row) => bar < row.to)!;
   }
 
   /** The bars whose label is among `wanted`, longest first. */

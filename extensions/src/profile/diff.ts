@@ -2,6 +2,7 @@
 
 import { Child, duration, fill, h, python, size } from "../dom";
 import { View } from "../model";
+import { Split, legend, stack, total } from "./split";
 import { Column, sortable } from "./tables";
 
 type Change = { name: string; kind: string; place: number | null } & Record<
@@ -39,14 +40,32 @@ function pair(title: string, field: "calls" | "bytes", show: (n: number) => stri
   };
 }
 
-export const diff: View<{ lines: Change[]; names: Change[] }> = {
+/** Both traces' splits, on one scale. */
+function wholes(splits: Record<string, Split>): Child {
+  const sides = Object.entries(splits);
+  const longest = Math.max(...sides.map(([, split]) => total(split)));
+  if (!(longest > 0)) return null;
+  const used = Object.fromEntries(sides.flatMap(([, split]) => Object.entries(split).filter(([, ns]) => ns)));
+  return h(
+    "div.wholes",
+    sides.map(([side, split]) => [
+      h("span.muted", side),
+      h("b.figure", duration(total(split))),
+      h("div", { style: `width:${(100 * total(split)) / longest}%` }, stack(split)),
+    ]),
+    h("div.chips", legend(used, false)),
+  );
+}
+
+export const diff: View<{ splits?: Record<string, Split>; lines: Change[]; names: Change[] }> = {
   css: "",
-  draw(host, { lines, names }, context) {
+  draw(host, { splits = {}, lines, names }, context) {
     const line = (row: Change) => [h("code.clip", python(row.name)), context.link(row.place)];
     const name = (row: Change) => [h("code.clip", row.name), h("span.muted", row.kind)];
     host.classList.add("profile");
     fill(
       host,
+      wholes(splits),
       h(
         "div.panes",
         pane("Lines", lines, line, pair("Allocated", "bytes", size)),

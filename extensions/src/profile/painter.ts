@@ -1,8 +1,9 @@
 /** Drawing the flame, the minimap and the memory track on their canvases. */
 
-import { duration, hue, size } from "../dom";
+import { duration, size } from "../dom";
 import { Context } from "../model";
-import { Bars, ROW_HEIGHT, firstAbove } from "./bars";
+import { Bars, ROW_HEIGHT, Row, firstAbove } from "./bars";
+import { TINTS } from "./split";
 
 export const AXIS_HEIGHT = 20;
 
@@ -36,7 +37,7 @@ function prepare(canvas: HTMLCanvasElement): [CanvasRenderingContext2D, number, 
   const pen = canvas.getContext("2d")!;
   pen.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
   pen.clearRect(0, 0, width, height);
-  pen.font = "11px system-ui, sans-serif";
+  pen.font = `11px ${getComputedStyle(canvas).fontFamily}`;
   pen.textBaseline = "middle";
   return [pen, width, height];
 }
@@ -55,8 +56,8 @@ export class Painter {
   /** Take up the theme's colours, and forget what was drawn with the old ones. */
   restyle(context: Context): void {
     const mix = (percent: number) =>
-      Array.from({ length: 8 }, (_, n) => context.color(`color-mix(in srgb, ${hue(n)} ${percent}%, var(--bg))`));
-    this.solid = mix(52);
+      TINTS.map((tint) => context.color(`color-mix(in srgb, ${tint} ${percent}%, var(--bg))`));
+    this.solid = [...mix(52).slice(0, -1), mix(85).at(-1)!];
     this.pale = mix(32);
     for (const name of ["fg", "bg", "muted", "line", "panel", "accent", "error", "hue-5"])
       this.ink[name] = context.color(`var(--${name})`);
@@ -70,17 +71,18 @@ export class Painter {
     const ticks = this.ticks(scene, width);
     pen.fillStyle = ink.panel;
     for (const [x] of ticks) pen.fillRect(x, 0, 1, height);
-    for (const lane of bars.lanes) {
+    for (const lane of bars.titled ? bars.lanes : []) {
       pen.fillStyle = ink.line;
       pen.fillRect(0, top + lane.y, width, 1);
       pen.fillStyle = ink.muted;
-      pen.fillText(lane.name, 6, top + lane.y + 11);
+      const folded = lane.rows.length - lane.depth;
+      pen.fillText(folded ? `▸ ${lane.name}  ·  ${folded} more below` : `▾ ${lane.name}`, 6, top + lane.y + 11);
     }
     for (const row of bars.rows) {
-      if (top + row.y > 0 && top + row.y < height) this.row(pen, scene, width, top + row.y, bars.rows.indexOf(row));
+      if (top + row.y > 0 && top + row.y < height) this.row(pen, scene, width, top + row.y, row);
     }
     const toX = (time: number) => ((time - scene.left) * width) / (scene.right - scene.left);
-    if (scene.selected >= 0) {
+    if (scene.selected >= 0 && bars.rows.includes(bars.rowOf(scene.selected))) {
       const x = Math.max(toX(bars.start[scene.selected]), -2);
       const end = Math.min(toX(bars.start[scene.selected] + bars.length[scene.selected]), width + 2);
       pen.strokeStyle = ink.fg;
@@ -95,10 +97,11 @@ export class Painter {
       pen.fillStyle = ink.muted;
       if (x < width - 50) pen.fillText(text, x + 5, 10);
     }
-    for (const mark of this.marks) this.mark(pen, mark, toX(mark.time), width, height);
+    let free = -Infinity;
+    for (const mark of this.marks) free = this.mark(pen, mark, toX(mark.time), free, width, height);
   }
 
-  private row(pen: CanvasRenderingContext2D, scene: Scene, width: number, y: number, index: number): void {
+  private row(pen: CanvasRenderingContext2D, scene: Scene, width: number, y: number, row: Row): void {
     const { bars, ink } = this;
     // Slivers of one colour are drawn as one run, since each call of the canvas costs more than its pixels.
     let run = { from: 0, to: 0, fill: "" };
@@ -106,7 +109,7 @@ export class Painter {
       pen.fillStyle = run.fill;
       pen.fillRect(run.from, y, run.to - run.from, ROW_HEIGHT - 1);
     };
-    bars.visit(bars.rows[index], scene.left, scene.right, width, (bar, x, w) => {
+    bars.visit(row, scene.left, scene.right, width, (bar, x, w) => {
       const [name, , , , tint] = bars.labels[bars.label[bar]];
       const merged = bars.event[bar] < 0;
       const dimmed = scene.wanted && !scene.wanted[bars.label[bar]];
@@ -123,7 +126,7 @@ export class Painter {
       }
       pen.fillStyle = fill;
       pen.fillRect(x, y, w - 0.7, ROW_HEIGHT - 1);
-      if (w < 28) return;
+      if (w < 34) return;
       let text = merged ? `${-bars.event[bar]} spans` : name;
       const measured = pen.measureText(text).width;
       if (measured > w - 8) text = `${text.slice(0, Math.max(Math.floor((text.length * (w - 20)) / measured), 1))}…`;
@@ -133,16 +136,19 @@ export class Painter {
     flush();
   }
 
-  private mark(pen: CanvasRenderingContext2D, mark: Mark, x: number, width: number, height: number): void {
-    if (x < 0 || x > width + 1) return;
+  /** Its label is left out if it would start before `free`. Returns where the next may start. */
+  private mark(pen: CanvasRenderingContext2D, mark: Mark, x: number, free: number, width: number, height: number) {
+    if (x < 0 || x > width + 1) return free;
     const w = pen.measureText(mark.name).width + 10;
     const at = Math.min(x, width - 1);
     const from = at + w > width ? at - w + 1 : at;
     pen.fillStyle = mark.trigger ? this.ink.error : this.ink.muted;
     pen.fillRect(at, 2, 1, height);
+    if (from < free && !mark.trigger) return free;
     pen.fillRect(from, 2, w, 15);
     pen.fillStyle = this.ink.bg;
     pen.fillText(mark.name, from + 5, 10);
+    return from + w;
   }
 
   /** Round times, each with enough digits to tell it from the next. */
@@ -165,7 +171,8 @@ export class Painter {
     const { bars, ink } = this;
     if (this.overview?.width === canvas.width) pen.putImageData(this.overview, 0, 0);
     else {
-      const rows = bars.rows.filter((_, i) => i % Math.ceil(bars.rows.length / height) === 0);
+      const all = bars.lanes.flatMap((lane) => lane.rows);
+      const rows = all.filter((_, i) => i % Math.ceil(all.length / height) === 0);
       const step = Math.min(height / rows.length, 6);
       rows.forEach((row, i) =>
         bars.visit(row, 0, bars.extent, width, (bar, x, w) => {

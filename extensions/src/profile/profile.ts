@@ -1,10 +1,11 @@
 /** The profile view: the split of the time, the timeline, and the source and tables that highlight parts of it. */
 
-import { duration, fill, h, hue, meter, percent } from "../dom";
+import { duration, fill, h, meter } from "../dom";
 import { View } from "../model";
 import { Bars, PackedBars, unpack } from "./bars";
 import { Mark } from "./painter";
 import css from "./profile.css";
+import { Split, TINTS, key, legend, stack, total } from "./split";
 import { Column, SourceFile, listing, named, sortable } from "./tables";
 import { Timeline } from "./timeline";
 
@@ -18,7 +19,7 @@ type KernelCost = Cost & { engine: string; gbs: number; gflops: number };
 
 interface Data {
   total: number;
-  split: Record<string, number>;
+  split: Split;
   names: NameCost[];
   kernels: KernelCost[];
   files: SourceFile[];
@@ -28,26 +29,6 @@ interface Data {
   /** The event that fired the trigger, and its start and length. */
   cause: number | null;
   focus?: [number, number];
-}
-
-const ACTIVITY_HUES: Record<string, number> = { Python: 0, Dispatch: 3, Compile: 1, Kernels: 2, Other: 6 };
-
-const key = (label: string, tint: number, ...more: HTMLElement[]) =>
-  h("span.key", h("i.dot", { style: `background:${hue(tint)}` }), label, more);
-
-function split({ split, total }: Data): HTMLElement | null {
-  const parts = Object.entries(split);
-  if (!parts.length) return null;
-  return h(
-    "div.split",
-    h(
-      "div.stack",
-      parts.map(([name, ns]) => h("i", { style: `flex:${ns / total};background:${hue(ACTIVITY_HUES[name])}` })),
-    ),
-    parts.map(([name, ns]) =>
-      key(name, ACTIVITY_HUES[name], h("b", percent(ns, total)), h("span.muted", duration(ns))),
-    ),
-  );
 }
 
 function tables(data: Data, timeline: Timeline): HTMLElement {
@@ -68,7 +49,7 @@ function tables(data: Data, timeline: Timeline): HTMLElement {
     {
       title: "Self",
       value: (row) => row.self,
-      show: (row) => [duration(row.self), meter(row.self / longest, hue(row.hue))],
+      show: (row) => [duration(row.self), meter(row.self / longest, TINTS[row.hue])],
     },
     { title: "Total", value: (row) => row.total, show: (row) => duration(row.total) },
   ];
@@ -123,10 +104,16 @@ export const profile: View<Data> = {
         listing(data.files, data.total, pickLine, context.jump),
       );
     host.classList.add("profile");
-    fill(host, split(data), timeline.node, h("div.panes", source, data.names.length > 0 && tables(data, timeline)));
+    const split = total(data.split) > 0 && h("div.split", stack(data.split), legend(data.split));
+    fill(host, split, timeline.node, h("div.panes", source, data.names.length > 0 && tables(data, timeline)));
     timeline.redraw();
     const hottest = host.querySelector(".source .chip")?.closest("tr") ?? host.querySelector<HTMLElement>(".hottest");
-    hottest?.closest(".sheet")!.scrollTo(0, hottest.offsetTop - 200);
+    const sheet = hottest?.closest<HTMLElement>(".sheet");
+    if (hottest && sheet && hottest.offsetTop > sheet.clientHeight - 60) {
+      const rows = [...sheet.querySelectorAll<HTMLElement>("tbody tr")];
+      const first = rows.find((row) => row.offsetTop > hottest.offsetTop - sheet.clientHeight / 2)!;
+      sheet.scrollTop = first.offsetTop - rows[0].offsetTop;
+    }
     if (data.focus) {
       const [start, length] = data.focus;
       timeline.show(start - length / 2, start + length);

@@ -1,6 +1,7 @@
 /** The sortable table, and the source listing with each line's cost. */
 
 import { Child, chip, duration, fill, h, hue, percent, python, size } from "../dom";
+import { dot } from "./split";
 
 export interface Column<Row> {
   title: string;
@@ -57,8 +58,7 @@ export function sortable<Row>(
 }
 
 export function named(name: string, tint: number, note?: Child): HTMLElement {
-  const dot = h("i.dot", { style: `background:${hue(tint)}` });
-  return h("div", { title: name }, dot, h("code.clip", name), h("span.muted", note));
+  return h("div", { title: name }, dot(tint), h("code.clip", name), h("span.muted", note));
 }
 
 export interface SourceFile {

@@ -2,11 +2,11 @@
 
 import { count, duration, fill, h, size } from "../dom";
 import { Context } from "../model";
-import { Bars, Label, ROW_HEIGHT, firstAbove } from "./bars";
+import { Bars, Label, Lane, ROW_HEIGHT, firstAbove } from "./bars";
 import { AXIS_HEIGHT, Mark, Memory, Painter, Scene, span } from "./painter";
 
 const NARROWEST_NS = 20;
-const TALLEST = 330;
+const TALLEST = 440;
 
 const canvas = (name: string) => h(`canvas.${name}`) as HTMLCanvasElement;
 
@@ -34,14 +34,13 @@ export class Timeline {
   ) {
     this.painter = new Painter(bars, marks);
     this.scene = { left: 0, right: bars.extent, scroll: 0, selected: -1 };
-    const height = bars.height + AXIS_HEIGHT;
-    const shown = `min(${height}px, ${context.full ? "52vh" : `${TALLEST}px`})`;
-    this.flame.style.height = shown;
+    bars.fit((context.full ? 0.52 * innerHeight : TALLEST) - AXIS_HEIGHT);
     this.scroller = h(
       "div.scroller",
-      { tabindex: 0, role: "application", "aria-label": "Timeline", style: `height:${shown}` },
-      h("div", { style: `height:${height}px` }, this.flame),
+      { tabindex: 0, role: "application", "aria-label": "Timeline" },
+      h("div", this.flame),
     );
+    this.resize();
     const button = (label: string, title: string, onclick: () => void) =>
       h("button.button", { title, "aria-label": title, onclick }, label);
     this.node = h(
@@ -94,7 +93,9 @@ export class Timeline {
     const { left, right } = this.scene;
     if (start < left || start + length > right || length < (right - left) / 100)
       this.show(start - length * 2, start + length * 3);
-    const { y } = this.bars.rowOf(bar);
+    const row = this.bars.rowOf(bar);
+    if (!this.bars.rows.includes(row)) this.toggle(this.bars.laneOf(bar));
+    const { y } = row;
     const lowest = y + ROW_HEIGHT + AXIS_HEIGHT - this.scroller.clientHeight;
     this.scroller.scrollTop = Math.min(Math.max(this.scroller.scrollTop, lowest), y);
     this.select(bar);
@@ -108,6 +109,19 @@ export class Timeline {
       this.found,
       test && `${count(this.matches.length, "bar")}${this.matches.length ? ", Enter steps from the longest" : ""}`,
     );
+    this.schedule();
+  }
+
+  private resize(): void {
+    const height = `${this.bars.height + AXIS_HEIGHT}px`;
+    this.flame.parentElement!.style.height = height;
+    this.flame.style.height = `min(${height}, ${this.context.full ? "52vh" : `${TALLEST}px`})`;
+    this.scroller.style.height = this.flame.style.height;
+  }
+
+  private toggle(lane: Lane): void {
+    this.bars.toggle(lane);
+    this.resize();
     this.schedule();
   }
 
@@ -193,6 +207,8 @@ export class Timeline {
     };
     flame.onclick = (event) => {
       if (last.travelled > 3) return;
+      const lane = event.offsetY >= AXIS_HEIGHT && bars.laneTitledAt(event.offsetY - AXIS_HEIGHT + this.scene.scroll);
+      if (lane) return this.toggle(lane);
       this.select(this.barAt(event));
       this.choose(this.scene.selected);
     };

@@ -33,15 +33,18 @@ interface Data {
   rows: Row[];
 }
 
+const SQUEEZES = ["without-sizes", "brief-broadcasts", "initials"];
+
 /** A row, or the line of source that heads some. */
 type Item = { row: Row; heading: boolean };
 
 function axis(data: Data, number: number, text: Child, variant = "", title?: string): HTMLElement {
   const attributes = { style: `--tint:${hue(number)}`, "data-axis": number, title };
+  const [initial, ...rest] = data.axes[number].label;
   return h(
     `span.axis.${variant}`,
     attributes,
-    h("b", data.axes[number].label),
+    h("b", initial, h("span.rest", rest.join(""))),
     text !== null && h("span.extent", text),
   );
 }
@@ -66,13 +69,18 @@ function physical(value: Value, row: Row, data: Data): HTMLElement {
   );
 }
 
+function flow(row: Row, data: Data): HTMLElement {
+  const shapes = (values: Value[]) => values.map((value) => physical(value, row, data));
+  return h("span.cell.physical", shapes(row.inputs), h("span.muted", "→"), shapes(row.outputs));
+}
+
 const seen = (value: Value) => `[${value.shape.join(",")}]`;
 
 function how(row: Row, data: Data): Child {
   return [
     row.loops
       ? chip(count(row.loops, "loop"), "var(--error)", row.rule)
-      : h("span.muted.clip", { title: row.rule }, row.rule),
+      : h("span.muted.clip", { title: row.rule }, row.rule.replaceAll("_", " ")),
     row.contracted.map((number) => chip(`Σ ${data.axes[number].label}`, hue(number), "Summed away")),
     row.copied > 0 && chip(`copy ${size(row.copied)}`, "var(--warning)", "Copied for batching"),
   ];
@@ -88,12 +96,11 @@ function render({ row, heading }: Item, data: Data, context: Context): HTMLEleme
       h("code.clip.grow", python(context.places[row.place ?? -1]?.text ?? "")),
     );
   }
-  const shapes = (values: Value[]) => values.map((value) => physical(value, row, data));
   return h(
     row.loops ? "div.columns.fallback" : "div.columns",
     h("code.clip", h("b", row.name.replace(/^prim\./, "")), row.calls > 1 && h("span.muted", ` ×${row.calls}`)),
     h("code.seen.muted.clip", `${row.inputs.map(seen).join(" ")} → ${row.outputs.map(seen).join(" ")}`),
-    h("span.cell.physical", shapes(row.inputs), h("span.muted", "→"), shapes(row.outputs)),
+    flow(row, data),
     h("span.cell", how(row, data)),
     h(
       "span.cell",
@@ -121,16 +128,18 @@ function detail(row: Row, data: Data, context: Context): Child {
 const widest = (rows: Row[], width: (row: Row) => number) => rows.reduce((most, row) => Math.max(most, width(row)), 0);
 const valuesOf = (row: Row) => [...row.inputs, ...row.outputs];
 
-/** About how many pixels a row's physical shapes take. */
-function physicalWidth(row: Row, data: Data): number {
-  const label = (number: number | null) => (number === null ? 0 : data.axes[number].label.length + 0.5);
-  const shared = [...axesOf(row.inputs)].reduce((sum, number) => sum + label(number) + 1.4, 0);
-  const own = (value: Value) =>
-    value.physical.reduce((sum, [extent, number]) => sum + String(extent).length + (number === null ? 1.4 : 0), 1);
-  const results = row.outputs
-    .flatMap((value) => value.physical)
-    .reduce((sum, [, number]) => sum + label(number) + 1.4, 0);
-  return 6.4 * (shared * row.inputs.length + results + valuesOf(row).reduce((sum, value) => sum + own(value), 3));
+/** The few rows whose physical shapes may be the widest. */
+function busiest(rows: Row[], data: Data): Row[] {
+  const label = (number: number | null) => (number === null ? 2 : data.axes[number].label.length + 2);
+  const width = (row: Row) =>
+    [...axesOf(row.inputs)].reduce((sum, number) => sum + label(number) * row.inputs.length, 0) +
+    valuesOf(row).reduce((sum, value) => sum + 3 * value.physical.length, 0) +
+    [...axesOf(row.outputs)].reduce((sum, number) => sum + label(number), 0);
+  return rows
+    .map((row) => ({ row, width: width(row) }))
+    .sort((a, b) => b.width - a.width)
+    .slice(0, 8)
+    .map(({ row }) => row);
 }
 
 export const batching: View<Data> = {
@@ -185,20 +194,30 @@ export const batching: View<Data> = {
         h("span.shape", h(`span.axis.${variant}`, { style: "--tint:var(--muted)", "data-axis": "" }, h("b", "n"))),
         ` ${variant}`,
       );
+    const ruler = h(
+      "div.ruler",
+      { "aria-hidden": true },
+      busiest(data.rows, data).map((row) => flow(row, data)),
+    );
+    const titles = ["Operator", "Your code sees", "Physical", "Rule", "Time"].map((title) => h("h4", title));
     host.append(
       h(
         "div.batching",
         focus,
-        h("div.toolbar", legend, h("span.grow"), key("broadcast"), key("contracted")),
         h(
-          "div.columns.titles",
-          ["Operator", "Your code sees", "Physical", "Rule", "Time"].map((title) => h("h4", title)),
+          "div.toolbar",
+          legend,
+          h("span.grow"),
+          key("broadcast"),
+          data.rows.some((row) => row.contracted.length) && key("contracted"),
         ),
+        h("div.columns.titles", titles),
+        ruler,
         list.node,
         panel,
       ),
     );
-    // Columns are as wide as their contents. If the shapes still do not fit, batch sizes are left to the legend.
+    // Columns are as wide as their contents. If the shapes still do not fit, more and more is left to the legend.
     const names = Math.min(
       170,
       20 + 7.3 * widest(data.rows, (row) => Math.max(7, row.name.replace(/^prim\./, "").length + 1)),
@@ -207,10 +226,10 @@ export const batching: View<Data> = {
       240,
       6.7 * widest(data.rows, (row) => Math.max(16, valuesOf(row).map(seen).join(" ").length + 2)),
     );
-    const needed = widest(data.rows, (row) => physicalWidth(row, data));
     const redraw = () => {
       host.style.setProperty("--columns", `${names}px ${shapes}px minmax(0, 1fr) min(170px, 18%) 76px`);
-      host.classList.toggle("compact", needed > host.clientWidth - names - shapes - 330);
+      host.classList.remove(...SQUEEZES);
+      for (const squeeze of SQUEEZES) host.classList.toggle(squeeze, ruler.offsetWidth > titles[2].offsetWidth - 16);
       list.paint(false);
     };
     list.show(items);

@@ -11,11 +11,13 @@ const ENGINE_HUES: Record<string, number> = { numba: 2, cuda: 2, blas: 5, numpy:
 const engineColor = (engine = ""): string => (engine in ENGINE_HUES ? hue(ENGINE_HUES[engine]) : "var(--muted)");
 const KIND_HUES: Record<string, number> = { module: 3, backward: 1, transform: 4, batch: 4, call: 5, compile: 6 };
 
-function label(node: TreeNode, context: Context): Child {
+function label(node: TreeNode, tree: Tree, context: Context): Child {
   const name = h("span.name.mono", node.name);
   switch (node.kind) {
     case "line":
       return [context.link(node.place), h("code.clip.grow", python(node.name))];
+    case "gradient":
+      return [chip("backward of", hue(1)), context.link(node.place), h("code.clip.grow", python(node.name))];
     case "loop":
       return [chip(`↻ ${count(node.repeats!, "time")}`, hue(7)), h("span.muted.clip.grow", "folded; times are totals")];
     case "op":
@@ -26,13 +28,13 @@ function label(node: TreeNode, context: Context): Child {
       ];
     case "kernel":
       return [chip(node.engine ?? "kernel", engineColor(node.engine)), h("code.clip.grow", node.name)];
-    case "backward":
+    case "backward": {
+      const forward = tree.find({ event: node.forward });
       return [
         name,
-        h("span.muted", "of"),
-        context.link(node.place),
-        h("code.muted.clip.grow", context.places[node.place!]?.text),
+        h("code.shapes.muted.clip.grow", forward?.values && `of ${forward.name} ${signature(forward.values)}`),
       ];
+    }
     default: {
       const detail = node.path ?? node.function ?? node.rule ?? node.outcome ?? (node.cache === "disk" && "from disk");
       return [chip(node.kind, hue(KIND_HUES[node.kind] ?? 7)), name, h("code.muted.clip.grow", detail)];
@@ -102,7 +104,7 @@ function detail(node: TreeNode, data: Data, tree: Tree, context: Context, goTo: 
   const backward = tree.nodes.find((other) => other.forward !== undefined && node.events?.includes(other.forward));
   const parts = descendants(node, (child) => child.kind === "op");
   const kernels = node.kind === "kernel" ? [node] : descendants(node, (child) => child.kind === "kernel");
-  const title = { line: "Line", loop: "Loop" }[node.kind] ?? node.name;
+  const title = { line: "Line", gradient: "Backward of a line", loop: "Loop" }[node.kind] ?? node.name;
   const cost = `${duration(node.ns)}${node.calls ? ` in ${count(node.calls, "call")}` : ""} · ${percent(node.ns, data.ns)}`;
   return [
     h("h3", h("span.grow", title), context.link(node.place)),
@@ -128,11 +130,8 @@ function overview(data: Data, search: (query: string) => void): Child {
   const rows = data.top.map(({ name, calls, ns }) =>
     h(
       "tr",
-      h(
-        "td",
-        h("button.mono", { title: `Find ${name}`, onclick: () => search(name) }, name),
-        h("span.muted", ` ×${calls}`),
-      ),
+      h("td", h("button.mono.clip", { title: `Find ${name}`, onclick: () => search(name) }, name)),
+      h("td.figure.muted", `×${calls}`),
       h("td", meter(ns / data.top[0].ns)),
       h("td.figure", duration(ns)),
     ),
@@ -204,11 +203,11 @@ export const dispatch: View<Data> = {
           `div.is-${node.kind}${node.error ? ".failed" : ""}${node.matches ? ".match" : ""}`,
           { "aria-level": node.depth + 1, "aria-expanded": expanded, style: `--depth:${node.depth}`, onclick },
           h("span.twisty"),
-          label(node, context),
+          label(node, tree, context),
           node.hidden && chip(`+${node.hidden}`, undefined, "Rows that did not fit in this output"),
           node.error
             ? chip("failed", "var(--error)")
-            : meter(node.ns / data.ns, node.kind === "backward" ? hue(1) : undefined),
+            : meter(node.ns / data.ns, ["backward", "gradient"].includes(node.kind) ? hue(1) : undefined),
           h("span.figure.muted", duration(node.ns)),
         );
       },

@@ -35,7 +35,7 @@ const COLORS: Record<string, string> = { replay: "var(--good)", rerun: "var(--ac
 const each = (call: Call) => Math.max(1, call.ns / call.calls);
 const numbers = ({ number, calls }: Call) =>
   calls > 1 ? `Calls ${number} to ${number + calls - 1}` : `Call ${number}`;
-const fix = (text?: string) => text && h("div.fix", h("b", "Fix "), prose(text));
+const fix = (text?: string) => text && h("div.fix", h("b", "Fix "), prose(text[0].toUpperCase() + text.slice(1)));
 
 function operatorChips({ operators = [] }: Kernel): Child {
   const counts = new Map<string, number>();
@@ -57,8 +57,10 @@ function detail(call: Call, { shared }: Data, context: Context): Child {
       fix(miss.fix),
     ),
   );
-  const reasons = (index: number) =>
-    (shared[index] as Reason[]).map((item) =>
+  const [reruns, flushes] = [shared[call.reruns], shared[call.flushes]] as Reason[][];
+  const told = ({ reason, location }: Reason) => reruns.some((it) => it.reason === reason && it.location === location);
+  const reasons = (items: Reason[]) =>
+    items.map((item) =>
       h(
         "li",
         h(
@@ -87,9 +89,9 @@ function detail(call: Call, { shared }: Data, context: Context): Child {
     ),
     place && h("div.chips.caller", context.link(call.place), h("code", python(place.text))),
     call.notice && h("p.callout.info", prose(call.notice)),
+    list(flushes.some(told) ? "Where it was flushed, and so stays on rerun" : "Why it stays on rerun", reasons(reruns)),
     list("What changed since the nearest cached entry", misses),
-    list("Why it stays on rerun", reasons(call.reruns)),
-    list("Where it was flushed", reasons(call.flushes)),
+    list("Where it was flushed", reasons(flushes.filter((item) => !told(item)))),
     kernels.length > 0 &&
       h(
         "section",
@@ -130,6 +132,9 @@ export const guards: View<Data> = {
       fill(panel, detail(calls[index], data, context));
       if (!quietly) context.select({ event: calls[index].event, place: calls[index].place });
     };
+    const missedOn = (call: Call, source: string) =>
+      (shared[call.misses] as Miss[]).some((miss) => miss.source === source);
+    const numberEvery = [1, 5, 10, 50].find((n) => calls.length <= 24 * n) ?? 100;
     const bars = calls.map((call, i) => {
       const title = `${numbers(call)} of ${call.name}: ${call.outcome}, ${duration(each(call))}`;
       const style = `--tint:${COLORS[call.outcome] ?? "var(--muted)"};--height:${level(decades[i])};--span:${1 + Math.log2(call.calls)}`;
@@ -144,7 +149,9 @@ export const guards: View<Data> = {
       return h(
         has(call, "misses") ? "div.bar.missed" : "div.bar",
         attributes,
-        h("i", call.calls > 7 && `×${call.calls}`),
+        h("div.time", h("i", call.calls > 7 && `×${call.calls}`)),
+        h("span.ordinal", (i + 1) % numberEvery === 0 && call.number),
+        data.causes.map(([source]) => h(missedOn(call, source) ? "span.lane.changed" : "span.lane")),
       );
     });
     const onkeydown = (event: KeyboardEvent) => {
@@ -160,12 +167,20 @@ export const guards: View<Data> = {
       { role: "listbox", "aria-label": "Calls", "aria-orientation": "horizontal", tabindex: 0, onkeydown },
       bars,
     );
+    strip.style.setProperty("--decade", level(low + 1));
     const every = high - low > 5 ? 2 : 1;
     const ticks = Array.from({ length: Math.floor((high - low) / every) + 1 }, (_, i) => low + i * every).map(
       (decade) => h("span", { style: `bottom:${level(decade)}` }, duration(10 ** decade).replace(/\.0+/, "")),
     );
-    const lastMissOf = (source: string) =>
-      calls.findLastIndex((call) => (shared[call.misses] as Miss[]).some((miss) => miss.source === source));
+    const lastMissOf = (source: string) => calls.findLastIndex((call) => missedOn(call, source));
+    const causes = data.causes.map(([source, n]) =>
+      h(
+        "button.cause",
+        { title: `${source} changed ${count(n, "time")}`, onclick: () => select(lastMissOf(source)) },
+        h("code.clip", source),
+        h("span.muted", `×${n}`),
+      ),
+    );
     host.append(
       h(
         "div.guards",
@@ -174,13 +189,8 @@ export const guards: View<Data> = {
           data.totals.map(({ outcome, calls, ns }) =>
             chip(`${count(calls, outcome)} · ${duration(ns)}`, COLORS[outcome]),
           ),
-          h("span.grow"),
-          data.causes.length > 0 && h("span.muted.cause", "missed on"),
-          data.causes.map(([source, n]) =>
-            h("button.button.mono", { onclick: () => select(lastMissOf(source)) }, `${source} ×${n}`),
-          ),
         ),
-        h("div.chart", h("div.ticks", ticks), strip),
+        h("div.chart", h("div.legend", h("div.ticks", ticks), h("span.ordinal", "call"), causes), strip),
         panel,
       ),
     );

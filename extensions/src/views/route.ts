@@ -12,10 +12,24 @@ export interface Step {
   site?: number | string | null;
 }
 
-const KEY_HUES: Record<string, number> = { Dims: 3, Transform: 4, Autograd: 1, Python: 6, Record: 5, CUDA: 2, Meta: 7 };
+/** By how a key's name begins. The rest are the CPU's colour. */
+const KEY_HUES = Object.entries({
+  Autograd: 1,
+  CUDA: 2,
+  Dims: 3,
+  Transform: 4,
+  FuncTorch: 4,
+  Record: 5,
+  Autocast: 5,
+  Python: 6,
+  Meta: 7,
+  StaleView: 7,
+  ADInplace: 7,
+});
+const keyHue = (key: string) => KEY_HUES.find(([start]) => key.startsWith(start))?.[1] ?? 0;
 
 export const ran = (step: Step): boolean => !["fallthrough", "excluded", "missing"].includes(step.action);
-export const keyColor = (step: Step): string => (ran(step) ? hue(KEY_HUES[step.key] ?? 0) : "var(--muted)");
+export const keyColor = (step: Step): string => (ran(step) ? hue(keyHue(step.key)) : "var(--muted)");
 export const keyChip = (step: Step): HTMLElement => chip(step.key, keyColor(step), step.why);
 
 export function site(step: Step, context: Context): HTMLElement {

@@ -92,6 +92,7 @@ export function signature({ inputs, outputs }: Values): string {
 export class Tree {
   readonly nodes: TreeNode[] = [];
   readonly roots: TreeNode[] = [];
+  private byEvent = new Map<number, TreeNode>();
   private searching = false;
 
   constructor({ rows, shared }: Data) {
@@ -110,13 +111,14 @@ export class Tree {
         source: get(row.source),
       };
       this.nodes.push(node);
+      for (const event of row.events ?? []) this.byEvent.set(event, node);
       (parent?.children ?? this.roots).push(node);
     }
     // Unfold towards the operators, the costliest first, for as long as the whole still fits on screen.
     let shown = this.visible().length;
     const inSight = (node?: TreeNode): boolean => !node || (node.open && inSight(node.parent));
     for (const node of this.nodes.slice(0, 200).sort((a, b) => b.ns - a.ns)) {
-      if (node.open || node.kind === "op" || node.kind === "backward" || !inSight(node.parent)) continue;
+      if (node.open || ["op", "backward", "gradient"].includes(node.kind) || !inSight(node.parent)) continue;
       if (shown > 1 && shown + node.children.length > ROWS_ON_SCREEN) continue;
       node.open = true;
       shown = this.visible().length;
@@ -154,10 +156,8 @@ export class Tree {
   }
 
   find({ event, place }: Selection): TreeNode | undefined {
-    return (
-      this.nodes.find((node) => node.events?.includes(event ?? -1)) ??
-      this.nodes.find((node) => node.place !== null && node.place === place)
-    );
+    const onLine = () => (place == null ? undefined : this.nodes.find((node) => node.place === place));
+    return this.byEvent.get(event ?? -1) ?? onLine();
   }
 }
 

@@ -81,6 +81,9 @@ class Hunt:
     # By memory: the `where` whose backward put zeros in it, or in what it was computed from.
     zeroed: dict[Hashable, Step] = field(default_factory=dict)
 
+    passes: int = 0  # The backward passes that have ended.
+    in_backward: bool = False
+
     def alias(self, source: Hashable, view: Hashable) -> None:
         for table in (self.carriers, self.zeroed):
             if source in table:
@@ -89,6 +92,8 @@ class Hunt:
     def observe(self, step: Step, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
         """Take note of one operator, given its floating-point values."""
         selector = None
+        self.passes += self.in_backward and not step.backward
+        self.in_backward = step.backward
         if step.backward:
             known = (self.zeroed[value.key] for value in inputs if value.key in self.zeroed)
             selector = step if step.name in _SELECTS else next(known, None)
@@ -102,15 +107,16 @@ class Hunt:
             else:
                 self.zeroed.pop(output.key, None)
         if outputs and not spoiled:
-            self._absorb(step, inputs)
+            self._absorb(step, inputs, {output.key for output in outputs})
         for table in (self.carriers, self.zeroed):
             if len(table) > _REMEMBERED:
                 for key in list(table)[: _REMEMBERED // 2]:
                     del table[key]
 
-    def _absorb(self, step: Step, inputs: Sequence[Value]) -> None:
+    def _absorb(self, step: Step, inputs: Sequence[Value], written: set[Hashable]) -> None:
         for value in inputs:
-            if value.key in self.carriers and not _is_finite(value.array):
+            mended_in_place = value.key in written and (step.primitive in _SELECTS or "clamp" in step.primitive)
+            if value.key in self.carriers and (mended_in_place or not _is_finite(value.array)):
                 birth = self.carriers[value.key][0]
                 picks = any(word in step.primitive for word in ("gather", "index"))
                 if step.primitive in _SELECTS or not (picks or birth.data["value"] == "nan"):
@@ -192,6 +198,8 @@ class Hunt:
             "inputs": [{"name": name, "value": text} for name, (_, text) in seen.items()],
             "phase": "backward" if step.backward else "forward",
             "explanation": advice,
+            "passes": self.passes,
+            "given": bool(given and given.key is not None and not deliberate),
         }
         birth = Birth(step, data, deliberate)
         if len(self.births) < 100 * _MOST_BIRTHS:
@@ -223,7 +231,7 @@ def _value_at(item: Value, output: Value, index: tuple[int, ...], step: Step) ->
     """The input's value at the bad index, or where its elements mix, its most extreme one."""
     array, shape = item.array, output.array.shape
     if item.key == output.key:
-        return None, "(overwritten in place)"
+        return None, "(overwritten)"
     if not array.size:
         return None, "(empty)"
     aligned = array.ndim <= len(shape) and all(

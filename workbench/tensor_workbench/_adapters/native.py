@@ -98,7 +98,7 @@ class _Capture:
         if status:
             raise self.failure(f"exited with status {status}")
         try:
-            return formats.load(self.output)
+            return formats.load_trace(self.output)
         except (OSError, formats.TraceFileError) as error:
             raise self.failure(f"left no readable capture ({error})") from None
 

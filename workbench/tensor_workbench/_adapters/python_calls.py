@@ -23,6 +23,7 @@ LIBRARY, INSTALLED, USER = range(3)
 # Lines shorter than this share a span, charged to the one that is running when it fills: a tight loop is sampled.
 _SHORTEST_LINE_NS = 10_000
 _INSTALLED_DEPTH = 3
+_COMPREHENSIONS = frozenset({"<genexpr>", "<listcomp>", "<setcomp>", "<dictcomp>"})
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 TraceFunction = Callable[[FrameType, str, Any], Any]
@@ -94,12 +95,17 @@ def _tracer(ring: Ring, owners: Owners) -> TraceFunction:
         if ring.caught:
             sys.settrace(None)
             return None
+        if code.co_name in _COMPREHENSIONS:  # Part of their line; a generator would make a span for each item.
+            return None
         if owner == USER:
             site = (code, max(frame.f_lasti, 0))
             is_cell = code.co_name == "<module>"
             return _Frame(ring, None if is_cell else ring.begin("python", code.co_qualname, None, site), 0)
         # Of other people's code, the first few calls below the user's say what it does; all of it would fill the ring.
-        above = frame.f_back and frame.f_back.f_trace
+        calling = frame.f_back
+        while calling and calling.f_code.co_name in _COMPREHENSIONS:
+            calling = calling.f_back
+        above = calling and calling.f_trace
         depth = above.depth + 1 if isinstance(above, _Frame) else _INSTALLED_DEPTH + 1
         if depth > _INSTALLED_DEPTH and code.co_name != function:
             return None

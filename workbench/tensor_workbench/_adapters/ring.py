@@ -154,7 +154,7 @@ class Ring(Recorder):
             while (parent := span.parent) and parent.number < spans[0].number and parent not in callers:
                 callers.add(span := parent)
         window = Recorder(len(spans) + len(callers))
-        window.thread, window.dropped = self.thread, self.dropped.copy()
+        window.thread, window.thread_names, window.dropped = self.thread, self.thread_names, self.dropped.copy()
         window.spans.extend([*sorted(callers, key=lambda span: span.number), *spans])
         self._callers = len(callers)
         return window

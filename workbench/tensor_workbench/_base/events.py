@@ -70,6 +70,7 @@ class Recorder:
         self.spans: deque[Span] = deque()
         self.dropped: Counter[str] = Counter()
         self.thread = get_ident()
+        self.thread_names: dict[int, str] = {}
         # Called as `(span, args, result)` after each operator: the only way for an observer to see values.
         self.on_result: Callable[[Span, tuple[Any, ...], Any], None] | None = None
         # Whether the observer must see every value, so that a compiled function should run operator by operator.
@@ -88,6 +89,8 @@ class Recorder:
         span = Span()
         span.thread = thread = get_ident()
         span.parent = parent = self._open.get(thread)
+        if parent is None and thread != self.thread:
+            self.thread_names[thread] = threading.current_thread().name
         if site is None:
             site = parent.site if parent is not None and parent.kind in _SHARE_THEIR_LINE else user_site(2)
         span.number = next(self._numbers)
@@ -148,7 +151,7 @@ class Recorder:
                 site = locations[key] if key in locations else locations.setdefault(key, locate(site))
             data = {k: index.get(v) if isinstance(v, Span) else v for k, v in span.expanded().items()}
             if span.thread != self.thread:
-                data.setdefault("lane", f"thread {span.thread}")
+                data.setdefault("lane", self.thread_names.get(span.thread) or f"thread {span.thread}")
             duration = (span.end_ns or now) - span.start_ns
             events.append(Event(span.kind, span.name, span.start_ns, duration, index.get(span.parent), site, data))
         return events

@@ -208,7 +208,10 @@ def describe_table(name: Any) -> dict[str, Any]:
     """An operator's table as JSON values. `primitive` is the table of its namesake primitive, if it has one."""
     op = find(name)
     entries = [describe_entry(key, op.entry(key)) for key in K.NAMES]
+    for entry in entries:
+        if (entry["key"], entry["action"]) == ("CUDA", "missing") and op.name.startswith("prim."):
+            entry["reason"] = "CUDA kernels are registered when a device is first used"
     table: dict[str, Any] = {"operator": op.name, "signature": str(op.schema), "entries": entries}
-    if f"prim.{op.name}" in operators:
-        table["primitive"] = describe_table(f"prim.{op.name}")
+    if (namesake := f"prim.{op.name.removeprefix('nn.')}") in operators:
+        table["primitive"] = describe_table(namesake)
     return table

@@ -77,6 +77,8 @@ def _annotate(op: Any, error: BaseException, arguments: dict[str, Any]) -> None:
         quoted = all(shape in str(error.args[0]) for shape in shapes.values())
         error.detail = "" if quoted else f" (given {', '.join(f'{name}: {shape}' for name, shape in shapes.items())})"
     error.__traceback__ = user_frames(error.__traceback__)
+    if error.__context__ is not None and user_frames(error.__context__.__traceback__) is None:
+        error.__suppress_context__ = True  # It only restates an error that the library caught.
 
 
 def _call_with_extras(op: Any, extras: dict[str, Any], /, *args: Any, **kwargs: Any) -> Any:

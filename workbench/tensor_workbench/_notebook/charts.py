@@ -8,7 +8,9 @@ from .._base.errors import ArgumentTypeError
 from .._traces.costs import Costs
 from .._traces.trace import Trace
 
-_COLOURS = {"Python": "#3b82f6", "Dispatch": "#a855f7", "Compile": "#e8790c", "Kernels": "#0fa37f", "Other": "#a39500"}
+_COLOURS = {"Python": "#3b82f6", "Dispatch": "#a855f7", "Compile": "#e8790c", "Kernels": "#0fa37f"}
+_COLOURS |= {"Communication": "#e5484d", "Other": "#a39500"}
+_CLEAR, _GREY, _FAINT = "rgba(0,0,0,0)", "#848484", "rgba(128,128,128,0.2)"  # These suit light and dark themes.
 
 
 def plot_profile(trace: Trace, top: int = 8) -> Any:
@@ -32,7 +34,12 @@ def plot_profile(trace: Trace, top: int = 8) -> Any:
         vertical_spacing=0.2,
         subplot_titles=["Time by activity, ms", "Kernel time, ms", "GB/s", "GFLOP/s"],
     )
-    bars = {"orientation": "h", "texttemplate": "%{x:.3~r}", "hovertemplate": "%{y}: %{x:.4~r}<extra></extra>"}
+    bars = {
+        "orientation": "h",
+        "cliponaxis": False,
+        "texttemplate": "%{x:.3~r}",
+        "hovertemplate": "%{y}: %{x:.4~r}<extra></extra>",
+    }
     figure.add_bar(x=list(split.values()), y=list(split), marker_color=[_COLOURS[name] for name in split], **bars)
     columns = (
         [cost.self_ns / 1e6 for _, cost in kernels],
@@ -43,4 +50,7 @@ def plot_profile(trace: Trace, top: int = 8) -> Any:
     for column, values in enumerate(columns, 1):
         figure.add_bar(x=values, y=names, marker_color=_COLOURS["Kernels"], row=2, col=column, **bars)
     figure.update_yaxes(autorange="reversed")
-    return figure.update_layout(showlegend=False, height=480, margin={"t": 40, "b": 30}, template="plotly_white")
+    figure.update_xaxes(gridcolor=_FAINT, zerolinecolor=_FAINT)
+    figure.update_annotations(font_size=13)
+    figure.update_layout(template="plotly_white", paper_bgcolor=_CLEAR, plot_bgcolor=_CLEAR, font_color=_GREY)
+    return figure.update_layout(showlegend=False, height=480, margin={"t": 40, "b": 30})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from .._traces.trace import Trace, trace
 
 _DTYPES = ("float16", "float32", "float64")
 _GRAD_MODES = ("no_grad", "forward", "backward")
+_TIGHT = {"description_width": "initial"}
 
 
 def explore(fn: Callable[..., Any], /, *inputs: Any, **sizes: int | tuple[int, int] | range) -> Any:
@@ -18,7 +20,8 @@ def explore(fn: Callable[..., Any], /, *inputs: Any, **sizes: int | tuple[int, i
 
     Each input is a shape, such as `("batch", 64)`, for which a random tensor is made, or an example tensor, whose
     equal sizes share a slider; anything else is passed as it is. Each named size takes its start, or `(low, high)`,
-    from the keyword of its name. A keyword that no shape uses is passed to `fn`.
+    from the keyword of its name. A keyword that no shape uses is passed to `fn`. A module or an example
+    tensor of real PyTorch makes the run PyTorch's.
 
         wb.explore(lambda x, w: (x @ w).relu(), ("batch", "n"), ("n", 10), batch=32, n=(1, 512))
 
@@ -42,7 +45,7 @@ def _slider(name: str, given: Any) -> Any:
         raise ArgumentTypeError(f"explore(): {name} must be an int, a pair (low, high) or a range, not {given!r}")
     if not 0 <= low <= high:
         raise ArgumentError(f"explore(): {name} must run upwards from 0 or more, not from {low} to {high}")
-    return ipywidgets.IntSlider(value, low, high, step, description=name, continuous_update=False)
+    return ipywidgets.IntSlider(value, low, high, step, description=name, continuous_update=False, style=_TIGHT)
 
 
 class _Explorer:
@@ -51,32 +54,31 @@ class _Explorer:
 
         import tensor_workbench
 
-        self.wb: Any = tensor_workbench
+        torch = sys.modules.get("torch")
+        is_pytorch = torch and any(isinstance(given, torch.Tensor | torch.nn.Module) for given in (fn, *inputs))
+        self.library: Any = torch if is_pytorch else tensor_workbench
         self.fn, self.variants = fn, dict[tuple[str, bool], Any]()
         self.examples: dict[int, str] = {}
         self.inputs = [self._as_shape(given, position, sizes) for position, given in enumerate(inputs)]
         named = [n for given in self.inputs if _is_shape(given) for n in given if isinstance(n, str)]
         self.keywords = [name for name in sizes if name not in named]
         self.sliders = {name: _slider(name, sizes.get(name, 8)) for name in dict.fromkeys([*named, *sizes])}
-        narrow = {"width": "auto"}
+        narrow = {"layout": {"width": "auto", "margin": "2px 20px 6px 0"}, "style": _TIGHT}
         self.modes = {
-            "dtype": ipywidgets.Dropdown(options=_DTYPES, value="float32", description="dtype", layout=narrow),
-            "grad": ipywidgets.Dropdown(options=_GRAD_MODES, value="forward", description="grad mode", layout=narrow),
-            "compile": ipywidgets.Checkbox(False, description="compile", layout=narrow),
+            "dtype": ipywidgets.Dropdown(options=_DTYPES, value="float32", description="dtype", **narrow),
+            "grad": ipywidgets.Dropdown(options=_GRAD_MODES, value="forward", description="grad mode", **narrow),
+            "compile": ipywidgets.Checkbox(False, description="compile", indent=False, **narrow),
         }
         self.output = ipywidgets.Output()
-        rows = [
-            ipywidgets.HBox(list(controls.values()), layout={"flex_flow": "row wrap"})
-            for controls in (self.sliders, self.modes)
-        ]
-        self.box = ipywidgets.VBox([*rows, self.output])
+        controls = [*self.sliders.values(), *self.modes.values()]
+        self.box = ipywidgets.VBox([ipywidgets.HBox(controls, layout={"flex_flow": "row wrap"}), self.output])
         self.box.controls = self.sliders | self.modes
-        for control in [*self.sliders.values(), *self.modes.values()]:
+        for control in controls:
             control.observe(self.redraw, "value")
         self.redraw()
 
     def _as_shape(self, given: Any, position: int, sizes: dict[str, Any]) -> Any:
-        if not isinstance(given, self.wb.Tensor) or not given.is_floating_point() or not given.ndim:
+        if not isinstance(given, self.library.Tensor) or not given.is_floating_point() or not given.ndim:
             return given
         names = [self.examples.setdefault(n, f"arg{position}[{axis}]") for axis, n in enumerate(given.shape)]
         sizes.update(zip(names, given.shape, strict=True))
@@ -84,7 +86,7 @@ class _Explorer:
 
     def _function(self, dtype: str, compiled: bool) -> Any:
         """Kept from one run to the next, so that a compiled function's guards see each change."""
-        wb = self.wb
+        wb = self.library
         is_module = isinstance(self.fn, wb.nn.Module)
         key = (dtype if is_module else "", compiled)
         if key not in self.variants:
@@ -94,7 +96,7 @@ class _Explorer:
         return self.variants[key]
 
     def _run(self, recorded: list[Trace]) -> None:
-        wb = self.wb
+        wb = self.library
         dtype, grad, compiled = (control.value for control in self.modes.values())
         sizes = {name: slider.value for name, slider in self.sliders.items()}
         generator = wb.Generator().manual_seed(0)

@@ -7,7 +7,7 @@ import linecache
 import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import partial
+from functools import partial, reduce
 from types import CodeType
 from typing import Any
 
@@ -28,9 +28,10 @@ from .._adapters import pytorch
 from .._adapters.magic_trace import magic_trace
 from .._adapters.nans import find_nans
 from .._base.errors import DispatchError
-from .._dispatch.operator import describe_table
+from .._dispatch.operator import Operator, describe_table
 from .._traces import formats
 from .._traces.trace import Trace, trace
+from . import tracebacks
 
 Recording = Callable[..., AbstractContextManager[Trace]]
 
@@ -94,12 +95,19 @@ def _magic(name: str, summary: str, recording: Recording, **own_options: Callabl
             except (OSError, ValueError) as error:
                 raise UsageError(str(error)) from None
         shell = self.shell
-        codes = _compile(shell, cell or rest, options.pop("first_line", 1 if cell is None else 2))
+        try:
+            codes = _compile(shell, cell or rest, options.pop("first_line", 1 if cell is None else 2))
+        except SyntaxError as error:
+            raise UsageError(f"{error.msg} on line {error.lineno}: {(error.text or '').strip()}".rstrip(": ")) from None
         recorded = result = None
         try:
             with recording(**options) as recorded:
                 for code in codes:
                     result = eval(code, shell.user_global_ns, local_ns if cell is None else shell.user_ns)
+        except BaseException as error:
+            if cell is not None:
+                tracebacks.without_the_magic(shell, error)
+            raise
         finally:
             if recorded is not None:
                 recorded.meta.setdefault("title", f"In[{shell.displayhook.prompt_count}]")
@@ -125,6 +133,22 @@ def _exception(name: str) -> Any:
 
 def _profile(no_python: bool = False, **options: Any) -> AbstractContextManager[Trace]:
     return magic_trace(python=not no_python, **options)
+
+
+def _table(name: str, names: dict[str, Any]) -> dict[str, Any]:
+    """The table of an operator, given its own name or the user's name for its function, such as `F.conv2d`."""
+    first, *attributes = name.split(".")
+    function = reduce(lambda owner, attribute: getattr(owner, attribute, None), attributes, names.get(first))
+    if isinstance(getattr(function, "_operator", None), Operator):
+        return describe_table(function)
+    if name.startswith(("aten::", "aten.", "torch.")) and pytorch.is_imported():
+        return pytorch.describe_table(name)
+    try:
+        return describe_table(name)
+    except DispatchError:
+        if name.startswith("aten::") or ("::" in name and pytorch.is_imported()):
+            return pytorch.describe_table(name)
+        raise
 
 
 @magics_class
@@ -174,7 +198,6 @@ class WorkbenchMagics(Magics):
         if not line.strip():
             raise UsageError("name an operator, as in %dispatch_table add")
         try:
-            describe = pytorch.describe_table if line.strip().startswith("aten::") else describe_table
-            return Trace(meta={"table": describe(line)}, view="table")
+            return Trace(meta={"table": _table(line.strip(), self.shell.user_ns)}, view="table")
         except DispatchError as error:
             raise UsageError(str(error)) from None

@@ -36,7 +36,7 @@ def tensor_card(tensor: Any) -> str | None:
         return None
     parts = [_heading(tensor, plain, dims)]
     if values is not None and values.size > 1:
-        parts += [_statistics(values, plain.numel()), _heat_maps(values)]
+        parts += [_statistics(values, plain.numel()), _heat_maps(values, plain.shape)]
     text = repr(tensor)
     text = escape(text if len(text) <= _TEXT_LENGTH else text[:_TEXT_LENGTH] + " …")
     listing = f'<pre style="margin:4px 0 0;padding:0;font-size:12px;background-color:transparent">{text}</pre>'
@@ -91,7 +91,7 @@ def _statistics(values: np.ndarray, total: int) -> str:
     return f"<div>{text}</div>"
 
 
-def _heat_maps(values: np.ndarray) -> str:
+def _heat_maps(values: np.ndarray, shape: tuple[int, ...]) -> str:
     """The first few matrices along the last two axes, on one scale."""
     matrices = values.reshape(-1, *np.atleast_2d(values).shape[-2:])
     shown = matrices[:_MAPS]
@@ -102,8 +102,12 @@ def _heat_maps(values: np.ndarray) -> str:
         f'<img alt="heat map" style="{style}" src="data:image/png;base64,{_png(_pixels(m, scale, columns))}">'
         for m in shown
     )
-    more = "…" if len(matrices) > len(shown) else ""
-    return f'<div title="Orange is positive, blue negative, pink NaN and green infinite">{images}{more}</div>'
+    swatches = [(_NEGATIVE, f"{-scale:.3g}", shown < 0), (_POSITIVE, f"{scale:.3g}", shown > 0)]
+    swatches += [(_NAN, "NaN", np.isnan(shown)), (_INFINITE, "inf", np.isinf(shown))]
+    key = [f'<span style="color:rgb{color}">■</span> {text}' for color, text, where in swatches if where.any()]
+    key += [f"{len(shown)} of {math.prod(shape[:-2]):,}"] * (math.prod(shape[:-2]) > len(shown))
+    key_style = f"display:inline-block;margin:2px 4px;font-size:11px;line-height:17px;vertical-align:top;{_MUTED}"
+    return f'<div>{images}<span style="{key_style}">{"<br>".join(key)}</span></div>'
 
 
 def _pixels(matrix: np.ndarray, scale: float, columns: int) -> np.ndarray:

@@ -10,8 +10,8 @@ from .._base.events import Event
 from .._base.location import Location
 
 INSTANTS = frozenset({"alloc", "mark", "counter", "nan", "change"})
-ACTIVITIES = ("Python", "Dispatch", "Compile", "Kernels", "Other")
-PYTHON, DISPATCH, COMPILE, KERNELS, OTHER = ACTIVITIES
+ACTIVITIES = ("Python", "Dispatch", "Compile", "Kernels", "Communication", "Other")
+PYTHON, DISPATCH, COMPILE, KERNELS, COMMUNICATION, OTHER = ACTIVITIES
 _ACTIVITY = {
     **dict.fromkeys(("python", "line", "module", "transform"), PYTHON),
     **dict.fromkeys(("op", "backward", "batch", "call"), DISPATCH),
@@ -28,6 +28,8 @@ def number(value: Any) -> float:
 def activity(event: Event) -> str:
     if event.kind == "call" and event.data.get("outcome") == "compile":
         return COMPILE
+    if event.kind == "op" and event.name.startswith("distributed."):
+        return COMMUNICATION
     return KERNELS if event.kind == "op" and "engine" in event.data else _ACTIVITY.get(event.kind, OTHER)
 
 
@@ -89,7 +91,8 @@ class Costs:
             kind, parent, data = event.kind, event.parent, event.data
             in_backward[i] = kind == "backward" or (parent is not None and in_backward[parent])
             inside[i] = within is None or i == within or (parent is not None and inside[parent])
-            if not inside[i]:
+            # A collective runs alongside its rank's work. What the rank loses to it is the time of its `wait`.
+            if not inside[i] or kind == "collective":
                 continue
             own = max(own, 0)
             # While the host waits for a device, the work is counted in that device's lane.

@@ -22,7 +22,7 @@ def diff(before: Source, after: Source) -> Trace:
     `change` event for each line and name, the largest change first.
     """
     changes: dict[Hashable, Event] = {}
-    meta: dict[str, Any] = {"labels": {}}
+    meta: dict[str, Any] = {"labels": {}, "splits": {}}
 
     def add(key: Hashable, side: str, blank: Event, ns: int, **more: float) -> None:
         change = changes.setdefault(key, blank)
@@ -33,10 +33,10 @@ def diff(before: Source, after: Source) -> Trace:
     for side, given in (("before", before), ("after", after)):
         if not isinstance(given, Source):
             raise ArgumentTypeError(f"diff(): {side} must be a trace or a file's path, not {type(given).__name__}")
-        trace = given if isinstance(given, Trace) else formats.load(given)
+        trace = given if isinstance(given, Trace) else formats.load_trace(given)
         costs = Costs(trace.events, trace.meta.get("sources", ()))
         meta["labels"] |= trace.meta.get("labels", {})
-        meta[f"{side}_ns"] = costs.ns
+        meta[f"{side}_ns"], meta["splits"][side] = costs.ns, costs.activities
         if trace.dropped or trace.meta.get("overwritten"):
             meta.setdefault("warnings", []).append(f"The trace from {side} is incomplete: its recorder was full.")
         for line in costs.lines.values():

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from .heap import collector_paused
 from .views import VIEWS
-from .views.report import Line, Page, Report, count, json_size
+from .views.report import Line, Page, Report, clipped, count, json_size
 
 if TYPE_CHECKING:
     from .trace import Trace
@@ -55,10 +55,12 @@ def _fitted(name: str, trace: Trace, page: Page, allowance: int) -> Report | Non
             report: Report | None = build(trace, page)
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             # Events may come from any file. The other views still have their say.
-            return Report(_clipped(f"This view cannot make sense of the trace's events: {error!r}"), tone="error")
+            return Report(
+                clipped(f"This view cannot make sense of the trace's events: {error!r}", _LINE_LENGTH), tone="error"
+            )
         if report is None:
             return None
-        report.finding = _clipped(report.finding, 1000)
+        report.finding = clipped(report.finding, 1000)
         taken = json_size(report.data) + json_size(page.places[known:])
         if taken <= allowance:
             return report
@@ -69,7 +71,7 @@ def _fitted(name: str, trace: Trace, page: Page, allowance: int) -> Report | Non
 
 
 def _notes(trace: Trace) -> list[str]:
-    notes = [_clipped(str(warning), 1000) for warning in trace.meta.get("warnings", ())[:20]]
+    notes = [clipped(str(warning), 1000) for warning in trace.meta.get("warnings", ())[:20]]
     if trace.dropped:
         kinds = ", ".join(f"{number:,} {kind}" for kind, number in sorted(trace.dropped.items()))
         kept, lost = count(len(trace.events), "event"), sum(trace.dropped.values())
@@ -85,7 +87,7 @@ def _envelope(trace: Trace, reports: dict[str, Report], page: Page) -> dict[str,
     ]
     return {
         "version": PAYLOAD_VERSION,
-        "title": _clipped(str(trace.meta.get("title", ""))),
+        "title": clipped(str(trace.meta.get("title", "")), _LINE_LENGTH),
         "preferred": next(iter(reports)),
         "notes": _notes(trace),
         "places": page.places,
@@ -118,10 +120,6 @@ def standalone_page(trace: Trace) -> str:
     )
 
 
-def _clipped(text: str, length: int = _LINE_LENGTH) -> str:
-    return text if len(text) <= length else text[: length - 1] + "…"
-
-
 def _pruned(outline: Sequence[Line]) -> list[Line]:
     """The outline's first lines, level by level, so that detail gives way before the overview does."""
     top: list[Line] = []
@@ -129,7 +127,7 @@ def _pruned(outline: Sequence[Line]) -> list[Line]:
     for lines, kept in queue:
         for line in lines[:room]:
             children: list[Line] = []
-            kept.append(Line(_clipped(line.text), children))
+            kept.append(Line(clipped(line.text, _LINE_LENGTH), children))
             if line.children:
                 queue.append((line.children, children))
         if len(lines) > room and (room or kept is top):

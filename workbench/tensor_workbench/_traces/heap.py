@@ -6,6 +6,8 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_ROOM_FOR_A_RECORDING = 200  # Middle collections, or about a million new objects.
+
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
@@ -17,3 +19,16 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+@contextmanager
+def full_collections_rarer() -> Iterator[None]:
+    """A recording's own objects would bring on a full collection, and some operator would be blamed for the pause."""
+    usual = gc.get_threshold()
+    rarer = (*usual[:2], max(usual[2], _ROOM_FOR_A_RECORDING))
+    try:
+        gc.set_threshold(*rarer)
+        yield
+    finally:
+        if gc.get_threshold() == rarer:
+            gc.set_threshold(*usual)

@@ -11,7 +11,7 @@ from .._base.errors import ArgumentError, ArgumentTypeError
 from .._base.events import Event, Recorder, recording
 from .._base.location import file_label
 from . import display
-from .heap import collector_paused
+from .heap import collector_paused, full_collections_rarer
 
 T = TypeVar("T")
 
@@ -45,7 +45,7 @@ class Trace:
         """Take this trace's events from what `recorder` sees during the block."""
         self._recorder, self._live = recorder, True
         try:
-            with recording(recorder), ExitStack() as stack:
+            with recording(recorder), full_collections_rarer(), ExitStack() as stack:
                 for source in sources:
                     stack.enter_context(source(self, recorder))
                 yield self

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -32,7 +33,9 @@ def observing(trace: Trace, recorder: Recorder) -> Iterator[None]:
     def start(torch: Any) -> None:
         if not hasattr(torch, "_C"):  # `wb.as_torch()` puts the workbench itself under this name.
             return
-        treat_as_library(os.path.dirname(torch.__file__) + os.sep)
+        generated = os.environ.get("TORCHINDUCTOR_CACHE_DIR") or os.path.join(tempfile.gettempdir(), "torchinductor_")
+        for prefix in (os.path.dirname(torch.__file__) + os.sep, "<eval_with_key>", generated):
+            treat_as_library(prefix)
         for name in _BY_VIEW.get(trace.view, ["operators", "batching", "guards"]):
             try:
                 stack.enter_context(importlib.import_module(f"{__name__}.{name}").observe(session))
@@ -48,9 +51,13 @@ def observing(trace: Trace, recorder: Recorder) -> Iterator[None]:
 sources.append(observing)
 
 
+def is_imported() -> bool:
+    return hasattr(sys.modules.get("torch"), "_C")
+
+
 def describe_table(name: str) -> dict[str, Any]:
     """PyTorch's dispatch table for an operator such as `aten::add.Tensor`."""
-    if not hasattr(sys.modules.get("torch"), "_C"):
+    if not is_imported():
         raise DispatchError(f"{name} is PyTorch's; import torch first")
     from .tables import folded
 

@@ -22,6 +22,10 @@ _UNWRAPPING = ("is_functorch_wrapped_tensor", "is_batchedtensor", "maybe_get_lev
 _NOT_OPERATORS = frozenset({"grad", "backward", "__get__", "__set__", "dim", "size", "numel", "requires_grad_"})
 
 
+def level_label(level: int) -> str:
+    return "vmap" if level == 1 else f"vmap{level}"
+
+
 def _batched_values(name: str, given: Any) -> list[Data]:
     if isinstance(given, list | tuple):
         return [value for i, item in enumerate(given[:16]) for value in _batched_values(f"{name}[{i}]", item)]
@@ -32,7 +36,7 @@ def _batched_values(name: str, given: Any) -> list[Data]:
     while functorch.is_functorch_wrapped_tensor(given):
         if functorch.is_batchedtensor(given):
             level = functorch.maybe_get_level(given)
-            axes.insert(functorch.maybe_get_bdim(given), {"id": level, "label": f"vmap{level}"})
+            axes.insert(functorch.maybe_get_bdim(given), {"id": level, "label": level_label(level)})
         given = functorch.get_unwrapped(given)
     return [{"name": name, "shape": shape, "physical": list(given.shape), "axes": axes}]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -20,12 +20,18 @@ _NEW_ATTRIBUTE = re.compile(rf"___dict_contains\('(\w+)', ({_PATH})\.__dict__\)"
 _TENSOR = re.compile(r"tensor '(.+)' (\w+) mismatch(?: at index (\d+))?\. expected (.+?)(?:, actual (.+))?$")
 _PART = re.compile(r"\.(\w+)|\[(\d+)\]|\['([^']*)'\]")
 _FIXES = {
-    ".shape": "pad to a few sizes, or pass dynamic=True",
-    ".dtype": "convert it before the call",
-    ".requires_grad": "detach it, or keep it the same in every call",
-    "grad mode": "expected once, where a function serves both training and evaluation",
+    ".shape": "Pad to a few sizes, or compile with `dynamic=True`.",
+    ".ndim": "Give it the same number of axes each time.",
+    ".dtype": "Convert it before the call.",
+    ".device": "Move it before the call.",
+    ".requires_grad": "Detach it, or keep it the same in every call.",
+    ".is_contiguous": "Call `.contiguous()` on it first.",
+    ".stride": "Call `.contiguous()` on it first.",
+    "len(": "Keep its length the same, or stack its items into one tensor.",
+    **dict.fromkeys(("grad mode", "autocast", ".training"), "Expected once, where both modes are in use."),
 }
-_VALUE_FIX = "pass a value that changes as a tensor"
+_NUMBER_FIX = "If it changes often, pass it as a 0-d tensor."
+_VALUE_FIX = "It is guarded by value: if it changes often, use it outside the compiled function."
 
 
 def arguments(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -66,6 +72,8 @@ def _facts(source: str, value: Any, depth: int) -> Iterator[tuple[str, str]]:
 
 
 def facts(named: Mapping[str, Any]) -> Facts:
+    if any(value is named.get("self") is not None for name, value in named.items() if name != "self"):
+        named = {name: value for name, value in named.items() if name != "self"}  # The code has its own name for it.
     found = {source: text for name, value in named.items() for source, text in _facts(name, value, 4)}
     return found | {"grad mode": "on" if torch.is_grad_enabled() else "off", "autocast": _autocast()}
 
@@ -75,13 +83,18 @@ def _autocast() -> str:
 
 
 def _miss(source: str, old: str, new: str) -> Data:
-    is_number = new[:1].isdigit() and not source.endswith((".ndim", ")"))
-    fix = next((fix for part, fix in _FIXES.items() if part in source), _VALUE_FIX if is_number else None)
+    is_number = new.lstrip("-")[:1].isdigit()
+    fix = next((fix for part, fix in _FIXES.items() if part in source), _NUMBER_FIX if is_number else _VALUE_FIX)
     return {"source": source, "old": old, "new": new, "fix": fix}
 
 
-def between(old: Facts, new: Facts) -> list[Data]:
-    return [_miss(source, old[source], new[source]) for source in new if old.get(source, new[source]) != new[source]]
+def from_nearest(entries: Sequence[Facts], new: Facts) -> list[Data]:
+    """The differences from the entry that has the fewest, and of those the latest."""
+
+    def between(old: Facts) -> list[Data]:
+        return [_miss(source, old[source], now) for source, now in new.items() if old.get(source, now) != now]
+
+    return min(map(between, reversed(entries)), key=len, default=[])
 
 
 def _look_up(path: str, named: Mapping[str, Any], function: Any) -> tuple[str, str]:

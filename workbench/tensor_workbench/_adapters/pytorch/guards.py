@@ -23,9 +23,10 @@ from . import differences
 from .hooks import LIBRARY, MissingHook, Session, hook, never_compile, once_imported, patched
 
 _SWITCH = "torch._dynamo.eval_frame._maybe_set_eval_frame"
-_LIMIT_FIX = "remove what keeps changing, or raise torch._dynamo.config.recompile_limit"
-# By function or module, and across recordings: the arguments that it was last compiled for, and whether it gave up.
-_last_compiled: WeakKeyDictionary[Any, differences.Facts] = WeakKeyDictionary()
+_LIMIT_FIX = "Remove what keeps changing, or raise `torch._dynamo.config.recompile_limit`."
+_BREAK_FIX = "Move this out of the compiled function, or write it with tensor operators."
+# By function or module, and across recordings: the arguments that it was compiled for, and whether it gave up.
+_entries: WeakKeyDictionary[Any, list[differences.Facts]] = WeakKeyDictionary()
 _at_limit: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
 
 
@@ -108,14 +109,15 @@ class _Calls:
             _at_limit.pop(subject, None)
             now = differences.facts(named)
             reasons = [metric.recompile_reason for metric in compiles if metric.recompile_reason]
-            misses = differences.between(_last_compiled.get(subject, now), now) if reasons else []
+            entries = _entries.get(subject, []) if reasons else []
+            misses = differences.from_nearest(entries, now)
             told = differences.from_guard(reasons[0], named, subject) if reasons else None
             # Dynamo's words for an argument say no more than the difference does.
             known = {miss["source"].partition("[")[0] for miss in misses}
             if told and not any(s in told["source"] or told["source"].startswith("args[") for s in known):
                 misses.insert(0, told)
             data |= {"outcome": "compile", "misses": misses}
-            _last_compiled[subject] = now
+            _entries[subject] = [*entries[-63:], now]
         if notice := _at_limit.get(subject):
             reason = {"reason": f"{notice}; inputs unlike those it has compiled for run eagerly", "fix": _LIMIT_FIX}
             data |= {"outcome": "rerun", "notice": f"{notice}.", "rerun_reasons": [reason]}
@@ -126,7 +128,7 @@ def _graph_break(found: Any) -> Data:
     at = found.user_stack[-1] if found.user_stack else None
     where = at and Location(at.filename, at.lineno, at.name, linecache.getline(at.filename, at.lineno).strip())
     reason = found.reason.partition("\n")[0]
-    return {"reason": f"graph break: {reason}", "location": where and where._asdict()}
+    return {"reason": f"graph break: {reason}", "location": where and where._asdict(), "fix": _BREAK_FIX}
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ..._base.events import Data, Span
 from ..nans import NanObserver
 from . import nans
+from .batching import level_label
 from .hooks import LIBRARY, Session, hook, never_compile
 from .scopes import Scopes
 from .tables import inferred_route
@@ -61,6 +62,11 @@ def _name(func: Any) -> str:
     return str(func._schema.name)
 
 
+def _looped_value(name: str, example: Any, examples: int) -> Data:
+    axes = [{"id": 1, "label": level_label(1)}, *[None] * example.ndim]
+    return {"name": name, "shape": list(example.shape), "physical": [examples, *example.shape], "axes": axes}
+
+
 class _Fallbacks:
     """vmap's fallback selects each example and calls the operator on it, which shows here as nothing else does."""
 
@@ -68,6 +74,7 @@ class _Fallbacks:
         self._session, self._recorder = session, session.recorder
         self._has_kernel = session.optional("torch._C._dispatch_has_kernel_for_dispatch_key", "vmap fallbacks")
         self._selected: set[int] = set()
+        self._examples = 0
         self._loop: tuple[Any, Span | None, Span] | None = None  # The operator, what it runs in, and its batch span.
 
     def before(self, func: Any, args: Any) -> Span | None:
@@ -85,16 +92,19 @@ class _Fallbacks:
         elif around is not None and around.kind == "batch":
             span = around
         else:
-            values = [{"name": "one example", "shape": list(arg.shape)} for arg in args if id(arg) in selected]
+            values = [_looped_value("arg", arg, self._examples) for arg in args if id(arg) in selected]
             span = self._recorder.begin("batch", "", {**LIBRARY, "inputs": values})
         data, span.name, self._loop = span.expanded(), _name(func), (func, around, span)
         data |= {"rule": "fallback", "loops": data.get("loops", 0) + 1}
         self._recorder.resume(span)
         return span
 
-    def after(self, func: Any, result: Any) -> None:
+    def after(self, func: Any, args: Any, result: Any, loop: Span | None) -> None:
         if func is _SELECT and self._session.vmap_depth and len(self._selected) < 64:
             self._selected.add(id(result))
+            self._examples = args[0].shape[args[1]]
+        elif loop is not None and isinstance(result, torch.Tensor):
+            loop.expanded().setdefault("outputs", [_looped_value("out", result, self._examples)])
 
 
 class _Mode(TorchDispatchMode):
@@ -140,7 +150,7 @@ class _Mode(TorchDispatchMode):
             if loop:
                 loop.end_ns = span.end_ns
             self.scopes.leave(span, outside)
-        self.fallbacks.after(func, result)
+        self.fallbacks.after(func, args, result, loop)
         if self.hunt:
             nans.check_operator(self.hunt, span, node, func, args, result)
         return result

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from ..._base.events import Span
+from ..._base.events import Recorder, Span
 from ..._base.location import Site, is_library
 from .hooks import LIBRARY, Session
 
@@ -25,6 +25,8 @@ Opener = Callable[[], Span]
 class Scopes:
     def __init__(self, session: Session) -> None:
         self._recorder = session.recorder
+        # Nothing ends a scope, so it must not go through a ring, which pauses Python's tracing from begin to end.
+        self._begin = partial(Recorder.begin, session.recorder)
         self._current_node = session.optional("torch._C._current_autograd_node", "backward nodes")
         self._next_node = session.optional("torch._C._autograd._get_sequence_nr", "links from backward to forward")
         call = session.optional("torch.nn.Module._call_impl", "modules")
@@ -40,7 +42,7 @@ class Scopes:
         site, wanted = self._from_stack()
         node = self._current_node and self._current_node()
         if node is not None:
-            outer = (("backward", site), partial(recorder.begin, "transform", "backward", dict(LIBRARY), site))
+            outer = (("backward", site), partial(self._begin, "transform", "backward", dict(LIBRARY), site))
             wanted = [outer, ((node._sequence_nr(), node.name()), partial(self._open_node, node, site))]
         known, scopes = self._open.get(outside, ()), []
         for depth, (key, opener) in enumerate(wanted):
@@ -71,9 +73,7 @@ class Scopes:
     def _open_node(self, node: Any, site: Site | None) -> Span:
         forward = self._made_by.get(node._sequence_nr())
         data = {**LIBRARY, "forward": forward}
-        return self._recorder.begin(
-            "backward", node.name().rpartition("::")[2], data, forward.site if forward else site
-        )
+        return self._begin("backward", node.name().rpartition("::")[2], data, forward.site if forward else site)
 
     def _from_stack(self) -> tuple[Site | None, list[tuple[Hashable, Opener]]]:
         site, modules, calling = None, [], []
@@ -88,11 +88,11 @@ class Scopes:
                 modules += [(module, here) for module in calling]
                 calling = []
             frame = frame.f_back
-        modules.reverse()
+        modules = [entry for entry in reversed(modules) if type(entry[0]).__name__ != "OptimizedModule"]
         return site, [((id(m), at), partial(self._open_module, m, at, modules[0][0])) for m, at in modules]
 
     def _open_module(self, module: torch.nn.Module, site: Site, outermost: torch.nn.Module) -> Span:
         if module is outermost:
             self._paths = {id(part): path for path, part in module.named_modules()}
         data = {**LIBRARY, "path": self._paths.get(id(module), "")}
-        return self._recorder.begin("module", type(module).__name__, data, site)
+        return self._begin("module", type(module).__name__, data, site)

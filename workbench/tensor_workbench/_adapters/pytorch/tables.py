@@ -35,7 +35,7 @@ def _entries(name: str) -> dict[str, Data]:
         entries[key] = {
             "key": key,
             "action": action,
-            "kernel": name.partition("::")[2],
+            "kernel": "" if "fallback" in how or passes else name.partition("::")[2],
             "reason": reason,
             "site": site.rpartition("/")[2],
         }
@@ -43,9 +43,9 @@ def _entries(name: str) -> dict[str, Data]:
 
 
 def folded(name: str) -> dict[str, Any]:
-    namespace, _, rest = name.strip().partition("::")
-    operator, _, overload = rest.partition(".")
-    packet = getattr(getattr(torch.ops, namespace), operator, None)
+    name = re.sub(r"^torch\.(?!ops\.)(\w+\.)*", "aten::", name).removeprefix("torch.ops.")
+    namespace, operator, overload, *_ = [*re.split(r"::|\.", name), "", ""]
+    packet = getattr(getattr(torch.ops, namespace, None), operator, None) if operator else None
     if not hasattr(packet, "overloads"):
         raise DispatchError(f"PyTorch has no operator {namespace}::{operator}")
     assert packet is not None

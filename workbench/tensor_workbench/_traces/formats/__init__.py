@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import codecs
-import gc
 import gzip
 import io
 import os
@@ -16,12 +15,13 @@ from typing import IO, Any
 
 from ..._base.errors import ArgumentError, warn
 from ..._base.files import replacing
+from ..heap import collector_paused
 from ..trace import Trace
 from . import chrome, fxt, native
 from .common import MAX_BYTES, Reading, TraceFileError, Truncated
 from .json_stream import JsonStream
 
-__all__ = ["TraceFileError", "check_destination", "load", "load_trace", "save"]
+__all__ = ["TraceFileError", "check_destination", "load_trace", "save"]
 
 _EMBEDDED = b'<script type="application/x-tensor-workbench-events">'
 _GZIP = b"\x1f\x8b"
@@ -81,27 +81,19 @@ def load_trace(path: str | os.PathLike[str], *, max_bytes: int = MAX_BYTES) -> T
     or unpacks to more than `max_bytes`, raises a ValueError.
     """
     path, reading = Path(path).expanduser(), Reading()
-    collecting = gc.isenabled()
-    gc.disable()  # It would walk the growing heap over and over, and find nothing.
     try:
-        with open(path, "rb") as file:
+        with collector_paused(), open(path, "rb") as file:
             source = _read(file if file.seekable() else io.BytesIO(file.read(max_bytes + 1)), reading, max_bytes)
-        trace = reading.finish(source)
+            trace = reading.finish(source)
         if not trace.events and reading.warnings and reading.header is None:
             raise TraceFileError(f"it holds no whole event. {reading.warnings[0]}")
     except TraceFileError as error:
         raise TraceFileError(f"cannot read {path}: {error}") from None
-    finally:
-        if collecting:
-            gc.enable()
     if reading.header is None:
         trace.meta["title"] = path.name
     for warning in reading.warnings:
         warn(f"{path.name}: {warning}")
     return trace
-
-
-load = load_trace
 
 
 class _Unpacked(io.RawIOBase):

@@ -20,7 +20,10 @@ _NESTED_LOOPS = 4
 
 @dataclass(slots=True, eq=False)
 class Node:
-    """An event, a `line` of them or a `loop`. Inside a loop, it stands for its like in every iteration."""
+    """An event, a `line` of them, the `gradient` of a line, or a `loop`.
+
+    Inside a loop, it stands for its like in every iteration.
+    """
 
     kind: str
     name: str
@@ -59,7 +62,7 @@ class _Folder:
         for child in node.children:
             self.arrange(child)
         if node.kind == "root" or node.kind in _SCOPES:
-            node.children = self._by_line(node)
+            node.children = self._by_forward_line(self._by_line(node))
         return self._seal(node)
 
     def _by_line(self, scope: Node) -> list[Node]:
@@ -79,6 +82,21 @@ class _Folder:
                     line.children += node.children if is_pass else [node]
                 grouped.append(self._seal(line))
         return grouped
+
+    def _by_forward_line(self, nodes: list[Node]) -> list[Node]:
+        """Gathers backward nodes. One with no forward operator, such as a leaf's, stays with those before it."""
+        grouped: list[Node] = []
+        for node in nodes:
+            last = grouped[-1] if grouped and grouped[-1].kind == "gradient" else None
+            linked = node.data.get("forward") is not None
+            if node.kind == "backward" and last and (node.location == last.location or not linked):
+                last.children.append(node)
+                last.ns += node.ns
+            elif node.kind == "backward" and node.location:
+                grouped.append(Node("gradient", node.location.text, node.location, node.ns, children=[node]))
+            else:
+                grouped.append(node)
+        return [self._seal(node) if node.kind == "gradient" else node for node in grouped]
 
     def _seal(self, node: Node) -> Node:
         for _ in range(_NESTED_LOOPS):

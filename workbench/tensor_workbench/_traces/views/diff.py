@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ..costs import number
-from .report import Line, Page, Report, duration
+from ..costs import ACTIVITIES, number
+from .report import Line, Page, Report, duration, quoted
 
 if TYPE_CHECKING:
     from ..trace import Trace
 
-_FIELDS = [f"{side}_{field}" for side in ("before", "after") for field in ("ns", "calls", "bytes")]
+_SIDES = ("before", "after")
+_FIELDS = [f"{side}_{field}" for side in _SIDES for field in ("ns", "calls", "bytes")]
 _NOISE = 0.05
 
 
@@ -42,10 +43,16 @@ def build(trace: Trace, page: Page) -> Report | None:
         )
     top = next((row for row in lines + names if (row["after_ns"] > row["before_ns"]) == slower), None)
     if top and top["after_ns"] != top["before_ns"]:
-        finding += f" The largest {'rise' if slower else 'saving'} is `{top['name']}`, {_change(top)}."
+        how = _change(top)
+        if not (top["before_ns"] and top["after_ns"]):
+            how = f"which {'is new and takes' if slower else 'is gone and took'} "
+            how += duration(top["before_ns"] + top["after_ns"])
+        finding += f" The largest {'rise' if slower else 'saving'} is {quoted(top['name'])}, {how}."
     outline = [
         Line(title, [Line(f"{_change(row)}  `{row['name']}`") for row in rows[:12]])
         for title, rows in (("Lines", lines), ("Operators and functions", names))
         if rows
     ]
-    return Report(finding, {"lines": lines, "names": names}, outline, tone=tone)
+    given = trace.meta.get("splits", {})
+    splits = {side: {part: number(given[side].get(part)) for part in ACTIVITIES} for side in _SIDES if side in given}
+    return Report(finding, {"splits": splits, "lines": lines, "names": names}, outline, tone=tone)

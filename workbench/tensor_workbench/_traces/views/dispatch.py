@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..._base.events import Event
 from .call_tree import Node, call_tree
-from .report import Line, Page, Report, Table, count, duration, json_size, share
+from .report import Line, Page, Report, Table, count, duration, json_size, quoted, share
 
 if TYPE_CHECKING:
     from ..trace import Trace
@@ -28,10 +28,15 @@ def build(trace: Trace, page: Page) -> Report | None:
         return Report("No operator ran.") if trace.view == "dispatch" else None
     root = call_tree(events)
     operators = _outermost_operators(events)
-    finding, tone = _finding(root, events, operators, page)
+    finding, tone, notes = _finding(root, events, operators, page), "info", []
+    if root.failed:
+        failure, index = _failure(root, page)
+        if operators and events[operators[-1]].start_ns > events[index].start_ns + events[index].duration_ns:
+            notes.append(f"{failure.rstrip('.')}. The code went on.")
+        else:
+            finding, tone = failure, "error"
     data, left_out = _encode(root, page)
     data |= _overview(events, operators)
-    notes = []
     if left_out:
         notes.append(
             f"To keep this output small, {count(left_out, 'row')} of the tree are left out, the deepest first. "
@@ -53,30 +58,35 @@ def _outermost_operators(events: Sequence[Event]) -> list[int]:
     return found
 
 
-def _finding(root: Node, events: Sequence[Event], operators: list[int], page: Page) -> tuple[str, str]:
-    if root.failed:
-        path = [root]
-        while failed := [child for child in path[-1].children if child.failed]:
-            path.append(failed[-1])
-        culprit = next((node for node in path if node.kind == "op"), path[-1])
-        error = str(path[-1].data["error"]).partition("\n")[0]
-        return f"`{culprit.name}` failed at {page.where(culprit.location)} with {error}", "error"
+def _failure(root: Node, page: Page) -> tuple[str, int]:
+    """The last error in a sentence, and the event that it ended."""
+    path = [root]
+    while failed := [child for child in path[-1].children if child.failed]:
+        path.append(failed[-1])
+    culprit = next((node for node in path if node.kind == "op"), path[-1])
+    error = str(path[-1].data["error"]).partition("\n")[0]
+    return f"`{culprit.name}` failed at {page.where(culprit.location)} with {error}", culprit.events[-1]
+
+
+def _finding(root: Node, events: Sequence[Event], operators: list[int], page: Page) -> str:
     kernels = sum(event.kind == "kernel" and event.data.get("engine") != "view" for event in events)
     ran = f"ran {count(kernels, 'kernel')}" if kernels else "ran"
-    finding = f"{count(len(operators), 'operator')} {ran} in {duration(root.ns)}"
+    calls = sum(event.kind == "call" for event in events)
+    callers = [count(n, noun) for n, noun in ((len(operators), "operator"), (calls, "compiled call")) if n]
+    finding = f"{' and '.join(callers) or 'No operator'} {ran} in {duration(root.ns)}"
     compiling = sum(event.duration_ns for event in events if event.kind == "compile")
     if compiling > root.ns / 2:
-        return f"{finding}, {share(compiling, root.ns)} of it spent compiling or loading kernels, once only.", "info"
+        return f"{finding}, {share(compiling, root.ns)} of it spent compiling or loading kernels, once only."
     lines: Counter[Any] = Counter()
     for index in operators:
         if events[index].location:
             lines[events[index].location] += events[index].duration_ns
     if len(lines) > 1:
         [(location, ns)] = lines.most_common(1)
-        quoted = f"`{location.text}` ({page.where(location)})" if 0 < len(location.text) < 70 else page.where(location)
+        line = f"{quoted(location.text)} ({page.where(location)})" if location.text else page.where(location)
         both = " with its backward" if any(e.kind == "backward" and e.location == location for e in events) else ""
-        finding += f"; the costliest line is {quoted}, at {share(ns, root.ns)}{both}"
-    return finding + ".", "info"
+        finding += f"; the costliest line is {line}, at {share(ns, root.ns)}{both}"
+    return finding + "."
 
 
 def _overview(events: Sequence[Event], operators: list[int]) -> dict[str, Any]:
@@ -159,6 +169,8 @@ def _caption(node: Node, page: Page) -> str:
     data = node.data
     if node.kind == "line":
         text = f"{page.where(node.location)}: {node.name}"
+    elif node.kind == "gradient":
+        text = f"backward of {page.where(node.location)}: {node.name}"
     elif node.kind == "loop":
         text = f"repeated {data['repeats']:,} times"
     elif node.kind == "op":
@@ -170,7 +182,7 @@ def _caption(node: Node, page: Page) -> str:
         text = f"{node.name}({inputs})" + (f" → {outputs}" if outputs else "") + (" via " if keys else "")
         text += " > ".join(keys)
     elif node.kind == "backward":
-        text = f"{node.name}, backward of {page.where(node.location)}"
+        text = node.name
     else:
         detail = data.get("engine") or data.get("path") or data.get("rule") or data.get("outcome")
         text = f"{node.kind} {node.name}" + (f" ({detail})" if detail else "")

@@ -114,6 +114,7 @@ def _finding(events: list[Event], page: Page) -> tuple[str, str]:
             (e, miss) for e in reversed(missed) for miss in e.data["misses"] if str(miss.get("source")) == source
         )
         where = page.where(event.location)
+        notice = next((f" {e.data['notice']}" for e in reversed(events) if e.name == name and e.data.get("notice")), "")
         if len(missed) == 1:
             verb = "recompiled" if event.data.get("outcome") == "compile" else "missed its guards"
             others = len(event.data["misses"]) - 1
@@ -123,7 +124,7 @@ def _finding(events: list[Event], page: Page) -> tuple[str, str]:
         return (
             f"`{name}` {verb} in {len(missed):,} of {count(calls, 'call')}, which cost "
             f"{duration(sum(e.duration_ns for e in missed))}: `{source}` changed {count(times, 'time')}, "
-            f"last from {miss.get('old')} to {miss.get('new')}, {where}."
+            f"last from {miss.get('old')} to {miss.get('new')}, {where}.{notice}"
         ), "warning"
     for event in reversed({event.name: event for event in events}.values()):
         if reasons := event.data.get("rerun_reasons") or event.data.get("flushes"):

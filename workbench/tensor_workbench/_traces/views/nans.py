@@ -29,10 +29,18 @@ def build(trace: Trace, page: Page) -> Report | None:
 def _sentence(event: Event, page: Page) -> str:
     data = event.data
     where = f"the backward of `{event.name}`" if data.get("phase") == "backward" else f"`{event.name}`"
-    inputs = " and ".join(f"`{value.get('name')}` = {value.get('value')}" for value in data.get("inputs", ())[:3])
+    # What follows a value in brackets is a remark for the picture.
+    values = [
+        (value.get("name"), str(value.get("value")).partition("(")[0].strip()) for value in data.get("inputs", ())
+    ]
+    inputs = " and ".join([f"`{name}` = {value}" for name, value in values if value][:3])
+    when = f", after {count(data['passes'], 'backward pass', 'backward passes')}" if data.get("passes") else ""
     index = f" at index {data['index']}" if data.get("index") else ""
-    born = f"{_NAMES.get(str(data.get('value')), 'A NaN')} was born in {where}, {page.where(event.location)}"
-    return f"{born}, from {inputs}{index}." if inputs else f"{born}{index}."
+    what = _NAMES.get(str(data.get("value")), "A NaN")
+    if data.get("given"):
+        return f"{what} came in with the data: {where} was the first to read it, {page.where(event.location)}{when}."
+    born = f"{what} was born in {where}, {page.where(event.location)}"
+    return f"{born}, from {inputs}{index}{when}." if inputs else f"{born}{index}{when}."
 
 
 def _path(event: Event) -> list[dict[str, Any]]:

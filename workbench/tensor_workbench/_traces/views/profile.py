@@ -12,7 +12,7 @@ from ..._base.location import Location
 from ..costs import INSTANTS, OTHER, Costs, LineCost
 from .profile_timeline import Timeline, hue
 from .profile_waits import Waits, hidden_waits
-from .report import Line, Page, Report, count, duration, json_size, share, size
+from .report import Line, Page, Report, count, duration, json_size, quoted, share, size
 
 if TYPE_CHECKING:
     from ..trace import Trace
@@ -23,7 +23,8 @@ _OUTLINE_ROWS = 10
 
 def build(trace: Trace, page: Page) -> Report | None:
     events = trace.events
-    if all(event.kind in INSTANTS for event in events):
+    # The calls of `explain()` alone make a poor timeline, which the guards view draws better.
+    if all(event.kind in INSTANTS or (event.kind, trace.view) == ("call", "guards") for event in events):
         return None
     trigger = next((event for event in events if event.kind == "mark" and "trigger" in event.data), None)
     cause = trigger and trigger.data.get("cause")
@@ -48,7 +49,7 @@ def build(trace: Trace, page: Page) -> Report | None:
     if cause is not None:
         data["focus"] = [events[cause].start_ns - timeline.origin, events[cause].duration_ns]
     hidden = [f"Hidden synchronisation: {found.sentence(page)}" for found in list(waits.values())[:_OUTLINE_ROWS]]
-    finding = " ".join([*_findings(trace)[:1], *hidden[:1], _finding(costs, data, page, timeline.extent)])
+    finding = " ".join(_findings(trace)[:2] or [*hidden[:1], _finding(costs, data, page, timeline.extent)])
     if trigger:
         finding = _caught(events, trigger, cause, page)
         finding += "" if within is None else f" {_costliest(costs, data, page)}"
@@ -99,6 +100,8 @@ def _files(
     files = []
     for file, measured in by_file.items():
         text = dict(enumerate(sources.get(file, "").rstrip().split("\n"), 1)) if file in sources else {}
+        first = next((line for line, code in text.items() if code.strip()), 0)  # A magic's own line is blank here.
+        text = {line: code for line, code in text.items() if line >= first}
         near = {line + step for line in measured for step in (-1, 0, 1)}
         shown = measured.keys() | (text.keys() if len(text) <= _WHOLE_FILE_UP_TO else near & text.keys())
         lines = []
@@ -119,11 +122,11 @@ def _costliest(costs: Costs, data: dict[str, Any], page: Page) -> str:
     line = max(costs.lines.values(), key=lambda cost: cost.ns, default=None)
     if line and line.ns:
         backward = f", {share(line.backward_ns, line.ns)} of that in backward" if line.backward_ns else ""
-        text = f"`{line.location.text[:100]}`, " if line.location.text else ""
+        text = f"{quoted(line.location.text)}, " if line.location.text else ""
         return f"{share(line.ns, costs.ns)} went to {text}{page.where(line.location)}{backward}."
     # A span that only frames the recording explains nothing.
     top = [row for row in data["names"] if row["self"] < 0.99 * data["bars"]["extent"]] or data["names"]
-    return f"`{top[0]['name'][:100]}` has the most self time, {duration(top[0]['self'])}." if top else ""
+    return f"{quoted(top[0]['name'])} has the most self time, {duration(top[0]['self'])}." if top else ""
 
 
 def _finding(costs: Costs, data: dict[str, Any], page: Page, extent: float) -> str:
@@ -148,7 +151,7 @@ def _caught(events: Sequence[Event], trigger: Event, cause: int | None, page: Pa
             before = count(len(usual), "call")
             return f"{sentence}, against a median of {duration(statistics.median(usual))} in the {before} before it."
     at = trigger.location
-    return f"{sentence}, at {page.where(at)}{f' (`{at.text[:100]}`)' if at.text else ''}." if at else f"{sentence}."
+    return f"{sentence}, at {page.where(at)}{f' ({quoted(at.text)})' if at.text else ''}." if at else f"{sentence}."
 
 
 def _findings(trace: Trace) -> list[str]:
@@ -165,7 +168,7 @@ def _notes(trace: Trace, timeline: Timeline, within: Event | None) -> list[str]:
         about.append(f"The ring had already overwritten {count(overwritten, 'earlier event')}.")
     if within:
         about.append(f"The split and the tables describe the call of `{within.name[:100]}` that was caught.")
-    notes = [*_findings(trace)[1:], " ".join(about)]
+    notes = [*_findings(trace)[2:], " ".join(about)]
     if timeline.merged:
         notes.append(
             f"To keep this output small, {timeline.merged:,} spans shorter than {duration(timeline.grain)} are merged "

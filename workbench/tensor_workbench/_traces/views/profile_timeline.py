@@ -11,9 +11,9 @@ import numpy as np
 
 from ..._base.events import Event
 from ..._base.location import Location
-from ..costs import COMPILE, INSTANTS, activity, number
+from ..costs import COMMUNICATION, COMPILE, INSTANTS, activity, number
 from .profile_waits import is_hidden_wait
-from .report import Page
+from .report import Page, size
 
 _BYTES_PER_BAR = 27
 _BYTES_PER_LABEL = 300
@@ -23,12 +23,15 @@ _MOST_WAITS = 8  # Marks. More would hide the timeline, and their bars have a co
 _DETAILED_UP_TO = 200_000
 # Indices into the viewer's palette. Spans of other tools are coloured by name.
 _HUES = {"python": 0, "line": 0, "module": 5, "transform": 7, "op": 3, "batch": 3, "call": 7, "backward": 4}
-_HUES |= {"kernel": 2, "device": 6, "compile": 1}
+_HUES |= {"kernel": 2, "device": 6, "compile": 1, "collective": 6}
+_ACTIVITY_HUES = {COMPILE: 1, COMMUNICATION: 8}
 
 
 def hue(event: Event) -> int:
-    if activity(event) == COMPILE or is_hidden_wait(event):
-        return _HUES["compile"]
+    if is_hidden_wait(event):
+        return _ACTIVITY_HUES[COMMUNICATION]
+    if (doing := activity(event)) in _ACTIVITY_HUES:
+        return _ACTIVITY_HUES[doing]
     return _HUES[event.kind] if event.kind in _HUES else zlib.crc32(event.name.encode("utf-8", "replace")) % 8
 
 
@@ -78,6 +81,8 @@ def _detail(event: Event) -> str:
         return ", ".join(f"{key}: {value}" for key, value in data.items() if key in ("category", "address"))[:120]
     if is_hidden_wait(event):
         return f"a hidden synchronisation: {data.get('why')}"[:120]
+    if event.kind == "collective":
+        return size(number(data.get("bytes")))
     inputs = data.get("inputs")
     shapes = [v["shape"] for v in inputs if isinstance(v, dict) and "shape" in v] if isinstance(inputs, list) else ()
     return str(data.get("error") or " ".join(map(str, shapes)) or data.get("engine") or data.get("path") or "")[:120]
@@ -134,8 +139,8 @@ class Timeline:
             label_of.append(labels[label])
         rows, sizes = np.unique(self.row[firsts], return_counts=True)
         lanes: dict[int, list[int]] = {}
-        for row, size in zip(rows.tolist(), sizes.tolist(), strict=True):
-            lanes.setdefault(row // _MOST_ROWS, []).append(size)
+        for row, bars in zip(rows.tolist(), sizes.tolist(), strict=True):
+            lanes.setdefault(row // _MOST_ROWS, []).append(bars)
         return {
             "extent": self.extent,
             "lanes": [{"name": self.lanes[lane][:100], "rows": sizes} for lane, sizes in lanes.items()],
@@ -166,6 +171,9 @@ class Timeline:
         return {"time": _packed(times, "<f8"), "total": _packed(totals, "<f4"), "peak": float(totals.max())}
 
     def marks(self) -> list[dict[str, Any]]:
-        marks = [(e, e.name[:60]) for e in self.events if e.kind == "mark"][-200:]
+        given = [event for event in self.events if event.kind == "mark"]
+        layouts = {event.name: event for event in reversed(given) if "buckets" in event.data}  # Each step repeats them.
+        marks = [(e, e.name[:60]) for e in given if layouts.get(e.name, e) is e][-200:]
         marks += [(e, "waits for GPU") for e in self.events if is_hidden_wait(e)][:_MOST_WAITS]
+        marks.sort(key=lambda mark: mark[0].start_ns)
         return [{"time": e.start_ns - self.origin, "name": name, "trigger": "trigger" in e.data} for e, name in marks]

@@ -108,7 +108,16 @@ def size(nbytes: float) -> str:
 
 
 def share(part: float, whole: float) -> str:
-    return f"{part / whole if whole else 0:.0%}"
+    return "<1%" if 0 < part < whole / 200 else f"{part / whole if whole else 0:.0%}"
+
+
+def clipped(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def quoted(code: str) -> str:
+    """Code or a name, short enough for a sentence."""
+    return f"`{clipped(code, 64).replace('`', chr(39))}`"
 
 
 def _three_digits(value: float) -> str:
