@@ -114,7 +114,8 @@ class _Calls:
             told = differences.from_guard(reasons[0], named, subject) if reasons else None
             # Dynamo's words for an argument say no more than the difference does.
             known = {miss["source"].partition("[")[0] for miss in misses}
-            if told and not any(s in told["source"] or told["source"].startswith("args[") for s in known):
+            of_argument = told and (told["source"] in now or told["source"].startswith("args["))
+            if told and not any(of_argument or source in told["source"] for source in known):
                 misses.insert(0, told)
             data |= {"outcome": "compile", "misses": misses}
             _entries[subject] = [*entries[-63:], now]
