@@ -49,10 +49,11 @@ class Target:
 
 @functools.cache
 def _llvm() -> Any:
-    import llvmlite.binding as llvm
+    with _lock:  # A child would wait for ever on an import that is half done.
+        import llvmlite.binding as llvm
 
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
     return llvm
 
 

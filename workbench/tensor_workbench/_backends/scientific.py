@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -12,11 +11,12 @@ import numpy as np
 from tensor_workbench_kernels import cpu
 
 from .._base.errors import LinAlgError
+from .._base.locks import process_lock
 
 Array = np.ndarray
 # LAPACK never uses threads on smaller matrices than these, and they pay only on larger ones.
 _ONE_THREAD = range(32, 1024)
-_limiting = threading.Lock()
+_limiting = process_lock()
 
 
 @functools.cache

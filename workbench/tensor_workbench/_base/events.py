@@ -11,7 +11,6 @@ Emitters test `recorders` first, which is empty unless someone is recording:
 from __future__ import annotations
 
 import itertools
-import threading
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,6 +20,7 @@ from time import perf_counter_ns
 from typing import Any
 
 from .location import Location, Site, locate, user_site
+from .locks import process_lock
 
 Data = dict[str, Any]
 # `(function, *arguments)` stands for the data that the call returns, so that hot paths need not build it.
@@ -163,7 +163,7 @@ _ROOM_FOR_FAILURES = 1000
 recorders: list[Recorder] = []
 # Each is called with True when recording starts and False when it stops, to swap instruments in and out.
 switches: list[Callable[[bool], None]] = []
-_lock = threading.Lock()
+_lock = process_lock()
 
 
 def current() -> Recorder | None:

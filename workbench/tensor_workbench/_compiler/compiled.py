@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import functools
-import os
 import sys
-import threading
 import types
 from collections import OrderedDict, deque
 from collections.abc import Callable
@@ -25,6 +23,7 @@ from .._base.errors import (
 )
 from .._base.events import Data, recorders
 from .._base.location import Site, describe, locate, user_site
+from .._base.locks import process_lock
 from .._dispatch import keys as K
 from .._dispatch import local
 from .check import run_checked
@@ -52,7 +51,7 @@ class _Plans:
     def __init__(self) -> None:
         self.plans: OrderedDict[Tape, Plan] = OrderedDict()
         self.nodes = 0
-        self.lock = threading.Lock()
+        self.lock = process_lock()
 
     def get(self, tape: Tape, name: str) -> Plan:
         with self.lock:
@@ -72,8 +71,7 @@ class _Plans:
 
 
 _plans = _Plans()
-if hasattr(os, "register_at_fork"):  # Another thread may have held the lock.
-    os.register_at_fork(after_in_child=lambda: setattr(_plans, "lock", threading.Lock()))
+_bookkeeping = process_lock()  # For the entries and counts of all compiled functions.
 
 
 class _Entry(NamedTuple):
@@ -162,7 +160,6 @@ class Compiled:
         self._lengths: dict[int, int] = {}
         self._sources: set[int] = set()
         self._streak = self._replays_then = 0
-        self._lock = threading.RLock()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         start = perf_counter_ns()
@@ -246,7 +243,7 @@ class Compiled:
             state = snapshot(self.__wrapped__, args, kwargs, self._lengths)
             self._lengths = state.lengths
             grads = [tensor._grad for tensor in state.tensors]
-            with self._lock:
+            with _bookkeeping:
                 known = list({id(g): g for g in (*self._guards, *[entry.guard for entry in self._entries])}.values())
             misses = nearest(known, state, self._dynamic)
             for array in state.arrays:
@@ -279,7 +276,7 @@ class Compiled:
             reasons.append(_reason(*refusal.args))
         guard = state.guard(replay.written if replay else ())
         reasons = reasons or list(guard.reasons)
-        with self._lock:
+        with _bookkeeping:
             self._guards.appendleft(guard)
             replays = self._history.replays
             self._streak, self._replays_then = self._streak + 1 if replays == self._replays_then else 1, replays
@@ -300,7 +297,7 @@ class Compiled:
         # With static sizes each plan counts as compiled afresh, though the machine code is shared.
         static = self._dynamic is False
         sources = {hash((k.source, static and plan)) for plan in rerun.plans for k in plan.kernels if k.source}
-        with self._lock:
+        with _bookkeeping:
             new = sources - self._sources
             if len(self._sources) > _MOST_SOURCES:
                 self._sources.clear()

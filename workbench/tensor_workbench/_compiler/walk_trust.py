@@ -9,7 +9,9 @@ import functools
 import inspect
 import sys
 import types
-from typing import Any
+import weakref
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,6 +21,7 @@ from .._dispatch import operator as dispatcher
 from ..nn import Module
 from .walk_code import own_attributes
 
+T = TypeVar("T")
 _PACKAGE = __name__.partition(".")[0]
 
 
@@ -67,6 +70,18 @@ CONSTRUCTORS = _words("__new__ __init__ __post_init__ __del__")
 UNCALLED = _words(
     "__init_subclass__ __reduce__ __reduce_ex__ __getstate__ __setstate__ __copy__ __deepcopy__ __replace__ __dir__"
 )
+
+
+def _per_class(function: Callable[[Any], T]) -> Callable[[Any], T]:
+    """Remember each result without keeping its class alive: each run of a cell defines new ones."""
+    known: weakref.WeakKeyDictionary[type, T] = weakref.WeakKeyDictionary()
+
+    @functools.wraps(function)
+    def remembered(cls: type) -> T:
+        found = known.get(cls)
+        return known.setdefault(cls, function(cls)) if found is None else found
+
+    return remembered
 
 
 def module_of(value: Any) -> str:
@@ -145,7 +160,7 @@ def is_native(cls: type) -> bool:
     return any(type(member) in _C_METHODS and member.__objclass__ is cls for member in vars(cls).values())
 
 
-@functools.lru_cache(maxsize=512)
+@_per_class
 def role(cls: type) -> str:
     """`ours`, `fixed` (nothing in it to guard), `user`, or `unknown`."""
     module = module_of(cls)
@@ -169,7 +184,7 @@ def user_bases(cls: type) -> list[type]:
     return [base for base in cls.__mro__ if role(base) == "user"]
 
 
-@functools.lru_cache(maxsize=512)
+@_per_class
 def inherited_names(cls: type) -> frozenset[str]:
     """The attributes that trusted code may read on an instance of `cls`, although no user's code names them."""
     names = set(vars(cls).get("__dataclass_fields__", ()))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import math
 import secrets
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +12,7 @@ from .. import _primitives as P
 from .._autograd.write import write
 from .._base import dtypes
 from .._base.errors import ArgumentError
+from .._base.locks import process_lock
 from .._core import device as devices
 from .._core.layout import Ints, as_int, as_shape
 from .._core.tensor import DType, Operand, Shape, Tensor
@@ -22,7 +22,7 @@ from .creation import finished, sizes_of, tensor
 from .promotion import as_operand, cast, checked, floating_only, require
 from .registry import export, function, method, operator
 
-_lock = threading.RLock()
+_lock = process_lock()
 
 
 @export
