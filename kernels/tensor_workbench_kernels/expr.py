@@ -115,6 +115,13 @@ class Program:
         return tuple(walk(self.outputs))
 
     @cached_property
+    def arithmetic(self) -> int:
+        """About how many floating-point operations an element takes. A function such as `exp` counts as one."""
+        return sum(
+            bool(node.args) and node.op not in ("cast", "where") and node.dtype.kind == "f" for node in self.nodes
+        )
+
+    @cached_property
     def per_row(self) -> tuple[bool, ...]:
         """For each output, whether it has one value per row, because it reads operands only through reductions."""
         varying: set[Expr] = set()

@@ -24,6 +24,8 @@ def test_lab_copies_the_notebooks_overwrites_nothing_and_starts_lab(tmp_path, mo
     assert sorted(path.name for path in (tmp_path / "course").glob("*.ipynb")) == bundled
     assert (tmp_path / "course" / bundled[0]).read_text() == "my work"
     assert started == [["-m", "jupyterlab", f"--notebook-dir={tmp_path / 'course'}", "--no-browser"]]
+    _cli.main(["lab", "fresh"])
+    assert started[1][-1] == f"--LabApp.default_url=/lab/tree/{bundled[0]}"
 
 
 @pytest.mark.parametrize("options", [[], ["--profile"]])

@@ -74,6 +74,11 @@ def test_a_later_version_is_refused(tmp_path, read, suffix):
         read(saved(tmp_path, suffix).replace(b'"version":1', b'"version":2'))
 
 
+@pytest.mark.parametrize("suffix", [".wbtrace", ".json"])
+def test_our_json_reads_the_same_with_its_keys_sorted(tmp_path, read, suffix):
+    assert read(json.dumps(json.loads(saved(tmp_path, suffix)), sort_keys=True, indent=2)).events == sample().events
+
+
 def test_an_independent_reader_accepts_our_fxt(tmp_path):
     require("fxt")
     from fxt.models import DurationCompleteEventRecord

@@ -70,26 +70,22 @@ def attention_in_dims(lab):
 
 def recompile_storm(lab):
     yield "guards", viewer(lab, "train_step.explain()")
-    yield "guards-cured", viewer(lab, "CosineAnnealingLR")
     yield "guards-rerun", viewer(lab, "accuracies = ")
 
 
 def slow_step(lab):
     yield "profile", viewer(lab, "--as ordinary")
     yield "profile-caught", viewer(lab, "--slower-than")
-    yield "chart", output(lab, "plot_profile")
     yield "diff", viewer(lab, "wb.diff")
 
 
 def nan_hunt(lab):
     yield "nans", viewer(lab, "hidden.sqrt()")
-    yield "nans-forward", viewer(lab, "sharp_loss")
 
 
 def pytorch(lab):
-    for name in ("trace", "guards", "batching", "nans", "magic_trace"):
-        yield f"pytorch-{name}", viewer(lab, f"%%{name}")
-    yield "pytorch-table", viewer(lab, "%dispatch_table")
+    yield "pytorch-guards", viewer(lab, "%%guards")
+    yield "pytorch-profile", viewer(lab, "%%magic_trace")
 
 
 def distributed(lab):
@@ -103,9 +99,20 @@ def files(lab, paths):
         yield path.name.partition(".")[0], lab.viewer("")
 
 
-SCENES = {scene.__name__.replace("_", "-"): scene for scene in (tour, per_sample_gradients, attention_in_dims)}
-SCENES |= {scene.__name__.replace("_", "-"): scene for scene in (recompile_storm, slow_step, nan_hunt, pytorch)}
-SCENES |= {"distributed": distributed}
+# By the name of the notebook that each runs.
+SCENES = {
+    scene.__name__.replace("_", "-"): scene
+    for scene in (
+        tour,
+        per_sample_gradients,
+        attention_in_dims,
+        recompile_storm,
+        slow_step,
+        nan_hunt,
+        pytorch,
+        distributed,
+    )
+}
 
 
 def save(lab, subject, file):

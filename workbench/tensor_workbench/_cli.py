@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import importlib.metadata
+import io
 import os
 import platform
 import runpy
@@ -24,6 +25,8 @@ from ._base.errors import ArgumentError, WorkbenchError, user_frames
 from ._traces import formats
 from ._traces.trace import Trace, trace
 
+_TOUR = "01-tour.ipynb"
+
 
 def bundled_notebooks() -> Path:
     """Inside the package when it was installed from a wheel, and beside it in a checkout."""
@@ -41,6 +44,8 @@ def _lab(options: argparse.Namespace) -> int:
     print(f"Copied {len(missing)} files to {folder}; {len(files) - len(missing)} were there already.", flush=True)
     if not options.copy_only:
         command = [sys.executable, "-m", "jupyterlab", f"--notebook-dir={folder.resolve()}", *options.rest]
+        if source / _TOUR in missing:
+            command.append(f"--LabApp.default_url=/lab/tree/{_TOUR}")
         os.execv(sys.executable, command)
     return 0
 
@@ -118,8 +123,7 @@ def _check_extension() -> str:
 def _check_cuda() -> str:
     import tensor_workbench as wb
 
-    cuda = getattr(wb, "cuda", None)
-    return cuda.get_device_name() if cuda and cuda.is_available() else "no device (optional)"
+    return wb.cuda.get_device_name() if wb.cuda.is_available() else "no device (optional)"
 
 
 def _version(distribution: str, optional: bool = False) -> Callable[[], str]:
@@ -181,6 +185,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict" and arguments[:1] != ["run"]:
+        sys.stdout.reconfigure(errors="replace")  # Summaries hold µ and →, which some terminals lack.
     if arguments[:1] == ["demo"]:
         from . import _demo
 

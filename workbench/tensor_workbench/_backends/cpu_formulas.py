@@ -106,9 +106,10 @@ class Step:
 
     def describe(self) -> events.Data:
         moved = self.bytes + sum(math.prod(shape) * dtype.itemsize for shape, dtype in self.plan.results)
+        work = {"bytes": moved, "flops": self.plan.program.arithmetic * math.prod(self.plan.shape) or None}
         if self.launch:
-            return {"engine": "numba", "source": self.launch.source, "bytes": moved}
-        return {"engine": "numpy", "source": numpy_target.source(self.plan.program), "bytes": moved}
+            return {"engine": "numba", "source": self.launch.source, **work}
+        return {"engine": "numpy", "source": numpy_target.source(self.plan.program), **work}
 
 
 def remember(steps: dict[Any, T], key: Any, step: T) -> T:

@@ -262,7 +262,7 @@ class _Writer:
             return
         outputs = [self.output(group, value) for value in expression.stored]
         program, layouts = expression.program, list[Any](layout for _, layout in inputs)
-        flops = None
+        flops = program.arithmetic * math.prod(group.shape) or None
         if head:
             a, b = self.factors(head)
             launch = cpu.prepare_matmul(a, b, program if has_epilogue(head) and group.members else None, layouts)

@@ -180,9 +180,14 @@ def _read_json(stream: JsonStream, reading: Reading) -> None:
         read_events(chrome.read)
         found = bool(reading.lanes) or not reading.skipped
     elif first == "{":
-        for key in stream.keys():  # noqa: SIM118
+        early = False
+        for position, key in enumerate(stream.keys()):
             if key == "tensorWorkbench":
                 reading.claim(stream.value())
+                found |= early
+            elif key == "events" and not position and stream.peek() == "[":  # A tool has sorted our keys.
+                read_events(native.read)
+                early = True
             elif key == "traceEvents" or (key == "events" and reading.header):
                 read_events(chrome.read if key == "traceEvents" else native.read)
                 found = True

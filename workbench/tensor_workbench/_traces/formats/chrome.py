@@ -100,6 +100,8 @@ def _opening(phase: str, name: str, start: int, data: Data) -> Event:
 
 def _name(record: Data, args: Data, reading: Reading) -> None:
     process = record.get("pid", 0)
+    if args.get("name", args.get("labels")) is None:
+        return
     if record.get("name") == "thread_name":
         reading.thread_names[process, record.get("tid", 0)] = reading.names[args["name"]]
     elif record.get("name") == "process_name":

@@ -91,7 +91,7 @@ class Reading:
 
     def claim(self, found: Any) -> None:
         """Take `found` as the header of a file that we wrote."""
-        if not isinstance(found, dict) or found.get("format") != FORMAT:
+        if not isinstance(found, dict) or found.get("format") != FORMAT or isinstance(found.get("version"), str):
             raise TraceFileError("its Tensor Workbench header is damaged")
         if found.get("version") != VERSION:
             raise TraceFileError(
