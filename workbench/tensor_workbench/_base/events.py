@@ -15,7 +15,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from threading import get_ident
+from threading import current_thread, get_ident
 from time import perf_counter_ns
 from typing import Any
 
@@ -90,7 +90,7 @@ class Recorder:
         span.thread = thread = get_ident()
         span.parent = parent = self._open.get(thread)
         if parent is None and thread != self.thread:
-            self.thread_names[thread] = threading.current_thread().name
+            self.thread_names[thread] = current_thread().name
         if site is None:
             site = parent.site if parent is not None and parent.kind in _SHARE_THEIR_LINE else user_site(2)
         span.number = next(self._numbers)
