@@ -13,6 +13,7 @@ import tensor_workbench as wb
 TOLERANCE = {"float16": 2e-2, "bfloat16": 5e-2, "float32": 2e-4, "complex64": 2e-4}
 TIES_IN_ANY_ORDER = ("topk", "kthvalue", "median", "nanmedian")  # As in PyTorch, devices may choose other indices.
 COSTLY = ("kron", "cdist", "diagflat", "cov", "corrcoef", "unbind")  # Their work grows fastest with size.
+READERS = ()
 CASTS = {
     "float64": lambda array: array,
     "float32": lambda array: array.astype(np.float32),
@@ -59,13 +60,13 @@ def assert_same(actual, expected, on_device=True):
     for got, want in zip(actual, expected, strict=True):
         if isinstance(want, wb.Tensor):
             assert got.is_cuda or not on_device
-            got, want = got.numpy(force=True), want.numpy(force=True)
+            got, want = got.detach().cpu().numpy(), want.numpy(force=True)
         close = TOLERANCE.get(np.asarray(want).dtype.name, 1e-8)
         np.testing.assert_allclose(got, want, close, close, strict=True)
 
 
 @pytest.mark.parametrize("number", range(len(table.ROWS)), ids=[row.name for row in table.ROWS])
-def test_values_and_gradients(number):
+def test_values_and_gradients(number, actions):
     row = table.ROWS[number]
     on_device = any(isinstance(x, np.ndarray) for x in optree.tree_leaves((row.args, row.kwargs)))
     for name in ("float64", *list(CASTS)[1 + number % 2 :: 2]):
@@ -80,6 +81,11 @@ def test_values_and_gradients(number):
             if not (name == "complex128" and isinstance(error, wb.UnsupportedError)):
                 error.add_note(f"with {name}")
                 raise
+    # An operator may read a size or a verdict, but must leave its operands on the device.
+    assert (
+        max((data["bytes"] for _, data in actions if data.get("why") and "bytes" in data), default=0) <= 16
+        or row.name in READERS
+    )
 
 
 def enlarged(x, times):

@@ -10,7 +10,7 @@ import tensor_workbench as wb
 from support import require
 from tensor_workbench_kernels import expr as E
 from tensor_workbench_kernels import numpy_target
-from tensor_workbench_kernels.cuda import array, launch, schedule
+from tensor_workbench_kernels.cuda import array, launch, runtime, schedule
 
 require("numba_cuda")
 from tensor_workbench_kernels.cuda import ptx  # noqa: E402
@@ -142,3 +142,29 @@ def test_a_kernel_is_compiled_once(sources, monkeypatch, tmp_path):
     assert first[1].startswith(b"\x7fELF") and first[0].encode() in first[1]
     monkeypatch.setattr(ptx.cuda, "compile_ptx", None)
     assert ptx.compiled(source, (8, 0)) == first
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # Of a stream that was never made.
+def test_cupy_accepts_each_call_up_to_where_it_needs_a_card(sources):
+    """With no driver, a call whose names and arguments are right fails with CUDA's own error."""
+    cupy = require("cupy")
+    from tensor_workbench_kernels.cuda import hardware
+
+    with pytest.raises(runtime.Unavailable, match="no GPU was found"):
+        hardware.Driver(cautious=False)
+        pytest.skip("there is a card, so run tier 3")
+    x(4).neg()
+    driver = object.__new__(hardware.Driver)
+    vars(driver).update(device=cupy.cuda.Device(0), pool=cupy.get_default_memory_pool())
+    vars(driver).update(cautious=False, capability=(8, 0))
+    memory = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(1 << 20, 64, None, device_id=0), 0)
+    view = driver.view(array.Array(runtime.Buffer(64, memory), (2, 3), np.dtype("f4"), (4, 8), 8))
+    assert (view.data.ptr, view.shape, view.strides) == ((1 << 20) + 8, (2, 3), (4, 8))
+    with driver.raising():
+        default, host = driver.stream(default=True), np.zeros(8, np.uint8)
+    calls = [(driver.alloc, 8), (driver.mem_info,), (driver.reserved,), (driver.release,), (driver.synchronize,)]
+    calls += [(driver.upload, memory, host), (driver.download, memory, 8, host), (driver.adopt, view)]
+    calls += [(driver.stream, False), (driver.event, True), (default.synchronize,), (default.use,)]
+    for function, *args in [*calls, (driver.load, *sources)]:
+        with pytest.raises(cupy.cuda.runtime.CUDARuntimeError):
+            function(*args)

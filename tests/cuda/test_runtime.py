@@ -1,6 +1,7 @@
 """`wb.cuda`: errors, memory, streams, exchange with other libraries, and what the trace shows of them."""
 
 import contextlib
+import gc
 import os
 import subprocess
 import sys
@@ -18,6 +19,12 @@ def python(code, **environment):
     done = subprocess.run([sys.executable, "-c", code], env=os.environ | environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+@pytest.fixture(autouse=True)
+def no_leftovers():
+    gc.collect()
+    wb.cuda.empty_cache()
 
 
 def test_every_primitive_has_a_kernel():
