@@ -1,9 +1,16 @@
 """Each way of sharing work between threads, at the sizes and alignments that choose it, against the CPU."""
 
+import math
+import os
+import random
+
 import numpy as np
 import pytest
 
 import tensor_workbench as wb
+from tensor_workbench_kernels import expr as E
+from tensor_workbench_kernels import numpy_target
+from tensor_workbench_kernels.cuda import array, launch
 
 F = wb.nn.functional
 TOLERANCE = {wb.float64: 1e-10, wb.float32: 2e-5, wb.float16: 4e-3, wb.bfloat16: 3e-2, wb.complex64: 2e-5}
@@ -146,3 +153,41 @@ def test_half_precision_rounds_as_the_cpu_does_and_sums_in_float32(dtype):
     x = wb.cat([numbers(4000) * 10.0 ** (numbers(4000, seed=1) * 4), wb.tensor([np.nan, np.inf, -0.0, 3.4e38])])
     wb.testing.assert_close(x.cuda().to(dtype).float().cpu(), x.to(dtype).float(), rtol=0, atol=0, equal_nan=True)
     assert wb.ones(4096, dtype=dtype, device="cuda").sum().item() == 4096
+
+
+def random_launch(rng):
+    """A program with any mix of reductions, and operands with any broadcasts, order of axes, gaps and alignment."""
+    sizes = [1, 2, 3, 4, 8, 8, 16, 33, 40, 128, 520, 4100, 17_000]
+    while math.prod(shape := tuple(rng.choice(sizes) for _ in range(rng.randint(1, 4)))) > 70_000:
+        pass
+    axes = tuple(axis for axis in range(-len(shape), 0) if rng.random() < 0.5)
+    dtype, hosts, devices = np.dtype(rng.choice(["f4", "f8", "i1", "i8"])), [], []
+    for seed in range(3):
+        own = [n if rng.random() < 0.7 or not seed else 1 for n in shape]
+        order = rng.sample(range(len(own)), len(own)) if rng.random() < 0.25 else list(range(len(own)))
+        start, gap = rng.choice([0, 0, 0, 0, 1, 4]), rng.choice([0, 0, 0, 0, 1, 4])
+        stored = [own[axis] for axis in order]
+        memory = np.random.default_rng(seed).integers(-2, 3, (*stored[:-1], start + stored[-1] + gap)).astype(dtype)
+        hosts.append(memory[..., start : start + stored[-1]].transpose(np.argsort(order)))
+        devices.append(array.upload(memory).narrow(-1, start, stored[-1]).transpose(np.argsort(order)))
+    a, b, c = (E.operand(i, dtype) for i in range(3))
+    outputs = [a * b + c, (a + b).to(np.int64) + E.position()]
+    if axes:
+        total = E.call("sum", a * b)
+        outputs += [
+            total,
+            a - total,
+            E.call("argmax", a + c),
+            E.call("amin", a * c + E.call("amax", b)),
+            E.call("sum", c),
+        ]
+    outputs = rng.sample(outputs, rng.randint(1, len(outputs)))
+    return E.Program("random", (dtype,) * 3, tuple(outputs)), hosts, devices, shape, axes
+
+
+def test_random_launches_agree_with_numpy():
+    for seed in range(int(os.environ.get("TEST_LAUNCHES", 120))):
+        program, hosts, devices, shape, axes = random_launch(random.Random(seed))
+        expected = numpy_target.run(program, [np.broadcast_to(x, shape) for x in hosts], shape, axes)
+        for got, want in zip(launch.run(program, devices, shape, axes), expected, strict=True):
+            np.testing.assert_array_equal(array.download(got), want, f"seed {seed}", strict=True)

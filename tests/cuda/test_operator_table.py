@@ -13,7 +13,6 @@ import tensor_workbench as wb
 TOLERANCE = {"float16": 2e-2, "bfloat16": 5e-2, "float32": 2e-4, "complex64": 2e-4}
 TIES_IN_ANY_ORDER = ("topk", "kthvalue", "median", "nanmedian")  # As in PyTorch, devices may choose other indices.
 COSTLY = ("kron", "cdist", "diagflat", "cov", "corrcoef", "unbind")  # Their work grows fastest with size.
-READERS = ()
 CASTS = {
     "float64": lambda array: array,
     "float32": lambda array: array.astype(np.float32),
@@ -82,10 +81,7 @@ def test_values_and_gradients(number, actions):
                 error.add_note(f"with {name}")
                 raise
     # An operator may read a size or a verdict, but must leave its operands on the device.
-    assert (
-        max((data["bytes"] for _, data in actions if data.get("why") and "bytes" in data), default=0) <= 16
-        or row.name in READERS
-    )
+    assert all(data["bytes"] <= 16 for action, data in actions if action == "transfer" and data.get("hidden"))
 
 
 def enlarged(x, times):

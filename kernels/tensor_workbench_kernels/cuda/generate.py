@@ -50,6 +50,10 @@ def _source(name: str, parameters: Sequence[tuple[str, str]], lines: list[str]) 
     return Source(name, "\n    ".join([head, *lines]) + "\n", tuple(parameters))
 
 
+def _combined(reduction: str, dtype: np.dtype, a: str, b: str) -> str:
+    return f"{type_name(dtype)}({expression(COMBINE[reduction], dtype, a, b)})"
+
+
 class _Writer:
     def __init__(self, schedule: Schedule) -> None:
         self.schedule, self.program = schedule, schedule.program
@@ -105,6 +109,10 @@ class _Writer:
             return
         if k == self.schedule.indexed:
             mask = "found"
+        if width > 1 and not (self.schedule.steps[k] or [0])[-1]:  # It moves along the row, but not within an access.
+            self.load(node, names[:1], at, mask)
+            self.write(*[f"{name} = {names[0]}" for name in names[1:]])
+            return
         kind = stored_name(node.dtype)
         fetch = f"load{width if width > 1 else ''}({kind}, x{k}, {at}{k}, {mask})"
         raw = [name + "_byte" * (node.dtype.kind == "b") for name in names]
@@ -161,7 +169,7 @@ class _Writer:
     def absorb(self, node: Expr, values: Sequence[str], mask: str = "") -> None:
         (total, dtype), x = self.totals(node)[0], values[0]
         if node.op in COMBINE:
-            combined = f"{type_name(dtype)}({expression(COMBINE[node.op], dtype, total, x)})"
+            combined = _combined(node.op, dtype, total, x)
             self.write(f"{total} = {f'select({mask}, {combined}, {total})' if mask else combined}")
             return
         beats = f"({x} {'>' if node.op == 'argmax' else '<'} {total}) | (({x} != {x}) & ({total} == {total}))"
@@ -183,8 +191,11 @@ class _Writer:
                 self.write(f"{name} = {literal(identity(op, dtype), dtype)}")
         for _ in self.turns([node.args[0] for node in nodes]):
             for node in nodes:
-                for lane in range(self.schedule.width):
-                    self.absorb(node, [self.name(node.args[0], lane), f"j + {lane}"], "inside")
+                lanes = [self.name(node.args[0], lane) for lane in range(self.schedule.width)]
+                while node.op == "sum" and len(lanes) > 1:  # Pairwise, which rounds less and waits less.
+                    lanes = [_combined("sum", node.dtype, *lanes[i : i + 2]) for i in range(0, len(lanes), 2)]
+                for lane, value in enumerate(lanes):
+                    self.absorb(node, [value, f"j + {lane}"], "inside")
         for node in nodes:
             self.butterfly(node, min(team, WARP))
             self.names[node, 0] = self.totals(node)[-1][0]
@@ -250,10 +261,7 @@ def generate(schedule: Schedule) -> Source:
 def scan(kind: str, dtype: np.dtype) -> Source:
     """Running totals of contiguous rows. A warp takes a row, 32 elements at a time."""
     name, start = type_name(dtype), literal(identity(kind, dtype), dtype)
-
-    def combined(a: str, b: str) -> str:
-        return f"{name}({expression(COMBINE[kind], dtype, a, b)})"
-
+    combined = functools.partial(_combined, kind, dtype)
     lines = [_THREAD, f"row, lane, carry = thread >> 5, thread & 31, {start}", "for turn in range(turns):"]
     body = ["j = turn * 32 + lane", "inside = (row < rows) & (j < length)"]
     body += [f"v = select(inside, load({name}, x0, row * length + j, inside), {start})"]

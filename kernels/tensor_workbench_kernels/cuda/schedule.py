@@ -74,11 +74,11 @@ def _merged(axes: list[_Axis], count: int) -> list[_Axis]:
     return merged or [(1, (0,) * count)]
 
 
-def _width(axes: list[_Axis], layouts: Sequence[Layout], itemsizes: list[int], must_walk: slice) -> int:
+def _width(axes: list[_Axis], layouts: Sequence[Layout], itemsizes: list[int], must_walk: list[int]) -> int:
     """How many elements of the last axis can move in one aligned access."""
     size, last = axes[-1]
     walking = [(k, x[2]) for k, x in enumerate(layouts) if x and last[k]]
-    if not walking or not set(last) <= {0, 1} or 0 in last[must_walk]:
+    if not walking or not set(last) <= {0, 1} or not all(last[k] for k in must_walk):
         return 1
     width = min(VECTOR_BYTES // max(itemsizes[k] for k, _ in walking), 8)
     aligned = all(
@@ -125,13 +125,12 @@ def choose(
     # Where neighbouring rows are neighbours in memory, a thread for each row reads them together.
     across = 1 in outer[-1][1][:output] and 1 not in inner[-1][1][:output] and rows >= WARP if inner else True
     alone = length <= 8 or (across and (length <= LONG_TURNS or rows * length > CACHED))
+    whole = [k for k in range(output, len(layouts)) if not inner or any(steps[k] for _, steps in inner)]
     width = 1
     if plain and not (inner and alone):
-        width = _width(outer + inner, layouts, itemsizes, slice(0) if inner else slice(output, -1))
+        width = _width(outer + inner, layouts, itemsizes, whole)
     # A row that is visited more than once is read only once, if it fits in its team's registers.
-    visits = sum(node.op in E.REDUCTIONS for node in program.nodes) + (
-        bool(inner) and any(any(steps[output:-1]) for _, steps in inner)
-    )
+    visits = sum(node.op in E.REDUCTIONS for node in program.nodes) + bool(inner and whole)
     room = min(_MOST_HELD, _power_of_two(_MOST_UNROLLED // (width * len(program.nodes)) + 1) // 2)
     accesses = length // width
     team = 1 if alone else 8 if accesses <= 16 else WARP if accesses <= WARP * max(room, 4) else BLOCK

@@ -130,7 +130,7 @@ class Operator:
                 entry = self.entry(key)
                 steps.append((key, entry))
                 found = entry.registration
-                if entry.action == "missing" or (found and found.function and not found.is_layer):
+                if entry.action == "missing" or (found and found.function and (key & K.BACKENDS or not found.is_layer)):
                     break
         return steps
 
