@@ -58,7 +58,7 @@ EDITS = {
     "format field": (CFG.replace("cfg.scale", "float('{0.scale}'.format(cfg))"), "cfg.scale = 3.0", "cfg.scale"),
     "class name": (CFG.replace("cfg.scale", "len(Cfg.__name__)"), "Cfg.__name__ = 'Other'", "Cfg"),
     "printed namespace": ("n = types.SimpleNamespace(a=1)\nf = lambda x: x * len(f'{n}')", "n.a = 10", "n.a"),
-    "namespace key": ("import argparse\nn = argparse.Namespace()\nf = lambda x: x * ('a' in n)", "n.a = 1", "vars(n)"),
+    "namespace key": ("import argparse\nn = argparse.Namespace()\nf = lambda x: 'a' in n", "n.a = 1", "vars(n)"),
     "virtual subclass": (
         "import abc\nclass A(abc.ABC): pass\nf = lambda x: x * isinstance(1, A)",
         "A.register(int)",

@@ -35,6 +35,7 @@ class _GradMode(local.Scope):
         return state.but(record_from=0 if self.mode else NEVER)
 
     def __call__(self, function: Callable[..., Any]) -> Any:
+        # Unlike a block, this runs in a copy of the context, so no interrupt can leave the mode behind.
         def within(step: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
             return local.run(self._changed(local.get()), step, *args, **kwargs)
 

@@ -7,6 +7,7 @@ import sys
 import types
 from collections import OrderedDict, deque
 from collections.abc import Callable
+from contextvars import Context, copy_context
 from time import perf_counter_ns
 from typing import Any, NamedTuple
 
@@ -110,9 +111,11 @@ class _Rerun:
 
     def execute(self, tape: Tape, arrays: list[Any], numbers: list[Any], sites: list[Site | None]) -> Any:
         try:
+            self.recorder.planning = True
             plan = _plans.get(tape, self.owner._history.name)
-        except KeyboardInterrupt as interrupt:  # A new optimizer's state may be among the tensors that are owed.
-            self.recorder.postponed = interrupt
+            self.recorder.planning = False
+        except KeyboardInterrupt as interrupt:
+            self.recorder.planning, self.recorder.postponed = False, interrupt
             return run_unfused(tape, arrays, numbers)
         self.plans[plan] = None
         try:
@@ -129,20 +132,32 @@ class _Rerun:
         return outputs
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        outside = local.get()
+        outside, context = local.get(), copy_context()
         inside = outside.but(included=outside.included | K.RECORD)
-        token = active.set(self.recorder)
+        # In a copy of the context, so that no interrupt can leave recording switched on.
+        context.run(active.set, self.recorder)
+        context.run(local.put, inside)
         try:
-            local.put(inside)
-            return run_recorded(self.owner.__wrapped__, args, kwargs)
+            return context.run(run_recorded, self.owner.__wrapped__, args, kwargs)
         finally:
-            self.changed_state = local.get() != inside
-            local.put(local.get().but(included=outside.included) if self.changed_state else outside)
-            active.reset(token)
             try:
                 self.recorder.flush()  # Even after an exception: what came before it has happened.
+            except KeyboardInterrupt:
+                self.recorder.flush()  # In case it came before the flush could make it wait.
+                raise
             finally:
                 self.recorder.close()
+                self.hand_back(context, inside, outside)
+
+    def hand_back(self, context: Context, inside: local.State, outside: local.State) -> None:
+        """What the call set for good, such as grad mode or a user's own variable, holds after it."""
+        for variable, value in context.items():
+            if isinstance(value, local.State):
+                if value != inside:
+                    self.changed_state = True
+                    local.put(value.but(included=outside.included))
+            elif variable is not active and variable.get(self) is not value:
+                variable.set(value)
 
 
 class Compiled:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import signal
+import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -85,10 +87,11 @@ class Segment:
                 raise RunNow("memory was written through another tensor", "pass tensors that do not overlap")
             self.urgent |= self.recorder.shared.overlaps(data)
             layout, device = Layout(data.shape, data.strides, data.dtype), x._keys & K.BACKENDS
-            value = self.append(Node(T.INPUT, "", (layout,), device=device))
-            found = self.inputs[id(data)] = Buffer(self, value, layout, device, data)
+            key, found = id(data), Buffer(self, self.values, layout, device, data)
+            self.append(Node(T.INPUT, "", (layout,), device=device))
+            self.inputs[key] = found  # With no call since the node was added; see `append`.
             if device == K.CPU:
-                self.peeked[value] = data
+                self.peeked[found.value] = data
         return found
 
     def ref(self, x: Tensor) -> Ref:
@@ -107,20 +110,22 @@ class Segment:
         return value in self.peeked
 
     def append(self, node: Node, numbers: Any = (), site: Site | None = None) -> int:
-        first = self.values
-        for value in range(first, first + len(node.results)) if node.device == K.CPU else ():  # A peek must not wait.
+        first, end, site = self.values, self.values + len(node.results), user_site() if self.recorder.check else site
+        for value in range(first, end) if node.device == K.CPU else ():  # A peek must not wait.
             self.recipes[value] = (node, numbers, first)
+        # Python raises KeyboardInterrupt only at calls and loops, so these four happen together.
         self.numbers += numbers
-        self.nodes.append(node)
-        self.sites.append(user_site() if self.recorder.check else site)
-        self.values += len(node.results)
+        self.nodes += (node,)
+        self.sites += (site,)
+        self.values = end
         return first
 
     def compute(self, node: Node, numbers: Any = (), site: Site | None = None) -> int:
         """The node's first value. The same operator on the same operands is recorded once."""
-        first = self.known.setdefault((node, *[number.tobytes() for number in numbers]), self.values)
-        if first == self.values:
-            self.append(node, numbers, site)
+        key = (node, *[number.tobytes() for number in numbers])
+        first = self.known.get(key)
+        if first is None:
+            first = self.known[key] = self.append(node, numbers, site)
         return first
 
     def hold(self, data: Lazy, dtype: Any) -> Tensor:
@@ -158,15 +163,37 @@ class Recorder:
         self.execute, self.fullgraph, self.check = execute, fullgraph, check
         self.expects_error = False  # A replay of this call has just failed.
         self.postponed: BaseException | None = None  # To raise once the flush has ended.
-        self.closed = False
+        self.planning = self.closed = False
         self.segment = Segment(self)
         self.shared = Memories()  # What NumPy can see, and so read or change at any moment.
         self.flushes: list[tuple[str, str, Site | None]] = []
 
     def flush(self) -> None:
-        segment, self.segment = self.segment, Segment(self)
-        if not segment.nodes:
+        """Compute what is owed. An interrupt waits for that, since a new optimizer's state may be among it."""
+        if not self.segment.nodes:
             return
+        handler = signal.getsignal(signal.SIGINT) if threading.current_thread() is threading.main_thread() else None
+        if handler is not signal.default_int_handler:
+            return self._flush()
+        try:
+            signal.signal(signal.SIGINT, self._postpone)
+            return self._flush()
+        finally:
+            signal.signal(signal.SIGINT, handler)
+            self._raise_postponed()
+
+    def _postpone(self, *_: object) -> None:
+        if self.planning or self.postponed:  # Planning can be left out, and a second interrupt insists.
+            raise KeyboardInterrupt
+        self.postponed = KeyboardInterrupt()
+
+    def _raise_postponed(self) -> None:
+        postponed, self.postponed = self.postponed, None
+        if postponed is not None:
+            raise postponed
+
+    def _flush(self) -> None:
+        segment, self.segment = self.segment, Segment(self)
         tape, waiting = segment.finish()
         arrays = [buffer.array for buffer in segment.inputs.values()]
         segment.inputs.clear()  # The buffers point back at the segment, and a cycle would keep the arrays alive.
@@ -179,9 +206,7 @@ class Recorder:
         for tensor, number in waiting:
             tensor._data = outputs[number]
             tensor._keys &= ~K.RECORD
-        postponed, self.postponed = self.postponed, None
-        if postponed is not None:
-            raise postponed
+        self._raise_postponed()
 
     def close(self) -> None:
         """Break the cycles that would keep the call's arrays alive."""

@@ -73,7 +73,8 @@ class Scope:
             raise
 
     def __exit__(self, *exception: object) -> None:
-        put(self._before.pop())
+        put(self._before[-1])  # First, since an interrupt may come after any call.
+        self._before.pop()
 
 
 def including(keys: int) -> Scope:

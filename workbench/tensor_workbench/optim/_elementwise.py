@@ -59,25 +59,28 @@ class _Elementwise(Optimizer):
         if closure is not None:
             with enable_grad():
                 loss = closure()
-        with no_grad():
-            for group in self.param_groups:
-                common = (group["lr"], -1.0 if group["maximize"] else 1.0, group["weight_decay"])
-                buffers, settings = self._buffers(group), self._settings(group, False)
-                needed = [name for name, first in buffers.items() if first is not None]
-                for p in group["params"]:
-                    if p.grad is None:
-                        continue
-                    state = self.state[p] if needed else {}
-                    missing = [name for name in needed if state.get(name) is None]
-                    if missing:
-                        state.update({name: ops.full_like(p, buffers[name]) for name in missing})
-                        if self._counts_steps:
-                            place = "cpu" if p.is_cuda else p.device  # A kernel then takes it by value.
-                            state.setdefault("step", ops.zeros((), dtype=dtypes.float32, device=place))
-                    step = state["step"].add_(1) if self._counts_steps else 0
-                    tensors: list[Any] = [p, p.grad, *[state[name] if name in needed else 0 for name in buffers]]
-                    self._update(tensors, (step, *common), self._settings(group, True) if missing else settings)
+        self._update_all()
         return loss
+
+    @no_grad()
+    def _update_all(self) -> None:
+        for group in self.param_groups:
+            common = (group["lr"], -1.0 if group["maximize"] else 1.0, group["weight_decay"])
+            buffers, settings = self._buffers(group), self._settings(group, False)
+            needed = [name for name, first in buffers.items() if first is not None]
+            for p in group["params"]:
+                if p.grad is None:
+                    continue
+                state = self.state[p] if needed else {}
+                missing = [name for name in needed if state.get(name) is None]
+                if missing:
+                    state.update({name: ops.full_like(p, buffers[name]) for name in missing})
+                    if self._counts_steps:
+                        place = "cpu" if p.is_cuda else p.device  # A kernel then takes it by value.
+                        state.setdefault("step", ops.zeros((), dtype=dtypes.float32, device=place))
+                step = state["step"].add_(1) if self._counts_steps else 0
+                tensors: list[Any] = [p, p.grad, *[state[name] if name in needed else 0 for name in buffers]]
+                self._update(tensors, (step, *common), self._settings(group, True) if missing else settings)
 
     def _update(self, tensors: list[Any], common: tuple[Any, ...], settings: tuple[Any, ...]) -> None:
         p, g, *held = tensors

@@ -1,0 +1,80 @@
+"""What a long session does, in small pieces. Tests run it here, in other processes and in a kernel."""
+
+import itertools
+
+import numpy as np
+from numpy.testing import assert_allclose
+
+import tensor_workbench as wb
+import tensor_workbench.nn.functional as F
+from tensor_workbench import nn
+
+rng = np.random.default_rng(0)
+X = wb.tensor(rng.standard_normal((8, 4), np.float32))
+Y = wb.tensor(rng.integers(0, 3, 8))
+
+
+def trainer(compiled):
+    """A function that takes one step with a model of its own, which always starts from the same weights."""
+    model = nn.Sequential(nn.Linear(4, 6), nn.Tanh(), nn.Linear(6, 3))
+    nn.utils.vector_to_parameters(wb.arange(51.0).sin(), model.parameters())
+    optimizer = wb.optim.AdamW(model.parameters(), 0.01)
+
+    def step():
+        optimizer.zero_grad()
+        loss = F.cross_entropy(model(X), Y)
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    return wb.compile(step) if compiled else step
+
+
+def losses(step, count=4):
+    return [step().item() for _ in range(count)]
+
+
+def chain(x, number):
+    """Each number gives another expression, and so another kernel."""
+    for digit in f"{number:b}":
+        x = x.sin() if digit == "1" else x * 0.5
+    return x
+
+
+def check_kernel(number):
+    """A kernel that is large enough to use threads gives NumPy's result."""
+    expected = values = np.linspace(-1, 1, 200_000, dtype=np.float32)
+    for digit in f"{number:b}":
+        expected = np.sin(expected) if digit == "1" else expected * 0.5
+    assert_allclose(wb.compile(chain)(wb.tensor(values), number).numpy(), expected, atol=1e-6)
+
+
+EXPECTED = losses(trainer(False))
+eager_step, compiled_step = trainer(False), trainer(True)
+numbers = itertools.count()
+
+
+def busy():
+    """A little of everything that holds state while it runs."""
+    eager_step(), compiled_step(), losses(trainer(True), 2)
+    with wb.no_grad(), wb.autocast("cpu"):
+        X @ X.T
+    wb.vmap(wb.func.grad(lambda row: row.sin().sum()))(X)
+    with wb.trace():
+        eager_step(), compiled_step()
+    with wb.magic_trace():
+        eager_step()
+    check_kernel(next(numbers) // 4)
+
+
+def check():
+    """Nothing of an earlier call lingers, and both old and new work come out right."""
+    assert wb.is_grad_enabled() and (X @ X.T).dtype is wb.float32 and not wb._base.events.recorders
+    for compiled in (False, True):
+        assert_allclose(losses(trainer(compiled)), EXPECTED, 1e-5)
+    assert np.isfinite(losses(eager_step) + losses(compiled_step)).all()
+    assert wb.vmap(wb.func.grad(lambda row: row.sin().sum()))(X).allclose(X.cos(), atol=1e-6)
+    with wb.trace() as recorded:
+        X + X
+    assert recorded.events[0].name == "add"
+    check_kernel(1)

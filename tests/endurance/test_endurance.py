@@ -1,0 +1,165 @@
+"""Long sessions and accidents. `ENDURANCE=full pytest -s tests/endurance` runs each at full size and prints figures."""
+
+import gc
+import multiprocessing
+import os
+import random
+import resource
+import runpy
+import signal
+import subprocess
+import sys
+import time
+import types
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tensor_workbench as wb
+from support import require
+
+SESSION = Path(__file__).with_name("session.py")
+session = types.SimpleNamespace(**runpy.run_path(str(SESSION)))
+
+
+def size(quick, full):
+    return full if os.environ.get("ENDURANCE") == "full" else quick
+
+
+def memory():
+    """Python's allocations, which count exactly, and the process's peak in MB."""
+    gc.collect()
+    return np.array([sys.getallocatedblocks(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024])
+
+
+def assert_flat(work, warm_up, count):
+    for _ in range(warm_up):
+        work()
+    before = memory()
+    for _ in range(count):
+        work()
+    blocks, megabytes = memory() - before
+    print(f"after {count:,} more: {blocks:+.0f} allocations, {megabytes:+.1f} MB")
+    assert blocks < count / 2 and megabytes < 16  # A leak keeps at least one allocation each time.
+
+
+@pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
+def test_memory_is_flat_over_train_steps(compiled):
+    # The warm-up fills a compiled function's history of calls.
+    assert_flat(session.trainer(compiled), 1100 if compiled else 50, size(1000, 100_000))
+
+
+CELL = """
+class Net(wb.nn.Linear):
+    def forward(self, x):
+        return super().forward(x).tanh()
+
+net = Net(4, 64)
+
+@wb.compile
+def step(x):
+    net(x).sum().backward()
+
+with wb.trace() as recorded:
+    for _ in range(3):
+        step(wb.ones(2, 4))
+"""
+
+
+def test_memory_is_flat_over_reruns_of_a_cell():
+    notebook = {"wb": wb, "__name__": "cell"}
+    assert_flat(lambda: exec(CELL, notebook), 20, size(100, 1000))
+
+
+def test_an_interrupt_at_a_random_moment_leaves_the_next_cell_correct(tmp_path):
+    manager = require("jupyter_client").KernelManager(transport="ipc", ip=str(tmp_path / "k"))
+    manager.start_kernel()
+    client = manager.blocking_client()
+    rng = random.Random(0)
+
+    def run(code, on_output=lambda message: None):
+        reply = client.execute_interactive(code, output_hook=on_output, stop_on_error=False, timeout=200)["content"]
+        return reply.get("ename"), "\n".join(reply.get("traceback", ()))
+
+    def interrupt_once_started(message):
+        if message["content"].get("text", "").startswith("started"):
+            time.sleep(rng.uniform(0.01, 0.3))
+            manager.interrupt_kernel()
+
+    try:
+        client.start_channels()
+        client.wait_for_ready(200)
+        assert run(SESSION.read_text()) == (None, "")
+        for _ in range(size(12, 500)):
+            error, traceback = run("print('started', flush=True)\nwhile True: busy()", interrupt_once_started)
+            assert error == "KeyboardInterrupt", traceback
+            assert run("check()") == (None, ""), traceback
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel(now=True)
+
+
+def test_eight_threads_get_right_results():
+    def work(number):
+        with wb.no_grad():
+            session.check_kernel(number // 4)
+        return session.losses(session.trainer(number % 2))
+
+    with ThreadPoolExecutor(8) as pool:
+        for found in pool.map(work, range(size(24, 800))):
+            np.testing.assert_allclose(found, session.EXPECTED, 1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_gets_right_results():
+    def work(number):
+        session.check_kernel(number)
+        session.check()
+
+    # Another thread is compiling and launching kernels at the moment of each fork.
+    with ThreadPoolExecutor(1) as pool:
+        for number in range(300, 300 + size(3, 100)):
+            other = pool.submit(session.check_kernel, 2 * number)
+            time.sleep(number % 5 * 0.01)
+            child = multiprocessing.get_context("fork").Process(target=work, args=(number,), daemon=True)
+            child.start()
+            child.join(60)
+            assert child.exitcode == 0 and other.exception() is None
+
+
+def test_two_processes_share_one_kernel_cache(tmp_path):
+    code = f"{SESSION.read_text()}\nfor number in range({size(6, 300)}): check_kernel(number)"
+    environment = {**os.environ, "TENSOR_WORKBENCH_CACHE": str(tmp_path)}
+    pair = [subprocess.Popen([sys.executable, "-c", code], env=environment) for _ in range(2)]
+    assert [process.wait(600) for process in pair] == [0, 0]
+    assert sum(path.is_file() for path in tmp_path.rglob("*")) >= 6
+
+
+@pytest.mark.parametrize("name", ["a.pt", "a.safetensors", "a.wbtrace", "a.fxt", "a.json", "a.html"])
+def test_a_full_disk_loses_no_existing_file(name, tmp_path):
+    with wb.trace() as recorded:
+        session.eager_step()
+    path, limits = tmp_path / name, resource.getrlimit(resource.RLIMIT_FSIZE)
+    save = (lambda path: wb.save({"x": wb.ones(999)}, path)) if name.endswith(("pt", "ors")) else recorded.save
+    path.write_text("precious")
+    assert signal.getsignal(signal.SIGXFSZ) == signal.SIG_IGN  # So a write past the limit fails, as on a full disk.
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            save(path)
+        session.check_kernel(1000 + len(name))  # A kernel that cannot be cached still runs.
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [(found.name, found.read_text()) for found in tmp_path.iterdir()] == [(name, "precious")]
+
+
+@pytest.mark.parametrize("record", [wb.trace, wb.magic_trace])
+def test_a_long_trace_stays_within_its_bound(record):
+    x, limit = wb.ones(2), size(1000, 100_000)
+    with record(limit=limit) as recorded:
+        assert_flat(x.neg, 2 * limit, size(10_000, 10_000_000))
+    assert (
+        0 < len(recorded.events) <= limit + 10
+    )  # A profile adds the calls that were open when its oldest event began.
