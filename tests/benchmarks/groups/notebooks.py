@@ -1,4 +1,4 @@
-"""Whether each notebook would fit a Binder session: its peak memory, and how soon its first view appears."""
+"""Whether each notebook would fit on Binder: its peak memory, and how soon its first view appears."""
 
 import importlib.util
 import tempfile
