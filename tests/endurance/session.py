@@ -1,8 +1,11 @@
 """What a long session does, in small pieces. Tests run it here, in other processes and in a kernel."""
 
+import gc
 import itertools
+import sys
 
 import numpy as np
+import psutil
 from numpy.testing import assert_allclose
 
 import tensor_workbench as wb
@@ -47,6 +50,24 @@ def check_kernel(number):
     for digit in f"{number:b}":
         expected = np.sin(expected) if digit == "1" else expected * 0.5
     assert_allclose(wb.compile(chain)(wb.tensor(values), number).numpy(), expected, atol=1e-6)
+
+
+def memory():
+    """Python's allocations, which count exactly, and the resident MB."""
+    gc.collect()
+    return np.array([sys.getallocatedblocks(), psutil.Process().memory_info().rss / 1e6])
+
+
+def assert_flat(work, warm_up, count):
+    for _ in range(warm_up):
+        work()
+    memory()  # Its own first call fills caches.
+    before = memory()
+    for _ in range(count):
+        work()
+    blocks, megabytes = memory() - before
+    print(f"after {count:,} more: {blocks:+.0f} allocations, {megabytes:+.1f} MB")
+    assert blocks < count / 2 and megabytes < 16  # A leak keeps at least one allocation each time.
 
 
 EXPECTED = losses(trainer(False))

@@ -1,6 +1,5 @@
 """Long sessions and accidents. `ENDURANCE=full pytest -s tests/endurance` runs each at full size and prints figures."""
 
-import gc
 import multiprocessing
 import os
 import random
@@ -9,11 +8,13 @@ import runpy
 import signal
 import subprocess
 import sys
+import threading
 import time
 import types
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import llvmlite.binding
 import numpy as np
 import pytest
 
@@ -28,27 +29,19 @@ def size(quick, full):
     return full if os.environ.get("ENDURANCE") == "full" else quick
 
 
-def memory():
-    """Python's allocations, which count exactly, and the process's peak in MB."""
-    gc.collect()
-    return np.array([sys.getallocatedblocks(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024])
+def start(code, **environment):
+    return subprocess.Popen([sys.executable, "-c", f"{SESSION.read_text()}\n{code}"], env=os.environ | environment)
 
 
-def assert_flat(work, warm_up, count):
-    for _ in range(warm_up):
-        work()
-    before = memory()
-    for _ in range(count):
-        work()
-    blocks, megabytes = memory() - before
-    print(f"after {count:,} more: {blocks:+.0f} allocations, {megabytes:+.1f} MB")
-    assert blocks < count / 2 and megabytes < 16  # A leak keeps at least one allocation each time.
+def run_alone(code):
+    """In a process of its own, where no other test has filled a cache or raised the peak."""
+    assert start(code, PYTHONHASHSEED="0").wait() == 0
 
 
 @pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
 def test_memory_is_flat_over_train_steps(compiled):
     # The warm-up fills a compiled function's history of calls.
-    assert_flat(session.trainer(compiled), 1100 if compiled else 50, size(1000, 100_000))
+    run_alone(f"assert_flat(trainer({compiled}), {1100 if compiled else 50}, {size(1000, 100_000)})")
 
 
 CELL = """
@@ -69,8 +62,7 @@ with wb.trace() as recorded:
 
 
 def test_memory_is_flat_over_reruns_of_a_cell():
-    notebook = {"wb": wb, "__name__": "cell"}
-    assert_flat(lambda: exec(CELL, notebook), 20, size(100, 1000))
+    run_alone(f"assert_flat(lambda: exec({CELL!r}, globals()), 50, {size(300, 1000)})")
 
 
 def test_an_interrupt_at_a_random_moment_leaves_the_next_cell_correct(tmp_path):
@@ -126,13 +118,31 @@ def test_a_forked_child_gets_right_results():
             child = multiprocessing.get_context("fork").Process(target=work, args=(number,), daemon=True)
             child.start()
             child.join(60)
+            child.kill()
             assert child.exitcode == 0 and other.exception() is None
 
 
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_fork_waits_for_a_thread_that_is_inside_llvm():
+    inside = threading.Event()
+
+    def finalise():
+        with llvmlite.binding.ffi.lib._lock:
+            inside.set()
+            time.sleep(0.2)
+
+    threading.Thread(target=finalise).start()
+    inside.wait()
+    child = multiprocessing.get_context("fork").Process(target=session.check_kernel, args=(2000,))
+    child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
+
+
 def test_two_processes_share_one_kernel_cache(tmp_path):
-    code = f"{SESSION.read_text()}\nfor number in range({size(6, 300)}): check_kernel(number)"
-    environment = {**os.environ, "TENSOR_WORKBENCH_CACHE": str(tmp_path)}
-    pair = [subprocess.Popen([sys.executable, "-c", code], env=environment) for _ in range(2)]
+    code = f"for number in range({size(6, 300)}): check_kernel(number)"
+    pair = [start(code, TENSOR_WORKBENCH_CACHE=str(tmp_path)) for _ in range(2)]
     assert [process.wait(600) for process in pair] == [0, 0]
     assert sum(path.is_file() for path in tmp_path.rglob("*")) >= 6
 
@@ -155,11 +165,13 @@ def test_a_full_disk_loses_no_existing_file(name, tmp_path):
     assert [(found.name, found.read_text()) for found in tmp_path.iterdir()] == [(name, "precious")]
 
 
-@pytest.mark.parametrize("record", [wb.trace, wb.magic_trace])
+LONG_TRACE = """
+with wb.{record}(limit={limit}) as recorded:
+    assert_flat(wb.ones(2).neg, 2 * {limit}, {count})
+assert 0 < len(recorded.events) <= {limit} + 10  # A profile adds the calls that were open at its oldest event.
+"""
+
+
+@pytest.mark.parametrize("record", ["trace", "magic_trace"])
 def test_a_long_trace_stays_within_its_bound(record):
-    x, limit = wb.ones(2), size(1000, 100_000)
-    with record(limit=limit) as recorded:
-        assert_flat(x.neg, 2 * limit, size(10_000, 10_000_000))
-    assert (
-        0 < len(recorded.events) <= limit + 10
-    )  # A profile adds the calls that were open when its oldest event began.
+    run_alone(LONG_TRACE.format(record=record, limit=size(1000, 100_000), count=size(10_000, 10_000_000)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import hashlib
@@ -18,9 +19,21 @@ from . import cache
 _lock = threading.RLock()
 _addresses: dict[str, int] = {}
 _symbols: list[tuple[int, int, str]] = []
+_held_for_fork = contextlib.ExitStack()
 
-# A child must not inherit a compile that is half done.
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+def _before_fork() -> None:
+    """A child must not inherit a compile that is half done, nor a finaliser's call into LLVM on another thread."""
+    _held_for_fork.enter_context(_lock)
+    if library := getattr(sys.modules.get("llvmlite.binding.ffi"), "lib", None):
+        _held_for_fork.enter_context(library._lock)
+
+
+def _after_fork() -> None:
+    _held_for_fork.pop_all().close()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 
 @dataclass(frozen=True)

@@ -275,7 +275,8 @@ class Driver:
         wide = np.float32 if is_half(out.dtype) else out.dtype
         factors = seen(first, how.m, how.k, how.first), seen(second, how.k, how.n, how.second)
         result = seen(out, how.m, how.n, Matrices(False, how.m, how.m * how.n))
-        quietly().run(np.matmul, *[x.astype(wide) for x in factors], out=result, casting="unsafe")
+        left, right = (x.astype(wide) for x in factors)
+        quietly().run(lambda: np.matmul(left, right, out=result, casting="unsafe"))
 
     def load(self, source: Source) -> Callable[..., None]:
         code = compile(source.text, f"<tensor_workbench cuda {source.name}>", "exec")
