@@ -8,6 +8,7 @@ import argparse
 import contextlib
 import importlib
 import importlib.util
+import itertools
 import multiprocessing
 import os
 import statistics
@@ -65,7 +66,10 @@ def measure(workload, address, variants, workers, options):
             figures = [worker.ask("peak") for worker in team]
         else:
             figures = [float("inf")] * len(team)
-            for _ in range(options.rounds):
+            end = time.perf_counter() + options.seconds
+            for done in itertools.count():
+                if done >= options.rounds and time.perf_counter() > end:
+                    break
                 for i, worker in enumerate(team):
                     time.sleep(0.02)  # Lets the last library's threads stop spinning.
                     figures[i] = min(figures[i], worker.ask("round", 0.05))
@@ -119,7 +123,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(GROUPS)} (default: all)")
     parser.add_argument("-k", default="", metavar="TEXT", help="only the workloads whose name contains this")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=7, help="the fewest rounds")
+    parser.add_argument("--seconds", type=float, default=6, help="the least time that a row's rounds take")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     parser.add_argument("--threads", type=int, default=cores)
     options = parser.parse_args()

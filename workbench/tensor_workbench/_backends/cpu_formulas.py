@@ -216,8 +216,11 @@ def _sum(planned: Kernel) -> Kernel:
         size = a.size
         if size >= jit.threshold or size > numpy_target.SHORT_SUM or recorders or dtype.itemsize < 4 or not size:
             return planned(x, axes, keepdim)
-        data = quietly().run(_add_along, a, axes, dtype._numpy, None, bool(keepdim))
-        return make(_as_array(data, None, "C"), dtype, CPU)
+        out = _new(Tensor)
+        out._data = _as_array(quietly().run(_add_along, a, axes, dtype._numpy, None, bool(keepdim)), None, "C")
+        out.dtype, out._keys = dtype, CPU
+        out._edge = out._grad = out._storage = out._view = out._wrapped = None
+        return out
 
     return kernel
 

@@ -312,7 +312,8 @@ def alias(tensor: Tensor) -> Tensor:
     made = _new(Tensor)
     made._data, made.dtype, made._keys = tensor._data, tensor.dtype, tensor._keys & ~AUTOGRAD
     made._edge = made._grad = made._view = None
-    made._storage, made._wrapped = tensor._storage or storage_of(tensor), tensor._wrapped
+    made._storage = tensor._storage = tensor._storage or Storage()
+    made._wrapped = tensor._wrapped
     if made._keys & RECORD:
         made._data.held_by(made)
     if tensor._class_keys:

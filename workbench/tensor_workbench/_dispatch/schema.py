@@ -50,7 +50,7 @@ def _keys_source(parameter: Parameter) -> str | None:
         if role in ("Operand", "Tensor | None", "Operand | None", "Device", "Axis", "Axis | None"):
             return f"({name}._keys if _isinstance({name}, _Keyed) else 0)"
     if any(word in role for word in ("Tensor", "Operand", "Index", "Shape", "Axis", "Axes")):
-        return f"_keys_in({name})"
+        return f"(0 if {name} is None else _keys_in({name}))"
     return None
 
 
