@@ -9,10 +9,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
+
+from .lazy import cached_property
 
 BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
 COMPARISONS = frozenset({"eq", "ne", "lt", "le", "signbit"})

@@ -1,5 +1,6 @@
 """Long sessions and accidents. `ENDURANCE=full pytest -s tests/endurance` runs each at full size and prints figures."""
 
+import faulthandler
 import multiprocessing
 import os
 import random
@@ -76,7 +77,9 @@ def test_an_interrupt_at_a_random_moment_leaves_the_next_cell_correct(tmp_path):
         return reply.get("ename"), "\n".join(reply.get("traceback", ()))
 
     def interrupt_once_started(message):
-        if message["content"].get("text", "").startswith("started"):
+        # Python reports and drops an interrupt that lands in a finaliser. A user would then press the button again.
+        text = message["content"].get("text", "")
+        if text.startswith("started") or "KeyboardInterrupt" in text:
             time.sleep(rng.uniform(0.01, 0.3))
             manager.interrupt_kernel()
 
@@ -107,6 +110,7 @@ def test_eight_threads_get_right_results():
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_gets_right_results():
     def work(number):
+        faulthandler.dump_traceback_later(50, file=sys.__stderr__)  # Says where it hangs.
         session.check_kernel(number)
         session.check()
 

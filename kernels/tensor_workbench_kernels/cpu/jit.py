@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..lazy import cached_property
 from . import cache
 
 _lock = threading.RLock()
@@ -47,15 +48,15 @@ class Target:
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
 
-    @functools.cached_property
+    @cached_property
     def vector_bytes(self) -> int:
         return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
 
-    @functools.cached_property
+    @cached_property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86")
 
-    @functools.cached_property
+    @cached_property
     def is_arm(self) -> bool:
         return self.triple.startswith(("aarch64", "arm64"))
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+
+from tensor_workbench_kernels.lazy import cached_property
 
 from .._backends import jit
 from .._base import dtypes
@@ -144,7 +145,7 @@ class Guard:
             [*lines, " except (LookupError, ValueError, TypeError, AttributeError):", "  return", " return tensors"]
         )
 
-    @functools.cached_property
+    @cached_property
     def check(self) -> Check:
         """`check(args, kwargs)` gives the tensors that stand where the snapshot's stood, or None on a miss."""
         if self.reasons:

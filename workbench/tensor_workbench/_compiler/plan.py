@@ -14,6 +14,7 @@ import numpy as np
 from tensor_workbench_kernels import cpu
 from tensor_workbench_kernels import expr as E
 from tensor_workbench_kernels.cpu import Layout
+from tensor_workbench_kernels.lazy import cached_property
 
 from .._base import events
 from .._core.layout import Ints
@@ -49,12 +50,12 @@ class Plan:
         exec(self._code, scope)
         return scope["run"]
 
-    @functools.cached_property
+    @cached_property
     def observed(self) -> Callable[..., Any]:
         """`run`, with an event for each kernel."""
         return self._function(functools.partial(_observe, kernel) for kernel in self.kernels)
 
-    @functools.cached_property
+    @cached_property
     def summary(self) -> list[events.Data]:
         return [{"name": k.name, "operators": k.operators, "source": k.source} for k in self.kernels]
 

@@ -96,7 +96,7 @@ class ObjectWalk(Notes):
             if name not in entries:
                 if self.once((id(entries), name, "absent")):
                     self.require(f"{name!r} not in {self.constant(entries)}")
-                entries = function.__builtins__
+                entries = function.__builtins__  # type: ignore[attr-defined,unused-ignore]
             value, at = self.entry(entries, name, at)
         else:
             index = function.__code__.co_freevars.index(name)
