@@ -168,3 +168,23 @@ def test_an_error_that_the_code_caught_is_a_note(ipython):
 def test_dispatch_table_takes_the_users_name_for_a_function(ipython):
     table = ipython("from tensor_workbench.nn import functional as F\n%dispatch_table F.gelu")[0].result
     assert str(table).startswith("`nn.gelu` is written with `prim.gelu`, which runs")
+
+
+INTERRUPTED_ON_ENTRY = """
+import sys
+
+def interrupt(frame, event, function):
+    if event == "c_return" and function is next and frame.f_locals.get("self") is block:
+        raise KeyboardInterrupt
+
+block = wb.trace()
+sys.setprofile(interrupt)
+with block:
+    pass
+"""
+
+
+def test_an_interrupt_as_a_block_begins_leaves_nothing_recording(ipython):
+    result, _ = ipython(INTERRUPTED_ON_ENTRY)
+    assert isinstance(result.error_in_exec, KeyboardInterrupt)
+    assert not wb._base.events.recorders

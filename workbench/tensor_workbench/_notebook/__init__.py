@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from .._core.tensor import Tensor
-from . import tracebacks
+from . import interrupts, tracebacks
 from .explore import explore
 from .tensor_card import tensor_card
 
@@ -18,9 +18,14 @@ def load_ipython_extension(shell: Any) -> None:
     from .magics import WorkbenchMagics
 
     shell.register_magics(WorkbenchMagics)
+    _look_after(shell)
+
+
+def _look_after(shell: Any) -> None:
     tracebacks.install(shell)
+    interrupts.install(shell)
 
 
 Tensor._displays["text/html"] = tensor_card
 if "IPython" in sys.modules and (_shell := sys.modules["IPython"].get_ipython()):
-    tracebacks.install(_shell)
+    _look_after(_shell)
