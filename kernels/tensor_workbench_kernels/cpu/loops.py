@@ -69,6 +69,12 @@ def scatter(dtype: Any, mode: str) -> Kernel:
         index_o, index_j, index_i, source_o, source_j, source_i = p[4], p[5], p[6], p[7], p[8], p[9]
         index, source, out = pointer(data[0], np.int64), pointer(data[1], dtype), pointer(data[2], dtype)
         spans = (inner + span - 1) // span
+        if inner == 1:
+            for o in range(lo, hi):
+                for j in range(count):
+                    place = o * size + index[o * index_o + j * index_j]
+                    out[place] = combine(out[place], source[o * source_o + j * source_j])
+            return
         for unit in range(lo, hi):
             o, first = unit // spans, unit % spans * span
             last = min(first + span, inner)

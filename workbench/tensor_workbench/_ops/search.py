@@ -93,13 +93,15 @@ def _distinct(x: Tensor, dim: Axis, sort: bool, return_inverse: bool, return_cou
     if sort:
         keys = rows.detach().reshape(len(rows), math.prod(rows.shape[1:]))
         keys = view_as_real(keys).flatten(1) if keys.is_complex() else keys
-        for column in reversed(range(keys.shape[1])):
-            order = order[keys[order, column].argsort(stable=True)]
+        for turn, column in enumerate(reversed(keys.unbind(1))):
+            order = order[column[order].argsort(stable=True)] if turn else column.argsort(stable=True)
         rows = rows[order]
     starts, runs, counts = _runs(rows)
-    inverse = runs.scatter(0, order, runs)
     results = [rows[starts].movedim(0, dim or 0)]
-    results += [inverse.view(x.shape) if dim is None else inverse] * return_inverse + [counts] * return_counts
+    if return_inverse:
+        inverse = runs.scatter(0, order, runs)
+        results.append(inverse.view(x.shape) if dim is None else inverse)
+    results += [counts] * return_counts
     return tuple(results) if results[1:] else results[0]
 
 

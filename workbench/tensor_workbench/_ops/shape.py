@@ -315,7 +315,11 @@ def stack(tensors: Tensors, dim: int = 0) -> Tensor:
     for x in rest:
         if x._data.shape != first._data.shape:
             raise ShapeError(f"the tensors must have one shape, not {list(first.shape)} and {list(x.shape)}")
-    return cat([unsqueeze(x, dim) for x in tensors], dim)
+    shape = first._data.shape
+    place = axis_of(dim, len(shape) + 1) + len(shape) + 1
+    if place == len(shape):
+        return cat([unsqueeze(x, dim) for x in tensors], dim)
+    return P.view(cat(tensors, place), (*shape[:place], len(tensors), *shape[place:]))  # It spares a view of each.
 
 
 @method
