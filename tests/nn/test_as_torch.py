@@ -11,8 +11,8 @@ import tensor_workbench as wb
 from support import require
 
 
-def run(script, folder):
-    command = [Path(sys.executable).with_name("tensor-workbench"), "run", "--as-torch", script]
+def run(script, folder, *options):
+    command = [Path(sys.executable).with_name("tensor-workbench"), "run", "--as-torch", script, *options]
     return subprocess.run(command, cwd=folder, capture_output=True, text=True)
 
 
@@ -69,3 +69,16 @@ def test_a_tensor_reshaped_in_place_keeps_its_aliases_and_its_history():
     row.mul_(5)
     hidden.sum().backward()
     assert hidden.tolist() == [[[5, 1]] * 3] and x.grad.tolist() == [[5] * 3, [1] * 3]
+
+
+def test_the_views_work_under_as_torch(tmp_path):
+    (tmp_path / "views.py").write_text("""
+import torch, tensor_workbench as wb
+for record in (wb.trace, wb.magic_trace, wb.find_nans):
+    with record() as recorded:
+        torch.tensor(-1.0).sqrt()
+    assert "sqrt" in str(recorded)
+""")
+    for options in ((), ("--trace", "step.html")):
+        done = run("views.py", tmp_path, *options)
+        assert done.returncode == 0, done.stderr

@@ -127,3 +127,18 @@ def test_damage_inside_a_file_is_named():
             target.writestr(name, source.read(name).replace(b"K\x07\x85", b"K\x09\x85"))  # The shape (7,) becomes (9,).
     with pytest.raises(CheckpointError, match=r"\[9\] lies outside"):
         wb.load(io.BytesIO(shifted.getvalue()))
+
+
+def test_a_module_learns_which_version_saved_its_state(tmp_path):
+    torch, seen = require("torch"), []
+
+    def model(nn, version):
+        def load(self, state, prefix, metadata, *rest):
+            seen.append(metadata["version"])
+
+        return nn.Sequential(type("Layer", (nn.Module,), {"_version": version, "_load_from_state_dict": load})())
+
+    for version, (writer, reader) in enumerate([(wb, wb), (wb, torch), (torch, wb)], 2):
+        writer.save(model(writer.nn, version).state_dict(), tmp_path / "state.pt")
+        model(reader.nn, 9).load_state_dict(reader.load(tmp_path / "state.pt"))
+    assert seen == [2, 3, 4]

@@ -35,6 +35,7 @@ def _without_module(hook: Callable[..., None], module: Any, *args: Any) -> None:
 class Stateful(Members):
     """A class that defines `get_extra_state` and `set_extra_state` has that value saved and loaded too."""
 
+    _version = 1  # Saved with the state, so that a class that has changed can tell which layout it is loading.
     _state_dict_pre_hooks: Hooks
     _state_dict_hooks: Hooks
     _load_state_dict_pre_hooks: Hooks
@@ -76,7 +77,10 @@ class Stateful(Members):
         self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
     ) -> dict[str, Any]:
         """Parameters and persistent buffers by dotted path. They share memory with the module."""
-        destination = OrderedDict() if destination is None else destination
+        if destination is None:
+            destination = OrderedDict()
+            vars(destination)["_metadata"] = {}
+        metadata = getattr(destination, "_metadata", {})[prefix[:-1]] = {"version": self._version}
         for hook in self._state_dict_pre_hooks.values():
             hook(self, prefix, keep_vars)
         self._save_to_state_dict(destination, prefix, keep_vars)
@@ -84,7 +88,7 @@ class Stateful(Members):
             if child is not None:
                 child.state_dict(destination=destination, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
         for hook in self._state_dict_hooks.values():
-            hook(self, destination, prefix, {})
+            hook(self, destination, prefix, metadata)
         return destination
 
     def _load_from_state_dict(
@@ -127,13 +131,13 @@ class Stateful(Members):
                 unexpected_keys.append(key)
 
     def _load(
-        self, state: dict[str, Any], prefix: str, assign: bool, keys: IncompatibleKeys, errors: list[str]
+        self, state: dict[str, Any], prefix: str, notes: Callable[[str], Any], keys: IncompatibleKeys, errors: list[str]
     ) -> None:
-        self._load_from_state_dict(state, prefix, {"assign_to_params_buffers": assign}, True, *keys, errors)
+        self._load_from_state_dict(state, prefix, notes(prefix[:-1]), True, *keys, errors)
         for name, child in self._modules.items():
             if child is not None:
                 below = f"{prefix}{name}."
-                child._load({k: v for k, v in state.items() if k.startswith(below)}, below, assign, keys, errors)
+                child._load({k: v for k, v in state.items() if k.startswith(below)}, below, notes, keys, errors)
         for hook in self._load_state_dict_post_hooks.values():
             hook(self, keys)
 
@@ -145,7 +149,8 @@ class Stateful(Members):
             raise ArgumentTypeError(f"a state dict is a mapping of names to tensors, not {type(state_dict).__name__}")
         keys = IncompatibleKeys([], [])
         errors: list[str] = []
-        self._load(dict(state_dict), "", assign, keys, errors)
+        metadata, options = getattr(state_dict, "_metadata", {}), {"assign_to_params_buffers": assign}
+        self._load(dict(state_dict), "", lambda path: {**metadata.get(path, {}), **options}, keys, errors)
         for label, names in zip(("Missing", "Unexpected"), keys, strict=True):
             if strict and names:
                 errors.append(f"{label} key(s): {', '.join(names)}")

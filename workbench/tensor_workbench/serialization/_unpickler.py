@@ -121,7 +121,10 @@ class Unpickler(pickle._Unpickler):
                 raise CheckpointError("it holds big-endian NumPy data, which is not supported")
         elif type(target) in self.classes and type(state) is dict:
             self.states.append((target, state))
-        elif type(target) is not collections.OrderedDict:  # Its attributes are only PyTorch's version numbers.
+        elif type(target) is collections.OrderedDict and type(state) is dict:
+            if isinstance(versions := state.get("_metadata"), dict):  # Of the modules in a state dict.
+                vars(target)["_metadata"] = versions
+        else:
             raise CheckpointError(f"it asks to set the state of a {type(target).__name__}, which is not plain data")
 
     def _refuse(self) -> None:

@@ -31,7 +31,7 @@ def observing(trace: Trace, recorder: Recorder) -> Iterator[None]:
     """Record PyTorch during the block, if it has been imported or from when it is."""
 
     def start(torch: Any) -> None:
-        if not hasattr(torch, "_C"):  # `wb.as_torch()` puts the workbench itself under this name.
+        if not is_imported():
             return
         generated = os.environ.get("TORCHINDUCTOR_CACHE_DIR") or os.path.join(tempfile.gettempdir(), "torchinductor_")
         for prefix in (os.path.dirname(torch.__file__) + os.sep, "<eval_with_key>", generated):
@@ -52,7 +52,8 @@ sources.append(observing)
 
 
 def is_imported() -> bool:
-    return hasattr(sys.modules.get("torch"), "_C")
+    """Whether `torch` is the real one. The module that `wb.as_torch()` puts under that name has no file."""
+    return hasattr(sys.modules.get("torch"), "__file__")
 
 
 def describe_table(name: str) -> dict[str, Any]:
