@@ -297,3 +297,11 @@ def test_distilgpt2_through_transformers():
     assert "transformer.h.5.mlp.c_fc" in {event.data["path"] for event in of_kind(trace, "module")}
     assert sum(event.name == "aten::addmm" for event in of_kind(profile, "kernel")) == 24
     assert "went to `profiled = model(tokens).logits`" in str(profile)
+
+
+@pytest.mark.parametrize("observer", OBSERVERS)
+def test_a_lazy_layer_can_take_its_shape_while_observed(observer):
+    layer = nn.LazyLinear(3)
+    with OBSERVERS[observer]():
+        layer(torch.ones(2, 5))
+    assert layer.weight.shape == (3, 5)

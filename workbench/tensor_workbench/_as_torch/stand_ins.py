@@ -9,7 +9,7 @@ import functools
 import os
 from collections.abc import Callable, Iterable
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Final
 
 import tqdm
 
@@ -74,6 +74,7 @@ def _each(names: str, value: Callable[..., Any]) -> dict[str, Any]:
 _ABSENT_DEVICE = {"is_available": _no, "device_count": int, **_each("manual_seed empty_cache", _hint)}
 _COMPILER = {
     "is_compiling": _is_compiling,
+    "is_exporting": _no,
     **_each("allow_in_graph assume_constant_result disable", _unchanged),
     **_each("cudagraph_mark_step_begin graph_break mark_dynamic mark_static reset", _hint),
 }
@@ -101,6 +102,7 @@ STAND_INS: dict[str, dict[str, Any]] = {
     "torch.jit": {
         **_each("is_scripting is_tracing", _no),
         **_each("script trace export ignore unused _overload_method _script_if_tracing script_if_tracing", _unchanged),
+        "Final": Final,
         "annotate": lambda kind, value: value,
     },
     "torch.jit.annotations": {"BroadcastingList2": list},

@@ -28,9 +28,16 @@ class _Seen(tuple[Any, ...]):
     __slots__ = ()
 
 
+def _seen(x: Any) -> _Seen:
+    return _Seen((() if x.is_nested else torch.Tensor.size(x), x.dtype, x.device, x.requires_grad))
+
+
 def _snapshot(value: Any) -> Any:
+    if type(value) in (torch.Tensor, torch.nn.Parameter):
+        return _seen(value)
     if isinstance(value, torch.Tensor):
-        return _Seen((() if value.is_nested else value.shape, value.dtype, value.device, value.requires_grad))
+        with torch._C.DisableTorchFunction():  # A subclass must not notice, and a lazy parameter would refuse.
+            return _seen(value)
     if isinstance(value, list | tuple):
         return [_snapshot(item) for item in value[:16]]
     return value if isinstance(value, int | float | None) else str(value)
@@ -158,8 +165,9 @@ class _Mode(TorchDispatchMode):
 
 @contextmanager
 def observe(session: Session) -> Iterator[None]:
-    for needed in ("torch.utils._python_dispatch.TorchDispatchMode.ignore_compile_internals", "torch._ops.OpOverload"):
-        hook(needed)
+    hook("torch.utils._python_dispatch.TorchDispatchMode.ignore_compile_internals")
+    hook("torch._ops.OpOverload")
+    hook("torch._C.DisableTorchFunction")
     never_compile(_Mode.__torch_dispatch__)
     mode = _Mode(session)
     if hunt := mode.hunt:
