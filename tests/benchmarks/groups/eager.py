@@ -37,6 +37,31 @@ LARGE = {
     "softmax": lambda t, x, w: x.softmax(-1),
     "layer norm": lambda t, x, w: t.nn.functional.layer_norm(x, (1024,), w, w),
 }
+
+
+def both_passes(make, *shape):
+    def setup(lib):
+        layer, x = lib.seeded(make(lib.t.nn)), lib.randn(*shape).requires_grad_()
+
+        def call():
+            y = layer(x)
+            return lib.t.autograd.grad((y[0] if isinstance(y, tuple) else y).square().sum(), [x, *layer.parameters()])
+
+        return call
+
+    return setup
+
+
+# Work with no target, where PyTorch has kernels of its own and we do not.
+WEAK_SPOTS = {
+    "LSTM, forward and backward": both_passes(lambda nn: nn.LSTM(200, 200, 2), 35, 20, 200),
+    "Depthwise convolution, forward and backward": both_passes(
+        lambda nn: nn.Conv2d(64, 64, 3, padding=1, groups=64), 32, 64, 28, 28
+    ),
+    "sort, 4M floats": large(lambda t, x, w: x.sort().values),
+    "rfft, 4M floats": large(lambda t, x, w: t.fft.rfft(x)),
+    "Indexing one element": tiny(lambda t, x, y: lambda: x[3], False),
+}
 WORKLOADS = [
     *(
         Workload(f"{name}, 16 elements{', with a gradient' * grad}", tiny(function, grad), {"torch": WITHIN_HALF})
@@ -49,4 +74,5 @@ WORKLOADS = [
     Workload("MLP train step, traced", mlp_step, {"wb": WITHIN_HALF}, ours="wb traced"),
     Workload("Import and first step, empty cache", mlp_step, {"torch": None}, measure="cold start", limit=10),
     Workload("Import and first step, warm cache", mlp_step, {"torch": None}, measure="warm start", limit=3),
+    *(Workload(name, setup, {"torch": None}) for name, setup in WEAK_SPOTS.items()),
 ]

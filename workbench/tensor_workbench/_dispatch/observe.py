@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from .._base import dtypes, events
@@ -61,7 +62,7 @@ def _value(name: str, seen: Any) -> events.Data:
     return {"name": name, "shape": list(shape), "dtype": dtype._name, "device": device, "requires_grad": tracked}
 
 
-def _describe(op: Operator, route: dict[int, Any], state: tuple[int, ...], args: Any, kwargs: Any, *out: Any) -> Any:
+def _describe(op: Operator, route: Any, state: tuple[int, ...], args: Any, kwargs: Any, *out: Any) -> Any:
     inputs = [leaf for name, seen in op.schema.named(args, kwargs or {}) for leaf in _leaves(name, seen)]
     added, allowed, excluded, included = state
     steps = []
@@ -78,8 +79,8 @@ def _describe(op: Operator, route: dict[int, Any], state: tuple[int, ...], args:
         if key & ~allowed and (bringers or key & added):
             reason = "excluded locally" if key & excluded else "grad mode is off"
             steps.append({"key": K.NAMES[key], "why": why, "action": "excluded", "reason": reason})
-        elif key in route:
-            steps.append({**route[key], "why": why})
+        elif key in route():
+            steps.append({**route()[key], "why": why})
     outputs = [_value(*leaf) for result in out for leaf in _leaves("out", result)]
     return {"inputs": [_value(*leaf) for leaf in inputs], "outputs": outputs, "route": steps}
 
@@ -87,7 +88,9 @@ def _describe(op: Operator, route: dict[int, Any], state: tuple[int, ...], args:
 def _instrument(op: Operator, keys: int) -> Kernel:
     kernel, name = op.plain[keys], op.name
     is_primitive, is_users = name.startswith("prim."), "::" in name
-    route = {key: describe_entry(key, entry) for key, entry in op.route(keys)}
+    entries = op.route(keys)
+    # Describing reads source files, which would count as the time of the first traced call.
+    route = functools.cache(lambda: {key: describe_entry(key, entry) for key, entry in entries})
 
     def observed(*args: Any, **kwargs: Any) -> Any:
         recorder = events.current()
