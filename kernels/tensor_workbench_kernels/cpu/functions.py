@@ -198,11 +198,14 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
 class Accumulator:
     """One running reduction per lane."""
 
-    def __init__(self, op: str, like: Value, precise: bool) -> None:
+    def __init__(self, op: str, like: Value, precise: bool, across_lanes: bool) -> None:
+        self.across_lanes = across_lanes
         self.op, self.dtype, self.f = op, like.dtype, like.f
         self.better = operator.gt if op.endswith("max") else operator.lt
         wide = F64 if precise and op == "sum" and like.dtype == F32 else like.dtype
-        self.identity = self.f.constant(self._identity(), wide, like.lanes)
+        # Widening is slower than memory, so lanes that share a total are first added in fours.
+        folds = across_lanes and wide != like.dtype and like.lanes >= 16
+        self.identity = self.f.constant(self._identity(), wide, like.lanes // 4 if folds else like.lanes)
         self.total = Variable(self.identity)
         self.index = Variable(self.f.constant(0, I64, like.lanes))
         # Kept apart from the extreme, so that each step waits for one instruction only.
@@ -220,8 +223,9 @@ class Accumulator:
         return FUNCTIONS[{"sum": "add", "prod": "mul"}.get(self.op, self.op[-3:] + "imum")]
 
     def add(self, x: Value, mask: Value | None, index: Value | None) -> None:
-        x, total = x.to(self.identity.dtype).splat(self.identity.lanes), self.total.get()
-        x = mask.select(x, self.identity) if mask else x
+        x, total = x.splat(self.index.lanes), self.total.get()
+        x = mask.select(x, self._identity()) if mask else x
+        x = x.fold(self._combine, total.lanes).to(total.dtype)
         if self.op in ("sum", "prod"):
             self.total.set(self._combine(total, x))
         elif index is None:
@@ -232,13 +236,13 @@ class Accumulator:
             self.total.set(wins.select(x, total))
             self.index.set(wins.select(index, self.index.get()))
 
-    def result(self, across_lanes: bool) -> Value:
+    def result(self) -> Value:
         total = self.total.get()
         if self.op in ("amax", "amin"):
             total = self._combine(self.nan.get(), total)
         if not self.op.startswith("arg"):
-            return (total.fold(self._combine) if across_lanes else total).to(self.dtype)
-        if not across_lanes:
+            return (total.fold(self._combine) if self.across_lanes else total).to(self.dtype)
+        if not self.across_lanes:
             return self.index.get()
         tied = total.eq(total.fold(self._combine)) | total.ne(total)
         return tied.select(self.index.get(), 2**63 - 1).fold(Value.at_most)

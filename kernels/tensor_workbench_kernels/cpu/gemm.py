@@ -155,6 +155,8 @@ def _build(tile: Tile, symbol: str) -> str:
 def _blocks(tile: Tile, m: int, n: int, matrices: int) -> tuple[int, int]:
     """The rows and columns of a unit: many, to pay for packing, unless threads would then go idle."""
     down, across, team = -(-m // MOST_ROWS), -(-n * tile.dtype.itemsize // LINE), threads.get_num_threads()
+    while team > 1 and matrices * down * across < 4 * team and n // across >= 4 * tile.width:
+        across *= 2  # This packs nothing twice, and lets a quicker thread take over from a slower one.
     while (units := matrices * down * across) < 4 * team and units % team:
         if m // down >= max(n // across, 48):
             down += 1

@@ -200,7 +200,9 @@ class _Generator:
         f, pattern = self.f, self.pattern
         along_row = pattern.vector in self.rows
         likes = [f.constant(0, held_as(node.args[0].dtype), pattern.lanes) for node in nodes]
-        totals = [Accumulator(node.op, like, not pattern.short) for node, like in zip(nodes, likes, strict=True)]
+        totals = [
+            Accumulator(node.op, like, not pattern.short, along_row) for node, like in zip(nodes, likes, strict=True)
+        ]
         keep = self.worth_saving(goals, later, scope) if pattern.short and along_row else []
         buffers = {node: f.buffer((SHORT_ROW + pattern.lanes) * node.dtype.itemsize) for node in keep}
 
@@ -218,7 +220,7 @@ class _Generator:
 
         self.nest(self.rows, scope, goals, body)
         self.saved.update(buffers)
-        scope.values.update({node: total.result(along_row) for node, total in zip(nodes, totals, strict=True)})
+        scope.values.update({node: total.result() for node, total in zip(nodes, totals, strict=True)})
 
     def prefetch(self, scope: Scope) -> None:
         """Going down columns, ask for the next lanes' part of this line, which the processor would not foresee."""

@@ -109,10 +109,10 @@ class Value:
         order = f"<{len(picks)} x i32> <{', '.join(f'i32 {i}' for i in picks)}>"
         return self.f.emit(f"shufflevector {self}, {other}, {order}", self.dtype, len(picks))
 
-    def fold(self, combine: Callable[[Value, Value], Value]) -> Value:
-        """Combine the lanes pairwise into a scalar."""
+    def fold(self, combine: Callable[[Value, Value], Value], lanes: int = 1) -> Value:
+        """Combine the lanes pairwise until only `lanes` are left."""
         x = self
-        while x.lanes > 1:
+        while x.lanes > lanes:
             x = combine(x.shuffle(x, range(x.lanes // 2)), x.shuffle(x, range(x.lanes // 2, x.lanes)))
         return x
 

@@ -180,7 +180,8 @@ def plan(
     steps = [letters(loop, itemsizes, d == vector) for d, loop in enumerate(kept + rows)]
     strided = "s" in steps[vector][: len(layouts)]
     if rows and not strided and per_element < 12 and (not short if along_row else kept[-1].size >= 4 * lanes):
-        lanes *= 2 if along_row else 4  # More accumulators in flight, and whole cache lines from each row.
+        # More accumulators in flight, and whole cache lines from each row.
+        lanes *= 2 if along_row and ops & REDUCTIONS != {"sum"} else 4
     elif not strided and (kept + rows)[vector].size >= 4 * lanes:
         lanes *= interleaving(program)
 

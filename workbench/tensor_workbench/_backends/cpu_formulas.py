@@ -11,6 +11,7 @@ import numpy as np
 from numpy import ndarray
 
 from tensor_workbench_kernels import cpu, numpy_target
+from tensor_workbench_kernels.expr import Program
 from tensor_workbench_kernels.numpy_target import quietly
 
 from .._base import dtypes, events
@@ -36,6 +37,11 @@ def require_possible(shape: tuple[int, ...]) -> int:
     return size
 
 
+def _passes(program: Program) -> int:
+    """NumPy goes over the elements once for each operation, so a longer formula repays its kernel sooner."""
+    return max(sum(bool(node.args) for node in program.nodes), 1)
+
+
 class Step:
     """A formula planned for one layout. `run` takes the operands' arrays and numbers, then any targets' arrays."""
 
@@ -46,7 +52,7 @@ class Step:
         self.bytes = sum(x.nbytes for x in args if isinstance(x, Tensor))
         kinds = plan.program.operands
         self.numbers = [(i, kind.type) for i, kind in enumerate(kinds) if not isinstance(args[i], Tensor)]
-        if require_possible(plan.shape) >= jit.threshold and cpu.supports(plan.program):
+        if require_possible(plan.shape) * _passes(plan.program) >= jit.threshold and cpu.supports(plan.program):
             operands = [
                 x._data if isinstance(x, Tensor) else kind.type(0) for x, kind in zip(args, kinds, strict=False)
             ]
@@ -162,19 +168,19 @@ def formula_kernel(op: Formula, below: Kernel) -> Kernel:
 
 
 def _unary(op: Formula, ufunc: Any, planned: Kernel) -> Kernel:
-    known: dict[dtypes.dtype, tuple[Any, dtypes.dtype]] = {}
+    known: dict[dtypes.dtype, tuple[Any, dtypes.dtype, int]] = {}
 
-    def learn(x: Tensor) -> tuple[Any, dtypes.dtype]:
+    def learn(x: Tensor) -> tuple[Any, dtypes.dtype, int]:
         program, _, _, ((_, dtype), *others) = op.plan((x,))
         usable = not others and program.outputs[0].args and all(node.op != "position" for node in program.nodes)
         direct = ufunc if len(program.nodes) == 2 else None
-        known[x.dtype] = direct or (usable and numpy_target.function(program)), dtype
+        known[x.dtype] = direct or (usable and numpy_target.function(program)), dtype, _passes(program)
         return known[x.dtype]
 
     def kernel(x: Tensor) -> Tensor:
         a = x._data
-        function, dtype = known.get(x.dtype) or learn(x)
-        if a.size >= jit.threshold or recorders or not function:
+        function, dtype, passes = known.get(x.dtype) or learn(x)
+        if a.size * passes >= jit.threshold or recorders or not function:
             return planned(x)
         data = quietly().run(ufunc, a) if function is ufunc else quietly().run(function, (), (), a)[0]
         out = _new(Tensor)

@@ -12,6 +12,7 @@ from tensor_workbench_kernels.expr import Expr
 from .. import _primitives as P
 from .._base import dtypes
 from .._base.errors import ArgumentError, DTypeError, IndexingError, ShapeError, warn
+from .._core.layout import with_size
 from .._core.tensor import Operand, Tensor
 from .._primitives.formula import REDUCTION, ROWS, formula
 from .convert import as_tensor
@@ -39,7 +40,11 @@ def _reduce(
     """A mean divides by the sum of `weights` if there are any."""
     reduction = reduction_of(reduction, size_average, reduce)
     if reduction == "mean":
-        return loss.mean() if weights is None else loss.sum() / weights.sum()
+        return (
+            loss.mean()
+            if weights is None
+            else loss.sum() / weights.sum(dtype=loss.dtype if weights.dtype is dtypes.bool else None)
+        )
     if reduction not in ("sum", "none"):
         raise ArgumentError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
     return loss.sum() if reduction == "sum" else loss
@@ -188,9 +193,8 @@ _cross_entropy = formula(
 
 def _from_logits(input: Tensor, classes: Tensor, axis: int) -> Tensor:
     """One kernel each way, with no array of log-probabilities between them."""
-    labels = P.iota((input.shape[axis], *[1] * (-1 - axis)), input.device)
-    checked = P.gather(labels.view(*[1] * (input.ndim + axis), *labels.shape), classes, axis)
-    return _cross_entropy(input, labels, checked, (axis,), True)
+    labels = P.iota(with_size((1,) * input.ndim, axis, input.shape[axis]), input.device)
+    return _cross_entropy(input, labels, P.gather(labels, classes, axis), (axis,), True)  # The gather checks them.
 
 
 def _from_log_probabilities(input: Tensor, classes: Tensor, axis: int) -> Tensor:
