@@ -217,6 +217,8 @@ class _Generator:
                 self.store(False, inner)
             if not along_row and not pattern.short:
                 self.prefetch(inner)
+            elif along_row and pattern.short and pattern.kept and nodes and self.generation[nodes[0]] == 2:
+                self.prefetch_next_row(inner)
 
         self.nest(self.rows, scope, goals, body)
         self.saved.update(buffers)
@@ -230,6 +232,14 @@ class _Generator:
                 width = pattern.lanes * self.itemsize(column)
                 for offset in range(width, 2 * width, 64):
                     (place + offset).prefetch()
+
+    def prefetch_next_row(self, scope: Scope) -> None:
+        """A second pass finds its row in the cache, and would leave the memory bus idle."""
+        pattern = self.pattern
+        for column, place in enumerate(scope.places[:-2]):
+            if pattern.steps[pattern.vector][column] == "1" and pattern.steps[pattern.kept - 1][column] != "0":
+                for offset in range(0, pattern.lanes * self.itemsize(column), 64):
+                    (place + self.strides[pattern.kept - 1][column] + offset).prefetch()
 
     def worth_saving(self, goals: list[Expr], later: list[Expr], scope: Scope) -> list[Expr]:
         """The last values of this pass that later passes need, where they took a costly function."""
