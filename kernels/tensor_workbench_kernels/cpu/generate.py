@@ -215,31 +215,26 @@ class _Generator:
                 (buffer + inner.index * node.dtype.itemsize).store(encode(inner.values[node], node.dtype))
             if last:
                 self.store(False, inner)
-            if not along_row and not pattern.short:
-                self.prefetch(inner)
-            elif along_row and pattern.short and pattern.kept and nodes and self.generation[nodes[0]] == 2:
-                self.prefetch_next_row(inner)
+            if self.rows and not along_row and not pattern.short:
+                # Going down columns, the next lanes' part of this line.
+                self.prefetch(inner, lambda column: pattern.lanes * self.itemsize(column), -1)
+            elif not pattern.short:
+                self.prefetch(inner, lambda column: 1024, -1)  # The processor itself stops at the end of a page.
+            elif along_row and pattern.kept and nodes and self.generation[nodes[0]] == 2:
+                # A second pass finds its row in the cache, and would leave the memory bus idle.
+                self.prefetch(inner, self.strides[pattern.kept - 1].__getitem__, pattern.kept - 1)
 
         self.nest(self.rows, scope, goals, body)
         self.saved.update(buffers)
         scope.values.update({node: total.result() for node, total in zip(nodes, totals, strict=True)})
 
-    def prefetch(self, scope: Scope) -> None:
-        """Going down columns, ask for the next lanes' part of this line, which the processor would not foresee."""
+    def prefetch(self, scope: Scope, ahead: Callable[[int], Value | int], loop: int) -> None:
+        """Ask for what the processor would not foresee, of each packed column that moves with this loop."""
         pattern = self.pattern
         for column, place in enumerate(scope.places[:-2]):
-            if pattern.steps[pattern.vector][column] == "1" and pattern.steps[-1][column] != "0":
-                width = pattern.lanes * self.itemsize(column)
-                for offset in range(width, 2 * width, 64):
-                    (place + offset).prefetch()
-
-    def prefetch_next_row(self, scope: Scope) -> None:
-        """A second pass finds its row in the cache, and would leave the memory bus idle."""
-        pattern = self.pattern
-        for column, place in enumerate(scope.places[:-2]):
-            if pattern.steps[pattern.vector][column] == "1" and pattern.steps[pattern.kept - 1][column] != "0":
+            if pattern.steps[pattern.vector][column] == "1" and pattern.steps[loop][column] != "0":
                 for offset in range(0, pattern.lanes * self.itemsize(column), 64):
-                    (place + self.strides[pattern.kept - 1][column] + offset).prefetch()
+                    (place + ahead(column) + offset).prefetch()
 
     def worth_saving(self, goals: list[Expr], later: list[Expr], scope: Scope) -> list[Expr]:
         """The last values of this pass that later passes need, where they took a costly function."""

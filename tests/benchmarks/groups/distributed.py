@@ -31,7 +31,7 @@ def other_figures(wanted):
     if wanted not in "gpt step on two ranks" or not importlib.util.find_spec("mpi4py"):
         return
     setups = [("wb", 1), ("wb", 2)] + [("torch", 2)] * bool(importlib.util.find_spec("torch"))
-    rounds = [[seconds_a_step(*setup) for setup in setups] for _ in range(2)]
+    rounds = [[seconds_a_step(*setup) for setup in setups] for _ in range(5)]
     one, two, *theirs = map(min, zip(*rounds, strict=True))
     yield "GPT step on two ranks, throughput over one rank", f"{2 * one / two:.2f}×", "≥ 1.7×", 2 * one / two >= 1.7
     for peer in theirs:
