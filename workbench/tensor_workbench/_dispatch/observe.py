@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from .._base import dtypes, events
@@ -62,7 +63,9 @@ def _value(name: str, seen: Any) -> events.Data:
     return {"name": name, "shape": list(shape), "dtype": dtype._name, "device": device, "requires_grad": tracked}
 
 
-def _describe(op: Operator, route: Any, state: tuple[int, ...], args: Any, kwargs: Any, *out: Any) -> Any:
+def _describe(
+    op: Operator, route: Callable[[], dict[int, Any]], state: tuple[int, ...], args: Any, kwargs: Any, *out: Any
+) -> Any:
     inputs = [leaf for name, seen in op.schema.named(args, kwargs or {}) for leaf in _leaves(name, seen)]
     added, allowed, excluded, included = state
     steps = []

@@ -40,11 +40,7 @@ def _reduce(
     """A mean divides by the sum of `weights` if there are any."""
     reduction = reduction_of(reduction, size_average, reduce)
     if reduction == "mean":
-        return (
-            loss.mean()
-            if weights is None
-            else loss.sum() / weights.sum(dtype=loss.dtype if weights.dtype is dtypes.bool else None)
-        )
+        return loss.mean() if weights is None else loss.sum() / weights.sum()
     if reduction not in ("sum", "none"):
         raise ArgumentError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
     return loss.sum() if reduction == "sum" else loss
