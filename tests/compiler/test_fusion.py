@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import tensor_workbench as wb
-from tensor_workbench._compiler import fusion, tape
+from tensor_workbench._compiler import tape
+from tensor_workbench._compiler.plan import fusion
 
 F = wb.nn.functional
 SHAPES = [(4, 6), (6, 4), (2, 3, 4), (6,), (4, 1), (), (4, 4), (24,)]

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tensor_workbench as wb
-from tensor_workbench._compiler.guards import nearest, snapshot
+from tensor_workbench._compiler.guards.snapshot import nearest, snapshot
 
 PRELUDE = """
 import collections, contextlib, dataclasses, enum, functools, itertools, math, os, random, time, types

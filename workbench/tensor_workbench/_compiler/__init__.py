@@ -3,7 +3,7 @@
 from ..nn import Module
 from .compiled import compile
 from .history import RecompileWarning
-from .segment import CompileError, GraphBreakError
+from .record.segment import CompileError, GraphBreakError
 
 __all__ = ["CompileError", "GraphBreakError", "RecompileWarning", "compile"]
 

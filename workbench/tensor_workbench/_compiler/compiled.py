@@ -27,15 +27,15 @@ from .._base.location import Site, describe, locate, user_site
 from .._base.locks import process_lock
 from .._dispatch import keys as K
 from .._dispatch import local
-from .check import run_checked
-from .guards import nearest, snapshot
-from .hazards import run_recorded
+from .guards.replay import MISS, Flushed, NotReplayable, Replay
+from .guards.snapshot import nearest, snapshot
 from .history import History, Progress, Stats
-from .interpreter import run_unfused
-from .plan import Plan
-from .recorder import active
-from .replay import MISS, Flushed, NotReplayable, Replay
-from .segment import Recorder
+from .plan.check import run_checked
+from .plan.interpreter import run_unfused
+from .plan.writer import Plan
+from .record.hazards import run_recorded
+from .record.recorder import active
+from .record.segment import Recorder
 from .tape import Tape
 
 _MOST_ENTRIES, _MOST_GUARDS, _MOST_SOURCES, _MOST_FLUSHES = 32, 8, 10_000, 50

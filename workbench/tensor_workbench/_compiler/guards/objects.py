@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from .._base.location import Site
-from .._core.tensor import Tensor
-from . import walk_trust as trust
-from .walk_code import Load, reads
-from .walk_state import Notes, Place
+from ..._base.location import Site
+from ..._core.tensor import Tensor
+from . import trust
+from .code import Load, reads
+from .notes import Notes, Place
 
 _ENTRY_POINTS = frozenset(("__call__", "forward", "step"))
 _MEMBER_TABLES = ("_parameters", "_buffers", "_modules")

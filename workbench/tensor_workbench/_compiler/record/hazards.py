@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .._base.location import is_library
+from ..._base.location import is_library
 
 _FOREIGN = 0
 

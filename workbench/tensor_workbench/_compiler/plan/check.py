@@ -8,12 +8,12 @@ import numpy as np
 
 from tensor_workbench_kernels.cpu import Layout
 
-from . import tape as T
+from .. import tape as T
+from ..record.segment import CompileError
+from ..tape import Tape
 from .interpreter import interpret, laid_out, seen
-from .plan import Plan
-from .segment import CompileError
-from .tape import Tape
 from .targets import device_of, target
+from .writer import Plan
 
 # Fusion may change the order of a sum, and kernels have their own exp and log. By bytes per element.
 _TOLERANCE = {2: 2e-2, 4: 2e-4, 8: 1e-9}

@@ -9,12 +9,12 @@ import numpy as np
 
 from tensor_workbench_kernels.cpu import Layout
 
-from .._base import dtypes
-from .._base.errors import WorkbenchError
-from .._core.layout import Ints
-from .._core.tensor import make
-from . import tape as T
-from .tape import Node, Ref, Tape
+from ..._base import dtypes
+from ..._base.errors import WorkbenchError
+from ..._core.layout import Ints
+from ..._core.tensor import make
+from .. import tape as T
+from ..tape import Node, Ref, Tape
 from .targets import device_of, target
 
 

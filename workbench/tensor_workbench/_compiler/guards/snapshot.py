@@ -11,15 +11,15 @@ import numpy as np
 
 from tensor_workbench_kernels.lazy import cached_property
 
-from .._backends import jit
-from .._base import dtypes
-from .._core.tensor import Tensor
-from .._dispatch import keys, local
-from .._dispatch import operator as dispatcher
-from .guards_report import Difference, differences, fix_for_change
+from ..._backends import jit
+from ..._base import dtypes
+from ..._core.tensor import Tensor
+from ..._dispatch import keys, local
+from ..._dispatch import operator as dispatcher
+from .notes import Fact, Place, bits, scalar
+from .objects import slot
+from .report import Difference, differences, fix_for_change
 from .walk import Walk
-from .walk_objects import slot
-from .walk_state import Fact, Place, bits, scalar
 
 Check = Callable[[tuple[Any, ...], dict[str, Any]], tuple[Tensor, ...] | None]
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .._base.location import file_label
-from .._core.device import BY_KEY
-from .._dispatch import keys as K
-from .walk_state import Fact
+from ..._base.location import file_label
+from ..._core.device import BY_KEY
+from ..._dispatch import keys as K
+from .notes import Fact
 
 _EXPECTED = "Expected when both are in use: each is compiled once and kept."
 _FIRST_STEP = "Expected once if this is an optimizer, whose first step makes its state."

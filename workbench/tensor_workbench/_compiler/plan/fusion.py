@@ -16,10 +16,10 @@ from tensor_workbench_kernels import expr as E
 from tensor_workbench_kernels.cpu import Layout
 from tensor_workbench_kernels.cpu.functions import COSTLY
 
-from .._core.layout import Ints
-from .._dispatch.keys import CPU
-from . import tape as T
-from .tape import Node, Tape, refs
+from ..._core.layout import Ints
+from ..._dispatch.keys import CPU
+from .. import tape as T
+from ..tape import Node, Tape, refs
 
 _MOST_INLINED, _MOST_OPERATIONS, _MOST_READS = 24, 160, 24
 _RECENT = 64  # A kernel may be put off by this many nodes. More would keep its operands alive for too long.

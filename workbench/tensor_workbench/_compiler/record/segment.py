@@ -11,16 +11,16 @@ from typing import Any
 
 from tensor_workbench_kernels.cpu import Layout
 
-from .._base.errors import WorkbenchError
-from .._base.location import Site, describe, user_site
-from .._core.layout import Ints, MetaArray
-from .._core.tensor import Tensor, make
-from .._dispatch import keys as K
-from .._dispatch import local
-from . import tape as T
+from ..._base.errors import WorkbenchError
+from ..._base.location import Site, describe, user_site
+from ..._core.layout import Ints, MetaArray
+from ..._core.tensor import Tensor, make
+from ..._dispatch import keys as K
+from ..._dispatch import local
+from .. import tape as T
+from ..plan.interpreter import evaluate
+from ..tape import Node, Ref, Tape
 from .hazards import Memories
-from .interpreter import evaluate
-from .tape import Node, Ref, Tape
 
 UNFUSED = "a tensor is empty, complex or on the meta device"
 _DEEPEST_PEEK, _LARGEST_PEEK = 32, 1 << 15

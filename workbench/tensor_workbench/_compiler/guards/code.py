@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import NamedTuple
 
-from .._base.location import Site
+from ..._base.location import Site
 
 _LOAD_ATTRIBUTE = {"LOAD_ATTR", "LOAD_METHOD"}
 _STORE_ATTRIBUTE = {"STORE_ATTR", "DELETE_ATTR"}

@@ -16,13 +16,13 @@ from tensor_workbench_kernels import expr as E
 from tensor_workbench_kernels.cpu import Layout
 from tensor_workbench_kernels.lazy import cached_property
 
-from .._base import events
-from .._core.layout import Ints
-from .._dispatch.keys import CPU
-from . import tape as T
+from ..._base import events
+from ..._core.layout import Ints
+from ..._dispatch.keys import CPU
+from .. import tape as T
+from ..tape import Node, Ref, Tape, refs
 from .fusion import Fusion, Group, Place, Term, has_epilogue
 from .interpreter import look, run_structured
-from .tape import Node, Ref, Tape, refs
 from .targets import target
 
 

@@ -17,22 +17,22 @@ from tensor_workbench_kernels import cpu, numpy_target
 from tensor_workbench_kernels.cpu import Layout
 from tensor_workbench_kernels.cpu.launch import _memory_order
 
-from .. import _primitives as P
-from .._backends import jit
-from .._backends.cpu_formulas import require_possible
-from .._base.location import is_library, user_site
-from .._core.layout import MetaArray
-from .._core.primitive import Primitive
-from .._core.tensor import Tensor, make
-from .._dispatch import keys as K
-from .._dispatch import local
-from .._dispatch.operator import Kernel, Operator, register_fallback
-from .._primitives.formula import FACTORY, Formula, Plan
-from . import tape as T
+from ... import _primitives as P
+from ..._backends import jit
+from ..._backends.cpu_formulas import require_possible
+from ..._base.location import is_library, user_site
+from ..._core.layout import MetaArray
+from ..._core.primitive import Primitive
+from ..._core.tensor import Tensor, make
+from ..._dispatch import keys as K
+from ..._dispatch import local
+from ..._dispatch.operator import Kernel, Operator, register_fallback
+from ..._primitives.formula import FACTORY, Formula, Plan
+from .. import tape as T
+from ..plan.interpreter import seen
+from ..tape import Node, Ref
 from .hazards import catches_errors
-from .interpreter import seen
 from .segment import UNFUSED, CompileError, Lazy, Recorder, RunNow, Segment, unrecorded
-from .tape import Node, Ref
 
 _LONGEST = 200_000
 _VIEWS = ("view", "permute", "expand", "subview", "diagonal", "windows")

@@ -15,11 +15,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._base import dtypes
-from .._base.location import is_library
-from .._dispatch import operator as dispatcher
-from ..nn import Module
-from .walk_code import own_attributes
+from ..._base import dtypes
+from ..._base.location import is_library
+from ..._dispatch import operator as dispatcher
+from ...nn import Module
+from .code import own_attributes
 
 T = TypeVar("T")
 _PACKAGE = __name__.partition(".")[0]
@@ -100,7 +100,7 @@ def is_our_function(value: Any) -> bool:
 
 def is_compiled(value: Any) -> bool:
     origin = value.__globals__.get("__name__", "") if type(value) is types.FunctionType else module_of(type(value))
-    return origin.startswith(__package__) and hasattr(value, "__wrapped__")
+    return origin.startswith(f"{_PACKAGE}._compiler") and hasattr(value, "__wrapped__")
 
 
 def operator_of(value: Any) -> dispatcher.Operator | None:

@@ -6,14 +6,14 @@ import enum
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .._base import dtypes
-from .._core.device import device
-from .._core.layout import MetaArray, Size
-from .._core.node import Edge, Node
-from .._core.tensor import Tensor, count_write, link_view, make, storage_of
-from .._dispatch.keys import AUTOGRAD, CPU, CUDA, META
-from . import tape as T
-from .plan import Plan
+from ..._base import dtypes
+from ..._core.device import device
+from ..._core.layout import MetaArray, Size
+from ..._core.node import Edge, Node
+from ..._core.tensor import Tensor, count_write, link_view, make, storage_of
+from ..._dispatch.keys import AUTOGRAD, CPU, CUDA, META
+from .. import tape as T
+from ..plan.writer import Plan
 
 MISS = object()
 _CONSTANTS = (type(None), bool, int, float, complex, str, bytes, range, Size, dtypes.dtype, device, enum.Enum)

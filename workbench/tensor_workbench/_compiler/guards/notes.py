@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._base import dtypes
-from .._base.location import Site, locate
-from .._core.device import device
-from .._core.tensor import Tensor, make
-from .._dispatch.keys import CPU
+from ..._base import dtypes
+from ..._base.location import Site, locate
+from ..._core.device import device
+from ..._core.tensor import Tensor, make
+from ..._dispatch.keys import CPU
 
 bits = struct.Struct("d").pack
 _MAX_REASONS = 12

@@ -11,7 +11,7 @@ import numpy as np
 from tensor_workbench_kernels import cpu, numpy_target
 from tensor_workbench_kernels.cpu.launch import allocator
 
-from .._dispatch.keys import CPU, CUDA
+from ..._dispatch.keys import CPU, CUDA
 
 
 class Target(NamedTuple):

@@ -14,16 +14,16 @@ import types
 from collections.abc import Mapping
 from typing import Any
 
-from .._base import dtypes
-from .._base.location import Site
-from .._core.tensor import Tensor, fresh
-from .._dispatch import operator as dispatcher
-from .._dispatch.keys import AUTOGRAD, SUBCLASSES, WRAPPERS
-from .._ops.random import default_generator
-from . import walk_trust as trust
-from .walk_code import Load, format_fields, reads
-from .walk_objects import HOLDERS, Namespace, ObjectWalk
-from .walk_state import Place
+from ..._base import dtypes
+from ..._base.location import Site
+from ..._core.tensor import Tensor, fresh
+from ..._dispatch import operator as dispatcher
+from ..._dispatch.keys import AUTOGRAD, SUBCLASSES, WRAPPERS
+from ..._ops.random import default_generator
+from . import trust
+from .code import Load, format_fields, reads
+from .notes import Place
+from .objects import HOLDERS, Namespace, ObjectWalk
 
 Call = tuple[Any, tuple[Any, ...], dict[str, Any]]  # A function, its arguments and its keyword arguments.
 _MAX_FACTS = 200_000

@@ -1,0 +1,1 @@
+"""From a tape to fused kernels, and one function that runs them."""

@@ -1,0 +1,1 @@
+"""Running a call's Python while its operators wait on a tape."""
