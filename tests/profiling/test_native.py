@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import tensor_workbench as wb
-from tensor_workbench._adapters.native import SETTING, MagicTraceError, perf_map_path
 from tensor_workbench._base.events import Event
+from tensor_workbench._observers.profiler.native import SETTING, MagicTraceError, perf_map_path
 from tensor_workbench_kernels import cpu
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="magic-trace runs only on Linux")

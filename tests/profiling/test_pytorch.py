@@ -9,7 +9,7 @@ import pytest
 
 import tensor_workbench as wb
 from support import require
-from tensor_workbench._adapters import pytorch
+from tensor_workbench._observers import pytorch
 
 torch = require("torch")
 from torch import nn  # noqa: E402

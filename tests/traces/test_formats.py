@@ -12,8 +12,8 @@ from support import require
 from tensor_workbench._base.events import Event
 from tensor_workbench._base.location import Location
 from tensor_workbench._traces import formats
-from tensor_workbench._traces.formats import TraceFileError, fxt, json_stream, load_trace
-from tensor_workbench._traces.trace import Trace
+from tensor_workbench._traces.formats import TraceFileError, fxt, json_stream
+from tensor_workbench._traces.trace import Trace, load_trace
 
 FIXTURES = Path(__file__).parent / "fixtures"
 SUFFIXES = [".wbtrace", ".fxt", ".json"]

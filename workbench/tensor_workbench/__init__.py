@@ -49,10 +49,10 @@ from ._library.library import ops
 from .func import vmap
 from ._compiler import CompileError, GraphBreakError, RecompileWarning, compile
 from ._traces.trace import Trace
-from ._traces.formats import load_trace
-from ._adapters.magic_trace import magic_trace, mark
-from ._adapters.nans import find_nans
-from ._adapters import pytorch as _pytorch
+from ._traces.trace import load_trace
+from ._observers.profiler.magic_trace import magic_trace, mark
+from ._observers.nans.engine import find_nans
+from ._observers import pytorch as _pytorch
 from ._notebook import explore, load_ipython_extension
 from ._notebook.charts import plot_profile
 from ._namesakes import diff, trace

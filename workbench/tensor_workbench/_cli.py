@@ -18,12 +18,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ._adapters import native
-from ._adapters.magic_trace import magic_trace
 from ._as_torch import as_torch
 from ._base.errors import ArgumentError, WorkbenchError, user_frames
+from ._observers.profiler import native
+from ._observers.profiler.magic_trace import magic_trace
 from ._traces import formats
-from ._traces.trace import Trace, trace
+from ._traces.trace import Trace, load_trace, trace
 
 _TOUR = "01-tour.ipynb"
 
@@ -87,7 +87,7 @@ def _run(options: argparse.Namespace) -> int:
 
 
 def _view(options: argparse.Namespace) -> int:
-    loaded = formats.load_trace(options.file)
+    loaded = load_trace(options.file)
     print(loaded)
     if options.output:
         loaded.save(options.output)

@@ -24,11 +24,11 @@ from IPython.core.magic import (
 )
 from IPython.display import display
 
-from .._adapters import pytorch
-from .._adapters.magic_trace import magic_trace
-from .._adapters.nans import find_nans
 from .._base.errors import DispatchError
 from .._dispatch.operator import Operator, describe_table
+from .._observers import pytorch
+from .._observers.nans.engine import find_nans
+from .._observers.profiler.magic_trace import magic_trace
 from .._traces import formats
 from .._traces.trace import Trace, trace
 from . import tracebacks

@@ -36,7 +36,7 @@ class _TraceHandler(_Handler):
         root = Path(self.contents_manager.root_dir)
         file = root / self.served(root / self.get_argument("path"))
         try:
-            body = await asyncio.to_thread(lambda: json.dumps(display.payload(formats.load_trace(file))))
+            body = await asyncio.to_thread(lambda: json.dumps(display.payload(formats.load(file))))
         except (OSError, ValueError) as error:
             self.set_status(400)
             body = json.dumps({"message": str(error).removeprefix(f"cannot read {file}: ")})

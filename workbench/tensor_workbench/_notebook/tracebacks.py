@@ -9,7 +9,7 @@ from typing import Any
 from .._base.errors import WorkbenchError, user_frames
 from .._base.location import is_library
 
-_OBSERVERS = "tensor_workbench._adapters.pytorch."
+_OBSERVERS = "tensor_workbench._observers.pytorch."
 
 
 def install(shell: Any) -> None:

@@ -8,9 +8,8 @@ from typing import Any
 
 from .._base.errors import ArgumentTypeError
 from .._base.events import Event
-from . import formats
 from .costs import Costs
-from .trace import Trace
+from .trace import Trace, load_trace
 
 Source = Trace | str | os.PathLike
 
@@ -33,7 +32,7 @@ def diff(before: Source, after: Source) -> Trace:
     for side, given in (("before", before), ("after", after)):
         if not isinstance(given, Source):
             raise ArgumentTypeError(f"diff(): {side} must be a trace or a file's path, not {type(given).__name__}")
-        trace = given if isinstance(given, Trace) else formats.load_trace(given)
+        trace = given if isinstance(given, Trace) else load_trace(given)
         costs = Costs(trace.events, trace.meta.get("sources", ()))
         meta["labels"] |= trace.meta.get("labels", {})
         meta[f"{side}_ns"], meta["splits"][side] = costs.ns, costs.activities

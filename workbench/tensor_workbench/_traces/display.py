@@ -9,14 +9,12 @@ import json
 from collections.abc import Iterator, Sequence
 from html import escape
 from importlib.resources import files
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .heap import collector_paused
+from .recording import Recording
 from .views import VIEWS
 from .views.report import Line, Page, Report, clipped, count, json_size
-
-if TYPE_CHECKING:
-    from .trace import Trace
 
 __all__ = ["MIME_TYPE", "VIEWS", "mime_bundle", "payload", "plain_text", "standalone_page"]
 
@@ -30,7 +28,7 @@ _LINE_LENGTH = 240
 
 
 @collector_paused()
-def _reports(trace: Trace, budget: int) -> tuple[dict[str, Report], Page]:
+def _reports(trace: Recording, budget: int) -> tuple[dict[str, Report], Page]:
     """The views that have something to say, the preferred one first, within `budget` bytes together."""
     names = sorted(VIEWS, key=lambda name: name != trace.view)
     trace.events  # noqa: B018 (collecting the events fills in the labels)
@@ -45,7 +43,7 @@ def _reports(trace: Trace, budget: int) -> tuple[dict[str, Report], Page]:
     return reports or {trace.view: Report("Nothing was recorded.")}, page
 
 
-def _fitted(name: str, trace: Trace, page: Page, allowance: int) -> Report | None:
+def _fitted(name: str, trace: Recording, page: Page, allowance: int) -> Report | None:
     build = importlib.import_module(f"{__package__}.views.{name}").build
     known = len(page.places)
     page.budget = allowance
@@ -70,7 +68,7 @@ def _fitted(name: str, trace: Trace, page: Page, allowance: int) -> Report | Non
     return Report(report.finding, {}, report.outline, ["The picture is too large to show here."], report.tone)
 
 
-def _notes(trace: Trace) -> list[str]:
+def _notes(trace: Recording) -> list[str]:
     notes = [clipped(str(warning), 1000) for warning in trace.meta.get("warnings", ())[:20]]
     if trace.dropped:
         kinds = ", ".join(f"{number:,} {kind}" for kind, number in sorted(trace.dropped.items()))
@@ -79,7 +77,7 @@ def _notes(trace: Trace) -> list[str]:
     return notes
 
 
-def _envelope(trace: Trace, reports: dict[str, Report], page: Page) -> dict[str, Any]:
+def _envelope(trace: Recording, reports: dict[str, Report], page: Page) -> dict[str, Any]:
     views = [
         {"id": name, "title": title, "finding": r.finding, "tone": r.tone, "notes": r.notes, "data": r.data or None}
         for name, title in VIEWS.items()
@@ -95,22 +93,22 @@ def _envelope(trace: Trace, reports: dict[str, Report], page: Page) -> dict[str,
     }
 
 
-def payload(trace: Trace, budget: int = PAGE_BUDGET) -> dict[str, Any]:
+def payload(trace: Recording, budget: int = PAGE_BUDGET) -> dict[str, Any]:
     """The JSON value that the viewer draws."""
     return _envelope(trace, *_reports(trace, budget))
 
 
-def mime_bundle(trace: Trace) -> dict[str, Any]:
+def mime_bundle(trace: Recording) -> dict[str, Any]:
     reports, page = _reports(trace, INLINE_BUDGET)
     envelope = _envelope(trace, reports, page)
     return {MIME_TYPE: envelope, "text/html": _html(envelope, reports), "text/plain": _text(trace, reports)}
 
 
-def plain_text(trace: Trace) -> str:
+def plain_text(trace: Recording) -> str:
     return _text(trace, _reports(trace, INLINE_BUDGET)[0])
 
 
-def standalone_page(trace: Trace) -> str:
+def standalone_page(trace: Recording) -> str:
     reports, page = _reports(trace, PAGE_BUDGET)
     envelope = _envelope(trace, reports, page)
     return (
@@ -136,7 +134,7 @@ def _pruned(outline: Sequence[Line]) -> list[Line]:
     return top
 
 
-def _text(trace: Trace, reports: dict[str, Report]) -> str:
+def _text(trace: Recording, reports: dict[str, Report]) -> str:
     def indented(lines: Sequence[Line], depth: int) -> Iterator[str]:
         for line in lines:
             yield "  " * depth + line.text

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, TypeVar, overload
 
 from .._base.errors import ArgumentError, ArgumentTypeError
-from .._base.events import Event, Recorder, recording
-from .._base.location import file_label
-from . import display
-from .heap import collector_paused, full_collections_rarer
+from .._base.events import Recorder, recording
+from . import display, formats
+from .heap import full_collections_rarer
+from .recording import Recording
 
 T = TypeVar("T")
 
@@ -19,26 +19,8 @@ T = TypeVar("T")
 sources: list[Callable[[Trace, Recorder], AbstractContextManager[None]]] = []
 
 
-class Trace:
-    """Events, parents first, and what is known about their recording.
-
-    `dropped` counts by kind the events that were not kept. `view` names the tab that opens first. `meta` holds JSON
-    values, among them `title`, `warnings` (sentences to show) and `labels` (such as `In[7]`, by file).
-    """
-
-    def __init__(
-        self,
-        events: Iterable[Event] = (),
-        dropped: Mapping[str, int] | None = None,
-        meta: Mapping[str, Any] | None = None,
-        view: str = "dispatch",
-    ) -> None:
-        self._events = list(events)
-        self._dropped = dict(dropped or {})
-        self._recorder: Recorder | None = None
-        self._live = False
-        self.meta = dict(meta or {})
-        self.view = view
+class Trace(Recording):
+    """A recording that shows and saves itself. It has `events`, `dropped`, `meta` and `view`."""
 
     @contextmanager
     def record(self, recorder: Recorder) -> Iterator[Trace]:
@@ -52,33 +34,8 @@ class Trace:
         finally:
             self._live = False
 
-    def _collect(self) -> None:
-        # Spans become events on first use, so that a traced step does not pay for it.
-        recorder = self._recorder
-        if recorder is None:
-            return
-        with collector_paused():
-            self._events = recorder.events()
-        self._dropped = dict(+recorder.dropped)
-        files = {event.location.file for event in self._events if event.location}
-        self.meta["labels"] = {file: file_label(file) for file in files}
-        if not self._live:
-            self._recorder = None
-
-    @property
-    def events(self) -> list[Event]:
-        self._collect()
-        return self._events
-
-    @property
-    def dropped(self) -> dict[str, int]:
-        self._collect()
-        return self._dropped
-
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the trace in the format that the file's suffix names; `.html` gives a self-contained page."""
-        from . import formats
-
         formats.save(self, path)
 
     def to_html(self) -> str:
@@ -96,6 +53,16 @@ class Trace:
 
     def __repr__(self) -> str:
         return f"<Trace of {len(self.events):,} events>"
+
+
+def load_trace(path: str | os.PathLike[str], *, max_bytes: int = formats.MAX_BYTES) -> Trace:
+    """Read a trace of ours, a Fuchsia trace (magic-trace's) or Chrome trace JSON (torch.profiler's, viztracer's).
+
+    The file may be gzipped. A truncated one gives the events that are whole, and a warning. One that is not a trace,
+    or unpacks to more than `max_bytes`, raises a ValueError.
+    """
+    found = formats.load(path, max_bytes)
+    return Trace(found.events, found.dropped, found.meta, found.view)
 
 
 @overload

@@ -15,27 +15,28 @@ from typing import IO, Any
 
 from ..._base.errors import ArgumentError, warn
 from ..._base.files import replacing
+from ..display import standalone_page
 from ..heap import collector_paused
-from ..trace import Trace
+from ..recording import Recording
 from . import chrome, fxt, native
 from .common import MAX_BYTES, Reading, TraceFileError, Truncated
 from .json_stream import JsonStream
 
-__all__ = ["TraceFileError", "check_destination", "load_trace", "save"]
+__all__ = ["MAX_BYTES", "TraceFileError", "check_destination", "load", "save"]
 
 _EMBEDDED = b'<script type="application/x-tensor-workbench-events">'
 _GZIP = b"\x1f\x8b"
 _NOT_A_TRACE = "it is not a trace: expected the Fuchsia trace format, Chrome trace JSON or a Tensor Workbench file"
 
 
-def _page(trace: Trace) -> Iterator[bytes]:
+def _page(trace: Recording) -> Iterator[bytes]:
     """The page carries the events too, so that it loads like any other trace."""
-    before, closing, after = trace.to_html().encode("utf-8", "replace").rpartition(b"</body>")
+    before, closing, after = standalone_page(trace).encode("utf-8", "replace").rpartition(b"</body>")
     events = base64.b64encode(gzip.compress(b"".join(native.write(trace)), 3, mtime=0))
     yield from (before, _EMBEDDED, events, b"</script>", closing, after)
 
 
-_WRITERS: dict[str, Callable[[Trace], Iterator[bytes]]] = {
+_WRITERS: dict[str, Callable[[Recording], Iterator[bytes]]] = {
     ".wbtrace": native.write,
     ".trace": native.write,
     ".fxt": fxt.write,
@@ -45,7 +46,7 @@ _WRITERS: dict[str, Callable[[Trace], Iterator[bytes]]] = {
 }
 
 
-def check_destination(path: str | os.PathLike[str]) -> Callable[[Trace], Iterator[bytes]]:
+def check_destination(path: str | os.PathLike[str]) -> Callable[[Recording], Iterator[bytes]]:
     """The writer for `path`. Call it before a long recording, to hear of a bad name while nothing can be lost."""
     path = Path(path).expanduser()
     writer = _WRITERS.get(os.path.splitext(path.name.lower().removesuffix(".gz"))[1])
@@ -63,7 +64,7 @@ def check_destination(path: str | os.PathLike[str]) -> Callable[[Trace], Iterato
     return writer
 
 
-def save(trace: Trace, path: str | os.PathLike[str]) -> None:
+def save(trace: Recording, path: str | os.PathLike[str]) -> None:
     """Write all of `trace` to `path`, or leave what was there untouched."""
     writer = check_destination(path)
     with replacing(Path(path).expanduser()) as file:
@@ -74,12 +75,7 @@ def save(trace: Trace, path: str | os.PathLike[str]) -> None:
             file.writelines(writer(trace))
 
 
-def load_trace(path: str | os.PathLike[str], *, max_bytes: int = MAX_BYTES) -> Trace:
-    """Read a trace of ours, a Fuchsia trace (magic-trace's) or Chrome trace JSON (torch.profiler's, viztracer's).
-
-    The file may be gzipped. A truncated one gives the events that are whole, and a warning. One that is not a trace,
-    or unpacks to more than `max_bytes`, raises a ValueError.
-    """
+def load(path: str | os.PathLike[str], max_bytes: int = MAX_BYTES) -> Recording:
     path, reading = Path(path).expanduser(), Reading()
     try:
         with collector_paused(), open(path, "rb") as file:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..._base.events import Data, Event
-from ..trace import Trace
+from ..recording import Recording
 from .common import MAX_TIME, Reading, header, lane_numbers, lane_of
 from .native import array, encode
 
@@ -14,7 +14,7 @@ _BEGIN, _END, _INSTANT, _ASYNC = ("B", "b", "S"), ("E", "e", "F"), ("i", "I", "n
 _EXACT = 2.0**53 / 1000  # Microseconds whose nanoseconds a double still holds.
 
 
-def write(trace: Trace) -> Iterator[bytes]:
+def write(trace: Recording) -> Iterator[bytes]:
     events = trace.events
     # A double cannot hold the nanoseconds of a wall clock.
     origin = min((event.start_ns for event in events), default=0)

@@ -14,7 +14,7 @@ import numpy as np
 from ..._base.errors import WorkbenchError
 from ..._base.events import Data, Event
 from ..._base.location import Location
-from ..trace import Trace
+from ..recording import Recording
 from ..views import VIEWS
 
 FORMAT = "tensor-workbench"
@@ -44,7 +44,7 @@ class Names(dict[Any, str]):
         return text
 
 
-def header(trace: Trace) -> Data:
+def header(trace: Recording) -> Data:
     """What a file of ours says of a trace besides its events."""
     return {"format": FORMAT, "version": VERSION, "view": trace.view, "dropped": trace.dropped, "meta": trace.meta}
 
@@ -123,7 +123,7 @@ class Reading:
         if records > MAX_EVENTS:
             raise TraceFileError(f"it has more than {MAX_EVENTS:,} events, which is the limit")
 
-    def finish(self, source: str) -> Trace:
+    def finish(self, source: str) -> Recording:
         self._merge_lanes()
         if self.skipped:
             self.warnings.append(f"{self.skipped:,} damaged or unmatched records were skipped.")
@@ -139,7 +139,7 @@ class Reading:
             meta["source"] = source
         view = found.get("view")
         view = view if isinstance(view, str) and view in VIEWS else "profile"
-        return Trace(self.events, _mapping(found.get("dropped"), int), meta, view)
+        return Recording(self.events, _mapping(found.get("dropped"), int), meta, view)
 
     def _merge_lanes(self) -> None:
         last = cache(lambda: max(time for lane in self.lanes.values() for time in _times(lane)))

@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from ..._base.events import Data, Event
-from ..trace import Trace
+from ..recording import Recording
 from .common import FORMAT, MAX_TIME, Reading, TraceFileError, Truncated, header, lane_numbers, lane_of
 from .json_stream import decode
 from .native import encode
@@ -91,7 +91,7 @@ def _arguments(event: Event) -> Data:
     return plain
 
 
-def write(trace: Trace) -> Iterator[bytes]:
+def write(trace: Recording) -> Iterator[bytes]:
     events, writer = trace.events, _Writer()
     origin = min(min((event.start_ns for event in events), default=0), 0)  # Times have no sign.
     yield MAGIC + _record(_METADATA, 1 | len(FORMAT) << 36, FORMAT.encode()) + _record(_METADATA, 2)

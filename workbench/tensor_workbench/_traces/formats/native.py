@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ..trace import Trace
+from ..recording import Recording
 from .common import MAX_TIME, Reading, header
 
 encode = json.JSONEncoder(separators=(",", ":"), default=str).encode
@@ -20,7 +20,7 @@ def array(items: Iterable[Any]) -> Iterator[bytes]:
     yield b"\n]"
 
 
-def write(trace: Trace) -> Iterator[bytes]:
+def write(trace: Recording) -> Iterator[bytes]:
     events = trace.events
     yield f'{{"tensorWorkbench":{encode(header(trace))},"events":'.encode()
     yield from array(

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..._base.events import Event
 from ..._base.location import Location
+from ..recording import Recording
 from .report import Line, Page, Report, count, duration, json_size, share, size
-
-if TYPE_CHECKING:
-    from ..trace import Trace
 
 _EVENTS_PER_ROW = 32
 
@@ -30,7 +28,7 @@ class _Row:
     copied: int = 0
 
 
-def build(trace: Trace, page: Page) -> Report | None:
+def build(trace: Recording, page: Page) -> Report | None:
     rows = _rows(trace.events)
     if not rows:
         return Report("No operator ran under vmap or first-class dims.") if trace.view == "batching" else None

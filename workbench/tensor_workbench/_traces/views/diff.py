@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..costs import ACTIVITIES, number
+from ..recording import Recording
 from .report import Line, Page, Report, duration, quoted
-
-if TYPE_CHECKING:
-    from ..trace import Trace
 
 _SIDES = ("before", "after")
 _FIELDS = [f"{side}_{field}" for side in _SIDES for field in ("ns", "calls", "bytes")]
@@ -19,7 +17,7 @@ def _change(row: dict[str, Any]) -> str:
     return f"{duration(row['before_ns'])} → {duration(row['after_ns'])}"
 
 
-def build(trace: Trace, page: Page) -> Report | None:
+def build(trace: Recording, page: Page) -> Report | None:
     if trace.view != "diff":
         return None
     lines: list[dict[str, Any]] = []

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..._base.events import Event
+from ..recording import Recording
 from .call_tree import Node, call_tree
 from .report import Line, Page, Report, Table, count, duration, json_size, quoted, share
-
-if TYPE_CHECKING:
-    from ..trace import Trace
 
 _FACTS = (
     *("engine", "bytes", "flops", "operators", "cache", "path", "function", "size", "rule", "loops", "outcome"),
@@ -22,7 +20,7 @@ _SOURCE_LENGTH = 20_000
 _OUTLINE_WIDTH = 201
 
 
-def build(trace: Trace, page: Page) -> Report | None:
+def build(trace: Recording, page: Page) -> Report | None:
     events = trace.events
     if not any(event.kind in ("op", "kernel", "module") for event in events):
         return Report("No operator ran.") if trace.view == "dispatch" else None

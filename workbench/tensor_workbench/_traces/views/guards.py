@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..._base.events import Event
+from ..recording import Recording
 from .report import Line, Page, Report, Table, as_location, count, duration, json_size
-
-if TYPE_CHECKING:
-    from ..trace import Trace
 
 _OUTCOMES = ("replay", "rerun", "compile")
 _MERGE_FROM = 240
@@ -17,7 +15,7 @@ _ITEMS_PER_CALL = 200
 _SOURCE_LENGTH = 20_000
 
 
-def build(trace: Trace, page: Page) -> Report | None:
+def build(trace: Recording, page: Page) -> Report | None:
     calls = [(index, event) for index, event in enumerate(trace.events) if event.kind == "call"]
     if not calls:
         return Report("No compiled function was called.") if trace.view == "guards" else None

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..._base.events import Event
+from ..recording import Recording
 from .report import Line, Page, Report, count
-
-if TYPE_CHECKING:
-    from ..trace import Trace
 
 _BIRTHS_SHOWN = 12
 _PATH_ENDS = 15
 _NAMES = {"nan": "A NaN", "inf": "An infinity", "-inf": "A negative infinity"}
 
 
-def build(trace: Trace, page: Page) -> Report | None:
+def build(trace: Recording, page: Page) -> Report | None:
     births = [(index, event) for index, event in enumerate(trace.events) if event.kind == "nan"]
     if not births:
         return Report("No NaN or unintended infinity was born.", tone="good") if trace.view == "nans" else None

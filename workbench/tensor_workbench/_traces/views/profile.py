@@ -5,23 +5,21 @@ from __future__ import annotations
 import heapq
 import statistics
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..._base.events import Event
 from ..._base.location import Location
 from ..costs import INSTANTS, OTHER, Costs, LineCost
+from ..recording import Recording
 from .profile_timeline import Timeline, hue
 from .profile_waits import Waits, hidden_waits
 from .report import Line, Page, Report, count, duration, json_size, quoted, share, size
-
-if TYPE_CHECKING:
-    from ..trace import Trace
 
 _WHOLE_FILE_UP_TO = 60
 _OUTLINE_ROWS = 10
 
 
-def build(trace: Trace, page: Page) -> Report | None:
+def build(trace: Recording, page: Page) -> Report | None:
     events = trace.events
     # The calls of `explain()` alone make a poor timeline, which the guards view draws better.
     if all(event.kind in INSTANTS or (event.kind, trace.view) == ("call", "guards") for event in events):
@@ -154,13 +152,13 @@ def _caught(events: Sequence[Event], trigger: Event, cause: int | None, page: Pa
     return f"{sentence}, at {page.where(at)}{f' ({quoted(at.text)})' if at.text else ''}." if at else f"{sentence}."
 
 
-def _findings(trace: Trace) -> list[str]:
+def _findings(trace: Recording) -> list[str]:
     """What whoever made the trace found in it, such as which rank the others wait for."""
     found = trace.meta.get("findings")
     return [str(sentence)[:2000] for sentence in found[:8]] if isinstance(found, list) else []
 
 
-def _notes(trace: Trace, timeline: Timeline, within: Event | None) -> list[str]:
+def _notes(trace: Recording, timeline: Timeline, within: Event | None) -> list[str]:
     about = [f"Source: {str(trace.meta.get('source', 'wb.trace(), which records no Python calls'))[:200]}."]
     if any(lane.endswith("(emulated)") for lane in timeline.lanes):
         about.append("The CUDA device is emulated, so its times say nothing about a GPU's.")

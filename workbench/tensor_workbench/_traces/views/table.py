@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ..recording import Recording
 from .report import Line, Page, Report
 
-if TYPE_CHECKING:
-    from ..trace import Trace
 
-
-def build(trace: Trace, page: Page) -> Report | None:
+def build(trace: Recording, page: Page) -> Report | None:
     table = trace.meta.get("table")
     if not table:
         return None

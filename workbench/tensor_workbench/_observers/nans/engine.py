@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from .._base.errors import ArgumentError
-from .._base.events import Recorder, Span
-from .._core.tensor import Tensor
-from .._dispatch.keys import CUDA, WRAPPERS
-from .._dispatch.operator import operators
-from .._primitives.memory import read
-from .._primitives.views import View
-from .._traces.trace import Trace
-from .nan_hunt import Hunt, Step, Value
+from ..._base.errors import ArgumentError
+from ..._base.events import Recorder, Span
+from ..._core.tensor import Tensor
+from ..._dispatch.keys import CUDA, WRAPPERS
+from ..._dispatch.operator import operators
+from ..._primitives.memory import read
+from ..._primitives.views import View
+from ..._traces.trace import Trace
+from .hunt import Hunt, Step, Value
 
 _WRITES = {"prim.store": 0, "prim.store_results": 1}  # Which argument they write to.
 

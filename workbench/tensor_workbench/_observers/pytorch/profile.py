@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from ..._base.events import Data, Span
-from ..ring import Ring, Triggers
+from ..profiler.ring import Ring, Triggers
 from . import operators
 from .hooks import LIBRARY, Session, hook, never_compile, patched
 

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._base.events import Data, Recorder, Span
-from .._base.location import Location, Site, locate
-from . import nan_advice
+from ..._base.events import Data, Recorder, Span
+from ..._base.location import Location, Site, locate
+from . import advice
 
 _MOST_BIRTHS = 50
 _LONGEST_PATH = 300
@@ -187,17 +187,17 @@ class Hunt:
         numbers = [number for number, _ in seen.values() if number is not None]
         if given and given.key is not None and not deliberate:
             at = list(_first(np.isnan(given.array)))
-            advice = nan_advice.ALREADY_THERE.format(name=given.name, index=at)
+            why = advice.ALREADY_THERE.format(name=given.name, index=at)
         elif selector and value == "nan" and any(number == 0 or number != number for number in numbers):
-            advice = nan_advice.UNSELECTED.format(selector=selector.name, where=selector.location, name=step.name)
+            why = advice.UNSELECTED.format(selector=selector.name, where=selector.location, name=step.name)
         else:
-            advice = nan_advice.explain(step.name, step.primitive, step.backward, value, numbers, str(array.dtype))
+            why = advice.explain(step.name, step.primitive, step.backward, value, numbers, str(array.dtype))
         data = {
             "value": value,
             "index": list(index),
             "inputs": [{"name": name, "value": text} for name, (_, text) in seen.items()],
             "phase": "backward" if step.backward else "forward",
-            "explanation": advice,
+            "explanation": why,
             "passes": self.passes,
             "given": bool(given and given.key is not None and not deliberate),
         }

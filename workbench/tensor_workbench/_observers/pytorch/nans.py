@@ -10,7 +10,7 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ..._base.events import Span
-from ..nan_hunt import Hunt, Step, Value
+from ..nans.hunt import Hunt, Step, Value
 
 _NUMPY_HAS = (torch.float16, torch.float32, torch.float64, torch.complex64, torch.complex128)
 _NUMBERS = ("number", "Tensor", "Scalar", "float")

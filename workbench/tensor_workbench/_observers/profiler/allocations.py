@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .._base.events import Data, Recorder, Span
-from .._core.tensor import Tensor
+from ..._base.events import Data, Recorder, Span
+from ..._core.tensor import Tensor
 
 
 def _describe(nbytes: int, total: int) -> Data:

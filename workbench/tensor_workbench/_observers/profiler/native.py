@@ -12,9 +12,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from .._base.errors import WorkbenchError, warn
-from .._traces import formats
-from .._traces.trace import Trace
+from ..._base.errors import WorkbenchError, warn
+from ..._traces import formats
+from ..._traces.recording import Recording
+from ..._traces.trace import Trace
 
 SETTING = "TENSOR_WORKBENCH_MAGIC_TRACE"
 
@@ -88,7 +89,7 @@ class _Capture:
                     raise self.failure(f"did not attach within {self.timeout:g} s")
                 time.sleep(0.01)
 
-    def collect(self) -> Trace:
+    def collect(self) -> Recording:
         with _perf_map():
             self.process.send_signal(signal.SIGINT)  # Once: a second one would stop it decoding.
             try:
@@ -98,7 +99,7 @@ class _Capture:
         if status:
             raise self.failure(f"exited with status {status}")
         try:
-            return formats.load_trace(self.output)
+            return formats.load(self.output)
         except (OSError, formats.TraceFileError) as error:
             raise self.failure(f"left no readable capture ({error})") from None
 

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from time import perf_counter_ns
 from typing import Any
 
-from .._base.events import Event, LazyData, Recorder, Span
-from .._base.location import Location, Site
-from .._traces.views.report import duration
+from ..._base.events import Event, LazyData, Recorder, Span
+from ..._base.location import Location, Site
+from ..._traces.views.report import duration
 
 _ENGINE = frozenset({"op", "backward", "call"})
 

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from .._base import events
-from .._base.errors import ArgumentError, ArgumentTypeError
-from .._traces import formats
-from .._traces.trace import Trace
+from ..._base import events
+from ..._base.errors import ArgumentError, ArgumentTypeError
+from ..._traces import formats
+from ..._traces.trace import Trace
 from .allocations import Allocations
 from .native import native_frames
 from .python_calls import USER, Owners, python_calls

@@ -15,8 +15,8 @@ from time import perf_counter_ns
 from types import FrameType
 from typing import Any
 
-from .._base.events import Span
-from .._base.location import Site, is_library
+from ..._base.events import Span
+from ..._base.location import Site, is_library
 from .ring import Ring
 
 LIBRARY, INSTALLED, USER = range(3)

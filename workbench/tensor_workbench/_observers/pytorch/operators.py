@@ -11,7 +11,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..._base.events import Data, Span
-from ..nans import NanObserver
+from ..nans.engine import NanObserver
 from . import nans
 from .batching import level_label
 from .hooks import LIBRARY, Session, hook, never_compile

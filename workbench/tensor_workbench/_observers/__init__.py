@@ -1,0 +1,1 @@
+"""Sources of events other than the engine: the profiler, the NaN finder and real PyTorch."""

@@ -1,0 +1,55 @@
+"""The contents of a trace: what views analyse and what formats read and write."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from .._base.events import Event, Recorder
+from .._base.location import file_label
+from .heap import collector_paused
+
+
+class Recording:
+    """Events, parents first, and what is known about their recording.
+
+    `dropped` counts by kind the events that were not kept. `view` names the tab that opens first. `meta` holds JSON
+    values, among them `title`, `warnings` (sentences to show) and `labels` (such as `In[7]`, by file).
+    """
+
+    def __init__(
+        self,
+        events: Iterable[Event] = (),
+        dropped: Mapping[str, int] | None = None,
+        meta: Mapping[str, Any] | None = None,
+        view: str = "dispatch",
+    ) -> None:
+        self._events = list(events)
+        self._dropped = dict(dropped or {})
+        self._recorder: Recorder | None = None
+        self._live = False
+        self.meta = dict(meta or {})
+        self.view = view
+
+    def _collect(self) -> None:
+        # Spans become events on first use, so that a traced step does not pay for it.
+        recorder = self._recorder
+        if recorder is None:
+            return
+        with collector_paused():
+            self._events = recorder.events()
+        self._dropped = dict(+recorder.dropped)
+        files = {event.location.file for event in self._events if event.location}
+        self.meta["labels"] = {file: file_label(file) for file in files}
+        if not self._live:
+            self._recorder = None
+
+    @property
+    def events(self) -> list[Event]:
+        self._collect()
+        return self._events
+
+    @property
+    def dropped(self) -> dict[str, int]:
+        self._collect()
+        return self._dropped
