@@ -48,8 +48,7 @@ from . import autograd, dim, func, library
 from ._library.library import ops
 from .func import vmap
 from ._compiler import CompileError, GraphBreakError, RecompileWarning, compile
-from ._traces.trace import Trace
-from ._traces.trace import load_trace
+from ._traces.trace import Trace, load_trace
 from ._observers.profiler.magic_trace import magic_trace, mark
 from ._observers.nans.engine import find_nans
 from ._observers import pytorch as _pytorch
