@@ -13,7 +13,7 @@ torch = require("torch")
 
 LINES = """
 x.cumsum(axis=0), x.unsqueeze(axis=1), lib.softmax(x, axis=-1), x.split(split_size=3, dim=1), x.repeat(repeats=(1, 2))
-x.add(2, y), x.add_(-0.1, y), x.addcmul_(0.5, y, y), x.addcdiv(2, y, y), x.sub_(y, alpha=y[0, 0]), lib.relu_(x)
+x.add_(y, alpha=-0.1), x.addcmul_(y, y, value=0.5), x.sub_(y, alpha=y[0, 0]), lib.relu_(x)
 lib.empty(1, 2, 3, 4, memory_format=lib.channels_last, pin_memory=False).stride(), x.view(dtype=lib.int32)
 lib.ones(2, 2, 2, 2, 2).contiguous(memory_format=lib.channels_last_3d).stride()
 lib.tensor([x[0, :1], y[0, :1]]), lib.tensor(collections.deque([1, 2])), np.exp(x), lib.scalar_tensor(1)

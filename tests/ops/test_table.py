@@ -283,12 +283,12 @@ def test_compiled_rows_agree_with_eager(row):
 
 
 def test_every_operator_has_a_row():
-    elsewhere = ("random", "sampling", "convert", "legacy", "creation")
+    elsewhere = ("nn", "random", "sampling", "convert", "memory", "creation")
     missing = {
         name
         for name, op in operators.items()
         if (module := op.call.__module__).startswith("tensor_workbench._ops.")
-        and not module.rpartition(".")[2].startswith(("nn", *elsewhere))
+        and module.split(".")[2] not in elsewhere
         and not name.endswith("_")
     }
     assert missing - {row.name for row in table.ROWS} == set()

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ._core.tensor import Tensor
-from ._ops import products, statistics
+from ._ops import products, scans
 from ._traces.diff import diff as diff_traces
 from ._traces.trace import trace as record
 
@@ -26,4 +26,4 @@ def _either(operator: Any, tool: Callable[..., Any]) -> Callable[..., Any]:
 
 
 trace = _either(products.trace, record)
-diff = _either(statistics.diff, diff_traces)
+diff = _either(scans.diff, diff_traces)

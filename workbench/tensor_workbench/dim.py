@@ -4,7 +4,7 @@ from . import _dims  # noqa: F401
 from ._core.tensor import Tensor
 from ._dims.dim import Dim, DimensionBindError, DimensionMismatchError, DimList, dimlists, dims
 from ._dims.reshaping import cat, index, order, split, stack
-from ._ops.reduce import softmax
+from ._ops.reductions import softmax
 
 __all__ = [
     "Dim",

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ._base.errors import ArgumentError as _ArgumentError
 from ._base.errors import ends_at_user_line as _ends_at_user_line
 from ._core.tensor import Tensor as _Tensor
-from ._ops.shape import stack as _stack
+from ._ops.joining import stack as _stack
 from ._transforms.differentiate import grad, grad_and_value, hessian, jacfwd, jacrev, jvp, vjp
 from ._transforms.vmap import vmap
 

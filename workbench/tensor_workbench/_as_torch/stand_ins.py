@@ -20,7 +20,7 @@ from .._core.device import device
 from .._core.tensor import Number, Tensor
 from .._dispatch import keys, local
 from .._ops import from_dlpack
-from .._ops.nn_windows import Sizes
+from .._ops.nn.windows import Sizes
 from .summary import SummaryWriter
 
 

@@ -11,7 +11,7 @@ from .._base.errors import IndexingError
 from .._core.tensor import Tensor
 from .._dispatch.keys import DIMS
 from .._dispatch.operator import Kernel, Operator, operators
-from .._ops.indexing import as_entries, as_value, index_width
+from .._ops.subscripts import as_entries, as_value, index_width
 from .._transforms.report import reported
 from .bound import aligned, as_tensor, bind, dims_of, parts, union, with_dims
 from .dim import Dim, DimensionBindError, DimList

@@ -13,7 +13,7 @@ from .._core.methods import expose
 from .._core.tensor import Tensor
 from .._dispatch.keys import DIMS
 from .._dispatch.operator import Kernel, Operator, operators
-from .._ops import shape as shapes
+from .._ops import joining
 from .._transforms.report import reported
 from .batching import accept_dims, flat_axes
 from .bound import as_tensor, bind, dims_of, parts, unbind, with_dims
@@ -103,7 +103,7 @@ def split_into_dims(op: Operator, below: Kernel) -> Kernel:
 
 def split(tensor: Tensor, split_size_or_sections: Any, dim: Any = None) -> tuple[Tensor, ...]:
     """Cut a dim or an axis into consecutive pieces, each bound to one of the given dims."""
-    return shapes.split(tensor, split_size_or_sections, 0 if dim is None else dim)
+    return joining.split(tensor, split_size_or_sections, 0 if dim is None else dim)
 
 
 @ends_at_user_line
@@ -112,14 +112,14 @@ def stack(tensors: Sequence[Tensor], new_dim: Dim, dim: Any = 0) -> Tensor:
     if not tensors:
         raise ArgumentError("stack: expected at least one tensor")
     if type(new_dim) is not Dim:
-        return shapes.stack(tensors, dim)
-    return bind(shapes.stack(tensors), {0: new_dim})
+        return joining.stack(tensors, dim)
+    return bind(joining.stack(tensors), {0: new_dim})
 
 
 @ends_at_user_line
 def cat(tensors: Sequence[Tensor], dim: Any, new_dim: Dim) -> Tensor:
     """Join tensors along `dim`, and bind the longer axis to `new_dim`."""
-    return bind(shapes.cat([order(x, dim) for x in tensors]), {0: new_dim})
+    return bind(joining.cat([order(x, dim) for x in tensors]), {0: new_dim})
 
 
 expose("order", order)

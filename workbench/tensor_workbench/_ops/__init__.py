@@ -1,35 +1,51 @@
 """The public operators, all composed of primitives. Importing them also fills in Tensor's methods."""
 
-# ruff: noqa: F403
+# ruff: noqa: F401, F403
 from typing import TYPE_CHECKING
 
-from .. import _autograd, _backends  # noqa: F401
-from .._dispatch import observe  # noqa: F401
-from . import registry
-from .aliases import *
-from .arrange import *
+from .. import _autograd, _backends
+from .._core.tensor import Tensor
+from .._dispatch import observe
+from . import registry, subscripts  # The default generator is filled as it is made.
 from .complex_numbers import *
 from .convert import *
 from .creation import *
-from .elementary import *
-from .indexing import *
-from .legacy import *
+from .diagonals import *
+from .gathering import *
+from .joining import *
 from .matrices import *
-from .nn import *
+from .memory import *
+from .moments import *
+from .nn import relu
 from .norms import *
 from .pointwise import *
 from .printing import *
 from .products import *
-from .promotion import result_type  # noqa: F401
+from .promotion import result_type
 from .random import *
-from .reduce import *
+from .reductions import *
+from .repeating import *
 from .sampling import *
+from .scans import *
+from .scattering import *
 from .search import *
-from .selection import *
-from .shape import *
 from .signals import *
-from .statistics import *
-from .strided import *
+from .sorting import *
+from .subscripts import *
+from .tensor_types import *
+from .views import *
+
+numel, is_floating_point, is_complex, detach = Tensor.numel, Tensor.is_floating_point, Tensor.is_complex, Tensor.detach
+
+# The methods that are also functions, besides the operators.
+_METHODS = """detach is_complex is_floating_point numel abs_ clamp_ clamp_max_ clamp_min_ clip_ exp_ fill_ log_ neg_
+    relu_ sigmoid_ sqrt_ tanh_ zero_"""
+registry.exported.update({name: getattr(Tensor, name) for name in _METHODS.split()})
 
 if not TYPE_CHECKING:
-    __all__ = registry.exported
+    __all__ = list(registry.exported)
+
+    def __getattr__(name: str) -> object:
+        if name not in registry.exported:
+            raise AttributeError(f"there is no operator {name!r}")
+        return registry.exported[name]

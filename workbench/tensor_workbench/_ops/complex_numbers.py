@@ -8,7 +8,7 @@ from .._base.errors import DTypeError, ShapeError
 from .._core.methods import expose
 from .._core.tensor import Tensor
 from .promotion import to_floating
-from .registry import declare, function, operator, updating
+from .registry import function, operator, synonym, updating
 
 
 def _complex_only(x: Tensor) -> Tensor:
@@ -29,16 +29,22 @@ def imag(input: Tensor) -> Tensor:
     return view_as_real(input)[..., 1]
 
 
-@declare(aliases=("conj_physical",))
+@operator
 def conj(input: Tensor) -> Tensor:
     """The complex conjugate: a copy, or a real tensor itself."""
     return P.conj(input) if input.dtype.is_complex else input
 
 
-@declare(aliases=("resolve_neg",))
+conj_physical = synonym("conj_physical", conj)
+
+
+@operator
 def resolve_conj(input: Tensor) -> Tensor:
     """The tensor itself, since conjugation is never put off."""
     return input
+
+
+resolve_neg = synonym("resolve_neg", resolve_conj)
 
 
 @operator

@@ -300,3 +300,24 @@ def linspace(
     # Each half counts from its own end, so that both ends are exact.
     values = (first + index * gap).where(index < max(steps // 2, 1), last - (steps - 1 - index) * gap)
     return finished(cast(values, dtype), requires_grad, layout)
+
+
+@function
+def logspace(
+    start: Operand,
+    end: Operand,
+    steps: int,
+    base: float = 10.0,
+    *,
+    dtype: DType | None = None,
+    layout: Any = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`base` to the power of `linspace(start, end, steps)`."""
+    ends = [as_operand(start), as_operand(end)]
+    dtype = dtypes.resolve(dtype, dtypes.default.to_complex() if common_dtype(ends).is_complex else None)
+    if dtype._category < dtypes.FLOATING:
+        ends = [x.trunc() if isinstance(x, Tensor) else int(x) for x in ends]
+    exponents = linspace(ends[0], ends[1], steps, dtype=dtypes.promote_types(dtype, dtypes.float64), device=device)
+    return finished(cast(base**exponents, dtype), requires_grad, layout)

@@ -12,9 +12,9 @@ from .._base.errors import ArgumentError, IndexingError, ShapeError
 from .._core.layout import as_ints, each_axis, with_size
 from .._core.tensor import Axes, Axis, DType, Shape, Tensor
 from .creation import arange, finished
+from .joining import cat
 from .promotion import cast, real_floating, to_floating
 from .registry import declare
-from .shape import cat
 
 in_fft = declare(function=False, method=False, namespace="fft")
 Sizes = dict[int, int]  # The length of the signal along each axis, in the order in which the axes were named.

@@ -12,8 +12,9 @@ from .._base.errors import ArgumentError, DTypeError, ShapeError
 from .._core.layout import as_int
 from .._core.tensor import Axes, Axis, DType, Operand, Tensor, Tensors
 from . import products
+from .joining import cat
 from .norms import in_linalg, matrix_norm, vector_norm
-from .shape import cat, tensor_list
+from .views import tensor_list
 
 
 class SignLog(NamedTuple):

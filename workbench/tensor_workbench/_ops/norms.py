@@ -11,7 +11,7 @@ from .._base.errors import ArgumentError, ShapeError
 from .._core.layout import axes_of, each_axis
 from .._core.tensor import Axes, DType, Operand, Tensor
 from .promotion import cast, floating_only, require
-from .reduce import count
+from .reductions import count
 from .registry import declare, function, operator
 
 in_linalg = declare(function=False, method=False, namespace="linalg")

@@ -14,10 +14,11 @@ from .._base.errors import ArgumentError, ShapeError
 from .._core.layout import Ints, as_int, each_axis
 from .._core.methods import expose
 from .._core.tensor import Axis, Number, Tensor, Tensors
+from .joining import stack
 from .promotion import as_number, cast, common_dtype
-from .reduce import accumulated
-from .registry import declare, function, operator, updating
-from .shape import stack, tensor_list
+from .reductions import accumulated
+from .registry import declare, function, operator, synonym, updating
+from .views import tensor_list
 
 Labels = list[Any]
 
@@ -28,7 +29,7 @@ def require_ranks(**expected: tuple[Tensor, int]) -> None:
             raise ShapeError(f"{name} must have {rank} dim(s), not shape {list(x.shape)}; matmul takes any rank")
 
 
-@declare(aliases=("__matmul__",))
+@declare(symbol="matmul")
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     """The matrix product. A vector counts as a row on the left and a column on the right; leading axes broadcast."""
     left, right = input._data.ndim, other._data.ndim
@@ -73,11 +74,14 @@ def dot(input: Tensor, tensor: Tensor) -> Tensor:
     return matmul(input, tensor)
 
 
-@declare(aliases=("ger",))
+@operator
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
     """The outer product of two vectors."""
     require_ranks(input=(input, 1), vec2=(vec2, 1))
     return input.unsqueeze(1) * vec2
+
+
+ger = synonym("ger", outer)
 
 
 def add_product(input: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tensor:

@@ -14,13 +14,11 @@ from .._base import dtypes
 from .._base.errors import ArgumentError
 from .._base.locks import process_lock
 from .._core import device as devices
-from .._core.layout import Ints, as_int, as_shape
-from .._core.tensor import DType, Operand, Shape, Tensor
+from .._core.layout import Ints, as_int
+from .._core.tensor import Tensor
 from .._dispatch import local
-from .complex_numbers import view_as_complex
-from .creation import finished, sizes_of, tensor
-from .promotion import as_operand, cast, checked, floating_only, require
-from .registry import export, function, method, operator
+from .creation import tensor
+from .registry import export
 
 _lock = process_lock()
 
@@ -113,120 +111,3 @@ def draw(
     for level in levels:
         values = level.wrap(values)
     return values
-
-
-def _sampler(name: str, primitive: Callable[..., Tensor], law: str, complex_scale: float) -> tuple[Any, Any]:
-    def plain(
-        *sizes: Shape,
-        size: Shape = None,
-        generator: Generator | None = None,
-        dtype: DType | None = None,
-        layout: Any = None,
-        device: Any = None,
-        requires_grad: bool = False,
-        pin_memory: bool = False,
-    ) -> Tensor:
-        dtype = dtypes.resolve(dtype)
-        require(dtype, dtypes.FLOATING, dtypes.COMPLEX, "use randint for integers")
-        if dtype.is_complex:
-            parts = draw(primitive, (*sizes_of(sizes, size), 2), generator, device, dtype.to_real())
-            return finished(view_as_complex(parts * complex_scale), requires_grad, layout)
-        return finished(draw(primitive, sizes_of(sizes, size), generator, device, dtype), requires_grad, layout)
-
-    def like(
-        input: Tensor,
-        *,
-        generator: Generator | None = None,
-        dtype: DType | None = None,
-        layout: Any = None,
-        device: Any = None,
-        requires_grad: bool = False,
-    ) -> Tensor:
-        options: dict[str, Any] = {"dtype": dtype or input.dtype, "device": device or input.device, "layout": layout}
-        return plain(input.shape, generator=generator, requires_grad=requires_grad, **options)
-
-    plain.__name__, plain.__qualname__, plain.__doc__ = name, name, f"Draws from {law}."
-    like.__name__ = like.__qualname__ = f"{name}_like"
-    like.__doc__ = f"Draws from {law}, with the shape, dtype and device of `input`."
-    return function(plain), function(like)
-
-
-rand, rand_like = _sampler("rand", P.uniform, "the uniform distribution on [0, 1)", 1.0)
-randn, randn_like = _sampler("randn", P.normal, "the standard normal distribution", math.sqrt(0.5))
-
-
-@function
-def randint(
-    low: Any = 0,
-    high: Any = None,
-    size: Shape = None,
-    *,
-    generator: Generator | None = None,
-    dtype: DType | None = None,
-    layout: Any = None,
-    device: Any = None,
-    requires_grad: bool = False,
-) -> Tensor:
-    """Integers drawn evenly from `low` up to but not including `high`. `low` may be left out."""
-    if size is None:
-        low, high, size = 0, low, high
-    elif high is None:
-        low, high = 0, low
-    low, high = as_int(low, "low"), as_int(high, "high")
-    if not -(1 << 63) <= low < high <= 1 << 63:
-        raise ArgumentError(f"low must be less than high, and both within int64, not {low} and {high}")
-    bits = draw(P.random_bits, as_shape(size), generator, device)
-    if high - low < 1 << 64:
-        bits = cast(P.remainder(cast(bits, dtypes.uint64), high - low), dtypes.int64) + low
-    return finished(cast(bits, dtypes.resolve(dtype, dtypes.int64)), requires_grad, layout)
-
-
-@function
-def randperm(
-    n: int,
-    *,
-    generator: Generator | None = None,
-    dtype: DType | None = None,
-    device: Any = None,
-    pin_memory: bool = False,
-) -> Tensor:
-    """The integers below `n`, shuffled."""
-    return cast(
-        draw(P.random_bits, as_shape(n), generator, device).argsort(stable=True), dtypes.resolve(dtype, dtypes.int64)
-    )
-
-
-def _trials(like: Tensor, p: Operand, generator: Generator | None) -> Tensor:
-    chance = as_operand(p)
-    p = checked(chance, (chance >= 0) & (chance <= 1), "each probability must be between 0 and 1")
-    wide = dtypes.float64 if like.dtype is dtypes.float64 else dtypes.float32
-    return cast(rand_like(like, dtype=wide, generator=generator) < p, like.dtype)
-
-
-@operator
-def bernoulli(input: Tensor, p: Operand | None = None, *, generator: Generator | None = None) -> Tensor:
-    """Ones with the probabilities in `input` (or `p`), and zeros otherwise."""
-    return _trials(input, floating_only(input) if p is None else p, generator)
-
-
-@method
-def bernoulli_(input: Tensor, p: Operand = 0.5, *, generator: Generator | None = None) -> Tensor:
-    """Fill with ones with probability `p`, and zeros otherwise."""
-    return input.copy_(_trials(input, p, generator))
-
-
-@method
-def uniform_(input: Tensor, start: float = 0.0, to: float = 1.0, *, generator: Generator | None = None) -> Tensor:
-    """Fill with draws from the uniform distribution on [start, to)."""
-    if not start <= to:
-        raise ArgumentError(f"the lower bound {start} is above the upper bound {to}")
-    offset = start * (1 + 1j) if input.is_complex() else start
-    return input.copy_(rand_like(input, generator=generator) * (to - start) + offset)
-
-
-@method
-def normal_(input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None) -> Tensor:
-    """Fill with draws from a normal distribution."""
-    if not std >= 0:
-        raise ArgumentError(f"std must not be negative, but is {std}")
-    return input.copy_(randn_like(input, generator=generator) * std + mean)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 from .._autograd.write import write
 from .._base import dtypes
 from .._base.errors import DTypeError, ShapeError
-from .._core.methods import expose
+from .._core.methods import Methods, expose
 from .._core.tensor import Tensor
 from .._dispatch import local
 from .._dispatch.keys import IMPLICIT
@@ -17,13 +17,13 @@ from .._dispatch.operator import Operator
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# The names that `wb` exports.
-exported: list[str] = []
+# What `wb` exports, by name.
+exported: dict[str, Any] = {}
 
 
 def export(function: F) -> F:
     """Export a function that is not an operator."""
-    exported.append(function.__name__)
+    exported[function.__name__] = function
     return function
 
 
@@ -31,6 +31,15 @@ def plain_method(function: F) -> F:
     """Make a method of a function that is not an operator."""
     expose(function.__name__, function)
     return function
+
+
+def synonym(name: str, call: F) -> F:
+    """Export an operator under another name, which its method and its in-place method get too."""
+    exported[name] = call
+    for suffix in ("", "_"):
+        if member := vars(Methods).get(call.__name__ + suffix):
+            expose(name + suffix, member)
+    return call
 
 
 def assign(target: Tensor, result: Tensor) -> Tensor:
@@ -74,13 +83,13 @@ def declare(
     method: bool = True,
     inplace: bool = False,
     saves_input: bool = True,
-    aliases: tuple[str, ...] = (),
+    symbol: str = "",
     namespace: str = "",
 ) -> Callable[[F], F]:
     """Make a composite operator of a function.
 
-    It becomes `wb.name` if `function`, `Tensor.name` if `method` (also under its `aliases`), and `Tensor.name_` if
-    `inplace`. `saves_input=False` says that its derivative never reads the first argument. A `namespace` keeps its
+    It becomes `wb.name` if `function`, `Tensor.name` if `method`, `Tensor.name_` if `inplace`, and Python's operator
+    `__symbol__`. `saves_input=False` says that its derivative never reads the first argument. A `namespace` keeps its
     name apart from a namesake's.
     """
 
@@ -89,13 +98,14 @@ def declare(
         op = Operator(f"{namespace}.{name}" if namespace else name, body)
         op.register(IMPLICIT, body)
         if function:
-            exported.append(name)
-        for spelling in (name, *aliases) if method else ():
-            expose(spelling, op.call)
+            exported[name] = op.call
+        if method:
+            expose(name, op.call)
+        if symbol:
+            expose(f"__{symbol}__", op.call)
         if inplace:
-            dunders = tuple(f"__i{a[2:]}" for a in aliases if a.startswith("__") and op.schema.names[1:])
-            others = tuple(f"{a}_" for a in aliases if not a.startswith("__"))
-            declare(function=False, aliases=dunders + others)(_in_place(op.call, saves_input))
+            augmented = f"i{symbol}" if symbol and op.schema.names[1:] else ""
+            declare(function=False, symbol=augmented)(_in_place(op.call, saves_input))
         return cast(F, op.call)
 
     return decorate

@@ -12,11 +12,11 @@ from .._core.layout import as_int
 from .._core.tensor import Axis, Operand, Tensor
 from .complex_numbers import view_as_real
 from .creation import arange
-from .pointwise import where
+from .joining import cat
+from .pointwise.comparison import where
 from .promotion import as_index, cast, floating_only, tensor_pair
-from .reduce import ValuesIndices
+from .reductions import ValuesIndices
 from .registry import function, operator
-from .shape import cat
 
 
 @operator

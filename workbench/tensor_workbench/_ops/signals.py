@@ -9,8 +9,9 @@ from .. import _primitives as P
 from .._base import dtypes
 from .._base.errors import ArgumentError, ShapeError
 from .._core.tensor import DType, Tensor
-from . import fourier, nn_padding
+from . import fourier
 from .creation import arange, finished
+from .nn.padding import pad
 from .promotion import cast, checked
 from .registry import function, operator
 
@@ -46,7 +47,7 @@ def _taper(like: Tensor, n_fft: int, length: int | None, window: Tensor | None) 
     if not 0 < length <= n_fft or (window is not None and window.shape != (length,)):
         raise ShapeError(f"the window must be a vector of win_length={length}, which is at most n_fft={n_fft}")
     window = like.new_ones(length, dtype=like.dtype.to_real()) if window is None else window
-    return nn_padding.pad(window, ((n_fft - length) // 2, (n_fft - length + 1) // 2))
+    return pad(window, ((n_fft - length) // 2, (n_fft - length + 1) // 2))
 
 
 @operator
@@ -65,7 +66,7 @@ def stft(
     """The spectrum of each frame of a signal or a batch of them, as `[..., frequency, frame]`."""
     if input.ndim not in (1, 2):
         raise ShapeError(f"expected a signal or a batch of them, not shape {list(input.shape)}")
-    x = nn_padding.pad(input[None], (n_fft // 2,) * 2, pad_mode)[0] if center else input
+    x = pad(input[None], (n_fft // 2,) * 2, pad_mode)[0] if center else input
     frames = x.unfold(-1, n_fft, n_fft // 4 if hop_length is None else hop_length) * _taper(
         x, n_fft, win_length, window
     )
@@ -104,4 +105,4 @@ def istft(
     cover = overlapped(taper.square().expand(frames.shape[-2:]))
     cover = checked(cover, cover.abs() > 1e-11, "the windows leave gaps; use a smaller hop_length, or center=True")
     signal = overlapped((frames if return_complex else frames.real) * taper) / cover
-    return nn_padding.pad(signal, (0, max(end - size, 0)))
+    return pad(signal, (0, max(end - size, 0)))

@@ -17,7 +17,7 @@ from .._core.primitive import Primitive
 from .._core.tensor import Tensor, base_of, outdate_views
 from .._dispatch import local
 from .._dispatch.operator import Operator
-from .._ops.shape import stack
+from .._ops.joining import stack
 from .._primitives.batching import align
 from . import trees
 from .level import Level, numbers, wrapper

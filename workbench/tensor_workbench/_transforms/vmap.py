@@ -9,8 +9,8 @@ from typing import Any
 from .._base.errors import TransformError, ends_at_user_line
 from .._base.location import describe, user_site
 from .._core.tensor import Tensor, fresh
+from .._ops.joining import cat
 from .._ops.random import default_generator
-from .._ops.shape import cat
 from . import trees
 from .batch import BatchLevel
 from .level import beneath_dims

@@ -4,7 +4,7 @@ from .._autograd.engine import backward
 from .._autograd.function import Function, FunctionCtx, once_differentiable
 from .._autograd.gradcheck import GradcheckError, gradcheck, gradgradcheck
 from .._autograd.modes import enable_grad, inference_mode, no_grad, set_grad_enabled
-from .._ops.legacy import Variable
+from .._ops.tensor_types import Variable
 from . import forward_ad, functional
 from ._options import detect_anomaly, grad, set_detect_anomaly
 

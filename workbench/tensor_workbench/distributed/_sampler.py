@@ -6,7 +6,8 @@ import itertools
 from collections.abc import Iterator, Sized
 
 from .._base.errors import ArgumentError
-from .._ops.random import Generator, randperm
+from .._ops.random import Generator
+from .._ops.sampling import randperm
 from ._groups import get_rank, get_world_size
 
 

@@ -9,7 +9,8 @@ from typing import Any, ClassVar
 from .. import _ops as ops
 from .._base.errors import ArgumentError
 from .._core.tensor import Tensor
-from .._ops.nn_windows import Sizes, per_axis, same_padding
+from .._ops.nn.convolution import same_padding
+from .._ops.nn.windows import Sizes, per_axis
 from . import functional as F
 from . import init
 from ._module import Module

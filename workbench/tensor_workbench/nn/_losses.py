@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .._core.tensor import Tensor
-from .._ops.nn_losses import reduction_of
+from .._ops.nn.losses import reduction_of
 from . import functional as F
 from ._module import Configured
 

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from .. import _ops as ops
 from .._base.errors import ArgumentError
 from .._core.tensor import Tensor
-from .._ops.nn_windows import Sizes
+from .._ops.nn.windows import Sizes
 from . import functional as F
 from . import init
 from ._linear import empty_parameter

@@ -11,7 +11,7 @@ from .. import _ops as ops
 from .._base import dtypes
 from .._base.errors import ArgumentError, ShapeError
 from .._core.tensor import Tensor
-from .._ops.nn_attention import additive_mask, attention_weights
+from .._ops.nn.attention import additive_mask, attention_weights
 from . import functional as F
 from . import init
 from ._containers import ModuleList

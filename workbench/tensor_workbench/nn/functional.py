@@ -3,14 +3,10 @@
 from functools import partial as _partial
 
 from .._core.tensor import Tensor as _Tensor
-from .._ops.nn import dropout, embedding, embedding_bag, gelu, layer_norm, linear, relu, silu
-from .._ops.nn_activations import (
-    alpha_dropout,
+from .._ops.nn.activations import (
     celu,
-    dropout1d,
-    dropout2d,
-    dropout3d,
     elu,
+    gelu,
     glu,
     gumbel_softmax,
     hardshrink,
@@ -22,9 +18,11 @@ from .._ops.nn_activations import (
     logsigmoid,
     mish,
     prelu,
+    relu,
     relu6,
     rrelu,
     selu,
+    silu,
     softmax,
     softmin,
     softplus,
@@ -33,14 +31,18 @@ from .._ops.nn_activations import (
     tanhshrink,
     threshold,
 )
-from .._ops.nn_attention import bilinear, scaled_dot_product_attention
-from .._ops.nn_grids import affine_grid, grid_sample
-from .._ops.nn_losses import (
+from .._ops.nn.attention import scaled_dot_product_attention
+from .._ops.nn.class_losses import cross_entropy, ctc_loss, multi_margin_loss, nll_loss
+from .._ops.nn.convolution import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
+from .._ops.nn.distances import cosine_similarity, normalize, pairwise_distance, pdist
+from .._ops.nn.dropouts import alpha_dropout, dropout, dropout1d, dropout2d, dropout3d
+from .._ops.nn.embeddings import embedding, embedding_bag, one_hot
+from .._ops.nn.grids import affine_grid, grid_sample
+from .._ops.nn.linear_maps import bilinear, linear
+from .._ops.nn.losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
     cosine_embedding_loss,
-    cross_entropy,
-    ctc_loss,
     gaussian_nll_loss,
     hinge_embedding_loss,
     huber_loss,
@@ -48,29 +50,15 @@ from .._ops.nn_losses import (
     l1_loss,
     margin_ranking_loss,
     mse_loss,
-    multi_margin_loss,
     multilabel_soft_margin_loss,
-    nll_loss,
-    one_hot,
     poisson_nll_loss,
     smooth_l1_loss,
     soft_margin_loss,
     triplet_margin_loss,
 )
-from .._ops.nn_norms import (
-    batch_norm,
-    cosine_similarity,
-    group_norm,
-    instance_norm,
-    local_response_norm,
-    normalize,
-    pairwise_distance,
-    pdist,
-    rms_norm,
-)
-from .._ops.nn_padding import pad
-from .._ops.nn_resample import channel_shuffle, interpolate, pixel_shuffle, pixel_unshuffle
-from .._ops.nn_windows import (
+from .._ops.nn.norms import batch_norm, group_norm, instance_norm, layer_norm, local_response_norm, rms_norm
+from .._ops.nn.padding import pad
+from .._ops.nn.pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
     adaptive_avg_pool3d,
@@ -80,21 +68,16 @@ from .._ops.nn_windows import (
     avg_pool1d,
     avg_pool2d,
     avg_pool3d,
-    conv1d,
-    conv2d,
-    conv3d,
-    conv_transpose1d,
-    conv_transpose2d,
-    conv_transpose3d,
-    fold,
     max_pool1d,
     max_pool2d,
     max_pool3d,
     max_unpool1d,
     max_unpool2d,
-    unfold,
 )
-from .._ops.pointwise import sigmoid, tanh
+from .._ops.nn.resample import channel_shuffle, interpolate, pixel_shuffle, pixel_unshuffle
+from .._ops.nn.windows import fold, unfold
+from .._ops.pointwise.special import sigmoid
+from .._ops.pointwise.trigonometry import tanh
 
 # Older spellings.
 upsample = interpolate

@@ -22,7 +22,7 @@ from .._base import dtypes
 from .._core.device import device
 from .._core.layout import Size
 from .._core.tensor import Tensor
-from .._ops.legacy import TYPE_NAMES
+from .._ops.tensor_types import TYPE_NAMES
 from ..nn._hooks import Hook
 from ._arrays import CheckpointError
 

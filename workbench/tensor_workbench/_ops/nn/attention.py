@@ -1,4 +1,4 @@
-"""Attention, and the bilinear layer."""
+"""Attention."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ from typing import Any
 from tensor_workbench_kernels import expr as E
 from tensor_workbench_kernels.expr import Expr
 
-from .. import _primitives as P
-from .._base import dtypes
-from .._base.errors import DTypeError, ShapeError
-from .._core.layout import broadcast
-from .._core.tensor import DType, Tensor
-from .._primitives.formula import ROWS, formula
-from .._primitives.linear import primitive_of
-from .nn import dropout, linear
-from .registry import functional
-from .shape import cat
+from ... import _primitives as P
+from ..._base import dtypes
+from ..._base.errors import DTypeError, ShapeError
+from ..._core.layout import broadcast
+from ..._core.tensor import DType, Tensor
+from ..._primitives.formula import ROWS, formula
+from ..._primitives.linear import primitive_of
+from ..joining import cat
+from ..registry import functional
+from .dropouts import dropout
 
 
 def _softmax_or_zero(x: Expr, bias: Expr) -> Expr:
@@ -101,9 +101,3 @@ def _for_each_head(x: Tensor, heads: int) -> Tensor:
     if heads % x.shape[-3]:
         raise ShapeError(f"{x.shape[-3]} heads of keys or values cannot be shared evenly by {heads} heads of queries")
     return x.unsqueeze(-3).expand(*x.shape[:-2], heads // x.shape[-3], -1, -1).flatten(-4, -3)
-
-
-@functional
-def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`input1 @ weight[k] @ input2 + bias[k]` for each output feature `k`."""
-    return linear((input1.unsqueeze(-1) * input2.unsqueeze(-2)).flatten(-2), weight.flatten(1), bias)

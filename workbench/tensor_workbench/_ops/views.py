@@ -1,10 +1,9 @@
-"""Views, and operators that join, split or rearrange."""
+"""The same memory in another shape or order."""
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import _primitives as P
@@ -12,13 +11,10 @@ from .._base.errors import ArgumentError, ArgumentTypeError, IndexingError, Shap
 from .._core import layout
 from .._core.device import CHANNELS_LAST
 from .._core.device import memory_format as Format
-from .._core.layout import Ints, as_int, as_ints, axis_of, each_axis, unpack
+from .._core.layout import Ints, as_int, as_ints, as_shape, axis_of, broadcast, each_axis, unpack
 from .._core.methods import expose
-from .._core.node import Node, edge_of
-from .._core.tensor import Axes, Axis, DType, Shape, Tensor, Tensors
-from .._dispatch.keys import AUTOGRAD, WRAPPERS
-from .promotion import cast, common_dtype
-from .registry import declare, export, function, method, operator, plain_method, updating
+from .._core.tensor import Axes, Axis, DType, Shape, Tensor, Tensors, base_of
+from .registry import export, function, method, operator, synonym
 
 ALL = (None, None, 1)
 
@@ -26,6 +22,11 @@ ALL = (None, None, 1)
 def at(x: Tensor, axis: int, entry: Any) -> Tensor:
     """Apply one entry of a basic index to an axis counted from the end."""
     return P.subview(x, (entry,) + (ALL,) * (-1 - axis))
+
+
+def put_view(view: Any, x: Tensor, value: Tensor, *parameters: Any) -> Tensor:
+    """A copy of `x` in which `view(x, *parameters)` holds `value`."""
+    return view._operator.put(x, value, *parameters)
 
 
 def _filled_in(shape: Ints, size: int) -> Ints:
@@ -43,7 +44,7 @@ def _sizes(given: tuple[Any, ...], by_name: Any) -> Ints:
     return as_ints(given if by_name is None else (by_name,))
 
 
-def _with_axes(x: Tensor) -> Tensor:
+def with_axes(x: Tensor) -> Tensor:
     if not x._data.ndim:
         raise IndexingError("a 0-d tensor has no dim to work along; use .item() or .unsqueeze(0)")
     return x
@@ -73,6 +74,12 @@ def reshape(input: Tensor, *sizes: Shape, shape: Shape = None) -> Tensor:
     return P.view(input, wanted)
 
 
+@method
+def reshape_as(input: Tensor, other: Tensor) -> Tensor:
+    """`reshape` to the shape of `other`."""
+    return input.reshape(other.shape)
+
+
 @operator
 def flatten(input: Tensor, start_dim: Axis = 0, end_dim: Axis = -1) -> Tensor:
     """Merge the axes from `start_dim` to `end_dim`."""
@@ -84,9 +91,15 @@ def flatten(input: Tensor, start_dim: Axis = 0, end_dim: Axis = -1) -> Tensor:
 
 
 @operator
+def ravel(input: Tensor) -> Tensor:
+    """The elements as one contiguous vector."""
+    return input.contiguous().view(input.numel())
+
+
+@operator
 def unflatten(input: Tensor, dim: Axis, sizes: Sequence[int]) -> Tensor:
     """Split one axis into several."""
-    shape = _with_axes(input)._data.shape
+    shape = with_axes(input)._data.shape
     axis = axis_of(dim, len(shape)) + len(shape)
     parts = _filled_in(as_ints((sizes,)), shape[axis])
     if math.prod(parts) != shape[axis]:
@@ -103,7 +116,7 @@ def permute(input: Tensor, *order: Axes, dims: Axes = None) -> Tensor:
     return P.permute(input, axes)
 
 
-@declare(aliases=("swapaxes", "swapdims"))
+@operator
 def transpose(input: Tensor, dim0: Axis, dim1: Axis) -> Tensor:
     """A view with two axes swapped."""
     ndim = input._data.ndim
@@ -112,6 +125,10 @@ def transpose(input: Tensor, dim0: Axis, dim1: Axis) -> Tensor:
     if ndim:
         axes[a], axes[b] = b, a
     return P.permute(input, tuple(axes))
+
+
+swapaxes = synonym("swapaxes", transpose)
+swapdims = synonym("swapdims", transpose)
 
 
 @operator
@@ -138,7 +155,7 @@ expose("mT", property(_matrix_transpose))
 expose("T", property(_reversed_axes))
 
 
-@declare(aliases=("moveaxis",))
+@operator
 def movedim(input: Tensor, source: Axes, destination: Axes) -> Tensor:
     """A view with some axes moved, and the rest in their order."""
     moved, places = each_axis(source, input.ndim), each_axis(destination, input.ndim)
@@ -147,6 +164,9 @@ def movedim(input: Tensor, source: Axes, destination: Axes) -> Tensor:
     rest = (axis for axis in range(-input.ndim, 0) if axis not in moved)
     arriving = dict(zip(places, moved, strict=True))
     return P.permute(input, tuple([arriving.get(place) or next(rest) for place in range(-input.ndim, 0)]))
+
+
+moveaxis = synonym("moveaxis", movedim)
 
 
 @operator
@@ -192,6 +212,46 @@ def broadcast_shapes(*shapes: Any) -> layout.Size:
     return layout.Size(layout.broadcast(*map(layout.as_shape, shapes)))
 
 
+def tensor_list(tensors: Any) -> list[Tensor]:
+    if not isinstance(tensors, (tuple, list)) or not all(isinstance(x, Tensor) for x in tensors):
+        raise ArgumentTypeError("expected a list or tuple of tensors; convert other values with wb.tensor()")
+    if not tensors:
+        raise ArgumentError("expected at least one tensor")
+    return list(tensors)
+
+
+@function
+def broadcast_tensors(*tensors: Tensors) -> tuple[Tensor, ...]:
+    """Views of the tensors, expanded to their common shape."""
+    parts = tensor_list(unpack(tensors)) if tensors else []
+    shape = broadcast(*[x._data.shape for x in parts])
+    return tuple(x.expand(shape) for x in parts)
+
+
+def _each(tensors: Sequence[Any], change: Callable[[Tensor], Tensor]) -> Any:
+    if len(tensors) == 1 and isinstance(tensors[0], Tensor):
+        return change(tensors[0])
+    return tuple(map(change, tensor_list(unpack(tensors))))
+
+
+@function
+def atleast_1d(*tensors: Tensor | Tensors) -> Any:
+    """Each tensor, as a vector if it is 0-d."""
+    return _each(tensors, lambda x: x if x.ndim else x[None])
+
+
+@function
+def atleast_2d(*tensors: Tensor | Tensors) -> Any:
+    """Each tensor, as a row if it has fewer than two dims."""
+    return _each(tensors, lambda x: x if x.ndim > 1 else atleast_1d(x)[None])
+
+
+@function
+def atleast_3d(*tensors: Tensor | Tensors) -> Any:
+    """Each tensor, with a last axis added to `atleast_2d` if it has fewer than three dims."""
+    return _each(tensors, lambda x: x if x.ndim > 2 else atleast_2d(x)[..., None])
+
+
 @method
 def contiguous(input: Tensor, memory_format: Format = Format.contiguous_format) -> Tensor:
     """This tensor if its elements lie in order with no gaps, else a copy in which they do."""
@@ -211,13 +271,13 @@ def clone(input: Tensor, *, memory_format: Format | None = None) -> Tensor:
 @operator
 def select(input: Tensor, dim: Axis, index: int) -> Tensor:
     """A view of one position along `dim`, without that axis."""
-    return at(_with_axes(input), axis_of(dim, input.ndim), as_int(index, "index"))
+    return at(with_axes(input), axis_of(dim, input.ndim), as_int(index, "index"))
 
 
 @operator
 def narrow(input: Tensor, dim: Axis, start: int, length: int) -> Tensor:
     """A view of `length` positions along `dim`."""
-    axis = axis_of(dim, _with_axes(input).ndim)
+    axis = axis_of(dim, with_axes(input).ndim)
     size, start, length = input._data.shape[axis], as_int(start, "start"), as_int(length, "length")
     first = start + size if start < 0 else start
     if first < 0 or length < 0 or first + length > size:
@@ -225,135 +285,47 @@ def narrow(input: Tensor, dim: Axis, start: int, length: int) -> Tensor:
     return at(input, axis, (first, first + length, 1))
 
 
-@operator
-def diagonal(input: Tensor, offset: int = 0, dim1: Axis = 0, dim2: Axis = 1) -> Tensor:
-    """A view of the diagonal of two axes, which becomes the last axis."""
-    corner = ((max(-offset, 0), None, 1), (max(offset, 0), None, 1))
-    matrices = movedim(input, (dim1, dim2), (-2, -1))
-    return P.diagonal(P.subview(matrices, corner) if offset else matrices)
-
-
-def _join_gradients(node: Node, grads: list[Any], needed: list[bool]) -> list[Tensor]:
-    join, dim = node.saved
-    like = next(g for g in grads if g is not None)
-    return [join([like.new_zeros(spec[0]) if g is None else g for g, spec in zip(grads, node.specs, strict=True)], dim)]
-
-
-def _pieces(whole: Tensor, parts: list[Tensor], join: Any, dim: int) -> tuple[Tensor, ...]:
-    """Views that cover a tensor share one backward step. Alone, each would make a gradient of the whole's size."""
-    if len(parts) > 1 and parts[0]._keys & (AUTOGRAD | WRAPPERS) == AUTOGRAD:
-        specs = [(part._data.shape, part.dtype) for part in parts]
-        node = Node("split", _join_gradients, [edge_of(whole)], (join, dim), specs)
-        for number, part in enumerate(parts):
-            node.adopt(part, number)
-    return tuple(parts)
-
-
-@declare(aliases=("split_with_sizes",))
-def split(tensor: Tensor, split_size_or_sections: Shape, dim: Axis = 0) -> tuple[Tensor, ...]:
-    """Views of consecutive pieces along `dim`: of one size, or of each size in a list."""
-    axis = axis_of(dim, _with_axes(tensor).ndim)
-    size = tensor._data.shape[axis]
-    if isinstance(split_size_or_sections, (tuple, list)):
-        sizes = layout.as_shape(split_size_or_sections)
-        if sum(sizes) != size:
-            raise ShapeError(f"sizes {list(sizes)} do not add up to {size}, the size of dim {dim}")
-    else:
-        step = as_int(split_size_or_sections, "the split size")
-        if step < (1 if size else 0):
-            raise ArgumentError(f"the split size must be positive, not {step}")
-        sizes = tuple(min(step, size - start) for start in range(0, size, step or 1)) or (0,)
-    ends = itertools.accumulate(sizes)
-    return _pieces(tensor, [at(tensor, axis, (end - n, end, 1)) for n, end in zip(sizes, ends, strict=True)], cat, axis)
-
-
-@operator
-def chunk(input: Tensor, chunks: int, dim: Axis = 0) -> tuple[Tensor, ...]:
-    """At most `chunks` views of equal size along `dim`. The last may be smaller."""
-    if chunks < 1:
-        raise ArgumentError(f"chunks must be positive, not {chunks}")
-    size = _with_axes(input).size(dim)
-    return split(input, -(-size // chunks) if size else [0] * chunks, dim)
-
-
-@operator
-def unbind(input: Tensor, dim: Axis = 0) -> tuple[Tensor, ...]:
-    """A view of each position along `dim`."""
-    axis = axis_of(dim, _with_axes(input).ndim)
-    return _pieces(input, [at(input, axis, i) for i in range(input._data.shape[axis])], stack, axis)
-
-
-@plain_method
-def __iter__(self: Tensor) -> Iterator[Tensor]:
-    return (at(self, -self.ndim, i) for i in range(len(self)))
-
-
-def tensor_list(tensors: Any) -> list[Tensor]:
-    if not isinstance(tensors, (tuple, list)) or not all(isinstance(x, Tensor) for x in tensors):
-        raise ArgumentTypeError("expected a list or tuple of tensors; convert other values with wb.tensor()")
-    if not tensors:
-        raise ArgumentError("expected at least one tensor")
-    return list(tensors)
-
-
-@function
-def cat(tensors: Tensors, dim: Axis = 0) -> Tensor:
-    """Join tensors along an axis that they have."""
-    parts = tensor_list(tensors)
-    if not all(x.ndim for x in parts):
-        raise ShapeError("0-d tensors cannot be concatenated; use wb.stack")
-    dtype = common_dtype(parts)
-    # An empty vector joins anything, so that a result can be grown from `wb.tensor([])`.
-    parts = [x for x in parts if x._data.shape != (0,)] or parts
-    return P.cat(axis_of(dim, parts[0].ndim), *[cast(x, dtype) for x in parts])
-
-
-@function
-def stack(tensors: Tensors, dim: int = 0) -> Tensor:
-    """Join tensors of one shape along a new axis."""
-    first, *rest = tensor_list(tensors)
-    for x in rest:
-        if x._data.shape != first._data.shape:
-            raise ShapeError(f"the tensors must have one shape, not {list(first.shape)} and {list(x.shape)}")
-    shape = first._data.shape
-    place = axis_of(dim, len(shape) + 1) + len(shape) + 1
-    if place == len(shape):
-        return cat([unsqueeze(x, dim) for x in tensors], dim)
-    return P.view(cat(tensors, place), (*shape[:place], len(tensors), *shape[place:]))  # It spares a view of each.
-
-
 @method
-def repeat(input: Tensor, *sizes: int, repeats: Sequence[int] | None = None) -> Tensor:
-    """A copy, tiled the given number of times along each axis."""
-    counts = layout.as_shape(unpack(sizes) if repeats is None else repeats)
-    if len(counts) < input.ndim:
-        raise ShapeError(f"{len(counts)} counts are too few for shape {list(input.shape)}")
-    pairs = list(zip(counts, (1,) * (len(counts) - input.ndim) + input._data.shape, strict=True))
-    tiles = view(input, [n for _, size in pairs for n in (1, size)]).expand([n for both in pairs for n in both])
-    return P.view(P.compact(tiles), tuple(times * size for times, size in pairs))
+def unfold(input: Tensor, dimension: Axis, size: int, step: int) -> Tensor:
+    """A view of windows of `size` along `dimension`, `step` apart. Their contents become the last axis."""
+    axis, x = axis_of(dimension, input.ndim), atleast_1d(input)
+    if not 0 <= as_int(size, "size") <= x.shape[axis] or as_int(step, "step") < 1:
+        raise ArgumentError(f"windows of {size}, {step} apart, do not fit a dim of size {x.shape[axis]}")
+    return P.windows(x.movedim(axis, -1), size, step).movedim(-2, axis - 1) if input.ndim else x[:size]
+
+
+def _in_memory_order(x: Tensor) -> Tensor | None:
+    """The elements as a vector, if they lie with no gaps."""
+    ordered = x.permute(sorted(range(x.ndim), key=x.stride, reverse=True))
+    return ordered.view(-1) if ordered.is_contiguous() else None
 
 
 @operator
-def flip(input: Tensor, *axes: Axes, dims: Axes = None) -> Tensor:
-    """A copy with the order along `dims` reversed."""
-    chosen = each_axis(unpack(axes) if dims is None else dims, input.ndim)
-    return P.flip(input, chosen) if input.ndim else P.clone(input)
-
-
-def _diagonal_number(x: Tensor) -> Tensor:
-    if x.ndim < 2:
-        raise ShapeError(f"expected a matrix or a batch of them, not shape {list(x.shape)}")
-    rows, columns = x._data.shape[-2:]
-    return P.sub(P.iota((columns,), x.device), P.iota((rows, 1), x.device))
-
-
-@updating
-def tril(input: Tensor, diagonal: int = 0) -> Tensor:
-    """Zero what lies above the given diagonal."""
-    return input.masked_fill(_diagonal_number(input) > diagonal, 0)
-
-
-@updating
-def triu(input: Tensor, diagonal: int = 0) -> Tensor:
-    """Zero what lies below the given diagonal."""
-    return input.masked_fill(_diagonal_number(input) < diagonal, 0)
+def as_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None) -> Tensor:
+    """A view with any sizes and strides, which must stay within the tensor that `input` is a view of."""
+    sizes, strides = as_shape(size), as_ints((stride,), "a stride")
+    offset = None if storage_offset is None else as_int(storage_offset, "storage_offset")
+    if len(sizes) != len(strides) or min((*strides, offset or 0)) < 0:
+        raise ArgumentError(f"each of the sizes {list(sizes)} needs a stride, and no stride or offset may be negative")
+    if 0 in sizes:
+        return input.reshape(-1)[:0].view(sizes)
+    span = 1 + sum((n - 1) * step for n, step in zip(sizes, strides, strict=True))
+    rest, start = _in_memory_order(input), 0
+    if offset is not None or rest is None or span > len(rest):
+        base = base_of(input)
+        rest = _in_memory_order(base) if base.dtype is input.dtype else None
+        # No guard sees a tensor's place in its base, and reading it keeps a compiled function from replaying.
+        place = 0 if input.is_meta else input.storage_offset()
+        start = offset if offset is not None else 0 if base is input else place
+    if rest is None:
+        raise ShapeError("the tensor has gaps in its memory, and is not a view of one without; use .contiguous()")
+    if start + span > len(rest):
+        raise ShapeError(
+            f"sizes {list(sizes)} with strides {list(strides)} reach element {start + span - 1} of only {len(rest)}"
+        )
+    # Each axis splits what remains into windows. The largest strides go first, so that windows overlap least.
+    order, rest = sorted(range(len(sizes)), key=lambda axis: -strides[axis]), rest[start : start + span]
+    for axis in order:
+        span -= (sizes[axis] - 1) * strides[axis]
+        rest = P.windows(rest, span, strides[axis] or 1)
+    return rest.squeeze(-1).permute([order.index(axis) for axis in range(len(order))]).expand(sizes)

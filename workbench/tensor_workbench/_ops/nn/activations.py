@@ -1,4 +1,4 @@
-"""Activations beyond the few in `nn`, and dropout of whole channels."""
+"""Activations."""
 
 from __future__ import annotations
 
@@ -9,15 +9,15 @@ from typing import Any
 from tensor_workbench_kernels import expr as E
 from tensor_workbench_kernels.expr import Expr
 
-from .. import _primitives as P
-from .._base.errors import ArgumentError, ShapeError, warn
-from .._core.tensor import Axis, DType, Tensor
-from .._primitives.formula import formula
-from .nn import dropout
-from .promotion import floating_only
-from .registry import functional
+from ... import _primitives as P
+from ..._base import dtypes
+from ..._base.errors import ArgumentError, ShapeError, warn
+from ..._core.tensor import Axis, DType, Tensor
+from ..._primitives.formula import formula
+from ..promotion import floating_only, require
+from ..registry import assign, declare, functional
 
-_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
 def per_channel(values: Tensor, input: Tensor, name: str) -> Tensor:
@@ -27,9 +27,32 @@ def per_channel(values: Tensor, input: Tensor, name: str) -> Tensor:
     return values.reshape(input.shape[1], *[1] * (input.ndim - 2))
 
 
-def _apply(function: Callable[..., Tensor], input: Tensor, inplace: bool, *settings: Any) -> Tensor:
+def applied(function: Callable[..., Tensor], input: Tensor, inplace: bool, *settings: Any) -> Tensor:
     # The derivative needs the input as it was.
     return input.copy_(function(input.clone(), *settings)) if inplace else function(input, *settings)
+
+
+@declare(inplace=True, saves_input=False)
+def relu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`max(input, 0)`."""
+    if not input.dtype.is_floating_point:
+        require(input.dtype, dtypes.INTEGER, dtypes.FLOATING)
+    return assign(input, P.relu(input)) if inplace else P.relu(input)
+
+
+@functional
+def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    """`input` times the normal distribution function of `input`, or its `"tanh"` approximation."""
+    if approximate not in ("none", "tanh"):
+        raise ArgumentError(f"approximate must be 'none' or 'tanh', not {approximate!r}")
+    return P.gelu(floating_only(input), approximate == "tanh")
+
+
+@functional
+def silu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input * sigmoid(input)`."""
+    floating_only(input)
+    return assign(input, P.silu(input.clone() if input.requires_grad else input)) if inplace else P.silu(input)
 
 
 def _log_sigmoid(x: Expr) -> Expr:
@@ -75,7 +98,7 @@ _softplus = formula(
 @functional
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """`x` where it is positive, otherwise `negative_slope * x`."""
-    return _apply(_leaky_relu, floating_only(input), inplace, negative_slope)
+    return applied(_leaky_relu, floating_only(input), inplace, negative_slope)
 
 
 @functional
@@ -89,7 +112,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
 @functional
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`x` where it is positive, otherwise `alpha * (exp(x) - 1)`."""
-    return _apply(_elu, floating_only(input), inplace, alpha, 1.0, 1.0)
+    return applied(_elu, floating_only(input), inplace, alpha, 1.0, 1.0)
 
 
 @functional
@@ -97,13 +120,13 @@ def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`x` where it is positive, otherwise `alpha * (exp(x / alpha) - 1)`."""
     if not alpha:
         raise ArgumentError("alpha must not be zero")
-    return _apply(_elu, floating_only(input), inplace, alpha, 1.0, 1 / alpha)
+    return applied(_elu, floating_only(input), inplace, alpha, 1.0, 1 / alpha)
 
 
 @functional
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """An ELU scaled so that layers keep zero mean and unit variance."""
-    return _apply(_elu, floating_only(input), inplace, _SELU_ALPHA, _SELU_SCALE, 1.0)
+    return applied(_elu, floating_only(input), inplace, SELU_ALPHA, SELU_SCALE, 1.0)
 
 
 @functional
@@ -112,7 +135,7 @@ def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace
     if min_val > max_val:
         raise ArgumentError(f"min_val={min_val} must not exceed max_val={max_val}")
     kind = float if input.is_floating_point() else int
-    return _apply(_hardtanh, input, inplace, kind(min_val), kind(max_val))
+    return applied(_hardtanh, input, inplace, kind(min_val), kind(max_val))
 
 
 @functional
@@ -124,13 +147,13 @@ def relu6(input: Tensor, inplace: bool = False) -> Tensor:
 @functional
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     """A straight ramp from 0 at -3 to 1 at 3."""
-    return _apply(_hardsigmoid, floating_only(input), inplace)
+    return applied(_hardsigmoid, floating_only(input), inplace)
 
 
 @functional
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     """`x * hardsigmoid(x)`."""
-    return _apply(_hardswish, floating_only(input), inplace)
+    return applied(_hardswish, floating_only(input), inplace)
 
 
 @functional
@@ -148,7 +171,7 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
 @functional
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """`x * tanh(softplus(x))`."""
-    return _apply(lambda x: x * softplus(x, 1.0, math.inf).tanh(), input, inplace)
+    return applied(lambda x: x * softplus(x, 1.0, math.inf).tanh(), input, inplace)
 
 
 @functional
@@ -212,47 +235,13 @@ def softmin(input: Tensor, dim: Axis | None = None, _stacklevel: int = 3, dtype:
     return softmax(-input, dim, dtype=dtype)
 
 
-def _drop_channels(rank: int, input: Tensor, p: float, training: bool, inplace: bool) -> Tensor:
-    kept = input.shape[: 1 if rank != 2 and input.ndim <= rank + 1 else 2]
-    mask = dropout(input.new_ones((*kept, *[1] * (input.ndim - len(kept)))), p, training)
-    return input if not training else input.mul_(mask) if inplace else input * mask
-
-
-@functional
-def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
-    """Dropout of whole channels of a sequence."""
-    return _drop_channels(1, input, p, training, inplace)
-
-
-@functional
-def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
-    """Dropout of whole channels of an image."""
-    return _drop_channels(2, input, p, training, inplace)
-
-
-@functional
-def dropout3d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
-    """Dropout of whole channels of a volume."""
-    return _drop_channels(3, input, p, training, inplace)
-
-
-@functional
-def alpha_dropout(input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False) -> Tensor:
-    """Dropout to SELU's lowest value, rescaled to keep zero mean and unit variance."""
-    kept, lowest = dropout(input.new_ones(input.shape), p, training) > 0, -_SELU_ALPHA * _SELU_SCALE
-    if not training or not p:
-        return input
-    scale = ((1 - p) * (1 + p * lowest**2)) ** -0.5 if p < 1 else 0.0
-    return _apply(lambda x: (x.where(kept, lowest) - p * lowest) * scale, input, inplace)
-
-
 @functional
 def rrelu(
     input: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, inplace: bool = False
 ) -> Tensor:
     """A leaky ReLU whose slopes are drawn between two bounds in training, and lie midway otherwise."""
     slope = input.new_empty(input.shape).uniform_(lower, upper) if training else (lower + upper) / 2
-    return _apply(_leaky_relu, floating_only(input), inplace, slope)
+    return applied(_leaky_relu, floating_only(input), inplace, slope)
 
 
 @functional

@@ -10,13 +10,13 @@ import numpy as np
 from .. import _primitives as P
 from .._autograd.write import write
 from .._base import dtypes
-from .._base.errors import ArgumentError, DTypeError, IndexingError, ShapeError
-from .._core.layout import as_int, axis_of, broadcast, with_size
-from .._core.tensor import Axis, Index, Number, Operand, Tensor, Tensors
+from .._base.errors import ArgumentError, IndexingError, ShapeError
+from .._core.layout import as_int, broadcast, with_size
+from .._core.tensor import Index, Operand, Tensor, Tensors
 from .creation import tensor
-from .promotion import as_index, as_number, as_operand, cast
-from .registry import declare, method, operator
-from .shape import ALL, at
+from .promotion import as_number, as_operand, cast
+from .registry import declare, method
+from .views import ALL, at
 
 
 def as_entries(index: Any) -> tuple[Any, ...]:
@@ -176,114 +176,6 @@ def index_put(input: Tensor, indices: Tensors, values: Tensor, accumulate: bool 
     if not advanced:
         raise IndexingError("indices must hold at least one tensor")
     return _assigned(view, advanced, as_value(values, input), "sum" if accumulate else "set").view(input.shape)
-
-
-def _with_rank(x: Tensor) -> Tensor:
-    return x if x.ndim else x.view(1)
-
-
-def _corner(x: Tensor, index: Tensor, axis: int | None) -> Tensor:
-    """The part of `x` that an index of the same rank covers, on every axis but `axis`."""
-    have, want = x._data.shape, index._data.shape
-    if len(have) == len(want) and axis is not None:
-        want = with_size(want, axis, have[axis])
-    if len(have) != len(want) or any(n < m for n, m in zip(have, want, strict=True)):
-        raise ShapeError(
-            f"an index of shape {list(index.shape)} needs the rank of shape {list(have)} and must fit in it"
-        )
-    return x if have == want else P.subview(x, tuple((0, n, 1) for n in want))
-
-
-@operator
-def gather(input: Tensor, dim: Axis, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
-    """`out[i][j] = input[index[i][j]][j]` for `dim=0`, and likewise for the others."""
-    x, axis = _with_rank(input), axis_of(dim, input.ndim)
-    if not index.numel():
-        return x.flatten()[:0].view(index.shape).clone()
-    positions = _with_rank(as_index(index))
-    out = P.gather(_corner(x, positions, axis), positions, axis)
-    return out if index.ndim else out.view(())
-
-
-def _same_dtype(x: Tensor, source: Tensor) -> Tensor:
-    if source.dtype is not x.dtype:
-        raise DTypeError(
-            f"the source must have the tensor's dtype {x.dtype}, not {source.dtype}; convert it with .to()"
-        )
-    return source
-
-
-def scattered(input: Tensor, dim: Axis, index: Tensor, src: Operand, mode: str) -> Tensor:
-    x, axis = _with_rank(input), axis_of(dim, input.ndim)
-    if not index.numel():
-        return P.clone(input)
-    positions = _with_rank(as_index(index))
-    if isinstance(src, Tensor):
-        source = _corner(_with_rank(_same_dtype(x, src)), positions, None)
-    else:
-        source = as_value(src, x).expand(positions.shape)
-    corner = _corner(x, positions, axis)
-    out = P.scatter(corner, positions, source, axis, mode)
-    if corner is not x:
-        subview: Any = P.subview
-        out = subview._operator.put(x, out, tuple((0, n, 1) for n in corner.shape))
-    return out if input.ndim else out.view(())
-
-
-@declare(inplace=True, saves_input=False)
-def scatter(
-    input: Tensor,
-    dim: Axis,
-    index: Tensor,
-    src: Operand | None = None,
-    *,
-    value: Number | None = None,
-    reduce: str | None = None,
-) -> Tensor:
-    """A copy with `out[index[i][j]][j] = src[i][j]` for `dim=0`. `reduce` may be `"add"` or `"multiply"`."""
-    modes = {None: "set", "add": "sum", "multiply": "prod"}
-    if reduce not in modes:
-        raise ArgumentError(f"reduce must be None, 'add' or 'multiply', not {reduce!r}")
-    return scattered(input, dim, index, as_operand(value if src is None else src), modes[reduce])
-
-
-@declare(inplace=True, saves_input=False)
-def scatter_add(input: Tensor, dim: Axis, index: Tensor, src: Tensor) -> Tensor:
-    """`scatter`, adding to what is there."""
-    return scattered(input, dim, index, src, "sum")
-
-
-def index_along(x: Tensor, axis: int, index: Tensor) -> Tensor:
-    """A vector of positions as an index that broadcasts across the other axes of `x`."""
-    if index.ndim > 1:
-        raise IndexingError(f"the index must be a vector, not of shape {list(index.shape)}")
-    return as_index(index).view(with_size((1,) * x.ndim, axis, index.numel()))
-
-
-@operator
-def index_select(input: Tensor, dim: Axis, index: Tensor) -> Tensor:
-    """The slices along `dim` at the positions in the vector `index`."""
-    x, axis = _with_rank(input), axis_of(dim, input.ndim)
-    out = P.gather(x, index_along(x, axis, index), axis)
-    return out if input.ndim else out.view(())
-
-
-@declare(inplace=True, saves_input=False)
-def index_add(input: Tensor, dim: Axis, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Tensor:
-    """A copy with `alpha * source` added to the slices along `dim` at `index`."""
-    x, axis, source = _with_rank(input), axis_of(dim, input.ndim), _with_rank(_same_dtype(input, source))
-    if source._data.shape != with_size(x._data.shape, axis, index.numel()):
-        raise ShapeError(
-            f"a source of shape {list(source.shape)} does not fit {index.numel()} slices of {list(x.shape)}"
-        )
-    source = source if alpha == 1 else source * as_number(alpha, x.dtype)
-    return P.scatter(x, index_along(x, axis, index), source, axis, "sum").view(input.shape)
-
-
-@operator
-def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
-    """The indices of the nonzero elements: a row for each, or with `as_tuple` a vector for each axis."""
-    return P.nonzero(_with_rank(input)).unbind(1) if as_tuple else P.nonzero(input)
 
 
 @method

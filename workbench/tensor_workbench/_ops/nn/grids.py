@@ -8,11 +8,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._base.errors import ArgumentError, ShapeError, UnsupportedError
-from .._core.tensor import Tensor
-from .nn_padding import constant
-from .promotion import floating_only
-from .registry import functional
+from ..._base.errors import ArgumentError, ShapeError, UnsupportedError
+from ..._core.tensor import Tensor
+from ..promotion import floating_only
+from ..registry import functional
+from .padding import constant
 
 
 @functional

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .. import _primitives as P
-from .._base.errors import ArgumentError, ShapeError
-from .._core.layout import with_size
-from .._core.tensor import Tensor
-from .creation import tensor
-from .registry import functional
+from ... import _primitives as P
+from ..._base.errors import ArgumentError, ShapeError
+from ..._core.layout import with_size
+from ..._core.tensor import Tensor
+from ..creation import tensor
+from ..registry import functional
 
 
 def constant(array: np.ndarray, like: Tensor) -> Tensor:

@@ -1,8 +1,7 @@
-"""Reductions, scans and sorting."""
+"""Sums, products and extremes over axes."""
 
 from __future__ import annotations
 
-import builtins
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,17 +9,22 @@ from typing import Any, NamedTuple
 from .. import _primitives as P
 from .._base import dtypes
 from .._base.dtypes import BOOLEAN, COMPLEX, FLOATING
-from .._base.errors import ArgumentError, IndexingError
-from .._core.layout import Ints, as_int, axes_of, axis_of
-from .._core.tensor import Axes, Axis, DType, Tensor
-from .pointwise import maximum, minimum
+from .._base.errors import IndexingError, ShapeError
+from .._core.layout import Ints, as_shape, axes_of, axis_of, broadcast, unpack
+from .._core.tensor import Axes, Axis, DType, Shape, Tensor
+from .pointwise.comparison import maximum, minimum
 from .promotion import cast, floating_only, require, to_floating
-from .registry import operator, updating
+from .registry import method, operator
 
 
 class ValuesIndices(NamedTuple):
     values: Tensor
     indices: Tensor
+
+
+class MinMax(NamedTuple):
+    min: Tensor
+    max: Tensor
 
 
 def accumulated(x: Tensor, dtype: DType | None) -> Tensor:
@@ -56,11 +60,42 @@ def sum(input: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: DType 
 
 
 @operator
+def nansum(input: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+    """The sum of what is not NaN."""
+    return input.masked_fill(input.isnan(), 0).sum(dim, keepdim, dtype=dtype)
+
+
+@operator
+def count_nonzero(input: Tensor, dim: Axes = None) -> Tensor:
+    """How many elements are not zero."""
+    return cast(input, dtypes.bool).sum(dim)
+
+
+@method
+def sum_to_size(input: Tensor, *size: Shape) -> Tensor:
+    """Undo broadcasting: sum over the axes along which `size` would be expanded to this tensor's shape."""
+    shape = as_shape(unpack(size))
+    if broadcast(shape, input.shape) != input.shape:
+        raise ShapeError(f"shape {list(shape)} does not expand to {list(input.shape)}")
+    padded = (1,) * (input.ndim - len(shape)) + shape
+    axes = [axis for axis, n in enumerate(padded) if n != input.shape[axis]]
+    return (input.sum(axes, True) if axes else input).reshape(shape)
+
+
+@operator
 def mean(input: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The mean over `dim`, or over everything."""
     x, axes = cast(input, dtypes.resolve(dtype, input.dtype)), axes_of(dim, input.ndim)
     require(x.dtype, FLOATING, COMPLEX, "convert it with .float(), or pass dtype=")
     return P.mean(x, float(count(x, axes)), axes, keepdim)
+
+
+@operator
+def nanmean(input: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+    """The mean of what is not NaN."""
+    x = cast(input, dtypes.resolve(dtype, input.dtype))
+    wide = cast(x, dtypes.for_computing(x.dtype if x.dtype.is_complex else floating_only(x).dtype))
+    return cast(nansum(wide, dim, keepdim) / (~x.isnan()).sum(dim, keepdim), x.dtype)
 
 
 @operator
@@ -79,6 +114,12 @@ def amax(input: Tensor, dim: Axes = (), keepdim: bool = False) -> Tensor:
 def amin(input: Tensor, dim: Axes = (), keepdim: bool = False) -> Tensor:
     """The minimum over `dim`, or over everything. NaN wins."""
     return _selecting(P.amin, input, dim, keepdim)
+
+
+@operator
+def aminmax(input: Tensor, *, dim: Axis = None, keepdim: bool = False) -> MinMax:
+    """The minimum and the maximum."""
+    return MinMax(input.amin(dim, keepdim), input.amax(dim, keepdim))
 
 
 @operator
@@ -138,42 +179,6 @@ def all(input: Tensor, dim: Axes = None, keepdim: bool = False) -> Tensor:
 
 
 @operator
-def var(
-    input: Tensor,
-    dim: Axes = None,
-    unbiased: bool | None = None,
-    keepdim: bool = False,
-    *,
-    correction: float | None = None,
-) -> Tensor:
-    """The variance, dividing by the count less `correction`, which is 1 by default."""
-    if isinstance(dim, bool):
-        dim, unbiased = None, dim
-    if correction is None:
-        correction = 1 if unbiased is None else int(unbiased)
-    if input.dtype.is_complex:
-        return var(input.real, dim, None, keepdim, correction=correction) + var(
-            input.imag, dim, None, keepdim, correction=correction
-        )
-    axes = axes_of(dim, floating_only(input).ndim)
-    size = float(count(input, axes))
-    return P.variance(input, size, builtins.max(size - correction, 0.0), axes, keepdim)
-
-
-@operator
-def std(
-    input: Tensor,
-    dim: Axes = None,
-    unbiased: bool | None = None,
-    keepdim: bool = False,
-    *,
-    correction: float | None = None,
-) -> Tensor:
-    """The standard deviation. The arguments are those of `var`."""
-    return P.root_of_spread(var(input, dim, unbiased, keepdim, correction=correction))
-
-
-@operator
 def logsumexp(input: Tensor, dim: Axes, keepdim: bool = False) -> Tensor:
     """`log(sum(exp(input)))`, without overflow."""
     x, axes = to_floating(input), axes_of(dim, input.ndim)
@@ -183,18 +188,6 @@ def logsumexp(input: Tensor, dim: Axes, keepdim: bool = False) -> Tensor:
     peak = peak.masked_fill(peak.isinf(), 0)
     total = P.sum((x - peak).exp(), axes, keepdim)
     return total.log() + peak.view(total.shape)
-
-
-@updating
-def cumsum(input: Tensor, dim: Axis, *, dtype: DType | None = None) -> Tensor:
-    """Running sums along `dim`."""
-    return along(accumulated(input, dtype), dim, P.cumsum)
-
-
-@updating
-def cumprod(input: Tensor, dim: Axis, *, dtype: DType | None = None) -> Tensor:
-    """Running products along `dim`."""
-    return along(accumulated(input, dtype), dim, P.cumprod)
 
 
 def _over_rows(primitive: Callable[..., Tensor], x: Tensor, dim: Axis, dtype: DType | None) -> Tensor:
@@ -213,43 +206,3 @@ def softmax(input: Tensor, dim: Axis, dtype: DType | None = None) -> Tensor:
 def log_softmax(input: Tensor, dim: Axis, dtype: DType | None = None) -> Tensor:
     """The logarithm of `softmax`, without overflow."""
     return _over_rows(P.log_softmax, input, dim, dtype)
-
-
-@operator
-def argsort(input: Tensor, dim: Axis = -1, descending: bool = False, stable: bool = False) -> Tensor:
-    """The indices that sort along `dim`. NaN is largest. With `stable`, equal elements keep their order."""
-    require(input.dtype, BOOLEAN, FLOATING, "complex numbers have no order")
-    # PyTorch sorts long vectors of integers by radix, which is stable.
-    by_radix = input.dtype._category == dtypes.INTEGER and input.ndim == 1 and len(input) >= 1 << 15 and not descending
-    primitive = P.argsort if stable or by_radix or not input.is_cpu else P.unstable_argsort
-    return along(input, dim, lambda x, axis: primitive(x, axis, bool(descending)))
-
-
-@operator
-def sort(input: Tensor, dim: Axis = -1, descending: bool = False, stable: bool = False) -> ValuesIndices:
-    """The sorted values along `dim`, and where they came from."""
-    indices = argsort(input, dim, descending, stable)
-    return ValuesIndices(input.gather(dim, indices), indices)
-
-
-def partitioned(x: Tensor, dim: Axis, rank: int) -> Tensor:
-    """Indices that sort just enough to put one rank in its place."""
-    if not x.is_cpu or x.is_complex() or not x.ndim or not 0 <= rank < x.size(dim):
-        return argsort(x, dim, stable=True)
-    return P.argpartition(cast(x.detach(), dtypes.for_computing(x.dtype)), axis_of(dim, x.ndim), rank)
-
-
-@operator
-def topk(input: Tensor, k: int, dim: Axis = -1, largest: bool = True, sorted: bool = True) -> ValuesIndices:
-    """The `k` largest or smallest values along `dim`, in order, and where they came from."""
-    size = input.size(dim) if input.ndim else 1
-    if not 0 <= as_int(k, "k") <= size:
-        raise ArgumentError(f"k={k} is out of range for a dim of size {size}")
-    if input.numel() < 1024 or 4 * k > size:
-        indices = argsort(input, dim, largest, stable=True)
-        indices = indices.narrow(dim, 0, k).contiguous() if input.ndim else indices
-    else:
-        start = size - k if largest else 0
-        chosen = partitioned(input, dim, start if largest else k).narrow(dim, start, k).sort(dim, stable=True).values
-        indices = chosen.gather(dim, argsort(input.detach().gather(dim, chosen), dim, largest, stable=True))
-    return ValuesIndices(input.gather(dim, indices), indices)

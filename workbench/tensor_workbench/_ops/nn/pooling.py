@@ -1,89 +1,25 @@
-"""Convolution and pooling, over inputs of shape `[batch, channels, *positions]`, where the batch is optional."""
+"""Pooling."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from operator import index
 from typing import Any
 
 import numpy as np
 
-from .. import _primitives as P
-from .._base.errors import ArgumentError, ArgumentTypeError, ShapeError
-from .._core.layout import Ints
-from .._core.tensor import Tensor
-from .nn_activations import per_channel
-from .nn_padding import constant, pad
-from .registry import functional
-
-Sizes = int | Sequence[int]
-
-
-def per_axis(name: str, sizes: Any, rank: int, least: int) -> Ints:
-    """One whole number for each spatial axis."""
-    try:
-        given = tuple(map(index, sizes)) if isinstance(sizes, Sequence) else (index(sizes),)
-    except TypeError:
-        raise ArgumentTypeError(f"{name} must be an integer or {rank} of them, not {sizes!r}") from None
-    if len(given) not in (1, rank) or min(given) < least:
-        raise ArgumentError(f"{name} must be an integer or {rank} of them, each at least {least}, not {sizes!r}")
-    return given * (rank // len(given))
-
-
-def same_padding(padding: str, kernel: Ints, stride: Ints, dilation: Ints) -> list[tuple[int, int]]:
-    """What a named padding adds before and after each axis."""
-    if padding != "valid" and (padding != "same" or max(stride) > 1):
-        raise ArgumentError(f"padding must be a size, 'valid', or 'same' with a stride of 1, not {padding!r}")
-    totals = [d * (k - 1) * (padding == "same") for k, d in zip(kernel, dilation, strict=True)]
-    return [(total // 2, total - total // 2) for total in totals]
-
-
-def _has_batch(input: Tensor, rank: int) -> bool:
-    if input.ndim not in (rank + 1, rank + 2):
-        raise ShapeError(f"the input must have {rank + 2} dimensions, or {rank + 1} with no batch")
-    return input.ndim == rank + 2
-
-
-def _pad_after(x: Tensor, amounts: list[int]) -> Tensor:
-    return pad(x, [n for amount in reversed(amounts) for n in (0, amount)]) if any(amounts) else x
-
-
-def _convolve(
-    rank: int, input: Tensor, weight: Tensor, bias: Tensor | None, stride: Any, padding: Any, dilation: Any,
-    groups: int, output_padding: Any = None,
-) -> Tensor:  # fmt: skip
-    """With an `output_padding`, the convolution is transposed."""
-    batched, kernel = _has_batch(input, rank), tuple(weight.shape[2:])
-    if len(kernel) != rank:
-        raise ShapeError(f"the weight must have {rank + 2} dimensions")
-    x = input if batched else input.unsqueeze(0)
-    stride, dilation = per_axis("stride", stride, rank, 1), per_axis("dilation", dilation, rank, 1)
-    if isinstance(padding, str) and output_padding is None:
-        pairs = same_padding(padding, kernel, stride, dilation)
-        x, padding = _pad_after(x, [after - before for before, after in pairs]), [before for before, _ in pairs]
-    padding = per_axis("padding", padding, rank, 0)
-    if output_padding is None:
-        out = P.conv(x, weight, stride, padding, dilation, groups)
-    else:
-        extra = per_axis("output_padding", output_padding, rank, 0)
-        if any(e >= max(s, d) for e, s, d in zip(extra, stride, dilation, strict=True)):
-            raise ArgumentError(f"output_padding {list(extra)} must be smaller than the stride or the dilation")
-        if x.shape[1] != weight.shape[0]:
-            raise ShapeError(f"the weight takes {weight.shape[0]} channels, but the input has {x.shape[1]}")
-        axes = zip(x.shape[2:], kernel, stride, padding, dilation, extra, strict=True)
-        size = tuple((n - 1) * s - 2 * p + d * (k - 1) + e + 1 for n, k, s, p, d, e in axes)
-        if min(size) < 1:
-            raise ShapeError(f"the padding leaves an output of size {list(size)}")
-        x = _pad_after(x, [e // s for e, s in zip(extra, stride, strict=True)])
-        out = P.conv_input_grad(x, weight, size, stride, padding, dilation, groups)
-    out = out if bias is None else P.add(out, per_channel(bias, out, "bias"))
-    return out if batched else out.squeeze(0)
+from ... import _primitives as P
+from ..._base.errors import ArgumentError, ShapeError
+from ..._core.layout import Ints
+from ..._core.tensor import Tensor
+from ..registry import functional
+from .padding import constant
+from .windows import Sizes, has_batch, per_axis
 
 
 def _windows(rank: int, input: Tensor, kernel: Any, stride: Any, padding: Any, dilation: Any, ceil: bool) -> list[Ints]:
     """A pooling's kernel, stride, padding, dilation and output size."""
-    _has_batch(input, rank)
+    has_batch(input, rank)
     kernel, dilation = per_axis("kernel_size", kernel, rank, 1), per_axis("dilation", dilation, rank, 1)
     stride = kernel if stride in (None, (), []) else per_axis("stride", stride, rank, 1)
     padding, size = per_axis("padding", padding, rank, 0), []
@@ -131,7 +67,7 @@ def _avg_pool(
 
 def _adaptive_windows(rank: int, input: Tensor, output_size: Any) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each axis, the positions in each window, and which of them only repeat the last to even out the lengths."""
-    _has_batch(input, rank)
+    has_batch(input, rank)
     spatial, windows = input.shape[-rank:], []
     if isinstance(output_size, Sequence) and len(output_size) == rank:
         output_size = [n if wanted is None else wanted for n, wanted in zip(spatial, output_size, strict=True)]
@@ -167,48 +103,8 @@ def _adaptive_max(rank: int, input: Tensor, output_size: Any, return_indices: bo
     return _pick(input, rank, chosen.reshape(*input.shape[:-rank], *map(len, windows)), return_indices)
 
 
-def _patches(size: Sequence[int], kernel_size: Sizes, dilation: Sizes, stride: Sizes) -> np.ndarray:
-    """The flat positions in each window of an image, as `[window, windows]`."""
-    named = {"kernel_size": kernel_size, "dilation": dilation, "stride": stride}
-    rows, columns = (
-        np.arange(k)[:, None] * d + np.arange(0, n - d * (k - 1), s)
-        for n, k, d, s in zip(size, *(per_axis(*item, 2, 1) for item in named.items()), strict=True)
-    )
-    if not (rows.size and columns.size):
-        raise ShapeError(f"the padded image is too small for a window of {kernel_size}")
-    return (rows[:, None, :, None] * size[1] + columns[:, None, :]).reshape(len(rows) * len(columns), -1)
-
-
-@functional
-def unfold(input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1) -> Tensor:
-    """Each window of an image as a column: `[batch, channels * window, windows]`."""
-    _has_batch(input, 2)
-    top, left = per_axis("padding", padding, 2, 0)
-    padded = pad(input, (left, left, top, top))
-    positions = _patches(padded.shape[-2:], kernel_size, dilation, stride)
-    return padded.flatten(-2)[..., constant(positions, input)].flatten(-3, -2)
-
-
-@functional
-def fold(
-    input: Tensor, output_size: Sizes, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
-) -> Tensor:
-    """The transpose of `unfold`: add each column to its window of an image."""
-    _has_batch(input, 1)
-    (top, left), (height, width) = per_axis("padding", padding, 2, 0), per_axis("output_size", output_size, 2, 1)
-    size = (height + 2 * top, width + 2 * left)
-    positions = _patches(size, kernel_size, dilation, stride)
-    if input.shape[-2] % len(positions) or input.shape[-1] != positions.shape[1]:
-        raise ShapeError(f"expected {positions.shape[1]} columns, each a multiple of {len(positions)} long")
-    columns = input.reshape(*input.shape[:-2], input.shape[-2] // len(positions), positions.size)
-    image = input.new_zeros(*columns.shape[:-1], math.prod(size)).index_add(
-        -1, constant(positions.ravel(), input), columns
-    )
-    return pad(image.unflatten(-1, size), (-left, -left, -top, -top))
-
-
 def _max_unpool(rank: int, input: Tensor, indices: Tensor, kernel: Any, stride: Any, padding: Any, size: Any) -> Tensor:
-    _has_batch(input, rank)
+    has_batch(input, rank)
     if size is None:
         window = per_axis("kernel_size", kernel, rank, 1), per_axis("stride", stride or kernel, rank, 1)
         axes = zip(input.shape[-rank:], *window, per_axis("padding", padding, rank, 0), strict=True)
@@ -233,60 +129,6 @@ def max_unpool2d(
 ) -> Tensor:  # fmt: skip
     """Put each value back where `max_pool2d` found it, among zeros."""
     return _max_unpool(2, input, indices, kernel_size, stride, padding, output_size)
-
-
-@functional
-def conv1d(
-    input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Sizes = 1, padding: Sizes | str = 0,
-    dilation: Sizes = 1, groups: int = 1,
-) -> Tensor:  # fmt: skip
-    """Slide filters of shape `[out_channels, in_channels / groups, *kernel]` over sequences."""
-    return _convolve(1, input, weight, bias, stride, padding, dilation, groups)
-
-
-@functional
-def conv2d(
-    input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Sizes = 1, padding: Sizes | str = 0,
-    dilation: Sizes = 1, groups: int = 1,
-) -> Tensor:  # fmt: skip
-    """Slide filters of shape `[out_channels, in_channels / groups, *kernel]` over images."""
-    return _convolve(2, input, weight, bias, stride, padding, dilation, groups)
-
-
-@functional
-def conv3d(
-    input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Sizes = 1, padding: Sizes | str = 0,
-    dilation: Sizes = 1, groups: int = 1,
-) -> Tensor:  # fmt: skip
-    """Slide filters of shape `[out_channels, in_channels / groups, *kernel]` over volumes."""
-    return _convolve(3, input, weight, bias, stride, padding, dilation, groups)
-
-
-@functional
-def conv_transpose1d(
-    input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Sizes = 1, padding: Sizes = 0,
-    output_padding: Sizes = 0, groups: int = 1, dilation: Sizes = 1,
-) -> Tensor:  # fmt: skip
-    """The transpose of `conv1d`: its gradient with respect to its input."""
-    return _convolve(1, input, weight, bias, stride, padding, dilation, groups, output_padding)
-
-
-@functional
-def conv_transpose2d(
-    input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Sizes = 1, padding: Sizes = 0,
-    output_padding: Sizes = 0, groups: int = 1, dilation: Sizes = 1,
-) -> Tensor:  # fmt: skip
-    """The transpose of `conv2d`: its gradient with respect to its input."""
-    return _convolve(2, input, weight, bias, stride, padding, dilation, groups, output_padding)
-
-
-@functional
-def conv_transpose3d(
-    input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Sizes = 1, padding: Sizes = 0,
-    output_padding: Sizes = 0, groups: int = 1, dilation: Sizes = 1,
-) -> Tensor:  # fmt: skip
-    """The transpose of `conv3d`: its gradient with respect to its input."""
-    return _convolve(3, input, weight, bias, stride, padding, dilation, groups, output_padding)
 
 
 @functional

@@ -1,4 +1,4 @@
-"""Normalisation and distances. Batch, instance and group norm are layer norm over other axes."""
+"""Normalisation. Batch, instance and group norm are layer norm over other axes."""
 
 from __future__ import annotations
 
@@ -6,21 +6,36 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from tensor_workbench_kernels import expr as E
 from tensor_workbench_kernels.expr import Expr
 
-from .. import _primitives as P
-from .._base import dtypes
-from .._base.errors import ArgumentError, ShapeError
-from .._core.layout import Ints, broadcast
-from .._core.tensor import Axes, Axis, Operand, Tensor
-from .._primitives.formula import REDUCTION, ROWS, formula
-from .nn_activations import per_channel
-from .nn_padding import constant
-from .promotion import floating_only
-from .registry import functional
+from ... import _primitives as P
+from ..._base import dtypes
+from ..._base.errors import ArgumentError, ShapeError
+from ..._core.layout import Ints, as_shape
+from ..._core.tensor import Operand, Tensor
+from ..._primitives.formula import REDUCTION, ROWS, formula
+from ..promotion import floating_only, promote
+from ..registry import functional
+from .activations import per_channel
+
+
+@functional
+def layer_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Standardise over the last axes, which have `normalized_shape`, then scale and shift."""
+    shape = as_shape(normalized_shape)
+    for name, given in (("input", input.shape[-len(shape) :]), ("weight", weight), ("bias", bias)):
+        if given is not None and getattr(given, "shape", given) != shape:
+            raise ShapeError(f"the {name} does not match normalized_shape {list(shape)}")
+    x, scale, shift = promote(floating_only(input), 1.0 if weight is None else weight, 0.0 if bias is None else bias)
+    out = P.layer_norm(x, scale, shift, float(eps), float(math.prod(shape)), tuple(range(-len(shape), 0)))
+    return out if out.dtype is input.dtype else out.to(input.dtype)
 
 
 def _mean_and_variance(x: Expr, count: Expr) -> tuple[Expr, Expr]:
@@ -134,31 +149,3 @@ def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: flo
     squares = floating_only(input).square().movedim(1, -1)
     total = P.window_sum(squares, (size,), (1,), (size // 2,), (input.shape[1],)).movedim(-1, 1)
     return input / (k + total * (alpha / size)) ** beta
-
-
-@functional
-def normalize(input: Tensor, p: float = 2.0, dim: Axes = 1, eps: float = 1e-12) -> Tensor:
-    """Scale to unit `p`-norm along an axis."""
-    return input / input.norm(p, dim, True).clamp(min=eps)
-
-
-@functional
-def cosine_similarity(x1: Tensor, x2: Tensor, dim: Axis = 1, eps: float = 1e-8) -> Tensor:
-    """The cosine of the angle between vectors along an axis."""
-    shape = broadcast(x1.shape, x2.shape)
-    return (normalize(x1.expand(shape), 2, dim, eps) * normalize(x2.expand(shape), 2, dim, eps)).sum(dim)
-
-
-@functional
-def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
-    """The `p`-norm of `x1 - x2 + eps` over the last axis."""
-    return (x1 - x2 + eps).norm(p, -1, keepdim)
-
-
-@functional
-def pdist(input: Tensor, p: float = 2) -> Tensor:
-    """The `p`-norm distance between each two rows."""
-    if input.ndim != 2:
-        raise ShapeError("the input must be a matrix, with a point in each row")
-    first, second = (constant(rows, input) for rows in np.triu_indices(len(input), 1))
-    return (input[first] - input[second]).norm(p, -1)

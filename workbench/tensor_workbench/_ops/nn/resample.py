@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from .._base.errors import ArgumentError, ShapeError
-from .._core.tensor import Tensor
-from .nn_padding import constant
-from .nn_windows import Sizes, adaptive_average, per_axis
-from .promotion import floating_only
-from .registry import functional
+from ..._base.errors import ArgumentError, ShapeError
+from ..._core.tensor import Tensor
+from ..promotion import floating_only
+from ..registry import functional
+from .padding import constant
+from .pooling import adaptive_average
+from .windows import Sizes, per_axis
 
 # The smooth modes: how many spatial axes each takes, and how far its filter reaches.
 _FILTERS = {"linear": (1, 1), "bilinear": (2, 1), "trilinear": (3, 1), "bicubic": (2, 2), "lanczos": (2, 3)}

@@ -1,0 +1,242 @@
+"""Arithmetic."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ... import _primitives as P
+from ..._base import dtypes
+from ..._base.dtypes import COMPLEX, FLOATING, INTEGER
+from ..._base.errors import ArgumentError, DTypeError
+from ..._core.tensor import DType, Number, Operand, Tensor
+from ..promotion import (
+    as_number,
+    as_operand,
+    cast,
+    checked,
+    common_dtype,
+    dtype_of,
+    pair,
+    promote,
+    require,
+    result_type,
+    to_floating,
+)
+from ..registry import declare, function, operator, synonym, updating
+from .comparison import ge, isnan, ordered, where
+from .logic import integer_pair
+
+_USE_LOGIC = "use ~, ^ or logical_not on masks"
+
+
+def numeric(*operands: Any) -> Any:
+    require(dtype_of(*operands), INTEGER, FLOATING)
+    return operands
+
+
+@declare(inplace=True, saves_input=False, symbol="neg")
+def neg(input: Tensor) -> Tensor:
+    """`-input`."""
+    if input.dtype is dtypes.bool:
+        require(input.dtype, INTEGER, COMPLEX, _USE_LOGIC)
+    return P.neg(input)
+
+
+negative = synonym("negative", neg)
+
+
+@operator
+def positive(input: Tensor) -> Tensor:
+    """The tensor itself."""
+    require(input.dtype, INTEGER, COMPLEX)
+    return input
+
+
+@declare(inplace=True, symbol="abs")
+def abs(input: Tensor) -> Tensor:
+    """The absolute value."""
+    return P.hypot(P.real(input), P.imag(input)) if input.dtype.is_complex else P.abs(input)
+
+
+absolute = synonym("absolute", abs)
+
+
+@updating
+def sign(input: Tensor) -> Tensor:
+    """-1, 0 or 1. NaN gives 0."""
+    if ordered(input)[0].dtype is dtypes.bool:
+        return P.clone(input)
+    return P.sign(P.where(isnan(input), 0.0, input) if input.dtype.is_floating_point else input)
+
+
+def _scaled(input: Operand, other: Operand, alpha: Number) -> Any:
+    x, y = pair(input, other)
+    dtype = dtype_of(x, y)
+    if common_dtype([as_operand(alpha)])._category > max(dtype._category, INTEGER):
+        raise DTypeError(f"alpha={alpha} cannot scale values of {dtype}; convert them with .float()")
+    return pair(x, y * _factor(alpha, dtype))
+
+
+def _factor(value: Any, dtype: DType) -> Any:
+    """A tensor that stands for a number is not read, so that a compiled function need not stop for it."""
+    return cast(value.detach().view(()), dtype) if isinstance(value, Tensor) else as_number(value, dtype)
+
+
+@declare(inplace=True, saves_input=False, symbol="add")
+def add(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
+    """`input + alpha * other`."""
+    x, y = pair(input, other) if type(alpha) is int and alpha == 1 else _scaled(input, other, alpha)
+    return P.add(x, y)
+
+
+@declare(inplace=True, saves_input=False, symbol="sub")
+def sub(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
+    """`input - alpha * other`."""
+    x, y = pair(input, other) if type(alpha) is int and alpha == 1 else _scaled(input, other, alpha)
+    if (x if isinstance(x, Tensor) else y).dtype is dtypes.bool:
+        require(dtypes.bool, INTEGER, COMPLEX, _USE_LOGIC)
+    return P.sub(x, y)
+
+
+subtract = synonym("subtract", sub)
+
+
+@function
+def rsub(input: Tensor, other: Operand, *, alpha: Number = 1) -> Tensor:
+    """`other - alpha * input`."""
+    return sub(other, input, alpha=alpha)
+
+
+@declare(inplace=True, symbol="mul")
+def mul(input: Operand, other: Operand) -> Tensor:
+    """`input * other`."""
+    x, y = pair(input, other)
+    return P.mul(x, y)
+
+
+multiply = synonym("multiply", mul)
+
+
+@declare(inplace=True, symbol="truediv")
+def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
+    """`input / other`, rounded if `rounding_mode` is `"floor"` or `"trunc"`."""
+    if rounding_mode is None:
+        x, y = pair(input, other, True)
+        return P.div(x, y)
+    if rounding_mode not in ("floor", "trunc"):
+        raise ArgumentError(f"rounding_mode must be None, 'floor' or 'trunc', not {rounding_mode!r}")
+    x, y = _divisible(input, other)
+    if rounding_mode == "floor":
+        return P.floor_divide(x, y)
+    return P.trunc(P.div(x, y)) if dtype_of(x, y).is_floating_point else P.floor_divide(x - P.fmod(x, y), y)
+
+
+divide = synonym("divide", div)
+
+
+def _divisible(input: Operand, other: Operand) -> Any:
+    x, y = numeric(*pair(input, other))
+    if dtype_of(x, y).is_floating_point:
+        return x, y
+    if isinstance(y, Tensor) and not y.is_cpu:
+        return x, y
+    return x, checked(y, y != 0, "ZeroDivisionError: integer division by zero; convert with .float() to get inf")
+
+
+@updating
+def true_divide(input: Operand, other: Operand) -> Tensor:
+    """`input / other`."""
+    return div(input, other)
+
+
+@declare(inplace=True, symbol="floordiv")
+def floor_divide(input: Operand, other: Operand) -> Tensor:
+    """`input // other`."""
+    return P.floor_divide(*_divisible(input, other))
+
+
+@declare(inplace=True, symbol="mod")
+def remainder(input: Operand, other: Operand) -> Tensor:
+    """`input % other`, with the sign of `other`."""
+    return P.remainder(*_divisible(input, other))
+
+
+@updating
+def fmod(input: Operand, other: Operand) -> Tensor:
+    """The remainder of division, with the sign of `input`."""
+    return P.fmod(*_divisible(input, other))
+
+
+@updating
+def reciprocal(input: Tensor) -> Tensor:
+    """`1 / input`."""
+    return P.div(1.0, to_floating(input))
+
+
+@declare(inplace=True, symbol="pow")
+def pow(input: Operand, exponent: Operand) -> Tensor:
+    """`input ** exponent`."""
+    x, y = pair(input, exponent)
+    dtype = dtype_of(x, y)
+    if dtype is dtypes.bool:
+        return ge(x, y)
+    if not isinstance(y, Tensor):
+        if dtype._category == INTEGER and y < 0:
+            raise ArgumentError("integers cannot be raised to a negative power; convert them with .float()")
+        if y in _POWERS:
+            return _POWERS[y](x)
+    return P.pow(x, y)
+
+
+_POWERS = {2: P.square, 3: P.cube, 0.5: P.sqrt, -0.5: P.rsqrt}
+
+
+@updating
+def square(input: Tensor) -> Tensor:
+    """`input * input`."""
+    return pow(input, 2)
+
+
+@updating
+def float_power(input: Operand, exponent: Operand) -> Tensor:
+    """`input ** exponent`, in double precision."""
+    wide = dtypes.promote_types(result_type(input, exponent), dtypes.float64)
+    return pow(*[cast(x, wide) if isinstance(x, Tensor) else x for x in (input, exponent)])
+
+
+@updating
+def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
+    """`input + weight * (end - input)`, exact at both ends."""
+    require(input.dtype, FLOATING, COMPLEX)
+    if not isinstance(weight, Tensor):
+        return input + (end - input) * weight if weight.real < 0.5 else end - (end - input) * (1 - weight)
+    near = abs(weight) < 0.5
+    return where(near, input, end) + where(near, weight, weight - 1) * (end - input)
+
+
+@updating
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+    """`input + value * tensor1 * tensor2`."""
+    x, a, b = promote(input, tensor1, tensor2)
+    return P.add(x, P.mul(P.mul(a, _factor(value, x.dtype)), b))
+
+
+@updating
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+    """`input + value * tensor1 / tensor2`."""
+    return input + tensor1 * value / tensor2
+
+
+@updating
+def gcd(input: Tensor, other: Tensor) -> Tensor:
+    """The greatest common divisor."""
+    x, y = integer_pair(input, other)
+    for _ in range(12 * x.itemsize):  # Euclid's method needs under 1.5 steps a bit.
+        x, y = where(y == 0, x, y), P.fmod(x, where(y == 0, 1, y))
+    return x.abs()
+
+
+@updating
+def lcm(input: Tensor, other: Tensor) -> Tensor:
+    """The least common multiple."""
+    return (input // gcd(input, other).clamp(1) * other).abs()

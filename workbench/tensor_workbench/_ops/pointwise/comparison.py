@@ -1,0 +1,254 @@
+"""Comparing, classifying and choosing."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ... import _primitives as P
+from ..._base import dtypes
+from ..._base.dtypes import BOOLEAN, FLOATING, INTEGER
+from ..._base.errors import ArgumentError, DTypeError, ShapeError
+from ..._core.methods import expose
+from ..._core.tensor import Operand, Tensor
+from ..promotion import (
+    as_number,
+    as_operand,
+    cast,
+    dtype_of,
+    int_range,
+    pair,
+    promote,
+    require,
+    tensor_pair,
+    to_floating,
+)
+from ..registry import declare, function, operator, synonym, updating
+
+
+def ordered(*operands: Any) -> Any:
+    require(dtype_of(*operands), BOOLEAN, FLOATING, "complex numbers have no order; compare .abs() or .real")
+    return operands
+
+
+def _comparable(input: Operand, other: Operand) -> Any:
+    """A number that the tensor's integer dtype cannot hold is compared by value, not wrapped."""
+    narrow = isinstance(input, Tensor) and type(other) is int and input.dtype._category == INTEGER
+    if narrow and other not in int_range(input.dtype):  # type: ignore[union-attr]
+        return pair(cast(input, dtypes.float64), other)  # type: ignore[arg-type]
+    return pair(input, other)
+
+
+@declare(inplace=True)
+def eq(input: Operand, other: Operand) -> Tensor:
+    """`input == other`."""
+    return P.eq(*_comparable(input, other))
+
+
+@updating
+def ne(input: Operand, other: Operand) -> Tensor:
+    """`input != other`."""
+    return P.ne(*_comparable(input, other))
+
+
+not_equal = synonym("not_equal", ne)
+
+
+@updating
+def lt(input: Operand, other: Operand) -> Tensor:
+    """`input < other`."""
+    return P.lt(*ordered(*_comparable(input, other)))
+
+
+less = synonym("less", lt)
+
+
+@updating
+def le(input: Operand, other: Operand) -> Tensor:
+    """`input <= other`."""
+    return P.le(*ordered(*_comparable(input, other)))
+
+
+less_equal = synonym("less_equal", le)
+
+
+@updating
+def gt(input: Operand, other: Operand) -> Tensor:
+    """`input > other`."""
+    return P.lt(*ordered(*_comparable(input, other))[::-1])
+
+
+greater = synonym("greater", gt)
+
+
+@updating
+def ge(input: Operand, other: Operand) -> Tensor:
+    """`input >= other`."""
+    return P.le(*ordered(*_comparable(input, other))[::-1])
+
+
+greater_equal = synonym("greater_equal", ge)
+
+
+@operator
+def isnan(input: Tensor) -> Tensor:
+    """Whether each element is NaN."""
+    return P.ne(input, input)
+
+
+@operator
+def isinf(input: Tensor) -> Tensor:
+    """Whether each element is infinite."""
+    return isinf(input.real) | isinf(input.imag) if input.dtype.is_complex else eq(P.abs(input), math.inf)
+
+
+@operator
+def isfinite(input: Tensor) -> Tensor:
+    """Whether each element is neither infinite nor NaN."""
+    return isfinite(input.real) & isfinite(input.imag) if input.dtype.is_complex else lt(P.abs(input), math.inf)
+
+
+@operator
+def isposinf(input: Tensor) -> Tensor:
+    """Whether each element is positive infinity."""
+    return input >= math.inf
+
+
+@operator
+def isneginf(input: Tensor) -> Tensor:
+    """Whether each element is negative infinity."""
+    return input <= -math.inf
+
+
+@operator
+def signbit(input: Tensor) -> Tensor:
+    """Whether each element is negative, counting -0."""
+    return (P.copysign(1.0, input.detach()) if input.dtype.is_floating_point else input) < 0
+
+
+@operator
+def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
+    """Whether `|input - other| <= atol + rtol * |other|`."""
+    if input.dtype is not other.dtype:
+        raise DTypeError(f"cannot compare {input.dtype} with {other.dtype}; convert one with .to()")
+    if min(rtol, atol) < 0:
+        raise ArgumentError(f"rtol and atol must not be negative, but are {rtol} and {atol}")
+    gap = abs(to_floating(input) - other)
+    close = eq(input, other) | (isfinite(gap) & (gap <= atol + rtol * abs(to_floating(other))))
+    return close | (isnan(input) & isnan(other)) if equal_nan else close
+
+
+@operator
+def allclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> bool:
+    """Whether `isclose` holds everywhere."""
+    return bool(isclose(input, other, rtol, atol, equal_nan).all())
+
+
+@operator
+def equal(input: Tensor, other: Tensor) -> bool:
+    """Whether the two have the same shape and the same elements."""
+    return input.shape == other.shape and bool(eq(input, other).all())
+
+
+@operator
+def maximum(input: Operand, other: Operand) -> Tensor:
+    """The larger of each pair. NaN wins."""
+    return P.maximum(*ordered(*pair(input, other)))
+
+
+@operator
+def minimum(input: Operand, other: Operand) -> Tensor:
+    """The smaller of each pair. NaN wins."""
+    return P.minimum(*ordered(*pair(input, other)))
+
+
+@operator
+def fmax(input: Operand, other: Operand) -> Tensor:
+    """The larger of each pair. NaN loses."""
+    x, y = tensor_pair(input, other)
+    return where((x >= y) | isnan(y), x, y)
+
+
+@operator
+def fmin(input: Operand, other: Operand) -> Tensor:
+    """The smaller of each pair. NaN loses."""
+    x, y = tensor_pair(input, other)
+    return where((x <= y) | isnan(y), x, y)
+
+
+@updating
+def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    """Limit each element to `[min, max]`. Where they cross, `max` wins."""
+    if min is None and max is None:
+        raise ArgumentError("give at least one of min and max")
+    x, *bounds = ordered(*promote(input, *[bound for bound in (min, max) if bound is not None]))
+    x = x if min is None else P.clamp_min(x, bounds[0])
+    return x if max is None else P.clamp_max(x, bounds[-1])
+
+
+clip = synonym("clip", clamp)
+
+
+@updating
+def clamp_min(input: Tensor, min: Operand) -> Tensor:
+    """Raise each element to at least `min`."""
+    return clamp(input, min)
+
+
+@updating
+def clamp_max(input: Tensor, max: Operand) -> Tensor:
+    """Lower each element to at most `max`."""
+    return clamp(input, None, max)
+
+
+def as_mask(mask: Tensor) -> Tensor:
+    if mask.dtype is not dtypes.bool:
+        raise DTypeError(f"the condition must be a bool tensor, not {mask.dtype}; convert it with .bool()")
+    return mask
+
+
+@function
+def where(condition: Tensor, input: Operand | None = None, other: Operand | None = None) -> Any:
+    """`input` where the condition holds and `other` elsewhere. Alone, the indices at which it holds."""
+    if input is None and other is None:
+        return P.nonzero(condition).unbind(1)
+    return P.where(as_mask(condition), *pair(input, other))
+
+
+def _where_method(self: Tensor, condition: Tensor, other: Operand) -> Tensor:
+    """This tensor where the condition holds, and `other` elsewhere."""
+    return where(condition, self, other)
+
+
+expose("where", _where_method)
+
+
+@declare(inplace=True, saves_input=False)
+def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    """`input`, with `value` where the mask is true."""
+    fill = as_operand(value)
+    if isinstance(fill, Tensor) and fill.ndim:
+        raise ShapeError(f"the value must be a number or 0-d, not of shape {list(fill.shape)}; use wb.where")
+    fill = cast(fill, input.dtype) if isinstance(fill, Tensor) else as_number(fill, input.dtype)
+    return P.where(as_mask(mask), fill, input)
+
+
+@updating
+def nan_to_num(
+    input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Tensor:
+    """Replace NaN, and replace the infinities by the given values or by the dtype's limits."""
+    if input.dtype.is_complex:
+        return P.complex(*[nan_to_num(part, nan, posinf, neginf) for part in (input.real, input.imag)])
+    if not input.dtype.is_floating_point:
+        return P.clone(input)
+    largest = dtypes.finfo(input.dtype).max
+    x = where(isposinf(input), largest if posinf is None else posinf, input)
+    x = where(isneginf(input), -largest if neginf is None else neginf, x)
+    return where(isnan(input), nan or 0.0, x)
+
+
+@updating
+def heaviside(input: Tensor, values: Tensor) -> Tensor:
+    """0 below zero, `values` at zero and 1 above."""
+    return where(input == 0, values, (input > 0).to(input.dtype))

@@ -1,0 +1,78 @@
+"""Rounding, and the parts of a floating-point number."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ... import _primitives as P
+from ..._base.dtypes import FLOATING
+from ..._base.errors import DTypeError
+from ..._core.tensor import Operand, Tensor
+from ..promotion import dtype_of, floating_only, require, tensor_pair
+from ..registry import synonym, updating
+from .arithmetic import numeric
+from .exponentials import real_pair
+
+
+def _rounded(x: Tensor, primitive: Callable[[Tensor], Tensor]) -> Tensor:
+    return primitive(x) if numeric(x)[0].dtype.is_floating_point else P.clone(x)
+
+
+@updating
+def floor(input: Tensor) -> Tensor:
+    """Round down."""
+    return _rounded(input, P.floor)
+
+
+@updating
+def ceil(input: Tensor) -> Tensor:
+    """Round up."""
+    return _rounded(input, P.ceil)
+
+
+@updating
+def trunc(input: Tensor) -> Tensor:
+    """Round towards zero."""
+    return _rounded(input, P.trunc)
+
+
+fix = synonym("fix", trunc)
+
+
+@updating
+def round(input: Tensor, *, decimals: int = 0) -> Tensor:
+    """Round to the nearest value with `decimals` decimal places, and ties to even."""
+    if not decimals:
+        return _rounded(input, P.round)
+    require(input.dtype, FLOATING, FLOATING)
+    scale = 10.0 ** (decimals if decimals > 0 else -decimals)
+    return P.round(input * scale) / scale if decimals > 0 else P.round(input / scale) * scale
+
+
+@updating
+def frac(input: Tensor) -> Tensor:
+    """The part after the point, with the sign of `input`."""
+    return input - P.trunc(floating_only(input))
+
+
+@updating
+def copysign(input: Operand, other: Operand) -> Tensor:
+    """The size of `input` with the sign of `other`."""
+    return P.copysign(*real_pair(input, other))
+
+
+@updating
+def nextafter(input: Operand, other: Operand) -> Tensor:
+    """The floating-point value next to `input` in the direction of `other`."""
+    x, y = real_pair(input, other)
+    if dtype_of(x, y).itemsize < 4:
+        raise DTypeError("half precision is computed in float32, whose steps are smaller; convert with .float()")
+    return P.nextafter(x, y)
+
+
+@updating
+def ldexp(input: Tensor, other: Tensor) -> Tensor:
+    """`input * 2**other`."""
+    x, y = tensor_pair(input, other, True)
+    half = y.real.detach().nan_to_num(0, 0, 0).div(2).trunc()  # The power alone could overflow.
+    return x * half.exp2() * (y - half).exp2()

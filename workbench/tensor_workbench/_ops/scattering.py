@@ -1,0 +1,168 @@
+"""Putting elements into a tensor by their positions."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from .. import _primitives as P
+from .._base import dtypes
+from .._base.errors import ArgumentError, DTypeError, ShapeError
+from .._core.layout import as_int, axis_of, broadcast, with_size
+from .._core.tensor import Axis, Number, Operand, Tensor
+from .gathering import covered_by, index_along, take, with_rank
+from .pointwise.comparison import as_mask
+from .promotion import as_index, as_number, as_operand, cast, require
+from .registry import declare, operator, updating
+from .subscripts import as_value
+from .views import ALL, put_view
+
+_overwriting = declare(inplace=True, saves_input=False)
+
+
+def _same_dtype(x: Tensor, source: Tensor) -> Tensor:
+    if source.dtype is not x.dtype:
+        raise DTypeError(
+            f"the source must have the tensor's dtype {x.dtype}, not {source.dtype}; convert it with .to()"
+        )
+    return source
+
+
+def scattered(input: Tensor, dim: Axis, index: Tensor, src: Operand, mode: str) -> Tensor:
+    x, axis = with_rank(input), axis_of(dim, input.ndim)
+    if not index.numel():
+        return P.clone(input)
+    positions = with_rank(as_index(index))
+    if isinstance(src, Tensor):
+        source = covered_by(with_rank(_same_dtype(x, src)), positions, None)
+    else:
+        source = as_value(src, x).expand(positions.shape)
+    corner = covered_by(x, positions, axis)
+    out = P.scatter(corner, positions, source, axis, mode)
+    if corner is not x:
+        out = put_view(P.subview, x, out, tuple((0, n, 1) for n in corner.shape))
+    return out if input.ndim else out.view(())
+
+
+@declare(inplace=True, saves_input=False)
+def scatter(
+    input: Tensor,
+    dim: Axis,
+    index: Tensor,
+    src: Operand | None = None,
+    *,
+    value: Number | None = None,
+    reduce: str | None = None,
+) -> Tensor:
+    """A copy with `out[index[i][j]][j] = src[i][j]` for `dim=0`. `reduce` may be `"add"` or `"multiply"`."""
+    modes = {None: "set", "add": "sum", "multiply": "prod"}
+    if reduce not in modes:
+        raise ArgumentError(f"reduce must be None, 'add' or 'multiply', not {reduce!r}")
+    return scattered(input, dim, index, as_operand(value if src is None else src), modes[reduce])
+
+
+@declare(inplace=True, saves_input=False)
+def scatter_add(input: Tensor, dim: Axis, index: Tensor, src: Tensor) -> Tensor:
+    """`scatter`, adding to what is there."""
+    return scattered(input, dim, index, src, "sum")
+
+
+def _neutral(reduce: str, dtype: dtypes.dtype) -> float:
+    if reduce not in ("amax", "amin") or dtype is dtypes.bool:
+        return reduce in ("prod", "amin")
+    if dtype.is_floating_point:
+        return math.inf if reduce == "amin" else -math.inf
+    return dtypes.iinfo(dtype).max if reduce == "amin" else dtypes.iinfo(dtype).min
+
+
+@updating
+def scatter_reduce(
+    input: Tensor, dim: Axis, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
+) -> Tensor:
+    """`scatter`, combining what lands together by "sum", "prod", "mean", "amax" or "amin"."""
+    if reduce not in ("sum", "prod", "mean", "amax", "amin"):
+        raise ArgumentError(f"reduce must be 'sum', 'prod', 'mean', 'amax' or 'amin', not {reduce!r}")
+    if reduce in ("amax", "amin"):
+        require(input.dtype, dtypes.BOOLEAN, dtypes.FLOATING, "complex numbers have no order")
+    start = input if include_self else scattered(input, dim, index, _neutral(reduce, input.dtype), "set")
+    total = scattered(start, dim, index, src, "sum" if reduce == "mean" else reduce)
+    if reduce != "mean":
+        return total
+    counts = scattered(input.new_full(input.shape, int(include_self), dtype=dtypes.int64), dim, index, 1, "sum")
+    whole = input.dtype._category < dtypes.FLOATING
+    return cast(total.div(counts.clamp(1), rounding_mode="floor" if whole else None), input.dtype)
+
+
+def _slices(x: Tensor, dim: Axis, index: Tensor) -> Tensor:
+    """An index for `scatter` that names whole slices."""
+    x, axis = x if x.ndim else x.view(1), axis_of(dim, x.ndim)
+    return index_along(x, axis, index).expand(with_size(x.shape, axis, index.numel()))
+
+
+@declare(inplace=True, saves_input=False)
+def index_add(input: Tensor, dim: Axis, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Tensor:
+    """A copy with `alpha * source` added to the slices along `dim` at `index`."""
+    x, axis, source = with_rank(input), axis_of(dim, input.ndim), with_rank(_same_dtype(input, source))
+    if source._data.shape != with_size(x._data.shape, axis, index.numel()):
+        raise ShapeError(
+            f"a source of shape {list(source.shape)} does not fit {index.numel()} slices of {list(x.shape)}"
+        )
+    source = source if alpha == 1 else source * as_number(alpha, x.dtype)
+    return P.scatter(x, index_along(x, axis, index), source, axis, "sum").view(input.shape)
+
+
+@_overwriting
+def index_copy(input: Tensor, dim: Axis, index: Tensor, source: Tensor) -> Tensor:
+    """A copy with the slices along `dim` at `index` replaced by those of `source`."""
+    slices = _slices(input, dim, index)
+    if (source.shape or (1,)) != slices.shape:
+        raise ShapeError(f"the source must have shape {list(slices.shape)}, not {list(source.shape)}")
+    return scattered(input, dim, slices, source, "set")
+
+
+@_overwriting
+def index_fill(input: Tensor, dim: Axis, index: Tensor, value: Operand) -> Tensor:
+    """A copy with the slices along `dim` at `index` filled with `value`."""
+    size = input.size(dim) if input.ndim else 1
+    chosen = input.new_zeros(size, dtype=dtypes.bool)
+    chosen = chosen.scatter(0, P.wrap_index(index_along(chosen, -1, index), size), True)
+    return input.masked_fill(chosen.view(with_size((1,) * input.ndim, dim, size) if input.ndim else ()), value)
+
+
+@updating
+def index_reduce(
+    input: Tensor, dim: Axis, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
+) -> Tensor:
+    """`scatter_reduce` of whole slices."""
+    return scatter_reduce(input, dim, _slices(input, dim, index), source, reduce, include_self=include_self)
+
+
+@_overwriting
+def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """`input`, with the elements of `source` in turn where the mask is true."""
+    shape = broadcast(input._data.shape, mask._data.shape)
+    turns = as_mask(mask).expand(shape).flatten().cumsum(0).view(shape)
+    # Position 0 is for what comes before the first true.
+    return P.where(mask, take(P.cat(-1, source.new_zeros(1), source.flatten()), turns), input)
+
+
+def _replaced(x: Tensor, dim: Axis, entry: Any, src: Tensor) -> Tensor:
+    if not x.ndim:
+        raise ShapeError("a 0-d tensor has no slices")
+    return put_view(P.subview, x, cast(src, x.dtype), (entry,) + (ALL,) * (-1 - axis_of(dim, x.ndim)))
+
+
+@operator
+def select_scatter(input: Tensor, src: Tensor, dim: Axis, index: int) -> Tensor:
+    """A copy in which `select(dim, index)` holds `src`."""
+    return _replaced(input, dim, as_int(index, "index"), src)
+
+
+@operator
+def slice_scatter(
+    input: Tensor, src: Tensor, dim: Axis = 0, start: int | None = None, end: int | None = None, step: int = 1
+) -> Tensor:
+    """A copy in which the slice `start:end:step` along `dim` holds `src`."""
+    if as_int(step, "step") < 1:
+        raise ArgumentError(f"step must be positive, not {step}")
+    return _replaced(input, dim, (*[n if n is None else as_int(n, "a slice") for n in (start, end)], step), src)
