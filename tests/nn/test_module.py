@@ -174,3 +174,42 @@ def test_clipping_scales_all_gradients_together():
 def test_mistakes_are_named(mistake, error, message):
     with pytest.raises(error, match=message):
         mistake()
+
+
+def test_global_hooks_run_before_a_modules_own_until_removed():
+    hooks, layer, seen = nn.modules.module, nn.Linear(2, 2), []
+    layer.register_forward_hook(lambda module, args, output: seen.append("own"))
+    x = wb.ones(1, 2, requires_grad=True)
+    with (
+        hooks.register_module_forward_pre_hook(lambda module, args: args[0] * 0),
+        hooks.register_module_forward_hook(lambda module, args, output: seen.append(module)),
+        hooks.register_module_full_backward_pre_hook(lambda module, grads: (grads[0] * 2,)),
+        hooks.register_module_full_backward_hook(lambda module, inputs, outputs: seen.append(outputs[0].tolist())),
+    ):
+        output = layer(x)
+        output.sum().backward()
+    assert wb.equal(output[0], layer.bias)
+    layer(x)
+    assert seen == [layer, "own", [[2, 2]], "own"]
+
+
+@wb.no_grad()
+def test_a_compiled_function_sees_a_global_hook_come_and_go():
+    layer, x = nn.Linear(2, 2), wb.ones(1, 2)
+    compiled, expected = wb.compile(lambda x: layer(x)), layer(x)
+    for _ in range(4):
+        compiled(x)
+    calls = []
+    with nn.modules.module.register_module_forward_hook(lambda module, args, output: calls.append(1) or -output):
+        for _ in range(4):
+            wb.testing.assert_close(compiled(x), -expected)
+    assert len(calls) == 4
+    wb.testing.assert_close(compiled(x), expected)
+
+
+def test_registration_hooks_can_replace_a_member():
+    with nn.modules.module.register_module_parameter_registration_hook(
+        lambda module, name, parameter: nn.Parameter(parameter.double())
+    ):
+        assert nn.Linear(2, 2).weight.dtype == wb.float64
+    assert nn.Linear(2, 2).weight.dtype == wb.float32

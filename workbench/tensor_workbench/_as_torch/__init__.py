@@ -17,11 +17,6 @@ _VERSION = "2.13.0+workbench"
 _HOMES = {
     "functorch": "func",
     "functorch.dim": "dim",
-    "torch.nn.modules": "nn",
-    "torch.nn.modules.batchnorm": "nn._norms",
-    "torch.nn.modules.conv": "nn._linear",
-    "torch.nn.modules.instancenorm": "nn._norms",
-    "torch.nn.modules.loss": "nn._losses",
     "torch.nn.utils.stateless": "func",
 }
 # PyTorch spreads each of these over several modules, which programs import by name.
@@ -30,8 +25,6 @@ _PARTS = {
     "autograd": "function grad_mode variable",
     "distributions": """bernoulli beta categorical dirichlet distribution exponential independent kl laplace
         log_normal multivariate_normal normal one_hot_categorical uniform""",
-    "nn.modules": """activation container dropout flatten linear module normalization padding pooling rnn sparse
-        transformer upsampling""",
     "nn.utils": "clip_grad convert_parameters spectral_norm weight_norm",
     "optim": "adam adamw rmsprop sgd",
     "utils.data": "dataloader dataset distributed sampler",

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, Final
 
@@ -54,10 +54,6 @@ def _assert(condition: Any, message: str) -> None:
         raise AssertionError(message)
 
 
-def _repeated(count: int, sizes: Sizes) -> tuple[int, ...]:
-    return tuple(sizes) if isinstance(sizes, Iterable) else (sizes,) * count
-
-
 def _record_function(name: str, args: str | None = None) -> Any:
     """A block that traces show under this name."""
     return events.span("span", name)
@@ -79,7 +75,6 @@ _COMPILER = {
     **_each("cudagraph_mark_step_begin graph_break mark_dynamic mark_static reset", _hint),
 }
 _GPU_TYPES = "BoolTensor ByteTensor DoubleTensor FloatTensor HalfTensor IntTensor LongTensor"
-_COUNTS = {"_single": 1, "_pair": 2, "_triple": 3, "_quadruple": 4}
 
 STAND_INS: dict[str, dict[str, Any]] = {
     "torch": {"_assert": _assert, **_each("set_flush_denormal set_num_interop_threads", _hint)},
@@ -111,7 +106,6 @@ STAND_INS: dict[str, dict[str, Any]] = {
     "torch.nn.attention": {"SDPBackend": backends._SDPBackend, "sdpa_kernel": backends._within},
     "torch.nn.common_types": dict.fromkeys(("_size_1_t", "_size_2_t", "_size_3_t", "_size_any_t"), Sizes),
     "torch.nn.functional": {"Tensor": Tensor},
-    "torch.nn.modules.utils": {name: functools.partial(_repeated, count) for name, count in _COUNTS.items()},
     "torch.optim.optimizer": {"required": object()},
     "torch.profiler": {"record_function": _record_function},
     "torch.types": {"Device": device | str | None, "Number": Number},

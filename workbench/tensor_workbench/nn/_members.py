@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._base.errors import ArgumentError, ArgumentTypeError
 from .._core.tensor import Tensor
 from .parameter import Buffer, Parameter
 
-if TYPE_CHECKING:
-    from ._module import Module
-
 _TABLES = ("_parameters", "_buffers", "_modules")
+# For each table, the hooks that see what any module registers in it.
+registration_hooks: dict[str, dict[int, Any]] = {table: {} for table in _TABLES}
 
 
 def join(prefix: str, name: str) -> str:
@@ -81,6 +80,8 @@ class Members:
                 delattr(self, name)
             elif hasattr(self, name):
                 raise KeyError(f"attribute '{name}' already exists")
+        for hook in list(registration_hooks[table].values()) if value is not None or table != "_parameters" else ():
+            value = value if (replaced := hook(self, name, value)) is None else replaced
         state[table][name] = value
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
@@ -93,7 +94,7 @@ class Members:
         unsaved = self._non_persistent_buffers_set
         (unsaved.discard if persistent else unsaved.add)(name)
 
-    def add_module(self, name: str, module: Module | None) -> None:
+    def add_module(self, name: str, module: Members | None) -> None:
         """Add a child."""
         self._register("_modules", name, module)
 
@@ -119,7 +120,7 @@ class Members:
         """The buffer at a dotted path."""
         return self._find("_buffers", target)
 
-    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+    def set_submodule(self, target: str, module: Members, strict: bool = False) -> None:
         """Put a module at a dotted path. With `strict`, there must be one there already."""
         if strict:
             self.get_submodule(target)
@@ -160,7 +161,7 @@ class Members:
         """Buffers with their dotted paths."""
         return self._named("_buffers", prefix, recurse, remove_duplicate)
 
-    def named_children(self) -> Iterator[tuple[str, Module]]:
+    def named_children(self) -> Iterator[tuple[str, Any]]:
         """The modules directly below this one, with their names."""
         return self._named("_modules", "", False, True)
 
@@ -172,11 +173,11 @@ class Members:
         """Each buffer once."""
         return (member for _, member in self.named_buffers(recurse=recurse))
 
-    def children(self) -> Iterator[Module]:
+    def children(self) -> Iterator[Any]:
         """The modules directly below this one."""
         return (member for _, member in self.named_children())
 
-    def modules(self) -> Iterator[Module]:
+    def modules(self) -> Iterator[Any]:
         """This module and all below it, parents first."""
         return (member for _, member in self.named_modules())
 

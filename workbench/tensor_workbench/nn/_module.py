@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import dataclasses
 import textwrap
 import types
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, ClassVar, Self, cast, dataclass_transform
+from typing import Any, ClassVar, Self
 
 from .. import _ops as ops
 from .._autograd.modes import no_grad
 from .._base import dtypes, events
 from .._base.errors import ArgumentError, ArgumentTypeError, DTypeError, UnsupportedError
-from .._base.hooks import RemovableHandle, add_hook
 from .._core.tensor import Tensor
-from ._hooks import Hook, call_with_hooks
-from ._state import Hooks, Stateful
+from ._hooks import Hooked, call_with_hooks, everywhere
+from ._state import Stateful
 
 _DICTS = """_parameters _buffers _modules _forward_pre_hooks _forward_hooks _backward_pre_hooks _backward_hooks
 _state_dict_pre_hooks _state_dict_hooks _load_state_dict_pre_hooks _load_state_dict_post_hooks""".split()  # noqa: SIM905
@@ -24,15 +22,11 @@ _state_dict_pre_hooks _state_dict_hooks _load_state_dict_pre_hooks _load_state_d
 _paths: ContextVar[dict[int, str] | None] = ContextVar("module_paths", default=None)
 
 
-class Module(Stateful):
+class Module(Hooked, Stateful):
     """A function with state. Assign parameters and modules in `__init__`, define `forward`, and call the instance."""
 
     training: bool
     forward: Callable[..., Any]
-    _forward_pre_hooks: dict[int, Hook]
-    _forward_hooks: dict[int, Hook]
-    _backward_pre_hooks: Hooks
-    _backward_hooks: Hooks
     _shown: ClassVar[tuple[str, ...]] = ()  # The attributes that `extra_repr` lists.
     _compile: ClassVar[Any]  # The compiler's layer fills it.
 
@@ -46,7 +40,8 @@ class Module(Stateful):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if events.recorders and (recorder := events.current()):
             return self._recorded_call(recorder, args, kwargs)
-        if self._forward_hooks or self._forward_pre_hooks or self._backward_hooks or self._backward_pre_hooks:
+        backward = self._backward_hooks or self._backward_pre_hooks
+        if everywhere or backward or self._forward_hooks or self._forward_pre_hooks:
             return call_with_hooks(self, args, kwargs)
         return self.forward(*args, **kwargs)
 
@@ -63,28 +58,6 @@ class Module(Stateful):
         finally:
             _paths.set(outer)
             recorder.end(span)
-
-    def register_forward_pre_hook(
-        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
-    ) -> RemovableHandle:
-        """Call `hook(module, args)` before forward. What it returns replaces the arguments."""
-        return add_hook(self._forward_pre_hooks, Hook(hook, with_kwargs), prepend)
-
-    def register_forward_hook(
-        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
-    ) -> RemovableHandle:
-        """Call `hook(module, args, output)` after forward. What it returns replaces the output."""
-        return add_hook(self._forward_hooks, Hook(hook, with_kwargs, always_call), prepend)
-
-    def register_full_backward_pre_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
-        """Call `hook(module, grad_output)` when backward arrives. What it returns replaces those gradients."""
-        return add_hook(self._backward_pre_hooks, hook, prepend)
-
-    def register_full_backward_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
-        """Call `hook(module, grad_input, grad_output)` when backward leaves. What it returns replaces `grad_input`."""
-        return add_hook(self._backward_hooks, hook, prepend)
-
-    register_backward_hook = register_full_backward_hook
 
     def apply(self, fn: Callable[[Module], Any]) -> Self:
         """Call `fn` on every module in the tree, children first."""
@@ -198,36 +171,6 @@ class Module(Stateful):
         if self._modules or len(lines) > 1:
             return "{}(\n{}\n)".format(self._get_name(), textwrap.indent("\n".join(lines), "  "))
         return f"{self._get_name()}({''.join(lines)})"
-
-
-@dataclass_transform(eq_default=False)
-class Configured(Module):
-    """A function with its settings. A subclass names the `function`, and declares the settings as dataclass fields."""
-
-    _function: ClassVar[Any]
-
-    def __init_subclass__(cls, function: Callable[..., Any] | None = None, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        if function is not None:
-            cls.__doc__ = cls.__doc__ or function.__doc__
-            cls._function = staticmethod(function)
-        if cls.__module__.startswith(__package__):  # A user's subclass stays an ordinary class.
-            fields = dataclasses.fields(dataclasses.dataclass(cast(Any, cls), eq=False, repr=False))
-            cls._shown = tuple(field.name for field in fields)
-            # A default left on the class would hide a buffer of that name.
-            for name in vars(cls).keys() & {"weight", "pos_weight"}:
-                delattr(cls, name)
-
-    def __post_init__(self) -> None:
-        Module.__init__(self)
-        for name in {"weight", "pos_weight"}.intersection(self._shown):
-            self.register_buffer(name, self.__dict__.pop(name))
-
-    def _settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self._shown}
-
-    def forward(self, input: Tensor) -> Tensor:
-        return self._function(input, **self._settings())
 
 
 def check_module(value: Any) -> Module:

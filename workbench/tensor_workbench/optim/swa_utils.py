@@ -10,7 +10,7 @@ from .. import _ops as ops
 from .._autograd.modes import no_grad
 from .._core.tensor import Tensor
 from ..nn import Module
-from ..nn._norms import _BatchNorm
+from ..nn.modules.batchnorm import _BatchNorm
 
 __all__ = ["AveragedModel", "get_ema_avg_fn", "get_ema_multi_avg_fn", "update_bn"]
 __dir__ = __all__.copy

@@ -16,6 +16,7 @@ from ..._base import dtypes
 from ..._core.tensor import Tensor
 from ..._dispatch import keys, local
 from ..._dispatch import operator as dispatcher
+from ...nn._hooks import everywhere
 from .notes import Fact, Place, bits, scalar
 from .objects import slot
 from .report import Difference, differences, fix_for_change
@@ -33,6 +34,7 @@ def _engine_facts() -> dict[str, Fact]:
         "excluded keys": ", ".join(keys.names(state.excluded)) or "none",
         "active transforms": str(len(state.levels)),
         "active dispatch modes": str(len(state.modes)),
+        "global module hooks": str(len(everywhere)),
         "default dtype": repr(dtypes.default),
         "JIT mode": jit.get_jit_mode(),
         "operator registrations": f"epoch {dispatcher.epoch}",
@@ -64,10 +66,14 @@ class Snapshot:
         if state.modes:
             fix = "Call it outside the mode's block."
             walk.forbid(Place("", "active dispatch modes"), "a dispatch mode must see each operator", fix)
-        self._ordinary = not (state.levels or state.modes)
+        if everywhere:
+            fix = "Remove the hook, or register it on the modules that need it."
+            walk.forbid(Place("", "global module hooks"), "a global hook must see each module's call", fix)
+        self._ordinary = not (state.levels or state.modes or everywhere)
         if not self._ordinary:
             return
         walk.require(f"(s := {walk.constant(local.get)}()) is {walk.constant(state)} or s == {walk.constant(state)}")
+        walk.require(f"not {walk.constant(everywhere)}")
         for module, name in ((dtypes, "default"), (jit, "threshold"), (dispatcher, "epoch")):
             walk.require(f"{walk.constant(module)}.{name} == {walk.constant(getattr(module, name))}")
 

@@ -100,7 +100,8 @@ def spectral_norm(
 
 def remove_norm(module: Module, name: str = "weight") -> Any:
     """Make the normalised weight an ordinary parameter."""
-    for key, (hook, *_) in module._forward_pre_hooks.items():
+    for key, entry in module._forward_pre_hooks.items():
+        hook = getattr(entry, "function", entry)
         if isinstance(hook, _Recompute) and hook.name == name:
             setattr(module, name, Parameter(hook.weight(module, False)))
             for part in hook.names:

@@ -5,14 +5,17 @@ from __future__ import annotations
 import math
 from typing import Any, ClassVar
 
-from .. import _ops as ops
-from .._base.errors import ArgumentError, ShapeError
-from .._core.tensor import Tensor
-from . import functional as F
-from . import init
-from ._linear import empty_parameter
-from ._module import Module
-from .utils.rnn import PackedSequence
+from ... import _ops as ops
+from ..._base.errors import ArgumentError, ShapeError
+from ..._core.tensor import Tensor
+from .. import functional as F
+from .. import init
+from .._module import Module
+from ..utils.rnn import PackedSequence
+from ._bases import empty_parameter
+
+__all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNBase", "RNNCell", "RNNCellBase"]
+__dir__ = __all__.copy
 
 State = tuple[Tensor, ...]
 

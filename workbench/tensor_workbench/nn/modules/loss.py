@@ -1,11 +1,34 @@
-"""Losses and distances as modules. Each takes its docstring from its function."""
+"""Losses as layers. Each takes its docstring from its function."""
 
 from __future__ import annotations
 
-from .._core.tensor import Tensor
-from .._ops.nn.losses import reduction_of
-from . import functional as F
-from ._module import Configured
+from ..._core.tensor import Tensor
+from ..._ops.nn.losses import reduction_of
+from .. import functional as F
+from ._bases import Configured
+
+__all__ = [
+    "BCELoss",
+    "BCEWithLogitsLoss",
+    "CTCLoss",
+    "CosineEmbeddingLoss",
+    "CrossEntropyLoss",
+    "GaussianNLLLoss",
+    "HingeEmbeddingLoss",
+    "HuberLoss",
+    "KLDivLoss",
+    "L1Loss",
+    "MSELoss",
+    "MarginRankingLoss",
+    "MultiLabelSoftMarginLoss",
+    "MultiMarginLoss",
+    "NLLLoss",
+    "PoissonNLLLoss",
+    "SmoothL1Loss",
+    "SoftMarginLoss",
+    "TripletMarginLoss",
+]
+__dir__ = __all__.copy
 
 
 class _Comparison(Configured):
@@ -135,14 +158,3 @@ class CTCLoss(_Comparison, function=F.ctc_loss):
     blank: int = 0
     reduction: str = "mean"
     zero_infinity: bool = False
-
-
-class CosineSimilarity(_Comparison, function=F.cosine_similarity):
-    dim: int = 1
-    eps: float = 1e-8
-
-
-class PairwiseDistance(_Comparison, function=F.pairwise_distance):
-    p: float = 2.0
-    eps: float = 1e-6
-    keepdim: bool = False

@@ -4,10 +4,23 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from .._core.tensor import Tensor
-from ._linear import Conv1d, Conv2d, Conv3d, ConvTranspose2d, Linear
-from ._module import Module
-from ._norms import BatchNorm1d, BatchNorm2d, BatchNorm3d
+from ..._core.tensor import Tensor
+from .._module import Module
+from .batchnorm import BatchNorm1d, BatchNorm2d, BatchNorm3d
+from .conv import Conv1d, Conv2d, Conv3d, ConvTranspose2d
+from .linear import Linear
+
+__all__ = [
+    "LazyBatchNorm1d",
+    "LazyBatchNorm2d",
+    "LazyBatchNorm3d",
+    "LazyConv1d",
+    "LazyConv2d",
+    "LazyConv3d",
+    "LazyConvTranspose2d",
+    "LazyLinear",
+]
+__dir__ = __all__.copy
 
 
 class _Lazy(Module):

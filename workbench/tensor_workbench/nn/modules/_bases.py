@@ -1,0 +1,81 @@
+"""What the layers are built on."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, cast, dataclass_transform
+
+from ... import _ops as ops
+from ..._core.tensor import Tensor
+from .. import init
+from .._module import Module
+from ..parameter import Parameter
+
+
+def empty_parameter(shape: Sequence[int], device: Any, dtype: Any, wanted: bool = True) -> Any:
+    return Parameter(ops.empty(tuple(shape), device=device, dtype=dtype)) if wanted else None
+
+
+class Affine(Module):
+    """A layer with a weight and perhaps a bias."""
+
+    weight: Parameter
+    bias: Parameter
+
+    def _create(self, weight: Sequence[int] | None, bias: Sequence[int] | None, device: Any, dtype: Any) -> None:
+        for name, shape in (("weight", weight), ("bias", bias)):
+            self.register_parameter(name, empty_parameter(shape or (), device, dtype, shape is not None))
+        self.reset_parameters()
+
+    def _fan_in(self) -> int:
+        return math.prod(self.weight.shape[1:])
+
+    def reset_parameters(self) -> None:
+        """Draw from the uniform distribution within ±1/√fan_in."""
+        bound = 1 / math.sqrt(fan) if (fan := self._fan_in()) else 0.0
+        for parameter in (self.weight, self.bias):
+            if parameter is not None:
+                init.uniform_(parameter, -bound, bound)
+
+
+@dataclass_transform(eq_default=False)
+class Configured(Module):
+    """A function with its settings. A subclass names the `function`, and declares the settings as dataclass fields."""
+
+    _function: ClassVar[Any]
+
+    def __init_subclass__(cls, function: Callable[..., Any] | None = None, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if function is not None:
+            cls.__doc__ = cls.__doc__ or function.__doc__
+            cls._function = staticmethod(function)
+        if cls.__module__.startswith(__package__):  # A user's subclass stays an ordinary class.
+            fields = dataclasses.fields(dataclasses.dataclass(cast(Any, cls), eq=False, repr=False))
+            cls._shown = tuple(field.name for field in fields)
+            # A default left on the class would hide a buffer of that name.
+            for name in vars(cls).keys() & {"weight", "pos_weight"}:
+                delattr(cls, name)
+
+    def __post_init__(self) -> None:
+        Module.__init__(self)
+        for name in {"weight", "pos_weight"}.intersection(self._shown):
+            self.register_buffer(name, self.__dict__.pop(name))
+
+    def _settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._shown}
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._function(input, **self._settings())
+
+
+class _Norm(Affine):
+    def reset_parameters(self) -> None:
+        """Start as the identity: weight one, bias zero."""
+        for parameter, value in ((self.weight, 1), (self.bias, 0)):
+            if parameter is not None:
+                init.constant_(parameter, value)
+
+    def _create_if(self, affine: bool, bias: bool, shape: Sequence[int], device: Any, dtype: Any) -> None:
+        self._create(shape if affine else None, shape if affine and bias else None, device, dtype)

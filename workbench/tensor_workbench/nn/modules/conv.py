@@ -1,0 +1,122 @@
+"""Convolutions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from ..._base.errors import ArgumentError
+from ..._core.tensor import Tensor
+from ..._ops.nn.convolution import same_padding
+from ..._ops.nn.windows import Sizes, per_axis
+from .. import functional as F
+from ._bases import Affine
+
+__all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
+__dir__ = __all__.copy
+
+
+class _ConvNd(Affine):
+    _rank: ClassVar[int]
+    _function: ClassVar[Any]
+    _shown = ("in_channels", "out_channels", "kernel_size", "stride", "padding", "dilation", "groups", "bias")
+    transposed = False
+
+    def __init__(
+        self, in_channels: int, out_channels: int, kernel_size: Sizes, stride: Sizes = 1, padding: Sizes | str = 0,
+        dilation: Sizes = 1, groups: int = 1, bias: bool = True, padding_mode: str = "zeros",
+        device: Any = None, dtype: Any = None,
+    ) -> None:  # fmt: skip
+        super().__init__()
+        if groups < 1 or in_channels % groups or out_channels % groups:
+            raise ArgumentError(f"groups={groups} must divide both {in_channels} and {out_channels} channels")
+        modes = ("zeros",) if self.transposed else ("zeros", "reflect", "replicate", "circular")
+        if padding_mode not in modes:
+            raise ArgumentError(f"padding_mode must be one of {modes}, not {padding_mode!r}")
+        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
+        self.kernel_size = per_axis("kernel_size", kernel_size, self._rank, 1)
+        self.stride = per_axis("stride", stride, self._rank, 1)
+        self.dilation = per_axis("dilation", dilation, self._rank, 1)
+        self.padding: Any = padding if isinstance(padding, str) else per_axis("padding", padding, self._rank, 0)
+        self.padding_mode, self.output_padding = padding_mode, (0,) * self._rank
+        self._margins()
+        channels = (in_channels, out_channels // groups) if self.transposed else (out_channels, in_channels // groups)
+        self._create((*channels, *self.kernel_size), (out_channels,) if bias else None, device, dtype)
+
+    def _margins(self) -> list[int]:
+        """The padding, in the form that `pad` takes."""
+        if isinstance(self.padding, str):
+            pairs = same_padding(self.padding, self.kernel_size, self.stride, self.dilation)
+        else:
+            pairs = [(margin, margin) for margin in self.padding]
+        return [margin for pair in reversed(pairs) for margin in pair]
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        padding = self.padding
+        if self.padding_mode != "zeros":
+            input, padding = F.pad(input, self._margins(), self.padding_mode), 0
+        return self._function(input, weight, bias, self.stride, padding, self.dilation, self.groups)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._conv_forward(input, self.weight, self.bias)
+
+
+class _ConvTransposeNd(_ConvNd):
+    transposed = True
+
+    def __init__(
+        self, in_channels: int, out_channels: int, kernel_size: Sizes, stride: Sizes = 1, padding: Sizes = 0,
+        output_padding: Sizes = 0, groups: int = 1, bias: bool = True, dilation: Sizes = 1,
+        padding_mode: str = "zeros", device: Any = None, dtype: Any = None,
+    ) -> None:  # fmt: skip
+        sizes = (in_channels, out_channels, kernel_size, stride, padding, dilation)
+        super().__init__(*sizes, groups, bias, padding_mode, device, dtype)
+        self.output_padding = per_axis("output_padding", output_padding, self._rank, 0)
+
+    def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
+        extra = self.output_padding
+        if output_size is not None:
+            axes = zip(
+                input.shape[-self._rank :], self.stride, self.padding, self.dilation, self.kernel_size, strict=True
+            )
+            least = [(n - 1) * s - 2 * p + d * (k - 1) + 1 for n, s, p, d, k in axes]
+            extra = tuple(wanted - n for wanted, n in zip(output_size[-self._rank :], least, strict=True))
+        return self._function(
+            input, self.weight, self.bias, self.stride, self.padding, extra, self.groups, self.dilation
+        )
+
+
+class Conv1d(_ConvNd):
+    """Convolution over sequences, with channels before positions."""
+
+    _rank, _function = 1, staticmethod(F.conv1d)
+
+
+class ConvTranspose1d(_ConvTransposeNd):
+    """The transpose of `Conv1d`, which a stride makes enlarge its input."""
+
+    _rank, _function = 1, staticmethod(F.conv_transpose1d)
+
+
+class Conv2d(_ConvNd):
+    """Convolution over images, with channels before positions."""
+
+    _rank, _function = 2, staticmethod(F.conv2d)
+
+
+class ConvTranspose2d(_ConvTransposeNd):
+    """The transpose of `Conv2d`, which a stride makes enlarge its input."""
+
+    _rank, _function = 2, staticmethod(F.conv_transpose2d)
+
+
+class Conv3d(_ConvNd):
+    """Convolution over volumes, with channels before positions."""
+
+    _rank, _function = 3, staticmethod(F.conv3d)
+
+
+class ConvTranspose3d(_ConvTransposeNd):
+    """The transpose of `Conv3d`, which a stride makes enlarge its input."""
+
+    _rank, _function = 3, staticmethod(F.conv_transpose3d)

@@ -1,0 +1,89 @@
+"""Padding layers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from ..._core.tensor import Tensor
+from ..._ops.nn.windows import Sizes
+from .. import functional as F
+from ._bases import Configured
+
+__all__ = [
+    "CircularPad1d",
+    "CircularPad2d",
+    "ConstantPad1d",
+    "ConstantPad2d",
+    "ConstantPad3d",
+    "ReflectionPad1d",
+    "ReflectionPad2d",
+    "ReplicationPad1d",
+    "ReplicationPad2d",
+    "ReplicationPad3d",
+    "ZeroPad1d",
+    "ZeroPad2d",
+]
+__dir__ = __all__.copy
+
+
+class _Pad(Configured):
+    padding: Sizes
+    _form: ClassVar[tuple[int, str]]
+
+    def forward(self, input: Tensor) -> Tensor:
+        rank, mode = self._form
+        margins = self.padding if isinstance(self.padding, Sequence) else (self.padding,) * 2 * rank
+        return F.pad(input, margins, mode, getattr(self, "value", None))
+
+
+class _ConstantPad(_Pad):
+    value: float
+
+
+class ZeroPad1d(_Pad, function=F.pad):
+    _form = (1, "constant")
+
+
+class ZeroPad2d(_Pad, function=F.pad):
+    _form = (2, "constant")
+
+
+class ConstantPad1d(_ConstantPad, function=F.pad):
+    _form = (1, "constant")
+
+
+class ConstantPad2d(_ConstantPad, function=F.pad):
+    _form = (2, "constant")
+
+
+class ReflectionPad1d(_Pad, function=F.pad):
+    _form = (1, "reflect")
+
+
+class ReflectionPad2d(_Pad, function=F.pad):
+    _form = (2, "reflect")
+
+
+class ReplicationPad1d(_Pad, function=F.pad):
+    _form = (1, "replicate")
+
+
+class ReplicationPad2d(_Pad, function=F.pad):
+    _form = (2, "replicate")
+
+
+class CircularPad1d(_Pad, function=F.pad):
+    _form = (1, "circular")
+
+
+class CircularPad2d(_Pad, function=F.pad):
+    _form = (2, "circular")
+
+
+class ConstantPad3d(_ConstantPad, function=F.pad):
+    _form = (3, "constant")
+
+
+class ReplicationPad3d(_Pad, function=F.pad):
+    _form = (3, "replicate")
