@@ -3,7 +3,6 @@
 # ruff: noqa: F403
 from typing import TYPE_CHECKING
 
-from . import module, utils  # noqa: F401
 from .activation import *
 from .batchnorm import *
 from .channelshuffle import *

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import ClassVar
 
 from ..._core.tensor import Tensor
 from ..._ops.nn.windows import Sizes
 from .. import functional as F
 from ._bases import Configured
+from .utils import _repeated
 
 __all__ = [
     "CircularPad1d",
@@ -33,8 +33,7 @@ class _Pad(Configured):
 
     def forward(self, input: Tensor) -> Tensor:
         rank, mode = self._form
-        margins = self.padding if isinstance(self.padding, Sequence) else (self.padding,) * 2 * rank
-        return F.pad(input, margins, mode, getattr(self, "value", None))
+        return F.pad(input, _repeated(2 * rank, self.padding), mode, getattr(self, "value", None))
 
 
 class _ConstantPad(_Pad):
