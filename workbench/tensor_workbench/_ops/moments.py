@@ -8,7 +8,8 @@ from .. import _primitives as P
 from .._base.errors import DTypeError, ShapeError
 from .._core.layout import axes_of
 from .._core.tensor import Axes, Tensor
-from .promotion import checked, floating_only, to_floating
+from .checks import check
+from .promotion import floating_only, to_floating
 from .reductions import count
 from .registry import function, operator
 
@@ -83,7 +84,8 @@ def cov(
                 raise ShapeError(f"{name} must be a vector with one weight for each of {len(weights)} observations")
             if given.is_floating_point() == whole:
                 raise DTypeError(f"{name} must be {'integers' if whole else 'floating-point'}, not {given.dtype}")
-            weights = weights * checked(given, given >= 0, f"{name} must not be negative").to(weights.dtype)
+            check(given >= 0, f"{name} must not be negative")
+            weights = weights * given.to(weights.dtype)
     total = weights.sum()
     lost = 1 if aweights is None else (weights * aweights.to(weights.dtype)).sum() / total
     centred = x - (x * weights).sum(1, True) / total

@@ -135,15 +135,6 @@ def real_floating(x: Tensor) -> Tensor:
     return floating_only(to_floating(x))
 
 
-def checked(value: Any, valid: Tensor | bool, message: str) -> Any:
-    """A number or a tensor that has passed a test. Use the result, or a compiled function may drop the test."""
-    if isinstance(valid, Tensor):
-        return P.checked(value, valid, message)
-    if not valid:
-        raise ArgumentError(message)
-    return value
-
-
 def floating_only(x: Tensor) -> Tensor:
     if not x.dtype.is_floating_point:
         raise DTypeError(f"expected a floating-point tensor, not {x.dtype}; convert it with .float()")

@@ -11,9 +11,10 @@ from .._base import dtypes
 from .._base.errors import ArgumentError, ShapeError
 from .._core.layout import as_int, as_shape, broadcast
 from .._core.tensor import DType, Operand, Shape, Tensor
+from .checks import check
 from .complex_numbers import view_as_complex
 from .creation import finished, sizes_of
-from .promotion import as_operand, cast, checked, floating_only, int_range, require, tensor_pair
+from .promotion import as_operand, cast, floating_only, int_range, require, tensor_pair
 from .random import Generator, draw
 from .registry import function, method, operator
 from .search import searchsorted
@@ -117,8 +118,8 @@ def randperm(
 
 
 def _trials(like: Tensor, p: Operand, generator: Generator | None) -> Tensor:
-    chance = as_operand(p)
-    p = checked(chance, (chance >= 0) & (chance <= 1), "each probability must be between 0 and 1")
+    p = as_operand(p)
+    check((p >= 0) & (p <= 1), "each probability must be between 0 and 1")
     wide = dtypes.float64 if like.dtype is dtypes.float64 else dtypes.float32
     return cast(rand_like(like, dtype=wide, generator=generator) < p, like.dtype)
 
@@ -169,8 +170,7 @@ def multinomial(
     weights = floating_only(input).detach().double()
     ends = weights.cumsum(-1)
     total = ends[..., -1:]
-    total = checked(
-        total,
+    check(
         (weights.amin(-1, True) >= 0) & (total > 0) & (total < math.inf),
         "the weights must be finite and not negative, with a positive sum; check the model's output for NaN",
     )
@@ -193,7 +193,7 @@ def normal(
     requires_grad: bool = False,
 ) -> Tensor:
     """Draws from normal distributions with these means and standard deviations."""
-    std = checked(std, as_operand(std) >= 0, "std must not be negative")
+    check(as_operand(std) >= 0, "std must not be negative")
     centre, spread = (x.detach() for x in tensor_pair(mean, std, True))
     shape = broadcast(centre._data.shape, spread._data.shape) if size is None else size
     noise = randn(shape, generator=generator, dtype=dtype or centre.dtype, device=device or centre.device)

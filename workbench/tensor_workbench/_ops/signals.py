@@ -10,9 +10,10 @@ from .._base import dtypes
 from .._base.errors import ArgumentError, ShapeError
 from .._core.tensor import DType, Tensor
 from . import fourier
+from .checks import check
 from .creation import arange, finished
 from .nn.padding import pad
-from .promotion import cast, checked
+from .promotion import cast
 from .registry import function, operator
 
 
@@ -103,6 +104,6 @@ def istft(
         return x.new_zeros(*x.shape[:-2], size).index_add(-1, places, x.flatten(-2))[..., start:end]
 
     cover = overlapped(taper.square().expand(frames.shape[-2:]))
-    cover = checked(cover, cover.abs() > 1e-11, "the windows leave gaps; use a smaller hop_length, or center=True")
+    check(cover.abs() > 1e-11, "the windows leave gaps; use a smaller hop_length, or center=True")
     signal = overlapped((frames if return_complex else frames.real) * taper) / cover
     return pad(signal, (0, max(end - size, 0)))

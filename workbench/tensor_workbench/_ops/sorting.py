@@ -13,9 +13,10 @@ from .._base.dtypes import BOOLEAN, FLOATING
 from .._base.errors import ArgumentError, IndexingError, ShapeError
 from .._core.layout import as_int, axis_of, with_size
 from .._core.tensor import Axis, Operand, Tensor
+from .checks import check
 from .creation import tensor
 from .pointwise.comparison import where
-from .promotion import cast, checked, floating_only, require
+from .promotion import cast, floating_only, require
 from .reductions import ValuesIndices, along
 from .registry import operator
 
@@ -125,7 +126,7 @@ def _quantile(x: Tensor, q: Any, dim: Axis, keepdim: bool, interpolation: str, s
         q = x.new_full((), q, dtype=dtypes.float64)
     if q.ndim > 1 or not floating_only(x).numel():
         raise ShapeError("q must be a number or a vector, and the input must not be empty")
-    q = checked(q, (q >= 0) & (q <= 1), "q must be between 0 and 1")
+    check((q >= 0) & (q <= 1), "q must be between 0 and 1")
     rows = x.flatten() if dim is None or not x.ndim else x.movedim(dim, -1)
     size, nans = rows.shape[-1], rows.isnan().sum(-1, True)
     places = q.double().reshape(-1) * ((size - 1 - nans).clamp(0) if skip_nan else size - 1)

@@ -15,10 +15,11 @@ from ..._base.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from ..._core.layout import with_size
 from ..._core.tensor import Tensor
 from ..._primitives.formula import REDUCTION, ROWS, formula
+from ..checks import check
 from ..convert import as_tensor
 from ..creation import arange
 from ..joining import stack
-from ..promotion import cast, checked, floating_only
+from ..promotion import cast, floating_only
 from ..reductions import log_softmax
 from ..registry import functional
 from .losses import Flag, reduced, weighted
@@ -149,7 +150,7 @@ def ctc_loss(
         raise ShapeError("log_probs must have the shape [time, batch, classes], or [time, classes]")
     steps = log_probs if log_probs.ndim == 3 else log_probs.unsqueeze(1)
     durations, lengths = (as_tensor(x, dtypes.int64, steps.device).reshape(-1) for x in (input_lengths, target_lengths))
-    durations = checked(durations, durations <= len(steps), "an input length is longer than log_probs")
+    check(durations <= len(steps), "an input length is longer than log_probs")
     if targets.ndim == 1:  # One target after another.
         places = (lengths.cumsum(0) - lengths)[:, None] + arange(int(lengths.max()), device=steps.device)
         targets = targets[places.clamp(max=len(targets) - 1)]

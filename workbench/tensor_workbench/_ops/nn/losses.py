@@ -10,7 +10,8 @@ from ... import _primitives as P
 from ..._base.errors import ArgumentError, ShapeError, warn
 from ..._core.tensor import Operand, Tensor
 from ..._primitives.formula import formula
-from ..promotion import checked, floating_only
+from ..checks import check
+from ..promotion import floating_only
 from ..registry import functional
 from .activations import logsigmoid
 from .distances import cosine_similarity, pairwise_distance
@@ -213,7 +214,7 @@ def gaussian_nll_loss(
 ) -> Tensor:
     """Minus the log-likelihood of the targets under normal distributions with means `input`."""
     spread = var if isinstance(var, Tensor) else input.new_full((), var)
-    spread = checked(spread, spread >= 0, "a variance must not be negative")
+    check(spread >= 0, "a variance must not be negative")
     spread = spread.unsqueeze(-1) if spread.shape == input.shape[:-1] != input.shape else spread
     spread = spread + (eps - spread.detach()).clamp(min=0)  # The gradient does not see the floor.
     loss = (spread.log() + (input - target).square() / spread) / 2

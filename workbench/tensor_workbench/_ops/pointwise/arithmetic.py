@@ -9,11 +9,11 @@ from ..._base import dtypes
 from ..._base.dtypes import COMPLEX, FLOATING, INTEGER
 from ..._base.errors import ArgumentError, DTypeError
 from ..._core.tensor import DType, Number, Operand, Tensor
+from ..checks import check
 from ..promotion import (
     as_number,
     as_operand,
     cast,
-    checked,
     common_dtype,
     dtype_of,
     pair,
@@ -138,9 +138,9 @@ def _divisible(input: Operand, other: Operand) -> Any:
     x, y = numeric(*pair(input, other))
     if dtype_of(x, y).is_floating_point:
         return x, y
-    if isinstance(y, Tensor) and not y.is_cpu:
-        return x, y
-    return x, checked(y, y != 0, "ZeroDivisionError: integer division by zero; convert with .float() to get inf")
+    if not isinstance(y, Tensor) or y.is_cpu:
+        check(y != 0, "ZeroDivisionError: integer division by zero; convert with .float() to get inf")
+    return x, y
 
 
 @updating
