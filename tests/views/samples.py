@@ -67,3 +67,31 @@ def nans():
     }
     where = line(4, "y = x.log()")
     return Trace([op("log", where), Event("nan", "log", 0, 0, 0, where, data)], view="nans")
+
+
+def gpu_span(category, name, start, length, tid=1, **args):
+    return {"ph": "X", "cat": category, "name": name, "pid": 1, "tid": tid} | {
+        "ts": 1_700_000_000_000_000 + start,
+        "dur": length,
+        "args": {"device": 0} | args,
+    }
+
+
+def gpu_records():
+    """A copy, an allocation that starves the device, and two kernels that overlap. The host's spans fill 1 ms."""
+    relu = "void at::native::elementwise<4, at::Relu<float> >(int, at::Relu<float>)"
+    return [
+        gpu_span("Trace", "PyTorch Profiler (0)", -500, 2000, tid="PyTorch Profiler"),
+        gpu_span("cpu_op", "aten::copy_", 0, 150),
+        gpu_span("cuda_runtime", "cudaMemcpyAsync", 10, 130, correlation=1),
+        gpu_span("gpu_memcpy", "Memcpy HtoD (Pageable -> Device)", 20, 100, tid=7, correlation=1, bytes=4096),
+        gpu_span("cpu_op", "aten::linear", 150, 470),
+        gpu_span("cpu_op", "aten::addmm", 150, 465),
+        gpu_span("cuda_runtime", "cudaMalloc", 155, 450),
+        gpu_span("cuda_runtime", "cudaLaunchKernel", 605, 5, correlation=2),
+        gpu_span("kernel", "sgemm", 620, 150, tid=7, correlation=2),
+        gpu_span("cpu_op", "aten::relu", 630, 20, **{"External id": 9}),
+        gpu_span("kernel", relu, 720, 100, tid=8, correlation=3, **{"External id": 9}),
+        gpu_span("cuda_runtime", "cudaDeviceSynchronize", 660, 340),
+        gpu_span("cuda_sync", "Context Sync", 660, 340, tid=7),
+    ]

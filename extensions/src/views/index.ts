@@ -1,6 +1,7 @@
 /** The views, under the names that `_traces/views/__init__.py` gives them. */
 
 import { View } from "../model";
+import { device } from "../profile/device";
 import { diff } from "../profile/diff";
 import { profile } from "../profile/profile";
 import { batching } from "./batching";
@@ -9,4 +10,4 @@ import { guards } from "./guards";
 import { nans } from "./nans";
 import { table } from "./route";
 
-export const VIEWS: Record<string, View> = { dispatch, table, batching, guards, profile, diff, nans };
+export const VIEWS: Record<string, View> = { dispatch, table, batching, guards, profile, device, diff, nans };

@@ -11,6 +11,7 @@ from html import escape
 from importlib.resources import files
 from typing import Any
 
+from . import exported
 from .heap import collector_paused
 from .recording import Recording
 from .views import VIEWS
@@ -33,6 +34,8 @@ def _reports(trace: Recording, budget: int) -> tuple[dict[str, Report], Page]:
     names = sorted(VIEWS, key=lambda name: name != trace.view)
     trace.events  # noqa: B018 (collecting the events fills in the labels)
     page = Page(trace.meta.get("labels", {}), budget)
+    if shown := exported.read(trace.meta.get("exported")):
+        return exported.reports(shown, page), page
     reports, used = {}, 0
     for name in names:
         allowance = (budget - used - json_size(page.places)) * 2 // 3

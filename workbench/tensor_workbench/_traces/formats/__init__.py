@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import base64
 import codecs
 import gzip
 import io
 import os
-import re
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -15,25 +13,17 @@ from typing import IO, Any
 
 from ..._base.errors import ArgumentError, warn
 from ..._base.files import replacing
-from ..display import standalone_page
+from .. import exported
 from ..heap import collector_paused
 from ..recording import Recording
-from . import chrome, fxt, native
+from . import chrome, fxt, native, pages
 from .common import MAX_BYTES, Reading, TraceFileError, Truncated
-from .json_stream import JsonStream
+from .json_stream import JsonStream, decode
 
 __all__ = ["MAX_BYTES", "TraceFileError", "check_destination", "load", "save"]
 
-_EMBEDDED = b'<script type="application/x-tensor-workbench-events">'
 _GZIP = b"\x1f\x8b"
 _NOT_A_TRACE = "it is not a trace: expected the Fuchsia trace format, Chrome trace JSON or a Tensor Workbench file"
-
-
-def _page(trace: Recording) -> Iterator[bytes]:
-    """The page carries the events too, so that it loads like any other trace."""
-    before, closing, after = standalone_page(trace).encode("utf-8", "replace").rpartition(b"</body>")
-    events = base64.b64encode(gzip.compress(b"".join(native.write(trace)), 3, mtime=0))
-    yield from (before, _EMBEDDED, events, b"</script>", closing, after)
 
 
 _WRITERS: dict[str, Callable[[Recording], Iterator[bytes]]] = {
@@ -41,8 +31,8 @@ _WRITERS: dict[str, Callable[[Recording], Iterator[bytes]]] = {
     ".trace": native.write,
     ".fxt": fxt.write,
     ".json": chrome.write,
-    ".html": _page,
-    ".htm": _page,
+    ".html": pages.write,
+    ".htm": pages.write,
 }
 
 
@@ -137,7 +127,7 @@ def _read(file: IO[bytes], reading: Reading, limit: int, embedded: bool = False)
             if start.startswith(fxt.MAGIC):
                 fxt.read(content.read(), reading)
             elif not embedded and start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"<"):
-                _read(_embedded_events(content.read()), reading, limit, embedded=True)
+                _read_page(content.read(), reading, limit)
             else:
                 wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
                 with io.TextIOWrapper(content, "utf-16" if wide else "utf-8-sig", "replace", newline="") as text:
@@ -151,14 +141,26 @@ def _read(file: IO[bytes], reading: Reading, limit: int, embedded: bool = False)
     return source
 
 
-def _embedded_events(page: bytes) -> IO[bytes]:
-    found = re.search(re.escape(_EMBEDDED) + rb"((?:[A-Za-z0-9+/=]{4})*+)", page)
-    if found is None:
-        raise TraceFileError("it is a web page, but not one written by Trace.save()")
+def _read_page(page: bytes, reading: Reading, limit: int) -> None:
+    if events := pages.embedded(page, pages.EVENTS):
+        _read(events[0], reading, limit, embedded=True)
+        return
+    views = pages.embedded(page, pages.VIEWS)
+    if not views:
+        raise TraceFileError("it is a web page, but holds no trace")
     try:
-        return io.BytesIO(base64.b64decode(found[1]))
+        payload = decode(_unpack(views[0], limit)[0].read().decode())[0]
+    except TraceFileError:
+        raise
     except ValueError:
-        raise TraceFileError("the events in the page are damaged") from None
+        payload = None
+    shown = exported.read(payload)
+    if shown is None:
+        raise TraceFileError("the trace in the page is damaged, or of a later version")
+    notes = [*shown.notes, "This was read from an exported page, which holds the views but not the events."]
+    reading.header = {"view": shown.preferred, "meta": {"title": shown.title, "exported": payload, "warnings": notes}}
+    if len(views) > 1:
+        reading.warnings.append(f"The page holds {len(views)} traces; this is the first.")
 
 
 def _read_json(stream: JsonStream, reading: Reading) -> None:
@@ -169,7 +171,9 @@ def _read_json(stream: JsonStream, reading: Reading) -> None:
             count += len(batch)
             reading.check_count(count)
             if reading.skipped == count > 1000:
-                raise TraceFileError(_NOT_A_TRACE)
+                break
+        if reading.skipped == count > 0 and (stream.damage or count > 1000):
+            raise stream.damage or TraceFileError(_NOT_A_TRACE)
 
     first, found = stream.peek(), False
     if first == "[":
@@ -187,8 +191,14 @@ def _read_json(stream: JsonStream, reading: Reading) -> None:
             elif key == "traceEvents" or (key == "events" and reading.header):
                 read_events(chrome.read if key == "traceEvents" else native.read)
                 found = True
+            elif key == "deviceProperties":
+                reading.name_devices(stream.value())
             else:
                 stream.value()
     if not found:
         raise TraceFileError(_NOT_A_TRACE if first else "it is empty")
+    if stream.mended:
+        reading.warnings.append(
+            f"{stream.mended:,} events were not valid JSON, and were read as far as they made sense."
+        )
     stream.expect_end()

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from ..._base.events import Data, Event
 from ..recording import Recording
-from .common import MAX_TIME, Reading, header, lane_numbers, lane_of
+from .common import MAX_TIME, Reading, header, lane_numbers, lane_of, overlapping
 from .native import array, encode
 
 _BEGIN, _END, _INSTANT, _ASYNC = ("B", "b", "S"), ("E", "e", "F"), ("i", "I", "n", "R"), ("b", "e", "n", "S", "F")
+_DECIMAL = re.compile(r"(-?\d{1,19})\.?(\d*)")
 _EXACT = 2.0**53 / 1000  # Microseconds whose nanoseconds a double still holds.
 
 
@@ -27,14 +29,20 @@ def _records(events: list[Event], origin: int) -> Iterator[Data]:
     lanes = lane_numbers(events)
     for lane, tid in lanes.items():
         yield {"ph": "M", "name": "thread_name", "pid": 1, "tid": tid, "args": {"name": lane or "main"}}
-    for event in events:
+    apart = overlapping(events)
+    for i, event in enumerate(events):
         ts = (event.start_ns - origin) / 1000
         record = {"ph": "X", "name": event.name, "cat": event.kind, "pid": 1, "tid": lanes[lane_of(event)], "ts": ts}
         if event.duration_ns or event.kind not in ("mark", "alloc", "counter"):
             record["dur"] = event.duration_ns / 1000
         else:
             record |= {"ph": "i", "s": "t"}
+        if i in apart:
+            record |= {"ph": "b", "id": i}
         yield record | {"args": event.data, "parent": event.parent, "location": event.location}
+        if i in apart:
+            del record["dur"]
+            yield record | {"ph": "e", "ts": (event.start_ns + event.duration_ns - origin) / 1000}
         if event.kind == "alloc" and "total" in event.data:
             yield {"ph": "C", "name": "memory", "pid": 1, "ts": ts, "args": {"bytes": event.data["total"]}}
 
@@ -44,6 +52,8 @@ def _nanoseconds(microseconds: Any) -> int:
         return round(microseconds * 1000)
     if type(microseconds) is int:
         ns = microseconds * 1000
+    elif type(microseconds) is str and (exact := _DECIMAL.fullmatch(microseconds)):
+        ns = int(exact[1] + exact[2][:3].ljust(3, "0"))
     else:
         whole, part = divmod(float(microseconds), 1)
         ns = int(whole) * 1000 + round(part * 1000)
@@ -63,10 +73,11 @@ def read(records: list[Any], reading: Reading) -> None:
                 _name(record, data, reading)
                 continue
             start, name = _nanoseconds(record["ts"]), names[record.get("name", "")]
-            duration = _nanoseconds(record.get("dur", 0)) if phase == "X" else 0
+            ours = own is not None and "parent" in record
+            duration = _nanoseconds(record.get("dur", 0)) if phase == "X" or ours else 0
             if duration < 0:  # Perfetto's way to say that a span never ended.
                 phase, duration = "B", 0
-            if own is not None and "parent" in record:
+            if own is not None and ours:
                 start += int(own.get("origin_ns", 0))
                 reading.add(names[record["cat"]], name, start, duration, record["parent"], record["location"], data)
                 continue
@@ -75,6 +86,8 @@ def read(records: list[Any], reading: Reading) -> None:
             process, thread = record.get("pid", 0), record.get("tid", 0)
             if phase == "X":
                 lanes[process, thread].complete.append(Event("span", name, start, duration, None, None, data))
+                continue
+            if own is not None and phase == "e":  # Its beginning gave its length.
                 continue
             if phase in _ASYNC:
                 thread = f"async {record.get('cat', '')} {record.get('id', record.get('id2', ''))}"

@@ -14,6 +14,7 @@ import numpy as np
 from ..._base.errors import WorkbenchError
 from ..._base.events import Data, Event
 from ..._base.location import Location
+from ..device_work import role
 from ..recording import Recording
 from ..views import VIEWS
 
@@ -58,6 +59,32 @@ def lane_of(event: Event) -> str | None:
     return None if lane is None else str(lane)
 
 
+def overlapping(events: Sequence[Event]) -> set[int]:
+    """The spans to write as async events, since Perfetto drops a span that overlaps another without nesting.
+
+    They are the collectives, which run beside their thread's work, and any other that outlasts the one it began in.
+    """
+    found = {i for i, event in enumerate(events) if event.kind == "collective" and event.duration_ns}
+    start, length = _columns(events)
+    starts, ends = start.tolist(), (start + length).tolist()
+    open_until: dict[str | None, list[int]] = {}
+    for i in np.lexsort((-length, start)).tolist():
+        if i not in found:
+            stack = open_until.setdefault(lane_of(events[i]), [])
+            while stack and stack[-1] <= starts[i]:
+                stack.pop()
+            if stack and stack[-1] < ends[i]:
+                found.add(i)
+            else:
+                stack.append(ends[i])
+    return found
+
+
+def _columns(events: Sequence[Event]) -> tuple[np.ndarray, np.ndarray]:
+    start, length = (np.fromiter(map(attrgetter(name), events), np.int64) for name in ("start_ns", "duration_ns"))
+    return start, length
+
+
 def _mapping(value: Any, of: type) -> dict[str, Any]:
     return {k: v for k, v in value.items() if isinstance(v, of)} if isinstance(value, dict) else {}
 
@@ -84,6 +111,7 @@ class Reading:
         self.lanes = Lanes()  # By process and thread.
         self.process_names: dict[Any, str] = {}
         self.thread_names: dict[tuple[Any, Any], str] = {}
+        self.devices: dict[str, str] = {}
         self.names = Names()
         self.warnings: list[str] = []
         self.skipped = 0
@@ -99,6 +127,11 @@ class Reading:
                 f"{VERSION}; upgrade it"
             )
         self.header = found
+
+    def name_devices(self, properties: Any) -> None:
+        for device in properties if isinstance(properties, list) else ():
+            if isinstance(device, dict) and "name" in device:
+                self.devices[str(device.get("id"))] = self.names[str(device["name"])]
 
     def add(self, kind: str, name: str, start: int, duration: int, parent: Any, where: Any, data: Data) -> None:
         """Add an event of ours, whose parent and location have not been checked."""
@@ -124,6 +157,7 @@ class Reading:
             raise TraceFileError(f"it has more than {MAX_EVENTS:,} events, which is the limit")
 
     def finish(self, source: str) -> Recording:
+        self._drop_untimed()
         self._merge_lanes()
         if self.skipped:
             self.warnings.append(f"{self.skipped:,} damaged or unmatched records were skipped.")
@@ -137,9 +171,26 @@ class Reading:
                 meta[key] = _mapping(meta[key], str)
         if self.header is None:
             meta["source"] = source
+            if any(lane.complete and any(map(role, lane.complete[:1000])) for lane in self.lanes.values()):
+                found, meta["devices"] = {"view": "device"}, self.devices
         view = found.get("view")
         view = view if isinstance(view, str) and view in VIEWS else "profile"
         return Recording(self.events, _mapping(found.get("dropped"), int), meta, view)
+
+    def _drop_untimed(self) -> None:
+        """torch.profiler stamps zero on a kernel that it failed to time, which would stretch the trace by decades."""
+        spans = [lane.complete for lane in self.lanes.values()]
+        if not any(min(map(attrgetter("start_ns"), each), default=1) <= 0 for each in spans):
+            return
+        start, length = _columns([span for each in spans for span in each if span.start_ns > 0])
+        # A trace that counts from its own beginning has no long silence after zero.
+        if not len(start) or start.min() <= max((start + length).max() - start.min(), 10**9):
+            return
+        before = sum(map(len, spans))
+        for each in spans:
+            each[:] = [span for span in each if span.start_ns > 0 or not _untimed(span, int(start.min()))]
+        if lost := before - sum(map(len, spans)):
+            self.warnings.append(f"{lost:,} spans that the profiler failed to time, and stamped zero, were left out.")
 
     def _merge_lanes(self) -> None:
         last = cache(lambda: max(time for lane in self.lanes.values() for time in _times(lane)))
@@ -191,6 +242,11 @@ class Reading:
         return spans, stack
 
 
+def _untimed(span: Event, first_ns: int) -> bool:
+    """Its end may have been timed, so that it seems to last from zero; but no real kernel lasts for a minute."""
+    return not span.duration_ns or (role(span) is not None and first_ns > 60 * 10**9)
+
+
 def _times(lane: _Lane) -> Iterator[int]:
     yield max(map(itemgetter(0), lane.edges), default=-MAX_TIME)
     yield max((span.start_ns + span.duration_ns for span in lane.complete), default=-MAX_TIME)
@@ -202,7 +258,7 @@ def _too_deep() -> TraceFileError:
 
 def _nested(spans: list[Event], base: int) -> list[Event]:
     """The spans in order of time, each the child of the innermost one that holds it."""
-    starts, durations = (np.fromiter(map(attrgetter(name), spans), np.int64) for name in ("start_ns", "duration_ns"))
+    starts, durations = _columns(spans)
     order = np.lexsort((-durations, starts))
     parents: list[int | None] = []
     ends: list[int] = []

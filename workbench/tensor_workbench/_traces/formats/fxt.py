@@ -11,7 +11,7 @@ from typing import Any
 
 from ..._base.events import Data, Event
 from ..recording import Recording
-from .common import FORMAT, MAX_TIME, Reading, TraceFileError, Truncated, header, lane_numbers, lane_of
+from .common import FORMAT, MAX_TIME, Reading, TraceFileError, Truncated, header, lane_numbers, lane_of, overlapping
 from .json_stream import decode
 from .native import encode
 
@@ -22,8 +22,8 @@ _INSTANT, _COUNTER, _BEGIN, _END, _COMPLETE, _ASYNC_BEGIN, _ASYNC_INSTANT, _ASYN
 _NULL, _INT32, _UINT32, _INT64, _UINT64, _DOUBLE, _TEXT, _POINTER, _KOID, _BOOL = range(10)
 _INLINE = 0x8000  # In a string reference: the text follows, and the rest is its length.
 _LONGEST = 32_000  # Bytes of text that fit in a record.
-_PLAIN_ARGUMENTS = 12  # An event holds 15, and three are ours.
-_PARENT, _LOCATION, _JSON = "wb.parent", "wb.location", "wb.json"
+_PLAIN_ARGUMENTS = 11  # An event holds 15, and four are ours.
+_PARENT, _LOCATION, _JSON, _LENGTH = "wb.parent", "wb.location", "wb.json", "wb.duration_ns"
 
 
 def _record(kind: int, fields: int, body: bytes = b"") -> bytes:
@@ -108,9 +108,14 @@ def write(trace: Recording) -> Iterator[bytes]:
         yield writer.flush(_record(_KERNEL_OBJECT, fields, struct.pack("<Q", thread + 1) + process))
         if thread < 256:
             yield _record(_THREAD, thread, struct.pack("<QQ", 1, thread + 1))
-    for event in events:
+    apart = overlapping(events)
+    for i, event in enumerate(events):
         start, thread = event.start_ns - origin, lanes[lane_of(event)]
-        if event.duration_ns or event.kind not in ("mark", "alloc", "counter"):
+        if i in apart:
+            arguments = _arguments(event) | {_LENGTH: event.duration_ns}
+            yield writer.event(_ASYNC_BEGIN, event.kind, event.name, start, thread, arguments, i)
+            yield writer.event(_ASYNC_END, event.kind, event.name, start + event.duration_ns, thread, {}, i)
+        elif event.duration_ns or event.kind not in ("mark", "alloc", "counter"):
             end = start + event.duration_ns
             yield writer.event(_COMPLETE, event.kind, event.name, start, thread, _arguments(event), end)
         else:
@@ -215,7 +220,9 @@ class _Reader:
         if at + (kind == _COUNTER or kind >= _COMPLETE) > end or stop >= MAX_TIME:
             raise ValueError
         if reading.header:
-            if kind != _COUNTER:
+            if kind == _ASYNC_BEGIN:
+                stop = min(start + max(int(data.pop(_LENGTH)), 0), MAX_TIME - 1)
+            if kind not in (_COUNTER, _ASYNC_END):
                 parent, where = data.pop(_PARENT, None), data.pop(_LOCATION, None)
                 if _JSON in data:
                     data.update(self.json(data.pop(_JSON)))

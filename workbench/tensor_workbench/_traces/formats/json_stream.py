@@ -10,17 +10,24 @@ from typing import IO, Any
 import msgspec
 import numpy as np
 
+from . import mending
 from .common import MAX_JSON_DEPTH, MAX_JSON_VALUE, TraceFileError, Truncated
 
 _CHUNK = 2**20
 _SPACE = re.compile(r"[ \t\r\n]*")
 # What may follow the place where the decoder gives up, if all that is wrong is that the text stops.
 _CUT_TOKEN = re.compile(r"[\w.+\-\\]{0,12}\s*\Z")
+# A wall clock's microseconds leave a double no room for their fraction, so such times are read as text.
+_WALL_CLOCK = re.compile(r'("ts": ?)(\d{14,19}\.\d+)(?=[,}\s])')
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _STEP = np.zeros(256, np.int8)
 _STEP[list(b"[{")], _STEP[list(b"]}")] = 1, -1
 # NaN and Infinity are not JSON, and an event's data must be.
 _decode = json.JSONDecoder(parse_constant=str, strict=False).raw_decode
+
+
+class _Invalid(TraceFileError):
+    """Text that is not JSON."""
 
 
 def _too_deep() -> TraceFileError:
@@ -33,6 +40,8 @@ def decode(text: str, start: int = 0) -> tuple[Any, int]:
         value, end = _decode(text, start)
     except RecursionError:
         raise _too_deep() from None
+    if _WALL_CLOCK.search(text, start, end):
+        value, _ = _decode(_WALL_CLOCK.sub(r'\1"\2"', text[start:end]))
     if text.count("[", start, end) + text.count("{", start, end) > MAX_JSON_DEPTH:
         _check_depth(text[start:end].encode("utf-8", "replace"))
     return value, end
@@ -49,6 +58,8 @@ def _check_depth(raw: bytes) -> None:
 
 def _decode_all(text: str) -> Any:
     """msgspec is three times as fast, but refuses some things that tracers write, such as NaN."""
+    if _WALL_CLOCK.search(text, 0, 2**14):
+        text = _WALL_CLOCK.sub(r'\1"\2"', text)
     raw = text.encode("utf-8", "replace")
     _check_depth(raw)
     try:
@@ -64,6 +75,8 @@ class JsonStream:
         self._text = ""
         self._at = 0
         self._lines = 1
+        self.mended = 0
+        self.damage: TraceFileError | None = None  # What was wrong with the first item that could not be read.
 
     def _read_more(self) -> bool:
         more = self._file.read(max(_CHUNK, len(self._text) - self._at))
@@ -74,7 +87,7 @@ class JsonStream:
 
     def _invalid(self, problem: str, at: int) -> TraceFileError:
         line = self._lines + self._text.count("\n", 0, at)
-        return TraceFileError(f"its JSON is not valid at line {line}, near {self._text[at : at + 20]!r}: {problem}")
+        return _Invalid(f"its JSON is not valid at line {line}, near {self._text[at : at + 20]!r}: {problem}")
 
     def peek(self) -> str:
         """The next character that is not a space, or nothing at the end."""
@@ -141,10 +154,44 @@ class JsonStream:
                 if batch := self._batch():
                     yield batch
                     continue
-            yield [self.value()]
+            yield [self._item()]
             if self.peek() not in ("]", ""):
                 self._take(",")
         self._at += len(self.peek())
+
+    def _item(self) -> Any:
+        """The next item. One that is not valid JSON is mended, or else passed over as None."""
+        found = mending.BETWEEN_EVENTS.search(self._text, self._at, self._at + 2**14)
+        if found:  # Decoded apart, since an error costs as much as the text that comes before it.
+            text = self._text[self._at : found.end()]
+            try:
+                value, end = decode(text)
+                if end == len(text):
+                    self._at = found.end()
+                    return value
+            except json.JSONDecodeError as error:
+                if error.pos < len(text):
+                    return self._mended(found.end(), error.msg.lower(), self._at + error.pos)
+            except ValueError:
+                pass
+        try:
+            return self.value()
+        except _Invalid as error:
+            self.damage = self.damage or error
+        while not (found := mending.BETWEEN_EVENTS.search(self._text, self._at)):
+            if len(self._text) - self._at > MAX_JSON_VALUE or not self._read_more():
+                found = mending.AFTER_EVENTS.search(self._text, self._at)
+                break
+        if not found:
+            raise self.damage
+        return self._mended(found.end(), "", self._at)
+
+    def _mended(self, end: int, problem: str, at: int) -> Any:
+        self.damage = self.damage or self._invalid(problem, at)
+        value = mending.mended(self._text[self._at : end], decode)
+        self.mended += value is not None
+        self._at = end
+        return value
 
     def _batch(self) -> list[Any]:
         """Most of the buffer in one call of the decoder. It guesses that items start alike, and fails if wrong."""

@@ -7,6 +7,7 @@ VIEWS = {
     "batching": "Batching",
     "guards": "Guards",
     "profile": "Profile",
+    "device": "Device",
     "diff": "Diff",
     "nans": "NaNs",
 }
