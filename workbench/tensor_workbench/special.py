@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math as _math
 
+from . import _primitives as _P
 from ._core.tensor import Operand as _Operand
 from ._core.tensor import Tensor as _Tensor
 from ._ops import (
@@ -66,5 +67,4 @@ def entr(input: _Tensor) -> _Tensor:
 
 def xlog1py(input: _Operand, other: _Operand) -> _Tensor:
     """`input * log1p(other)`, and zero where `input` is."""
-    x, y = _tensor_pair(input, other, True)
-    return x * y.masked_fill((x == 0) & ((y <= -1) | y.isinf()), 0).log1p()
+    return _P.xlog1py(*_tensor_pair(input, other, True))

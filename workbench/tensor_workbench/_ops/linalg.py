@@ -14,6 +14,7 @@ from .._core.tensor import Axes, Axis, DType, Operand, Tensor, Tensors
 from . import products
 from .joining import cat
 from .norms import in_linalg, matrix_norm, vector_norm
+from .promotion import rounded_once
 from .views import tensor_list
 
 
@@ -306,6 +307,7 @@ def cond(A: Tensor, p: Any = None) -> Tensor:
 
 
 @in_linalg
+@rounded_once
 def vecdot(x: Tensor, y: Tensor, *, dim: Axis = -1) -> Tensor:
     """The sum along `dim` of the conjugate of `x` times `y`."""
     product = x.conj() * y

@@ -9,12 +9,13 @@ from .._base.errors import DTypeError, ShapeError
 from .._core.layout import axes_of
 from .._core.tensor import Axes, Tensor
 from .checks import check
-from .promotion import floating_only, to_floating
+from .promotion import floating_only, rounded_once, to_floating
 from .reductions import count
 from .registry import function, operator
 
 
 @operator
+@rounded_once
 def var(
     input: Tensor,
     dim: Axes = None,
@@ -38,6 +39,7 @@ def var(
 
 
 @operator
+@rounded_once
 def std(
     input: Tensor,
     dim: Axes = None,
@@ -70,6 +72,7 @@ var_mean, std_mean = _with_mean("var"), _with_mean("std")
 
 
 @operator
+@rounded_once
 def cov(
     input: Tensor, *, correction: int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None
 ) -> Tensor:
@@ -93,6 +96,7 @@ def cov(
 
 
 @operator
+@rounded_once
 def corrcoef(input: Tensor) -> Tensor:
     """The correlations of the rows."""
     c = cov(input)

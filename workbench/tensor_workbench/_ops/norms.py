@@ -10,7 +10,7 @@ from .._base import dtypes
 from .._base.errors import ArgumentError, ShapeError
 from .._core.layout import axes_of, each_axis
 from .._core.tensor import Axes, DType, Operand, Tensor
-from .promotion import cast, floating_only, require
+from .promotion import cast, floating_only, require, rounded_once
 from .reductions import count
 from .registry import declare, function, operator
 
@@ -49,6 +49,7 @@ def vector_norm(
 
 
 @in_linalg
+@rounded_once
 def matrix_norm(
     input: Tensor, ord: Any = "fro", dim: Axes = (-2, -1), keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
@@ -84,12 +85,14 @@ def norm(
 
 
 @operator
+@rounded_once
 def dist(input: Tensor, other: Operand, p: float = 2) -> Tensor:
     """The `p`-norm of the difference."""
     return vector_norm(input - other, p)
 
 
 @declare(inplace=True)
+@rounded_once
 def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     """Scale down each slice along `dim` whose `p`-norm is above `maxnorm`."""
     if input.ndim < 2 or p <= 0 or maxnorm < 0:
@@ -99,6 +102,7 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
 
 
 @function
+@rounded_once
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_for_euclid_dist_if_necessary") -> Tensor:
     """The distance between each row of `x1` and each row of `x2`."""
     if min(x1.ndim, x2.ndim) < 2 or x1.shape[-1] != x2.shape[-1]:

@@ -13,9 +13,9 @@ from .._base import dtypes
 from .._base.errors import ArgumentError, ShapeError
 from .._core.layout import Ints, as_int, each_axis
 from .._core.methods import expose
-from .._core.tensor import Axis, Number, Tensor, Tensors
+from .._core.tensor import Axis, DType, Number, Tensor, Tensors
 from .joining import stack
-from .promotion import as_number, cast, common_dtype
+from .promotion import as_number, cast, common_dtype, rounded_once
 from .reductions import accumulated
 from .registry import declare, function, operator, synonym, updating
 from .views import tensor_list
@@ -51,13 +51,17 @@ def mm(input: Tensor, mat2: Tensor) -> Tensor:
     return P.matmul(input, mat2)
 
 
+def _batches(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    require_ranks(batch1=(a, 3), batch2=(b, 3))
+    if len(a) != len(b):
+        raise ShapeError(f"shapes {list(a.shape)} and {list(b.shape)} differ in batch size; matmul broadcasts")
+    return a, b
+
+
 @operator
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     """The products of two equally long batches of matrices."""
-    require_ranks(input=(input, 3), mat2=(mat2, 3))
-    if len(input) != len(mat2):
-        raise ShapeError(f"shapes {list(input.shape)} and {list(mat2.shape)} differ in batch size; matmul broadcasts")
-    return P.matmul(input, mat2)
+    return P.matmul(*_batches(input, mat2))
 
 
 @operator
@@ -84,17 +88,24 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
 ger = synonym("ger", outer)
 
 
-def add_product(input: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tensor:
-    """`beta * input + alpha * product`. With `beta=0`, a NaN in `input` does not spread."""
+def unrounded_matmul(a: Tensor, b: Tensor) -> Tensor:
+    """A product of matrices, left in float32 if they are in half precision, since more is to be added to it."""
+    return P.matmul(a, b) if dtypes.for_computing(a.dtype) is a.dtype else P.wide_matmul(a, b)
+
+
+def add_product(input: Tensor, product: Tensor, beta: Number, alpha: Number, dtype: DType) -> Tensor:
+    """`beta * input + alpha * product`, rounded to `dtype`. With `beta=0`, a NaN in `input` does not spread."""
     input = input.expand(product.shape)
     product = product if alpha == 1 else product * as_number(alpha, product.dtype)
-    return product if beta == 0 else product.add(input, alpha=as_number(beta, product.dtype))
+    total = product if beta == 0 else product.add(input, alpha=as_number(beta, product.dtype))
+    return cast(total, dtypes.promote_types(dtype, input.dtype))
 
 
 @updating
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """`beta * input + alpha * (mat1 @ mat2)`."""
-    return add_product(input, mm(mat1, mat2), beta, alpha)
+    require_ranks(mat1=(mat1, 2), mat2=(mat2, 2))
+    return add_product(input, unrounded_matmul(mat1, mat2), beta, alpha, mat1.dtype)
 
 
 def _arranged(x: Tensor, labels: Labels, *groups: Labels) -> Tensor:
@@ -211,31 +222,36 @@ def einsum(*args: Tensors | Any) -> Tensor:
     tensors = tensor_list(given[0] if len(given) == 1 and isinstance(given[0], (tuple, list)) else given)
     terms, result, sizes = _parse(equation, tuple(x._data.shape for x in tensors))
     dtype: dtypes.dtype = common_dtype(tensors)
-    return contract_all([(cast(x, dtype), term) for x, term in zip(tensors, terms, strict=True)], result, sizes)
+    wide = dtypes.for_computing(dtype) if len(tensors) > 2 else dtype  # Partial products are not rounded.
+    out = contract_all([(cast(x, wide), term) for x, term in zip(tensors, terms, strict=True)], result, sizes)
+    return out if wide is dtype else cast(out, dtype)
 
 
 @updating
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """`beta * input + alpha * bmm(batch1, batch2)`."""
-    return add_product(input, bmm(batch1, batch2), beta, alpha)
+    return add_product(input, unrounded_matmul(*_batches(batch1, batch2)), beta, alpha, batch1.dtype)
 
 
 @updating
 def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """`beta * input + alpha * bmm(batch1, batch2).sum(0)`."""
-    return add_product(input, bmm(batch1, batch2).sum(0, dtype=batch1.dtype), beta, alpha)
+    products = unrounded_matmul(*_batches(batch1, batch2))
+    return add_product(input, products.sum(0, dtype=products.dtype), beta, alpha, batch1.dtype)
 
 
 @updating
 def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """`beta * input + alpha * (mat @ vec)`."""
-    return add_product(input, mv(mat, vec), beta, alpha)
+    require_ranks(mat=(mat, 2), vec=(vec, 1))
+    return add_product(input, unrounded_matmul(mat, vec.unsqueeze(1)).squeeze(1), beta, alpha, mat.dtype)
 
 
 @updating
+@rounded_once
 def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """`beta * input + alpha * outer(vec1, vec2)`."""
-    return add_product(input, outer(vec1, vec2), beta, alpha)
+    return add_product(input, outer(vec1, vec2), beta, alpha, vec1.dtype)
 
 
 @operator
@@ -293,6 +309,7 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
 
 
 @operator
+@rounded_once
 def cross(input: Tensor, other: Tensor, dim: Axis = None) -> Tensor:
     """The cross product along `dim`, or along the first dim of size 3."""
     if dim is None:

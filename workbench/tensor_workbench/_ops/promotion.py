@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
+import typing
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from .._base.dtypes import BOOLEAN, COMPLEX, FLOATING, INTEGER
 from .._base.errors import ArgumentError, ArgumentTypeError, DTypeError
 from .._core.device import CPU
 from .._core.tensor import DType, Operand, Tensor, make
-from .registry import export
+from .registry import F, export
 
 _NUMBERS = (bool, int, float, complex)
 _CONVERSIONS: Any = ((numbers.Integral, int), (numbers.Real, float), (numbers.Complex, complex))
@@ -123,6 +125,33 @@ def dtype_of(*operands: Any) -> DType:
 
 def to_floating(x: Tensor) -> Tensor:
     return x if x.dtype._category >= FLOATING else P.cast(x, dtypes.default)
+
+
+def widened(x: Tensor) -> Tensor:
+    """`x` in the dtype in which it is computed: float32 for half precision."""
+    return cast(x, dtypes.for_computing(x.dtype))
+
+
+def rounded_once(body: F) -> F:
+    """Run a composite of several steps in float32 if it is given half precision, and round only its results."""
+
+    @functools.wraps(body)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        inexact = [x for x in (*args, *kwargs.values()) if isinstance(x, Tensor) and x.dtype.is_floating_point]
+        if not inexact or (dtype := common_dtype(inexact)).itemsize >= 4 or kwargs.get("dtype") is not None:
+            return body(*args, **kwargs)
+
+        def wide(x: Any) -> Any:
+            return widened(x) if isinstance(x, Tensor) else x
+
+        def rounded(y: Any) -> Any:
+            if isinstance(y, tuple):
+                return getattr(y, "_make", tuple)(map(rounded, y))
+            return cast(y, dtype) if isinstance(y, Tensor) and y.dtype.is_floating_point else y
+
+        return rounded(body(*map(wide, args), **{name: wide(x) for name, x in kwargs.items()}))
+
+    return typing.cast(F, call)
 
 
 def require(dtype: DType, low: int, high: int, cure: str = "convert it with .to()") -> None:

@@ -13,7 +13,7 @@ from .._base.errors import IndexingError, ShapeError
 from .._core.layout import Ints, as_shape, axes_of, axis_of, broadcast, unpack
 from .._core.tensor import Axes, Axis, DType, Shape, Tensor
 from .pointwise.comparison import maximum, minimum
-from .promotion import cast, floating_only, require, to_floating
+from .promotion import cast, floating_only, require, rounded_once, to_floating
 from .registry import method, operator
 
 
@@ -179,6 +179,7 @@ def all(input: Tensor, dim: Axes = None, keepdim: bool = False) -> Tensor:
 
 
 @operator
+@rounded_once
 def logsumexp(input: Tensor, dim: Axes, keepdim: bool = False) -> Tensor:
     """`log(sum(exp(input)))`, without overflow."""
     x, axes = to_floating(input), axes_of(dim, input.ndim)

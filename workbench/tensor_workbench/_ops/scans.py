@@ -13,7 +13,7 @@ from .._core.tensor import Axis, DType, Tensor
 from .creation import arange
 from .joining import cat
 from .pointwise.comparison import where
-from .promotion import cast, real_floating, to_floating
+from .promotion import cast, real_floating, rounded_once, to_floating
 from .reductions import ValuesIndices, accumulated, along
 from .registry import function, operator, synonym, updating
 from .views import at
@@ -115,6 +115,7 @@ def _trapezoids(y: Tensor, x: Tensor | None, dx: float | None, dim: Axis) -> Ten
 
 
 @function
+@rounded_once
 def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: Axis = -1) -> Tensor:
     """The integral of `y` along `dim` by the trapezoid rule, at positions `x` or with spacing `dx`."""
     return _trapezoids(y, x, dx, dim).sum(axis_of(dim, y.ndim))
@@ -124,6 +125,7 @@ trapz = synonym("trapz", trapezoid)
 
 
 @function
+@rounded_once
 def cumulative_trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: Axis = -1) -> Tensor:
     """The running integral that ends in `trapezoid`."""
     return _trapezoids(y, x, dx, dim).cumsum(axis_of(dim, y.ndim))

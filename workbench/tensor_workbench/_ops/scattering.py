@@ -12,7 +12,7 @@ from .._core.layout import as_int, axis_of, broadcast, with_size
 from .._core.tensor import Axis, Number, Operand, Tensor
 from .gathering import covered_by, index_along, take, with_rank
 from .pointwise.comparison import as_mask
-from .promotion import as_index, as_number, as_operand, cast, require
+from .promotion import as_index, as_number, as_operand, cast, require, rounded_once
 from .registry import declare, operator, updating
 from .subscripts import as_value
 from .views import ALL, put_view
@@ -76,6 +76,7 @@ def _neutral(reduce: str, dtype: dtypes.dtype) -> float:
 
 
 @updating
+@rounded_once
 def scatter_reduce(
     input: Tensor, dim: Axis, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:
@@ -100,6 +101,7 @@ def _slices(x: Tensor, dim: Axis, index: Tensor) -> Tensor:
 
 
 @declare(inplace=True, saves_input=False)
+@rounded_once
 def index_add(input: Tensor, dim: Axis, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Tensor:
     """A copy with `alpha * source` added to the slices along `dim` at `index`."""
     x, axis, source = with_rank(input), axis_of(dim, input.ndim), with_rank(_same_dtype(input, source))

@@ -16,7 +16,7 @@ from .._core.tensor import Axis, Operand, Tensor
 from .checks import check
 from .creation import tensor
 from .pointwise.comparison import where
-from .promotion import cast, floating_only, require
+from .promotion import cast, floating_only, require, rounded_once
 from .reductions import ValuesIndices, along
 from .registry import operator
 
@@ -118,6 +118,7 @@ def nanmedian(input: Tensor, dim: Axis = None, keepdim: bool = False) -> Any:
     return _middle(input, dim, keepdim, find)
 
 
+@rounded_once
 def _quantile(x: Tensor, q: Any, dim: Axis, keepdim: bool, interpolation: str, skip_nan: bool) -> Tensor:
     rounding = {"lower": "floor", "higher": "ceil", "nearest": "round", "linear": "floor", "midpoint": "floor"}
     if interpolation not in rounding:

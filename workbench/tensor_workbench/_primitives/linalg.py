@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 
+from .._base import dtypes
 from .._base.errors import DTypeError, ShapeError
 from .._core.layout import Ints, broadcast
 from .._core.primitive import Spec
 from .._core.tensor import Tensor
 from . import batching
-from .linear import bilinear, declare, primitive_of
+from .linear import bilinear, composed, declare, primitive_of
 from .views import permute, view
 
 
@@ -63,5 +64,25 @@ def _right_gradient(g: Tensor, a: Tensor, b_strides: Ints) -> Tensor:
     return matmul(_transposed(a), g)
 
 
+@declare()
+def wide_matmul(a: Tensor, b: Tensor) -> Spec:
+    """`matmul` of half precision, not yet rounded. The backward pass keeps the operands as they are."""
+    return primitive_of(matmul).infer(a, b)[0], dtypes.for_computing(a.dtype)
+
+
+def _in_float32(a: Tensor, b: Tensor) -> Tensor:
+    primitive_of(wide_matmul).infer(a, b)
+    return folded_matmul(a.float(), b.float())
+
+
 primitive_of(matmul).batch = fold_into_matmul
 bilinear(matmul, a=lambda g, b: matmul(g, _transposed(b)), b=_right_gradient)
+
+
+composed(wide_matmul, _in_float32)
+primitive_of(wide_matmul).batch = batching.broadcasting(wide_matmul)
+bilinear(
+    wide_matmul,
+    a=lambda g, b: matmul(g.to(b.dtype), _transposed(b)),
+    b=lambda g, a, b_strides: _right_gradient(g.to(a.dtype), a, b_strides),
+)

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 from .._core.primitive import Primitive
 from .._core.tensor import Tensor
+from .._dispatch.keys import EXPLICIT, RECORD
 
 Call = Callable[..., Any]
 F = TypeVar("F", bound=Call)
@@ -25,6 +26,12 @@ def declare(batch: Callable[[Call], Any] | None = None) -> Callable[[F], Call]:
 
 def primitive_of(call: Call) -> Primitive:
     return cast(Any, call)._operator
+
+
+def composed(call: Call, body: Call) -> None:
+    """`call` has rules of its own but no kernel: beneath them, `body` computes it from other primitives."""
+    for key in (EXPLICIT, RECORD):
+        primitive_of(call).register(key, body)
 
 
 def zeros(shape: tuple[int, ...], like: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from typing import Any
 
 from tensor_workbench_kernels import expr as E
 
+from .._base.dtypes import for_computing
 from .._core.layout import Ints, with_size
 from .._core.primitive import Spec
 from .._core.tensor import Tensor
@@ -25,7 +26,7 @@ def restore_axes(reduced: Tensor, axes: Ints, keepdim: bool) -> Tensor:
 
 def _extreme(g: Tensor, x: Tensor, out: Tensor, axes: Ints, keepdim: bool) -> Tensor:
     """Ties share the gradient."""
-    chosen = ((x == restore_axes(out, axes, keepdim)) | (x != x)).to(x.dtype)
+    chosen = ((x == restore_axes(out, axes, keepdim)) | (x != x)).to(for_computing(x.dtype))
     return chosen * (restore_axes(g, axes, keepdim) / sum(chosen, axes, True))
 
 

@@ -13,7 +13,7 @@ from tensor_workbench_kernels.expr import Expr
 from .._core.tensor import Tensor
 from .formula import binary, formula, unary
 from .linear import linear, primitive_of
-from .pointwise import cos, exp, flat, rsqrt, sigmoid, sign, square, where
+from .pointwise import cos, exp, flat, rsqrt, sigmoid, sign, square, tensor_like, where
 
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)  # B2, B4 and so on.
 _SHIFT = 10
@@ -66,6 +66,23 @@ def _turn(g: Tensor, along: Any, x: Any, y: Any) -> Tensor:
     return g * _over(_over(along, length), length)
 
 
+def _times_logarithm(name: str, log: str, shift: float) -> Any:
+    """`x * log(y)`, and zero where `x` is. A gradient of zero stays zero, as when `where` masks the result."""
+
+    def expression(x: Expr, y: Expr) -> Expr:
+        return E.where(E.call("eq", x, 0), E.where(E.call("ne", y, y), y, 0), x * E.call(log, y))
+
+    def by_factor(g: Tensor, x: Any, y: Any) -> Tensor:
+        y = tensor_like(y, g)
+        return call(g, where((y <= -shift) & (x == 0), 1.0 - shift, y))
+
+    def by_argument(g: Tensor, x: Any, y: Tensor) -> Tensor:
+        return g * x / where((y == -shift) & (g * x == 0), 1.0, y + shift)
+
+    call = formula(name, expression, x=by_factor, y=by_argument)
+    return call
+
+
 tan = unary("tan", lambda g, x: g / square(cos(x)))
 sinh = unary("sinh", lambda g, x: g * cosh(x))
 cosh = unary("cosh", lambda g, x: g * sinh(x))
@@ -85,6 +102,7 @@ atan2 = binary("atan2", x=lambda g, x, y: _turn(g, y, x, y), y=lambda g, x, y: _
 hypot = binary("hypot", x=lambda g, x, out: g * _over(x, out), y=lambda g, y, out: g * _over(y, out))
 copysign = binary("copysign", x=lambda g, x, out: g * sign(x) * sign(out), y=flat)
 nextafter = binary("nextafter", x=lambda g, x, y: where(x == y, 0.0, g), y=flat)
+xlogy, xlog1py = _times_logarithm("xlogy", "log", 0.0), _times_logarithm("xlog1py", "log1p", 1.0)
 shift_left, shift_right = binary("shift_left"), binary("shift_right")
 logaddexp = formula(
     "logaddexp",

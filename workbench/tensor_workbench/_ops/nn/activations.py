@@ -14,7 +14,7 @@ from ..._base import dtypes
 from ..._base.errors import ArgumentError, ShapeError, warn
 from ..._core.tensor import Axis, DType, Tensor
 from ..._primitives.formula import formula
-from ..promotion import floating_only, require
+from ..promotion import floating_only, require, rounded_once
 from ..registry import assign, declare, functional
 
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
@@ -171,16 +171,18 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
 @functional
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """`x * tanh(softplus(x))`."""
-    return applied(lambda x: x * softplus(x, 1.0, math.inf).tanh(), input, inplace)
+    return applied(rounded_once(lambda x: x * softplus(x, 1.0, math.inf).tanh()), input, inplace)
 
 
 @functional
+@rounded_once
 def softsign(input: Tensor) -> Tensor:
     """`x / (1 + |x|)`."""
     return input / (input.abs() + 1)
 
 
 @functional
+@rounded_once
 def tanhshrink(input: Tensor) -> Tensor:
     """`x - tanh(x)`."""
     return input - input.tanh()
@@ -205,6 +207,7 @@ def threshold(input: Tensor, threshold: float, value: float, inplace: bool = Fal
 
 
 @functional
+@rounded_once
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """The first half of an axis, gated by the sigmoid of its second half."""
     if input.size(dim) % 2:
@@ -245,6 +248,7 @@ def rrelu(
 
 
 @functional
+@rounded_once
 def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1) -> Tensor:
     """A differentiable draw from a categorical distribution. A `hard` one is one-hot, with the soft one's gradient."""
     noise = -(-logits.new_empty(logits.shape).uniform_().clamp(min=eps).log()).log()

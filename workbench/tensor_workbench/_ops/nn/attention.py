@@ -17,6 +17,7 @@ from ..._core.tensor import DType, Tensor
 from ..._primitives.formula import ROWS, formula
 from ..._primitives.linear import primitive_of
 from ..joining import cat
+from ..promotion import rounded_once
 from ..registry import functional
 from .dropouts import dropout
 
@@ -53,6 +54,7 @@ def additive_mask(mask: Tensor, dtype: DType, blocks: bool = False) -> Tensor:
     return mask.to(dtype)
 
 
+@rounded_once
 def attention_weights(query: Tensor, key: Tensor, bias: Tensor | None, p: float, scale: float | None = None) -> Tensor:
     scores = (query * (max(1, query.shape[-1]) ** -0.5 if scale is None else scale)) @ key.mT
     if bias is not None and broadcast(bias.shape, scores.shape) != scores.shape:
@@ -62,6 +64,7 @@ def attention_weights(query: Tensor, key: Tensor, bias: Tensor | None, p: float,
 
 
 @functional
+@rounded_once
 def scaled_dot_product_attention(
     query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None, dropout_p: float = 0.0,
     is_causal: bool = False, *, scale: float | None = None, enable_gqa: bool = False,

@@ -19,15 +19,11 @@ from ..checks import check
 from ..convert import as_tensor
 from ..creation import arange
 from ..joining import stack
-from ..promotion import cast, floating_only
+from ..promotion import cast, floating_only, rounded_once, widened
 from ..reductions import log_softmax
 from ..registry import functional
 from .losses import Flag, reduced, weighted
 from .padding import pad
-
-
-def _wide(input: Tensor) -> Tensor:
-    return cast(input, dtypes.for_computing(input.dtype))
 
 
 def _class_axis(input: Tensor, weight: Tensor | None) -> int:
@@ -83,12 +79,12 @@ def _class_losses(
     counted = target != ignore_index
     classes = P.where(counted, target, 0)
     try:
-        losses = P.where(counted, measure(_wide(input), classes.unsqueeze(axis), axis - input.ndim).squeeze(axis), 0)
+        losses = P.where(counted, measure(widened(input), classes.unsqueeze(axis), axis - input.ndim).squeeze(axis), 0)
     except IndexingError as error:
         raise IndexingError(f"a target is not one of the {input.shape[axis]} classes: {error.args[0]}") from None
     if weight is None:
         return losses, counted, counted
-    weights = P.where(counted, weight.detach()[classes], 0)  # As in PyTorch, they are constants.
+    weights = P.where(counted, widened(weight.detach())[classes], 0)  # As in PyTorch, they are constants.
     return losses * weights, weights, counted
 
 
@@ -114,18 +110,19 @@ def cross_entropy(
     spread, weights = label_smoothing / max(1, input.shape[axis]), None
     across = None if weight is None else weight.reshape(-1, *[1] * (input.ndim - 2))
     if target.is_floating_point() and target.shape == input.shape:
-        target = target * (1 - label_smoothing) + spread if label_smoothing else target
-        losses = -weighted(log_softmax(_wide(input), axis) * target, across).sum(axis)
+        target = widened(target) * (1 - label_smoothing) + spread if label_smoothing else target
+        losses = -weighted(log_softmax(widened(input), axis) * target, across).sum(axis)
     else:
         measure = _from_logits if input.numel() else _from_log_probabilities
         losses, weights, counted = _class_losses(measure, input, target, weight, ignore_index)
         if label_smoothing:
-            everywhere = weighted(log_softmax(_wide(input), axis), across).sum(axis)
+            everywhere = weighted(log_softmax(widened(input), axis), across).sum(axis)
             losses = losses * (1 - label_smoothing) - P.where(counted, everywhere, 0) * spread
     return cast(reduced(losses, reduction, size_average, reduce, weights), input.dtype)
 
 
 @functional
+@rounded_once
 def multi_margin_loss(
     input: Tensor, target: Tensor, p: int = 1, margin: float = 1.0, weight: Tensor | None = None,
     size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
@@ -141,6 +138,7 @@ def multi_margin_loss(
 
 
 @functional
+@rounded_once
 def ctc_loss(
     log_probs: Tensor, targets: Tensor, input_lengths: Any, target_lengths: Any, blank: int = 0,
     reduction: str = "mean", zero_infinity: bool = False,

@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from ... import _primitives as P
+from ..._base import dtypes
 from ..._base.errors import ArgumentError, ShapeError
 from ..._core.layout import Ints
 from ..._core.tensor import Tensor
+from ..promotion import cast, widened
 from ..registry import functional
 from .activations import per_channel
 from .padding import pad
@@ -31,6 +33,9 @@ def _convolve(
     groups: int, output_padding: Any = None,
 ) -> Tensor:  # fmt: skip
     """With an `output_padding`, the convolution is transposed."""
+    if bias is not None and input.dtype is weight.dtype is not dtypes.for_computing(input.dtype):
+        wide = map(widened, (input, weight, bias))  # The bias is added before the sum is rounded.
+        return cast(_convolve(rank, *wide, stride, padding, dilation, groups, output_padding), input.dtype)  # type: ignore[call-arg]
     batched, kernel = has_batch(input, rank), tuple(weight.shape[2:])
     if len(kernel) != rank:
         raise ShapeError(f"the weight must have {rank + 2} dimensions")

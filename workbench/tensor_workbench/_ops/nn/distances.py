@@ -7,17 +7,20 @@ import numpy as np
 from ..._base.errors import ShapeError
 from ..._core.layout import broadcast
 from ..._core.tensor import Axes, Axis, Tensor
+from ..promotion import rounded_once
 from ..registry import functional
 from .padding import constant
 
 
 @functional
+@rounded_once
 def normalize(input: Tensor, p: float = 2.0, dim: Axes = 1, eps: float = 1e-12) -> Tensor:
     """Scale to unit `p`-norm along an axis."""
     return input / input.norm(p, dim, True).clamp(min=eps)
 
 
 @functional
+@rounded_once
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: Axis = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along an axis."""
     shape = broadcast(x1.shape, x2.shape)
@@ -25,12 +28,14 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: Axis = 1, eps: float = 1e-8) 
 
 
 @functional
+@rounded_once
 def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
     """The `p`-norm of `x1 - x2 + eps` over the last axis."""
     return (x1 - x2 + eps).norm(p, -1, keepdim)
 
 
 @functional
+@rounded_once
 def pdist(input: Tensor, p: float = 2) -> Tensor:
     """The `p`-norm distance between each two rows."""
     if input.ndim != 2:

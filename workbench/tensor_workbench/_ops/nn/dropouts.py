@@ -6,7 +6,7 @@ from ... import _primitives as P
 from ..._base import dtypes
 from ..._base.errors import ArgumentError
 from ..._core.tensor import Tensor
-from ..promotion import floating_only
+from ..promotion import floating_only, rounded_once
 from ..registry import assign, functional
 from ..sampling import rand_like
 from .activations import SELU_ALPHA, SELU_SCALE, applied
@@ -55,4 +55,4 @@ def alpha_dropout(input: Tensor, p: float = 0.5, training: bool = False, inplace
     if not training or not p:
         return input
     scale = ((1 - p) * (1 + p * lowest**2)) ** -0.5 if p < 1 else 0.0
-    return applied(lambda x: (x.where(kept, lowest) - p * lowest) * scale, input, inplace)
+    return applied(rounded_once(lambda x: (x.where(kept, lowest) - p * lowest) * scale), input, inplace)

@@ -8,13 +8,14 @@ from ... import _primitives as P
 from ..._base import dtypes
 from ..._base.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from ..._core.tensor import Tensor
-from ..promotion import as_index
+from ..checks import check
+from ..promotion import as_index, cast, widened
 from ..registry import functional
 from ..search import searchsorted
 
 
 def _renormalize_rows(weight: Tensor, index: Tensor, max_norm: float, norm_type: float) -> None:
-    rows = weight.detach()[index]
+    rows = widened(weight.detach()[index])
     sizes = rows.abs()
     norms = sizes.amax(1, True) if math.isinf(norm_type) else sizes.pow(norm_type).sum(1, True).pow(1 / norm_type)
     weight.detach()[index] = rows.where(norms <= max_norm, rows * (max_norm / (norms + 1e-7)))
@@ -38,8 +39,8 @@ def embedding(
         _renormalize_rows(weight, index.view(-1), max_norm, norm_type)
     rows = P.gather(weight, index, -2)
     if scale_grad_by_freq:
-        counts = rows.new_zeros(len(weight), 1).scatter_add(0, index, rows.new_ones(index.shape)).gather(0, index)
-        rows = P.share_gradient(rows, 1 / counts)
+        counts = index.new_zeros(len(weight), 1).scatter_add(0, index, index.new_ones(index.shape)).gather(0, index)
+        rows = P.share_gradient(rows, 1 / counts.to(dtypes.for_computing(rows.dtype)))
     if padding_idx is not None:
         if not -len(weight) <= padding_idx < len(weight):
             raise IndexingError(f"padding_idx {padding_idx} is out of range for {len(weight)} embeddings")
@@ -58,17 +59,25 @@ def embedding_bag(
         raise ArgumentError(f"mode must be 'sum', or with no per_sample_weights 'mean' or 'max', not {mode!r}")
     if input.ndim != (2 if offsets is None else 1):
         raise ShapeError("give a matrix with a bag in each row, or a vector and the offsets at which its bags start")
+    if per_sample_weights is not None and per_sample_weights.shape != input.shape:
+        raise ShapeError("per_sample_weights must have the shape of the input")
     index, places = input.flatten(), P.iota((input.numel(),), input.device)
     if offsets is None:
         count, bags = len(input), places // max(1, input.shape[1])
     else:
+        if as_index(offsets).ndim != 1 or len(offsets) < include_last_offset:
+            raise ShapeError("offsets must be a vector, with at least one element if include_last_offset=True")
+        check(offsets[:1] == 0, "offsets must start at 0")
+        check(offsets[1:] >= offsets[:-1], "offsets must not decrease; give where each bag starts, not its length")
+        check(offsets <= len(index), "an offset is past the end of the input")
         count, bags = len(offsets) - include_last_offset, searchsorted(offsets.long(), places, right=True) - 1
     if padding_idx is not None:  # What belongs to no bag goes to an extra one.
         bags = bags.masked_fill(index == padding_idx % len(weight), count)
-    rows = embedding(index, weight, padding_idx, max_norm, norm_type, scale_grad_by_freq)
+    rows = widened(embedding(index, weight, padding_idx, max_norm, norm_type, scale_grad_by_freq))
     rows = rows if per_sample_weights is None else rows * per_sample_weights.reshape(-1, 1)
     how, into = "amax" if mode == "max" else mode, bags[:, None].expand(rows.shape)
-    return rows.new_zeros(count + 1, weight.shape[1]).scatter_reduce(0, into, rows, how, include_self=False)[:count]
+    bagged = rows.new_zeros(count + 1, weight.shape[1]).scatter_reduce(0, into, rows, how, include_self=False)
+    return cast(bagged[:count], weight.dtype)
 
 
 @functional

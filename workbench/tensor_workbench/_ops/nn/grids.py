@@ -10,12 +10,13 @@ import numpy as np
 
 from ..._base.errors import ArgumentError, ShapeError, UnsupportedError
 from ..._core.tensor import Tensor
-from ..promotion import floating_only
+from ..promotion import floating_only, rounded_once
 from ..registry import functional
 from .padding import constant
 
 
 @functional
+@rounded_once
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
     """The points to which affine maps `[batch, rank, rank + 1]` send the pixels of images of `size`."""
     rank = len(size) - 2
@@ -36,6 +37,7 @@ def _pixels(x: Tensor, size: int, padding_mode: str, align_corners: bool) -> Ten
 
 
 @functional
+@rounded_once
 def grid_sample(
     input: Tensor, grid: Tensor, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool | None = None
 ) -> Tensor:

@@ -11,7 +11,7 @@ from ..._base.errors import ArgumentError, ShapeError, warn
 from ..._core.tensor import Operand, Tensor
 from ..._primitives.formula import formula
 from ..checks import check
-from ..promotion import floating_only
+from ..promotion import floating_only, rounded_once
 from ..registry import functional
 from .activations import logsigmoid
 from .distances import cosine_similarity, pairwise_distance
@@ -57,6 +57,7 @@ def _same_shape(input: Tensor, target: Tensor) -> None:
 
 
 @functional
+@rounded_once
 def mse_loss(
     input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
     weight: Tensor | None = None,
@@ -66,6 +67,7 @@ def mse_loss(
 
 
 @functional
+@rounded_once
 def l1_loss(
     input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
     weight: Tensor | None = None,
@@ -82,6 +84,7 @@ _huber = formula(
 
 
 @functional
+@rounded_once
 def huber_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0, weight: Tensor | None = None
 ) -> Tensor:
@@ -92,6 +95,7 @@ def huber_loss(
 
 
 @functional
+@rounded_once
 def smooth_l1_loss(
     input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
     beta: float = 1.0,
@@ -102,6 +106,7 @@ def smooth_l1_loss(
 
 
 @functional
+@rounded_once
 def kl_div(
     input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
     log_target: bool = False,
@@ -124,18 +129,22 @@ _binary_cross_entropy = formula(
 
 
 @functional
+@rounded_once
 def binary_cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, reduce: Flag = None,
     reduction: str = "mean",
 ) -> Tensor:  # fmt: skip
     """The cross entropy of probabilities against yes-or-no targets. Each logarithm stops at -100."""
     _same_shape(input, target)
+    check((input >= 0) & (input <= 1), "the input must be between 0 and 1; for logits, use the loss with_logits")
+    check((target >= 0) & (target <= 1), "the target must be between 0 and 1")
     return reduced(
         weighted(_binary_cross_entropy(floating_only(input), target), weight), reduction, size_average, reduce
     )
 
 
 @functional
+@rounded_once
 def binary_cross_entropy_with_logits(
     input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, reduce: Flag = None,
     reduction: str = "mean", pos_weight: Tensor | None = None,
@@ -148,6 +157,7 @@ def binary_cross_entropy_with_logits(
 
 
 @functional
+@rounded_once
 def margin_ranking_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0, size_average: Flag = None, reduce: Flag = None,
     reduction: str = "mean",
@@ -157,6 +167,7 @@ def margin_ranking_loss(
 
 
 @functional
+@rounded_once
 def cosine_embedding_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0, size_average: Flag = None, reduce: Flag = None,
     reduction: str = "mean",
@@ -168,6 +179,7 @@ def cosine_embedding_loss(
 
 
 @functional
+@rounded_once
 def triplet_margin_loss(
     anchor: Tensor, positive: Tensor, negative: Tensor, margin: float = 1.0, p: float = 2, eps: float = 1e-6,
     swap: bool = False, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
@@ -181,6 +193,7 @@ def triplet_margin_loss(
 
 
 @functional
+@rounded_once
 def hinge_embedding_loss(
     input: Tensor, target: Tensor, margin: float = 1.0, size_average: Flag = None, reduce: Flag = None,
     reduction: str = "mean",
@@ -191,6 +204,7 @@ def hinge_embedding_loss(
 
 
 @functional
+@rounded_once
 def soft_margin_loss(
     input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean"
 ) -> Tensor:
@@ -199,6 +213,7 @@ def soft_margin_loss(
 
 
 @functional
+@rounded_once
 def multilabel_soft_margin_loss(
     input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, reduce: Flag = None,
     reduction: str = "mean",
@@ -209,6 +224,7 @@ def multilabel_soft_margin_loss(
 
 
 @functional
+@rounded_once
 def gaussian_nll_loss(
     input: Tensor, target: Tensor, var: Operand, full: bool = False, eps: float = 1e-6, reduction: str = "mean"
 ) -> Tensor:
@@ -222,6 +238,7 @@ def gaussian_nll_loss(
 
 
 @functional
+@rounded_once
 def poisson_nll_loss(
     input: Tensor, target: Tensor, log_input: bool = True, full: bool = False, size_average: Flag = None,
     eps: float = 1e-8, reduce: Flag = None, reduction: str = "mean",

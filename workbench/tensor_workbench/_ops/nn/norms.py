@@ -15,7 +15,7 @@ from ..._base.errors import ArgumentError, ShapeError
 from ..._core.layout import Ints, as_shape
 from ..._core.tensor import Operand, Tensor
 from ..._primitives.formula import REDUCTION, ROWS, formula
-from ..promotion import floating_only, promote
+from ..promotion import floating_only, promote, rounded_once, widened
 from ..registry import functional
 from .activations import per_channel
 
@@ -85,13 +85,13 @@ def _channel_norm(
     if running[0] is not None:
         mean, var = (per_channel(values, input, "a running statistic").detach() for values in running)
     if not measure:
-        return _rescale(input, mean, (var + eps).rsqrt() * weight, bias)
+        return _rescale(input, mean, (widened(var) + eps).rsqrt() * weight, bias)
     count = math.prod(input.shape[axis] for axis in axes)
     if count == 1:
         raise ShapeError("training needs more than one value for each channel; use a larger batch, or call .eval()")
     if running[0] is not None and input.numel():
-        for old, new in zip(running, _moments(input.detach(), count, axes, True), strict=True):
-            old.detach().lerp_((new if len(new) == 1 else new.mean(0)).reshape(old.shape).to(old.dtype), momentum)
+        for old, new in zip(running, _moments(widened(input.detach()), count, axes, True), strict=True):
+            old.detach().lerp_((new if len(new) == 1 else new.mean(0)).reshape(old.shape), momentum)
     return P.layer_norm(input, weight, bias, eps, count, axes)
 
 
@@ -142,6 +142,7 @@ def rms_norm(
 
 
 @functional
+@rounded_once
 def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> Tensor:
     """Divide by `(k + alpha * m) ** beta`, where `m` is the mean square of `size` neighbouring channels."""
     if input.ndim < 3 or size < 1:

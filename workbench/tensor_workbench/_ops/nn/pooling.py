@@ -12,6 +12,7 @@ from ... import _primitives as P
 from ..._base.errors import ArgumentError, ShapeError
 from ..._core.layout import Ints
 from ..._core.tensor import Tensor
+from ..promotion import rounded_once
 from ..registry import functional
 from .padding import constant
 from .windows import Sizes, has_batch, per_axis
@@ -40,6 +41,7 @@ def _max_pool(rank: int, input: Tensor, return_indices: bool, *window: Any) -> A
     return _pick(input, rank, P.pool_argmax(input, *_windows(rank, input, *window)), return_indices)
 
 
+@rounded_once
 def _avg_pool(
     rank: int,
     input: Tensor,
@@ -81,6 +83,7 @@ def _adaptive_windows(rank: int, input: Tensor, output_size: Any) -> list[tuple[
     return windows
 
 
+@rounded_once
 def adaptive_average(rank: int, input: Tensor, output_size: Any) -> Tensor:
     windows = _adaptive_windows(rank, input, output_size)
     if all(len(positions) == 1 for positions, _ in windows):

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..._base.errors import ArgumentError, ShapeError
 from ..._core.tensor import Tensor
-from ..promotion import floating_only
+from ..promotion import cast, floating_only, widened
 from ..registry import functional
 from .padding import constant
 from .pooling import adaptive_average
@@ -65,18 +65,18 @@ def interpolate(
     counts = per_axis("the output size", wanted, rank, 1)
     if mode == "area":
         return adaptive_average(rank, input, counts)
-    out = input
+    out = widened(input) if mode in _FILTERS else input
     for axis, (n, count, factor) in enumerate(zip(spatial, counts, factors, strict=True), -rank):
         step = n / count if factor is None or recompute_scale_factor else 1 / factor
         if mode in _FILTERS:
             positions, weights = _taps(n, count, step, _FILTERS[mode][1], bool(align_corners), antialias)
-            scales = constant(weights.reshape(*weights.shape, *[1] * (-1 - axis)), floating_only(input))
+            scales = constant(weights.reshape(*weights.shape, *[1] * (-1 - axis)), floating_only(out))
             terms = (out.index_select(axis, at) * by for at, by in zip(constant(positions, input), scales, strict=True))
             out = functools.reduce(Tensor.add, terms)
         else:
             centres = np.arange(count, dtype=np.float32) + 0.5 * (mode == "nearest-exact")
             out = out.index_select(axis, constant((centres * np.float32(step)).astype(np.int64).clip(0, n - 1), input))
-    return out
+    return cast(out, input.dtype)
 
 
 @functional

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from ... import _primitives as P
@@ -20,6 +21,7 @@ from ..promotion import (
     promote,
     require,
     result_type,
+    rounded_once,
     to_floating,
 )
 from ..registry import declare, function, operator, synonym, updating
@@ -69,12 +71,24 @@ def sign(input: Tensor) -> Tensor:
     return P.sign(P.where(isnan(input), 0.0, input) if input.dtype.is_floating_point else input)
 
 
-def _scaled(input: Operand, other: Operand, alpha: Number) -> Any:
+def _scaled(primitive: Callable[..., Tensor], input: Operand, other: Operand, alpha: Number) -> Tensor:
     x, y = pair(input, other)
     dtype = dtype_of(x, y)
     if common_dtype([as_operand(alpha)])._category > max(dtype._category, INTEGER):
         raise DTypeError(f"alpha={alpha} cannot scale values of {dtype}; convert them with .float()")
-    return pair(x, y * _factor(alpha, dtype))
+    wide = dtypes.for_computing(dtype)
+    x, y = (cast(z, wide) if isinstance(z, Tensor) else z for z in (x, y))
+    return cast(primitive(*pair(x, y * _factor(alpha, wide))), dtype)
+
+
+def _promoting(primitive: Callable[..., Tensor], input: Operand, other: Operand, floating: bool = False) -> Tensor:
+    x, y = pair(input, other, floating)
+    if (x is not input or y is not other) and isinstance(x, Tensor) and isinstance(y, Tensor):
+        # Beside half precision, a 0-d tensor keeps its precision as a number does.
+        wide = dtypes.for_computing(x.dtype)
+        if wide is not x.dtype and any(isinstance(z, Tensor) and not z.ndim for z in (input, other)):
+            return cast(primitive(*[cast(as_operand(z), wide) for z in (input, other)]), x.dtype)
+    return primitive(x, y)
 
 
 def _factor(value: Any, dtype: DType) -> Any:
@@ -85,17 +99,15 @@ def _factor(value: Any, dtype: DType) -> Any:
 @declare(inplace=True, saves_input=False, symbol="add")
 def add(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
     """`input + alpha * other`."""
-    x, y = pair(input, other) if type(alpha) is int and alpha == 1 else _scaled(input, other, alpha)
-    return P.add(x, y)
+    return _promoting(P.add, input, other) if type(alpha) is int and alpha == 1 else _scaled(P.add, input, other, alpha)
 
 
 @declare(inplace=True, saves_input=False, symbol="sub")
 def sub(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
     """`input - alpha * other`."""
-    x, y = pair(input, other) if type(alpha) is int and alpha == 1 else _scaled(input, other, alpha)
-    if (x if isinstance(x, Tensor) else y).dtype is dtypes.bool:
-        require(dtypes.bool, INTEGER, COMPLEX, _USE_LOGIC)
-    return P.sub(x, y)
+    if getattr(input, "dtype", dtypes.bool) is getattr(other, "dtype", dtypes.bool) is dtypes.bool:
+        require(result_type(input, other), INTEGER, COMPLEX, _USE_LOGIC)
+    return _promoting(P.sub, input, other) if type(alpha) is int and alpha == 1 else _scaled(P.sub, input, other, alpha)
 
 
 subtract = synonym("subtract", sub)
@@ -110,8 +122,7 @@ def rsub(input: Tensor, other: Operand, *, alpha: Number = 1) -> Tensor:
 @declare(inplace=True, symbol="mul")
 def mul(input: Operand, other: Operand) -> Tensor:
     """`input * other`."""
-    x, y = pair(input, other)
-    return P.mul(x, y)
+    return _promoting(P.mul, input, other)
 
 
 multiply = synonym("multiply", mul)
@@ -121,14 +132,18 @@ multiply = synonym("multiply", mul)
 def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
     """`input / other`, rounded if `rounding_mode` is `"floor"` or `"trunc"`."""
     if rounding_mode is None:
-        x, y = pair(input, other, True)
-        return P.div(x, y)
+        return _promoting(P.div, input, other, True)
     if rounding_mode not in ("floor", "trunc"):
         raise ArgumentError(f"rounding_mode must be None, 'floor' or 'trunc', not {rounding_mode!r}")
     x, y = _divisible(input, other)
     if rounding_mode == "floor":
         return P.floor_divide(x, y)
-    return P.trunc(P.div(x, y)) if dtype_of(x, y).is_floating_point else P.floor_divide(x - P.fmod(x, y), y)
+    return _truncated_quotient(x, y) if dtype_of(x, y).is_floating_point else P.floor_divide(x - P.fmod(x, y), y)
+
+
+@rounded_once
+def _truncated_quotient(x: Operand, y: Operand) -> Tensor:
+    return P.trunc(P.div(x, y))
 
 
 divide = synonym("divide", div)
@@ -205,6 +220,7 @@ def float_power(input: Operand, exponent: Operand) -> Tensor:
 
 
 @updating
+@rounded_once
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """`input + weight * (end - input)`, exact at both ends."""
     require(input.dtype, FLOATING, COMPLEX)
@@ -215,6 +231,7 @@ def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
 
 
 @updating
+@rounded_once
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     """`input + value * tensor1 * tensor2`."""
     x, a, b = promote(input, tensor1, tensor2)
@@ -222,6 +239,7 @@ def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 
 
 
 @updating
+@rounded_once
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     """`input + value * tensor1 / tensor2`."""
     return input + tensor1 * value / tensor2

@@ -36,7 +36,10 @@ def _comparable(input: Operand, other: Operand) -> Any:
     narrow = isinstance(input, Tensor) and type(other) is int and input.dtype._category == INTEGER
     if narrow and other not in int_range(input.dtype):  # type: ignore[union-attr]
         return pair(cast(input, dtypes.float64), other)  # type: ignore[arg-type]
-    return pair(input, other)
+    x, y = pair(input, other)
+    if not isinstance(y, Tensor) and x.dtype.is_floating_point and x.itemsize < 4:
+        y = P.tensor_like(y, x)  # Kernels take numbers in float32, but `half(0.1) == 0.1`.
+    return x, y
 
 
 @declare(inplace=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ... import _primitives as P
 from ..._base.dtypes import FLOATING
 from ..._core.tensor import Operand, Tensor
-from ..promotion import dtype_of, pair, require, to_floating
+from ..promotion import dtype_of, pair, require, rounded_once, to_floating
 from ..registry import operator, updating
 
 
@@ -76,6 +76,7 @@ def logaddexp(input: Operand, other: Operand) -> Tensor:
 
 
 @operator
+@rounded_once
 def logaddexp2(input: Tensor, other: Tensor) -> Tensor:
     """`logaddexp` to base 2."""
     return logaddexp(input * P.LN2, other * P.LN2) / P.LN2

@@ -8,7 +8,7 @@ from ... import _primitives as P
 from ..._base.dtypes import FLOATING
 from ..._base.errors import DTypeError
 from ..._core.tensor import Operand, Tensor
-from ..promotion import dtype_of, floating_only, require, tensor_pair
+from ..promotion import cast, dtype_of, floating_only, require, rounded_once, tensor_pair, widened
 from ..registry import synonym, updating
 from .arithmetic import numeric
 from .exponentials import real_pair
@@ -46,7 +46,8 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
         return _rounded(input, P.round)
     require(input.dtype, FLOATING, FLOATING)
     scale = 10.0 ** (decimals if decimals > 0 else -decimals)
-    return P.round(input * scale) / scale if decimals > 0 else P.round(input / scale) * scale
+    x = widened(input)
+    return cast(P.round(x * scale) / scale if decimals > 0 else P.round(x / scale) * scale, input.dtype)
 
 
 @updating
@@ -71,6 +72,7 @@ def nextafter(input: Operand, other: Operand) -> Tensor:
 
 
 @updating
+@rounded_once
 def ldexp(input: Tensor, other: Tensor) -> Tensor:
     """`input * 2**other`."""
     x, y = tensor_pair(input, other, True)

@@ -9,9 +9,10 @@ from ..._base.errors import ArgumentError
 from ..._core.layout import as_int
 from ..._core.methods import expose
 from ..._core.tensor import Operand, Tensor
-from ..promotion import real_floating, tensor_pair, to_floating
+from ..promotion import real_floating, rounded_once, to_floating
 from ..registry import function, updating
 from .comparison import clamp, where
+from .exponentials import real_pair
 
 
 @updating
@@ -21,6 +22,7 @@ def sigmoid(input: Tensor) -> Tensor:
 
 
 @updating
+@rounded_once
 def logit(input: Tensor, eps: float | None = None) -> Tensor:
     """The inverse of `sigmoid`, of values kept `eps` away from 0 and 1."""
     x = real_floating(input)
@@ -71,6 +73,7 @@ expose("polygamma", lambda self, n: polygamma(n, self))
 
 
 @updating
+@rounded_once
 def sinc(input: Tensor) -> Tensor:
     """`sin(πx) / (πx)`, and 1 at zero."""
     x = to_floating(input) * math.pi
@@ -82,5 +85,4 @@ def sinc(input: Tensor) -> Tensor:
 @updating
 def xlogy(input: Operand, other: Operand) -> Tensor:
     """`input * log(other)`, and zero where `input` is."""
-    x, y = tensor_pair(input, other, True)
-    return x * where((x == 0) & ((y <= 0) | y.isinf()), 1, y).log()
+    return P.xlogy(*real_pair(input, other))
