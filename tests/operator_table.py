@@ -5,6 +5,10 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import optree
+import pytest
+
+import tensor_workbench as wb
 
 _rng = np.random.default_rng(0)
 
@@ -45,6 +49,36 @@ ROWS = []
 
 def rows(names, *args, before=None, after=None, **kwargs):
     ROWS.extend(Row(name, args, kwargs, before, after) for name in names.split())
+
+
+def over(rows):
+    return pytest.mark.parametrize("row", rows, ids=lambda row: row.name)
+
+
+def strided(lib, array):
+    """For us, a tensor with gaps between its elements, and its axes in reverse order in memory."""
+    if lib is not wb:
+        return lib.tensor(array)
+    spaced = np.zeros((*array.shape[::-1], 2), array.dtype)[..., 0].T
+    spaced[...] = array
+    return lib.from_numpy(spaced)
+
+
+def bind(row, lib, convert=strided, operator=None):
+    """The row as a function of its floating-point arrays that returns a list of results, and those arrays."""
+    leaves, tree = optree.tree_flatten((row.args, row.kwargs))
+    places = [i for i, x in enumerate(leaves) if isinstance(x, np.ndarray) and x.dtype.kind in "fc"]
+
+    def function(*tensors):
+        values = [convert(lib, x) if isinstance(x, np.ndarray) else x for x in leaves]
+        for place, tensor in zip(places, tensors, strict=True):
+            values[place] = tensor
+        (first, *rest), kwargs = tree.unflatten(values)
+        out = (operator or row.resolve(lib))(row.before(first) if row.before else first, *rest, **kwargs)
+        out = row.after(out) if row.after else out
+        return list(out) if isinstance(out, (tuple, list)) else [out]
+
+    return function, [leaves[i] for i in places]
 
 
 X, Y, Z, CUBE, VECTOR = real(3, 4), real(3, 4), real(4), real(2, 3, 4), real(4)

@@ -3,11 +3,11 @@
 import warnings
 
 import numpy as np
-import optree
 import pytest
 
 import operator_table as table
 import tensor_workbench as wb
+from operator_table import bind, over, strided
 from support import require
 from tensor_workbench._dispatch.operator import operators
 
@@ -22,42 +22,12 @@ DIFFERENT = {
 }
 
 
-def over(rows):
-    return pytest.mark.parametrize("row", rows, ids=lambda row: row.name)
-
-
 @pytest.fixture(autouse=True)
 def numpy_kernels():
     mode = wb.get_jit_mode()
     wb.set_jit_mode("never")
     yield
     wb.set_jit_mode(mode)
-
-
-def strided(lib, array):
-    """For us, a tensor with gaps between its elements, and its axes in reverse order in memory."""
-    if lib is not wb:
-        return lib.tensor(array)
-    spaced = np.zeros((*array.shape[::-1], 2), array.dtype)[..., 0].T
-    spaced[...] = array
-    return lib.from_numpy(spaced)
-
-
-def bind(row, lib, convert=strided, operator=None):
-    """The row as a function of its floating-point arrays that returns a list of results, and those arrays."""
-    leaves, tree = optree.tree_flatten((row.args, row.kwargs))
-    places = [i for i, x in enumerate(leaves) if isinstance(x, np.ndarray) and x.dtype.kind in "fc"]
-
-    def function(*tensors):
-        values = [convert(lib, x) if isinstance(x, np.ndarray) else x for x in leaves]
-        for place, tensor in zip(places, tensors, strict=True):
-            values[place] = tensor
-        (first, *rest), kwargs = tree.unflatten(values)
-        out = (operator or row.resolve(lib))(row.before(first) if row.before else first, *rest, **kwargs)
-        out = row.after(out) if row.after else out
-        return list(out) if isinstance(out, (tuple, list)) else [out]
-
-    return function, [leaves[i] for i in places]
 
 
 def run(row, lib, cast=lambda array: array):

@@ -27,7 +27,8 @@ from ._ops import (
 from ._ops import digamma as psi
 from ._ops import lgamma as gammaln
 from ._ops import sigmoid as expit
-from ._ops.promotion import tensor_pair as _tensor_pair
+from ._ops.pointwise.exponentials import real_pair as _real_pair
+from ._ops.promotion import rounded_once as _rounded_once
 
 __all__ = [
     "digamma",
@@ -57,14 +58,14 @@ __dir__ = __all__.copy
 
 def ndtr(input: _Tensor) -> _Tensor:
     """The standard normal distribution function."""
-    return erfc(input * -_math.sqrt(0.5)) / 2
+    return _rounded_once(lambda x: erfc(x * -_math.sqrt(0.5)) / 2)(input)
 
 
 def entr(input: _Tensor) -> _Tensor:
     """`-input * log(input)`: zero at zero, and minus infinity below."""
-    return (0 - xlogy(input, input)).masked_fill(input < 0, -_math.inf)
+    return _P.entr(_real_pair(input, input)[0])
 
 
 def xlog1py(input: _Operand, other: _Operand) -> _Tensor:
     """`input * log1p(other)`, and zero where `input` is."""
-    return _P.xlog1py(*_tensor_pair(input, other, True))
+    return _P.xlog1py(*_real_pair(input, other))

@@ -95,6 +95,8 @@ def _call_with_extras(op: Any, extras: dict[str, Any], /, *args: Any, **kwargs: 
     for name, value in bound.arguments.items():
         if value is _ABSENT:
             raise ArgumentTypeError(f"the argument '{name}' is missing; the signature is {op.name}{op.schema}")
+    if isinstance(out, Keyed) and "dtype" in op.schema.names and "norm" not in op.name:  # A norm's is not its result's.
+        bound.arguments["dtype"] = bound.arguments.get("dtype") or out.dtype  # type: ignore[attr-defined]
     result = op.call(*bound.args, **bound.kwargs)
     if memory_format is not None:
         result.data = result.to(memory_format=memory_format)

@@ -20,7 +20,7 @@ from .._core.methods import expose
 from .._core.tensor import DType, Number, Operand, Shape, Tensor, make
 from .._dispatch import local
 from .._dispatch.keys import RECORD
-from .promotion import as_number, as_operand, cast, common_dtype
+from .promotion import as_fill, as_number, as_operand, cast, common_dtype
 from .registry import export, function, method
 
 _ROWS = (list, tuple, range, array.array, bytearray, collections.deque)
@@ -125,9 +125,15 @@ def full(
     value = as_operand(fill_value)
     dtype, shape = dtypes.resolve(dtype, common_dtype([value])), as_shape(size)
     if isinstance(value, Tensor):
-        made = P.compact(value.detach().to(devices.resolve(device), dtype).view(()).expand(shape))
+        made = P.compact(as_fill(value.detach().view(()), dtype).to(devices.resolve(device)).expand(shape))
     else:
-        made = P.full(as_number(value, dtype), dtype, shape, devices.resolve(device))
+        # As in PyTorch, a lone value is only converted, so in half precision it may become infinite.
+        made = P.full(
+            as_fill(value, dtypes.for_computing(dtype) if math.prod(shape) == 1 else dtype),
+            dtype,
+            shape,
+            devices.resolve(device),
+        )
     return finished(made, requires_grad, layout)
 
 
@@ -143,7 +149,12 @@ def full_like(
     memory_format: Format | None = None,
 ) -> Tensor:
     """A tensor of one value, with the shape, dtype and device of `input`."""
-    made = new_full(input, input._data.shape, fill_value, dtype=dtype, layout=layout, device=device)
+    order = list(range(input.ndim))
+    if memory_format in (None, Format.preserve_format) and not input.is_contiguous() and all(input.stride()):
+        order.sort(key=input.stride, reverse=True)
+    made = new_full(input, [input.shape[axis] for axis in order], fill_value, dtype=dtype, layout=layout, device=device)
+    if order != sorted(order):
+        made = made.permute([order.index(axis) for axis in range(input.ndim)]).detach()
     return finished(made.contiguous(memory_format) if memory_format in devices.CHANNELS_LAST else made, requires_grad)
 
 
@@ -291,6 +302,8 @@ def linspace(
         raise ShapeError("start and end must be numbers or 0-d tensors")
     is_complex = common_dtype(ends).is_complex
     dtype = dtypes.resolve(dtype, dtypes.default.to_complex() if is_complex else None)
+    if is_complex and not dtype.is_complex:
+        raise DTypeError(f"complex values cannot be stored in {dtype}; pass a complex dtype")
     wide = dtypes.complex128 if is_complex else dtypes.float64
     first, last = (cast(x.detach(), wide) if isinstance(x, Tensor) else x for x in ends)
     if dtype._category < dtypes.FLOATING:

@@ -7,6 +7,7 @@ from typing import Any
 from .. import _primitives as P
 from .._base import dtypes
 from .._base.errors import ShapeError
+from .._core.layout import as_int
 from .._core.tensor import Axis, DType, Operand, Tensor, Tensors
 from .creation import ones
 from .joining import cat
@@ -33,12 +34,15 @@ def diagonal_scatter(input: Tensor, src: Tensor, offset: int = 0, dim1: Axis = 0
 
 
 @method
-def fill_diagonal_(input: Tensor, fill_value: Operand) -> Tensor:
-    """Set the elements whose indices are all equal."""
-    diagonal = input.diagonal()
-    while diagonal.ndim > 1:
-        diagonal = diagonal.diagonal()
-    diagonal.fill_(fill_value)
+def fill_diagonal_(input: Tensor, fill_value: Operand, wrap: bool = False) -> Tensor:
+    """Set the elements whose indices are all equal. With `wrap`, a tall matrix's diagonal starts again after a gap."""
+    if input.ndim < 2 or (input.ndim > 2 and len(set(input.shape)) > 1):
+        raise ShapeError(f"expected a matrix, or more dims of one size, not shape {list(input.shape)}")
+    for top in range(0, len(input) if wrap else 1, input.shape[1] + 1):
+        diagonal = input[top:].diagonal()
+        while diagonal.ndim > 1:
+            diagonal = diagonal.diagonal()
+        diagonal.fill_(fill_value)
     return input
 
 
@@ -90,13 +94,13 @@ def _diagonal_number(x: Tensor) -> Tensor:
 @updating
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     """Zero what lies above the given diagonal."""
-    return input.masked_fill(_diagonal_number(input) > diagonal, 0)
+    return input.masked_fill(_diagonal_number(input) > as_int(diagonal, "diagonal"), 0)
 
 
 @updating
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     """Zero what lies below the given diagonal."""
-    return input.masked_fill(_diagonal_number(input) < diagonal, 0)
+    return input.masked_fill(_diagonal_number(input) < as_int(diagonal, "diagonal"), 0)
 
 
 def _triangle(name: str, word: str) -> Any:

@@ -14,7 +14,7 @@ from .._core.tensor import Axes, Axis, DType, Operand, Tensor, Tensors
 from . import products
 from .joining import cat
 from .norms import in_linalg, matrix_norm, vector_norm
-from .promotion import rounded_once
+from .promotion import rounded_once, widened
 from .views import tensor_list
 
 
@@ -238,6 +238,7 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | Non
 
 
 @in_linalg
+@rounded_once
 def matrix_power(A: Tensor, n: int) -> Tensor:
     """A multiplied by itself `n` times. A negative `n` takes powers of the inverse."""
     if A.ndim < 2 or A.shape[-1] != A.shape[-2]:
@@ -281,9 +282,9 @@ def multi_dot(tensors: Tensors) -> Tensor:
 
     def product(i: int, j: int) -> Tensor:
         split = cheapest(i, j)[1]
-        return chain[i] if split == i else product(i, split) @ product(split, j)
+        return widened(chain[i]) if split == i else product(i, split) @ product(split, j)
 
-    return product(0, len(chain))
+    return product(0, len(chain)).to(chain[0].dtype)
 
 
 @in_linalg
@@ -296,6 +297,7 @@ def norm(A: Tensor, ord: Any = None, dim: Axes = None, keepdim: bool = False, *,
 
 
 @in_linalg
+@rounded_once
 def cond(A: Tensor, p: Any = None) -> Tensor:
     """The condition number in a matrix norm, by default the 2-norm."""
     if p in (None, 2, -2):

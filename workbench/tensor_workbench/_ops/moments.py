@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .. import _primitives as P
-from .._base.errors import DTypeError, ShapeError
+from .._base.errors import ArgumentError, DTypeError, ShapeError
 from .._core.layout import axes_of
 from .._core.tensor import Axes, Tensor
 from .checks import check
@@ -27,6 +27,8 @@ def var(
     """The variance, dividing by the count less `correction`, which is 1 by default."""
     if isinstance(dim, bool):
         dim, unbiased = None, dim
+    if correction is not None and unbiased is not None:
+        raise ArgumentError("give correction or unbiased, not both")
     if correction is None:
         correction = 1 if unbiased is None else int(unbiased)
     if input.dtype.is_complex:
@@ -90,6 +92,8 @@ def cov(
             check(given >= 0, f"{name} must not be negative")
             weights = weights * given.to(weights.dtype)
     total = weights.sum()
+    if fweights is not None or aweights is not None:
+        check(total > 0, "the weights add up to zero")
     lost = 1 if aweights is None else (weights * aweights.to(weights.dtype)).sum() / total
     centred = x - (x * weights).sum(1, True) / total
     return (centred @ (centred * weights).mH / (total - correction * lost).clamp(0)).squeeze()

@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import _primitives as P
 from .._base import dtypes
-from .._base.errors import ArgumentError, ShapeError
+from .._base.errors import ArgumentError, DTypeError, ShapeError
 from .._core.layout import axes_of, each_axis
 from .._core.tensor import Axes, DType, Operand, Tensor
 from .promotion import cast, floating_only, require, rounded_once
@@ -15,6 +15,12 @@ from .reductions import count
 from .registry import declare, function, operator
 
 in_linalg = declare(function=False, method=False, namespace="linalg")
+
+
+def _in_dtype(x: Tensor, dtype: DType | None) -> Tensor:
+    if x.is_complex() and not dtypes.resolve(dtype, x.dtype).is_complex:
+        raise DTypeError(f"dtype={dtype} would drop the imaginary parts; pass a complex dtype")
+    return cast(x, dtypes.resolve(dtype, x.dtype))
 
 
 def _root_of_powers(size: Tensor, p: float, axes: Any, keepdim: bool) -> Tensor:
@@ -30,7 +36,7 @@ def vector_norm(
     x: Tensor, ord: float = 2, dim: Axes = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     """The `ord`-norm over `dim`, or over everything. Its gradient at zero is zero."""
-    x = cast(x, dtypes.resolve(dtype, x.dtype))
+    x = _in_dtype(x, dtype)
     require(x.dtype, dtypes.FLOATING, dtypes.COMPLEX, "convert it with .float()")
     if isinstance(ord, str):
         raise ArgumentError(f"the order of a vector norm must be a number, not {ord!r}")
@@ -54,7 +60,7 @@ def matrix_norm(
     input: Tensor, ord: Any = "fro", dim: Axes = (-2, -1), keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     """The norm of the matrices in two dims: "fro", "nuc", or plus or minus 1, 2 or inf."""
-    x = cast(input, dtypes.resolve(dtype, input.dtype))
+    x = _in_dtype(input, dtype)
     if x.ndim < 2 or len(axes := each_axis(dim, x.ndim)) != 2:
         raise ShapeError(f"a matrix norm needs two dims, not dim={dim} of shape {list(x.shape)}")
     if ord == "fro":

@@ -10,7 +10,7 @@ from typing import Any
 
 from .. import _primitives as P
 from .._base import dtypes
-from .._base.errors import ArgumentError, ShapeError
+from .._base.errors import ArgumentError, DTypeError, ShapeError
 from .._core.layout import Ints, as_int, each_axis
 from .._core.methods import expose
 from .._core.tensor import Axis, DType, Number, Tensor, Tensors
@@ -95,10 +95,12 @@ def unrounded_matmul(a: Tensor, b: Tensor) -> Tensor:
 
 def add_product(input: Tensor, product: Tensor, beta: Number, alpha: Number, dtype: DType) -> Tensor:
     """`beta * input + alpha * product`, rounded to `dtype`. With `beta=0`, a NaN in `input` does not spread."""
+    if dtypes.promote_types(dtype, input.dtype) is not dtype:
+        raise DTypeError(f"a tensor of {input.dtype} cannot be added to a product of {dtype}; convert it with .to()")
     input = input.expand(product.shape)
     product = product if alpha == 1 else product * as_number(alpha, product.dtype)
     total = product if beta == 0 else product.add(input, alpha=as_number(beta, product.dtype))
-    return cast(total, dtypes.promote_types(dtype, input.dtype))
+    return cast(total, dtype)
 
 
 @updating
@@ -222,7 +224,8 @@ def einsum(*args: Tensors | Any) -> Tensor:
     tensors = tensor_list(given[0] if len(given) == 1 and isinstance(given[0], (tuple, list)) else given)
     terms, result, sizes = _parse(equation, tuple(x._data.shape for x in tensors))
     dtype: dtypes.dtype = common_dtype(tensors)
-    wide = dtypes.for_computing(dtype) if len(tensors) > 2 else dtype  # Partial products are not rounded.
+    in_steps = len(tensors) > 2 or (len(tensors) == 2 and not set(terms[0]) ^ set(terms[1]) <= set(result))
+    wide = dtypes.for_computing(dtype) if in_steps else dtype
     out = contract_all([(cast(x, wide), term) for x, term in zip(tensors, terms, strict=True)], result, sizes)
     return out if wide is dtype else cast(out, dtype)
 
@@ -251,7 +254,7 @@ def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: N
 @rounded_once
 def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """`beta * input + alpha * outer(vec1, vec2)`."""
-    return add_product(input, outer(vec1, vec2), beta, alpha, vec1.dtype)
+    return add_product(input, outer(vec1, vec2), beta, alpha, common_dtype([input, vec1, vec2]))
 
 
 @operator

@@ -13,11 +13,13 @@ import numpy as np
 from .. import _primitives as P
 from .._base import dtypes
 from .._base.dtypes import BOOLEAN, COMPLEX, FLOATING, INTEGER
-from .._base.errors import ArgumentError, ArgumentTypeError, DTypeError
+from .._base.errors import ArgumentError, ArgumentTypeError, DTypeError, ShapeError
 from .._core.device import CPU
 from .._core.tensor import DType, Operand, Tensor, make
+from .checks import check
 from .registry import F, export
 
+_OVERFLOWS = "cannot be converted to {} without overflow; use a wider dtype, or a value within finfo or iinfo"
 _NUMBERS = (bool, int, float, complex)
 _CONVERSIONS: Any = ((numbers.Integral, int), (numbers.Real, float), (numbers.Complex, complex))
 
@@ -77,7 +79,27 @@ def as_number(value: Any, dtype: DType, wrap: bool = False) -> Any:
     span = allowed.stop - allowed.start
     if -(1 << 63) <= number < 1 << 63 and (wrap or (not dtype.is_signed and -span < number < 0)):
         return (number - allowed.start) % span + allowed.start
-    raise ArgumentError(f"the value {value} cannot be converted to {dtype} without overflow; use a wider dtype")
+    raise ArgumentError(f"the value {value} {_OVERFLOWS.format(dtype)}")
+
+
+def as_fill(value: Any, dtype: DType) -> Any:
+    """A number or a 0-d tensor to store in `dtype`. Unlike the result of arithmetic, it may not overflow."""
+    value = as_operand(value)
+    if not isinstance(value, Tensor):
+        number = as_number(value, dtype)
+        if dtype.is_floating_point and dtypes.finfo(dtype).max < abs(number) < math.inf:
+            raise ArgumentError(f"the value {value} {_OVERFLOWS.format(dtype)}")
+        return number
+    if value.ndim:
+        raise ShapeError(f"the value must be a number or 0-d, not of shape {list(value.shape)}; use copy_ or wb.where")
+    if value.is_complex() and not dtype.is_complex:
+        raise DTypeError(f"a complex value cannot be stored in {dtype}")
+    if dtype is not dtypes.bool and dtypes.promote_types(value.dtype, dtype) is not dtype and not dtype.is_complex:
+        limits: Any = (dtypes.finfo if dtype.is_floating_point else dtypes.iinfo)(dtype)
+        wide = cast(value.detach(), dtypes.float64)
+        fits = (wide >= limits.min) & (wide <= limits.max)
+        check(fits | ~wide.isfinite() if dtype.is_floating_point else fits, f"the value {_OVERFLOWS.format(dtype)}")
+    return cast(value, dtype)
 
 
 def cast(x: Tensor, dtype: DType) -> Tensor:

@@ -99,6 +99,7 @@ def nanmean(input: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: DT
 
 
 @operator
+@rounded_once
 def prod(input: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The product over `dim`, or over everything."""
     return P.prod(accumulated(input, dtype), axes_of(dim, input.ndim), keepdim)

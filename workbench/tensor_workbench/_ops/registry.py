@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 
 from .._autograd.write import write
 from .._base import dtypes
-from .._base.errors import DTypeError, ShapeError
+from .._base.errors import DTypeError, ShapeError, warn
 from .._core.methods import Methods, expose
 from .._core.tensor import Tensor
 from .._dispatch import local
@@ -56,9 +56,11 @@ def assign(target: Tensor, result: Tensor) -> Tensor:
 
 @plain_method
 def _receive(out: Tensor, result: Tensor) -> Tensor:
-    """Finish a call with `out=`. An empty tensor takes the result's shape."""
-    if not out.numel():
-        out.data = out.new_empty(result.shape)
+    """Finish a call with `out=`. It takes the result's shape."""
+    if out.shape != result.shape:
+        if out.numel():
+            warn(f"out= has shape {list(out.shape)}, and is resized to {list(result.shape)}")
+        out.resize_(result.shape)
     return assign(out, result)
 
 

@@ -10,11 +10,12 @@ from .._core import device as devices
 from .._core import layout
 from .._core.layout import as_int, as_ints, as_shape, axis_of, each_axis, unpack, with_size
 from .._core.tensor import Axes, Axis, Operand, Shape, Tensor, Tensors
+from .checks import check
 from .joining import cat, stack, tensor_split
 from .promotion import as_index
 from .registry import function, method, operator
 from .search import searchsorted
-from .views import broadcast_tensors, tensor_list, view
+from .views import broadcast_tensors, tensor_list, view, with_axes
 
 
 @method
@@ -54,10 +55,11 @@ def repeat_interleave(
     if repeats.ndim > 1 or repeats.numel() not in (1, size):
         raise ShapeError(f"repeats must be one count, or one for each of {size} slices")
     ends = as_index(repeats).expand(size).cumsum(0)
+    check(repeats >= 0, "repeats must not be negative")
     if output_size is None:
-        if (repeats < 0).any():
-            raise ArgumentError("repeats must not be negative")
         output_size = int(ends[-1]) if size else 0
+    else:
+        check(ends[-1] == output_size if size else not output_size, "output_size must be the sum of the repeats")
     return x.index_select(axis, searchsorted(ends, P.iota(as_shape(output_size), x.device), right=True))
 
 
@@ -77,7 +79,7 @@ def fliplr(input: Tensor) -> Tensor:
 @operator
 def flipud(input: Tensor) -> Tensor:
     """Reverse the first axis."""
-    return input.flip(0)
+    return with_axes(input).flip(0)
 
 
 @operator

@@ -14,7 +14,7 @@ from .._core.tensor import DType, Operand, Shape, Tensor
 from .checks import check
 from .complex_numbers import view_as_complex
 from .creation import finished, sizes_of
-from .promotion import as_operand, cast, floating_only, int_range, require, tensor_pair
+from .promotion import as_operand, cast, floating_only, int_range, require, tensor_pair, widened
 from .random import Generator, draw
 from .registry import function, method, operator
 from .search import searchsorted
@@ -60,6 +60,16 @@ rand, rand_like = _sampler("rand", P.uniform, "the uniform distribution on [0, 1
 randn, randn_like = _sampler("randn", P.normal, "the standard normal distribution", math.sqrt(0.5))
 
 
+def _require_held(low: float, high: float, dtype: DType) -> None:
+    if dtype is dtypes.bool:
+        least, most = 0.0, 1.0
+    else:
+        limits: Any = (dtypes.iinfo if dtype._category == dtypes.INTEGER else dtypes.finfo)(dtype)
+        least, most = limits.min, limits.max
+    if not least <= low <= high <= most:
+        raise ArgumentError(f"draws from {low} to {high} do not fit in {dtype}; use a wider dtype")
+
+
 @function
 def randint(
     low: Any = 0,
@@ -80,10 +90,12 @@ def randint(
     low, high = as_int(low, "low"), as_int(high, "high")
     if not -(1 << 63) <= low < high <= 1 << 63:
         raise ArgumentError(f"low must be less than high, and both within int64, not {low} and {high}")
+    dtype = dtypes.resolve(dtype, dtypes.int64)
+    _require_held(low, high - 1, dtype)
     bits = draw(P.random_bits, as_shape(size), generator, device)
     if high - low < 1 << 64:
         bits = cast(P.remainder(cast(bits, dtypes.uint64), high - low), dtypes.int64) + low
-    return finished(cast(bits, dtypes.resolve(dtype, dtypes.int64)), requires_grad, layout)
+    return finished(cast(bits, dtype), requires_grad, layout)
 
 
 @function
@@ -108,12 +120,18 @@ def randperm(
     *,
     generator: Generator | None = None,
     dtype: DType | None = None,
+    layout: Any = None,
     device: Any = None,
+    requires_grad: bool = False,
     pin_memory: bool = False,
 ) -> Tensor:
     """The integers below `n`, shuffled."""
-    return cast(
-        draw(P.random_bits, as_shape(n), generator, device).argsort(stable=True), dtypes.resolve(dtype, dtypes.int64)
+    dtype = dtypes.resolve(dtype, dtypes.int64)
+    _require_held(0, max(as_int(n, "n") - 1, 0), dtype)
+    if dtype.is_floating_point and n - 1 > 2 / dtypes.finfo(dtype).eps:
+        raise ArgumentError(f"{dtype} cannot tell {n} integers apart; use wb.int64")
+    return finished(
+        cast(draw(P.random_bits, as_shape(n), generator, device).argsort(stable=True), dtype), requires_grad, layout
     )
 
 
@@ -141,8 +159,9 @@ def uniform_(input: Tensor, start: float = 0.0, to: float = 1.0, *, generator: G
     """Fill with draws from the uniform distribution on [start, to)."""
     if not start <= to:
         raise ArgumentError(f"the lower bound {start} is above the upper bound {to}")
+    _require_held(start, to, input.dtype)
     offset = start * (1 + 1j) if input.is_complex() else start
-    return input.copy_(rand_like(input, generator=generator) * (to - start) + offset)
+    return input.copy_(widened(rand_like(input, generator=generator)) * (to - start) + offset)
 
 
 @method
@@ -150,7 +169,7 @@ def normal_(input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Ge
     """Fill with draws from a normal distribution."""
     if not std >= 0:
         raise ArgumentError(f"std must not be negative, but is {std}")
-    return input.copy_(randn_like(input, generator=generator) * std + mean)
+    return input.copy_(widened(randn_like(input, generator=generator)) * std + mean)
 
 
 def _uniform(like: Tensor, shape: Any, generator: Generator | None) -> Tensor:

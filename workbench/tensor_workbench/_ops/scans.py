@@ -13,7 +13,7 @@ from .._core.tensor import Axis, DType, Tensor
 from .creation import arange
 from .joining import cat
 from .pointwise.comparison import where
-from .promotion import cast, real_floating, rounded_once, to_floating
+from .promotion import cast, real_floating, rounded_once, to_floating, widened
 from .reductions import ValuesIndices, accumulated, along
 from .registry import function, operator, synonym, updating
 from .views import at
@@ -26,6 +26,7 @@ def cumsum(input: Tensor, dim: Axis, *, dtype: DType | None = None) -> Tensor:
 
 
 @updating
+@rounded_once
 def cumprod(input: Tensor, dim: Axis, *, dtype: DType | None = None) -> Tensor:
     """Running products along `dim`."""
     return along(accumulated(input, dtype), dim, P.cumprod)
@@ -95,10 +96,11 @@ def diff(
         if prepend is None and append is None
         else cat([x for x in (prepend, input, append) if x is not None], dim)
     )
+    dtype, x = x.dtype, widened(x) if n > 1 else x
     for _ in range(min(n, x.size(dim) + 1) if x.ndim else 1):
         before, after = _neighbours(x, dim)
         x = after ^ before if x.dtype is dtypes.bool else after - before
-    return x
+    return cast(x, dtype)
 
 
 def _trapezoids(y: Tensor, x: Tensor | None, dx: float | None, dim: Axis) -> Tensor:

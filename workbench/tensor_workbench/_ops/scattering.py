@@ -10,9 +10,10 @@ from .._base import dtypes
 from .._base.errors import ArgumentError, DTypeError, ShapeError
 from .._core.layout import as_int, axis_of, broadcast, with_size
 from .._core.tensor import Axis, Number, Operand, Tensor
+from .checks import check
 from .gathering import covered_by, index_along, take, with_rank
 from .pointwise.comparison import as_mask
-from .promotion import as_index, as_number, as_operand, cast, require, rounded_once
+from .promotion import as_fill, as_index, as_number, as_operand, cast, require, rounded_once
 from .registry import declare, operator, updating
 from .subscripts import as_value
 from .views import ALL, put_view
@@ -36,7 +37,7 @@ def scattered(input: Tensor, dim: Axis, index: Tensor, src: Operand, mode: str) 
     if isinstance(src, Tensor):
         source = covered_by(with_rank(_same_dtype(x, src)), positions, None)
     else:
-        source = as_value(src, x).expand(positions.shape)
+        source = as_value(as_fill(src, x.dtype), x).expand(positions.shape)
     corner = covered_by(x, positions, axis)
     out = P.scatter(corner, positions, source, axis, mode)
     if corner is not x:
@@ -144,6 +145,8 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """`input`, with the elements of `source` in turn where the mask is true."""
     shape = broadcast(input._data.shape, mask._data.shape)
     turns = as_mask(mask).expand(shape).flatten().cumsum(0).view(shape)
+    _same_dtype(input, source)
+    check(turns <= source.numel(), "the source has fewer elements than the mask has places")
     # Position 0 is for what comes before the first true.
     return P.where(mask, take(P.cat(-1, source.new_zeros(1), source.flatten()), turns), input)
 

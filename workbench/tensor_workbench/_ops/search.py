@@ -10,6 +10,7 @@ from .._base import dtypes
 from .._base.errors import ArgumentError, ShapeError
 from .._core.layout import as_int
 from .._core.tensor import Axis, Operand, Tensor
+from .checks import check
 from .complex_numbers import view_as_real
 from .creation import arange
 from .joining import cat
@@ -155,6 +156,7 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
         raise ArgumentError(f"expected at least one bin over a finite range, not {bins} from {min} to {max}")
     x = floating_only(input).detach().flatten().double()
     low, high = x.aminmax() if min == max and len(x) else (x.new_full((), min), x.new_full((), max))
+    check((high - low).isfinite(), "the data is not finite; give min and max")
     low, high = low - (low == high).double(), high + (low == high).double()
     inside = (x >= low) & (x <= high)
     index = ((x - low) * bins / (high - low)).nan_to_num().clamp(0, bins - 1).long()

@@ -94,6 +94,8 @@ def istft(
     half = input.size(-2) != n_fft if onesided is None else onesided
     if not input.is_complex() or hop < 1 or input.size(-2) != (n_fft // 2 + 1 if half else n_fft):
         raise ArgumentError(f"expected the complex result of stft with n_fft={n_fft}, and a positive hop_length")
+    if half and return_complex:
+        raise ArgumentError("a one-sided spectrum is that of a real signal; pass return_complex=False")
     taper = _taper(input, n_fft, win_length, window)
     frames = (fourier.irfft if half else fourier.ifft)(input.mT, n_fft, norm="ortho" if normalized else None)
     size, start = n_fft + hop * (input.shape[-1] - 1), n_fft // 2 * center

@@ -14,7 +14,7 @@ from .._base.errors import ArgumentError, IndexingError, ShapeError
 from .._core.layout import as_int, broadcast, with_size
 from .._core.tensor import Index, Operand, Tensor, Tensors
 from .creation import tensor
-from .promotion import as_number, as_operand, cast
+from .promotion import as_fill, as_operand, cast
 from .registry import declare, method
 from .views import ALL, at
 
@@ -141,7 +141,7 @@ def as_value(value: Any, like: Tensor) -> Tensor:
     value = as_operand(value)
     if isinstance(value, Tensor):
         return value.to(like.device, like.dtype)
-    return P.full(as_number(value, like.dtype), like.dtype, (), like.device)
+    return P.full(as_fill(value, dtypes.for_computing(like.dtype)), like.dtype, (), like.device)
 
 
 def _assigned(x: Tensor, advanced: dict[int, Tensor], value: Tensor, mode: str) -> Tensor:
@@ -188,7 +188,7 @@ def copy_(input: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
 @method
 def fill_(input: Tensor, value: Operand) -> Tensor:
     """Set every element to `value`."""
-    return copy_(input, value)
+    return copy_(input, as_fill(value, input.dtype))
 
 
 @method

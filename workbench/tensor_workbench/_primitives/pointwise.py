@@ -49,7 +49,8 @@ where = formula(
 )
 
 neg = unary("neg", lambda g: neg(g))
-abs = unary("abs", lambda g, x: g * sign(x))
+abs = unary("abs", lambda g, x: abs_backward(g, x))
+abs_backward = formula("abs_backward", lambda dy, x: dy * ((x > 0).to(x.dtype) - (x < 0).to(x.dtype)))
 sign, floor, ceil, round, trunc = (unary(name, flat) for name in ("sign", "floor", "ceil", "round", "trunc"))
 sqrt = unary("sqrt", lambda g, out: g / (2 * out))
 exp = unary("exp", lambda g, out: mul(g, out))

@@ -89,7 +89,7 @@ cosh = unary("cosh", lambda g, x: g * sinh(x))
 asin = unary("asin", lambda g, x: g * rsqrt(1 - x * x))
 acos = unary("acos", lambda g, x: -g * rsqrt(1 - x * x))
 atan = unary("atan", lambda g, x: g / (1 + x * x))
-asinh = unary("asinh", lambda g, x: g * rsqrt(x * x + 1))
+asinh = unary("asinh", lambda g, x: g * rsqrt(x * x + 1) if x.is_complex() else g / hypot(x, 1.0))
 acosh = unary("acosh", lambda g, x: g * (rsqrt(x + 1) * rsqrt(x - 1) if x.is_complex() else rsqrt(x * x - 1)))
 atanh = unary("atanh", lambda g, x: g / (1 - x * x))
 log10 = unary("log10", lambda g, x: g / (x * math.log(10)))
@@ -103,6 +103,11 @@ hypot = binary("hypot", x=lambda g, x, out: g * _over(x, out), y=lambda g, y, ou
 copysign = binary("copysign", x=lambda g, x, out: g * sign(x) * sign(out), y=flat)
 nextafter = binary("nextafter", x=lambda g, x, y: where(x == y, 0.0, g), y=flat)
 xlogy, xlog1py = _times_logarithm("xlogy", "log", 0.0), _times_logarithm("xlog1py", "log1p", 1.0)
+entr = formula(
+    "entr",
+    lambda x: E.where(x < 0, -math.inf, E.where(E.call("eq", x, 0), 0, -x * E.call("log", x))),
+    x=lambda g, x: -(g + xlogy(g, x)),
+)
 shift_left, shift_right = binary("shift_left"), binary("shift_right")
 logaddexp = formula(
     "logaddexp",

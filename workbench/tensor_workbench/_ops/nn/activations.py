@@ -104,6 +104,8 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
 @functional
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """A leaky ReLU whose slope is a tensor: one in all, or one for each channel."""
+    if weight.ndim > 1:
+        raise ShapeError(f"the weight must be a number or a vector, not of shape {list(weight.shape)}")
     return _leaky_relu(
         floating_only(input), weight.reshape(()) if weight.numel() == 1 else per_channel(weight, input, "weight")
     )
@@ -134,8 +136,9 @@ def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace
     """`x` clamped between two bounds."""
     if min_val > max_val:
         raise ArgumentError(f"min_val={min_val} must not exceed max_val={max_val}")
-    kind = float if input.is_floating_point() else int
-    return applied(_hardtanh, input, inplace, kind(min_val), kind(max_val))
+    if not input.is_floating_point():
+        return (input.clamp_ if inplace else input.clamp)(int(min_val), int(max_val))
+    return applied(_hardtanh, input, inplace, float(min_val), float(max_val))
 
 
 @functional
@@ -197,6 +200,8 @@ def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
 @functional
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """`x` moved towards zero by at most `lambd`."""
+    if not lambd >= 0:
+        raise ArgumentError(f"lambd must not be negative, but is {lambd}")
     return input - input.clamp(-lambd, lambd)
 
 
@@ -243,6 +248,8 @@ def rrelu(
     input: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, inplace: bool = False
 ) -> Tensor:
     """A leaky ReLU whose slopes are drawn between two bounds in training, and lie midway otherwise."""
+    if lower > upper:
+        raise ArgumentError(f"the lower bound {lower} is above the upper bound {upper}")
     slope = input.new_empty(input.shape).uniform_(lower, upper) if training else (lower + upper) / 2
     return applied(_leaky_relu, floating_only(input), inplace, slope)
 

@@ -17,7 +17,7 @@ from ..._core.tensor import DType, Tensor
 from ..._primitives.formula import ROWS, formula
 from ..._primitives.linear import primitive_of
 from ..joining import cat
-from ..promotion import rounded_once
+from ..promotion import rounded_once, widened
 from ..registry import functional
 from .dropouts import dropout
 
@@ -64,7 +64,6 @@ def attention_weights(query: Tensor, key: Tensor, bias: Tensor | None, p: float,
 
 
 @functional
-@rounded_once
 def scaled_dot_product_attention(
     query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None, dropout_p: float = 0.0,
     is_causal: bool = False, *, scale: float | None = None, enable_gqa: bool = False,
@@ -72,6 +71,10 @@ def scaled_dot_product_attention(
     """`softmax(query @ key.mT * scale + mask) @ value`. In a boolean mask, True marks what may be attended to."""
     if min(query.ndim, key.ndim, value.ndim) < 2 + enable_gqa or not query.is_floating_point():
         raise ShapeError("query, key and value must be floating-point, with axes for positions and features")
+    if query.dtype is key.dtype is value.dtype is not dtypes.for_computing(query.dtype):
+        q, k, v = map(widened, (query, key, value))
+        options: dict[str, Any] = {"scale": scale, "enable_gqa": enable_gqa}
+        return scaled_dot_product_attention(q, k, v, attn_mask, dropout_p, is_causal, **options).to(query.dtype)
     bias = None if attn_mask is None else additive_mask(attn_mask, query.dtype)
     if enable_gqa:
         key, value = (_for_each_head(x, query.shape[-3]) for x in (key, value))

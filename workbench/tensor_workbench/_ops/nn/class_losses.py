@@ -131,6 +131,8 @@ def multi_margin_loss(
     if p not in (1, 2) or input.ndim > 2:
         raise ArgumentError("p must be 1 or 2, and the input a row of scores or a batch of them")
     scores = input.reshape(len(input) if input.ndim == 2 else 1, input.shape[-1] if input.ndim else 1)
+    if weight is not None and weight.numel() != scores.shape[1]:
+        raise ShapeError(f"the weight needs one element for each of the {scores.shape[1]} classes")
     classes = target.reshape(len(scores), 1)
     shortfall = ((margin - scores.gather(1, classes) + scores).relu() ** p).scatter(1, classes, 0).mean(1)
     loss = weighted(shortfall, None if weight is None else weight.detach().reshape(-1)[classes[:, 0]])
@@ -148,8 +150,12 @@ def ctc_loss(
         raise ShapeError("log_probs must have the shape [time, batch, classes], or [time, classes]")
     steps = log_probs if log_probs.ndim == 3 else log_probs.unsqueeze(1)
     durations, lengths = (as_tensor(x, dtypes.int64, steps.device).reshape(-1) for x in (input_lengths, target_lengths))
-    check(durations <= len(steps), "an input length is longer than log_probs")
+    if not len(durations) == len(lengths) == steps.shape[1]:
+        raise ShapeError(f"input_lengths and target_lengths need one element for each of {steps.shape[1]} samples")
+    check((durations >= 0) & (durations <= len(steps)), "an input length is negative, or longer than log_probs")
+    check((lengths >= 0) & (lengths <= targets.shape[-1]), "a target length is negative, or longer than the targets")
     if targets.ndim == 1:  # One target after another.
+        check(lengths.sum() <= len(targets), "the target lengths add up to more than there are targets")
         places = (lengths.cumsum(0) - lengths)[:, None] + arange(int(lengths.max()), device=steps.device)
         targets = targets[places.clamp(max=len(targets) - 1)]
     targets = targets.long().masked_fill(arange(targets.shape[1], device=steps.device) >= lengths[:, None], blank)

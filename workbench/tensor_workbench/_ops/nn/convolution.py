@@ -34,8 +34,8 @@ def _convolve(
 ) -> Tensor:  # fmt: skip
     """With an `output_padding`, the convolution is transposed."""
     if bias is not None and input.dtype is weight.dtype is not dtypes.for_computing(input.dtype):
-        wide = map(widened, (input, weight, bias))  # The bias is added before the sum is rounded.
-        return cast(_convolve(rank, *wide, stride, padding, dilation, groups, output_padding), input.dtype)  # type: ignore[call-arg]
+        x, w, b = map(widened, (input, weight, bias))  # The bias is added before the sum is rounded.
+        return cast(_convolve(rank, x, w, b, stride, padding, dilation, groups, output_padding), input.dtype)
     batched, kernel = has_batch(input, rank), tuple(weight.shape[2:])
     if len(kernel) != rank:
         raise ShapeError(f"the weight must have {rank + 2} dimensions")

@@ -8,13 +8,14 @@ from tensor_workbench_kernels import expr as E
 
 from ... import _primitives as P
 from ..._base.errors import ArgumentError, ShapeError, warn
+from ..._core.layout import broadcast
 from ..._core.tensor import Operand, Tensor
 from ..._primitives.formula import formula
 from ..checks import check
 from ..promotion import floating_only, rounded_once
 from ..registry import functional
 from .activations import logsigmoid
-from .distances import cosine_similarity, pairwise_distance
+from .distances import pairwise_distance
 
 Flag = bool | None
 
@@ -31,14 +32,26 @@ def reduced(
     """A mean divides by the sum of `weights` if there are any."""
     reduction = reduction_of(reduction, size_average, reduce)
     if reduction == "mean":
-        return loss.mean() if weights is None else loss.sum() / weights.sum()
+        return loss.mean() if weights is None else loss.sum() / weights.expand(loss.shape).sum()
     if reduction not in ("sum", "none"):
         raise ArgumentError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
     return loss.sum() if reduction == "sum" else loss
 
 
 def weighted(loss: Tensor, weight: Tensor | None) -> Tensor:
-    return loss if weight is None else loss * weight
+    return loss if weight is None else loss * fitting(weight, loss, "a weight")
+
+
+def fitting(x: Tensor, like: Tensor, name: str) -> Tensor:
+    """`x`, which may broadcast to `like` but not enlarge it: that would pair each sample with every other."""
+    if broadcast(x._data.shape, like._data.shape) != like._data.shape:
+        raise ShapeError(f"{name} of shape {list(x.shape)} does not fit shape {list(like.shape)}")
+    return x
+
+
+def _same_rank(*tensors: Tensor) -> None:
+    if len({x.ndim for x in tensors}) > 1:
+        raise ShapeError(f"shapes {' and '.join(str(list(x.shape)) for x in tensors)} must have one rank")
 
 
 def _difference(input: Tensor, target: Tensor) -> Tensor:
@@ -115,7 +128,7 @@ def kl_div(
     loss = (
         target.exp() * (target - input) if log_target else target * (target.masked_fill(target == 0, 1).log() - input)
     )
-    if reduction == "batchmean":
+    if reduction_of(reduction, size_average, reduce) == "batchmean":
         return loss.sum() / (len(input) if input.ndim else 1)
     return reduced(loss, reduction, size_average, reduce)
 
@@ -163,6 +176,7 @@ def margin_ranking_loss(
     reduction: str = "mean",
 ) -> Tensor:  # fmt: skip
     """How far `input1` falls short of leading `input2` by the margin, or of trailing it where the target is -1."""
+    _same_rank(input1, input2, target)
     return reduced((margin - target * (input1 - input2)).clamp(min=0), reduction, size_average, reduce)
 
 
@@ -173,7 +187,9 @@ def cosine_embedding_loss(
     reduction: str = "mean",
 ) -> Tensor:  # fmt: skip
     """`1 - cosine` where the target is 1, and the cosine's excess over the margin where it is -1."""
-    cosine = cosine_similarity(input1, input2, -1)
+    if target.ndim > 1 or not input1.ndim == input2.ndim == target.ndim + 1:
+        raise ShapeError("expected two matrices and a vector of targets, or two vectors and one target")
+    cosine = (input1 * input2).sum(-1) / math.prod(((x * x).sum(-1) + 1e-12).sqrt() for x in (input1, input2))
     loss = P.where(target == 1, 1 - cosine, P.where(target == -1, (cosine - margin).clamp(min=0), 0))
     return reduced(loss, reduction, size_average, reduce)
 
@@ -185,6 +201,9 @@ def triplet_margin_loss(
     swap: bool = False, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
 ) -> Tensor:  # fmt: skip
     """How far the negative falls short of being a margin further from the anchor than the positive is."""
+    _same_rank(anchor, positive, negative)
+    if margin <= 0:
+        raise ArgumentError(f"margin must be positive, not {margin}")
     far = pairwise_distance(anchor, negative, p, eps)
     far = far.minimum(pairwise_distance(positive, negative, p, eps)) if swap else far
     return reduced(
@@ -209,7 +228,7 @@ def soft_margin_loss(
     input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean"
 ) -> Tensor:
     """The logistic loss, for targets of 1 and -1."""
-    return reduced(-logsigmoid(input * target), reduction, size_average, reduce)
+    return reduced(-logsigmoid(input * fitting(target, input, "a target")), reduction, size_average, reduce)
 
 
 @functional
@@ -232,6 +251,8 @@ def gaussian_nll_loss(
     spread = var if isinstance(var, Tensor) else input.new_full((), var)
     check(spread >= 0, "a variance must not be negative")
     spread = spread.unsqueeze(-1) if spread.shape == input.shape[:-1] != input.shape else spread
+    if spread.ndim:
+        _same_rank(input, fitting(spread, input, "a variance"))
     spread = spread + (eps - spread.detach()).clamp(min=0)  # The gradient does not see the floor.
     loss = (spread.log() + (input - target).square() / spread) / 2
     return reduced(loss + math.log(math.tau) / 2 if full else loss, reduction)

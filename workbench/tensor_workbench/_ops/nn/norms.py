@@ -103,6 +103,8 @@ def batch_norm(
     """Normalise each channel over the batch. Training updates the running statistics, and evaluation uses them."""
     if input.shape == (0,):
         return input.clone()
+    if eps < 0 or (training and not eps):
+        raise ArgumentError(f"eps must be positive, not {eps}")
     axes = (-input.ndim, *range(2 - input.ndim, 0))
     return _channel_norm(axes, input, (running_mean, running_var), (weight, bias), training, momentum, eps)
 

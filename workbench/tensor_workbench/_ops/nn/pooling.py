@@ -108,6 +108,8 @@ def _adaptive_max(rank: int, input: Tensor, output_size: Any, return_indices: bo
 
 def _max_unpool(rank: int, input: Tensor, indices: Tensor, kernel: Any, stride: Any, padding: Any, size: Any) -> Tensor:
     has_batch(input, rank)
+    if indices.shape != input.shape:
+        raise ShapeError(f"the indices {list(indices.shape)} must have the shape of the input, {list(input.shape)}")
     if size is None:
         window = per_axis("kernel_size", kernel, rank, 1), per_axis("stride", stride or kernel, rank, 1)
         axes = zip(input.shape[-rank:], *window, per_axis("padding", padding, rank, 0), strict=True)

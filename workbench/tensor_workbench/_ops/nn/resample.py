@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._base import dtypes
 from ..._base.errors import ArgumentError, ShapeError
 from ..._core.tensor import Tensor
 from ..promotion import cast, floating_only, widened
@@ -65,7 +66,8 @@ def interpolate(
     counts = per_axis("the output size", wanted, rank, 1)
     if mode == "area":
         return adaptive_average(rank, input, counts)
-    out = widened(input) if mode in _FILTERS else input
+    pixels = input.dtype is dtypes.uint8 and mode in _FILTERS
+    out = input.float() if pixels else widened(input) if mode in _FILTERS else input
     for axis, (n, count, factor) in enumerate(zip(spatial, counts, factors, strict=True), -rank):
         step = n / count if factor is None or recompute_scale_factor else 1 / factor
         if mode in _FILTERS:
@@ -76,7 +78,7 @@ def interpolate(
         else:
             centres = np.arange(count, dtype=np.float32) + 0.5 * (mode == "nearest-exact")
             out = out.index_select(axis, constant((centres * np.float32(step)).astype(np.int64).clip(0, n - 1), input))
-    return cast(out, input.dtype)
+    return cast((out + 0.5).clamp(0, 255) if pixels else out, input.dtype)
 
 
 @functional

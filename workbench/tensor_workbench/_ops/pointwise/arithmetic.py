@@ -196,8 +196,10 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
     if dtype is dtypes.bool:
         return ge(x, y)
     if not isinstance(y, Tensor):
-        if dtype._category == INTEGER and y < 0:
-            raise ArgumentError("integers cannot be raised to a negative power; convert them with .float()")
+        if dtype._category == INTEGER and not 0 <= y == exponent:
+            raise ArgumentError(
+                f"values of {dtype} cannot be raised to the power {exponent}; convert them with .float()"
+            )
         if y in _POWERS:
             return _POWERS[y](x)
     return P.pow(x, y)

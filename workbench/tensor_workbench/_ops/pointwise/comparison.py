@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import builtins
 import math
 from typing import Any
 
 from ... import _primitives as P
 from ..._base import dtypes
 from ..._base.dtypes import BOOLEAN, FLOATING, INTEGER
-from ..._base.errors import ArgumentError, DTypeError, ShapeError
+from ..._base.errors import ArgumentError, DTypeError
 from ..._core.methods import expose
 from ..._core.tensor import Operand, Tensor
 from ..promotion import (
+    as_fill,
     as_number,
-    as_operand,
     cast,
     dtype_of,
     int_range,
@@ -184,6 +185,10 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
     """Limit each element to `[min, max]`. Where they cross, `max` wins."""
     if min is None and max is None:
         raise ArgumentError("give at least one of min and max")
+    if input.dtype._category == INTEGER:  # A bound beyond the dtype's range binds nothing, and must not wrap.
+        held = int_range(input.dtype)
+        min = as_number(builtins.max(min, held[0]), input.dtype) if type(min) is int else min
+        max = as_number(builtins.min(max, held[-1]), input.dtype) if type(max) is int else max
     x, *bounds = ordered(*promote(input, *[bound for bound in (min, max) if bound is not None]))
     x = x if min is None else P.clamp_min(x, bounds[0])
     return x if max is None else P.clamp_max(x, bounds[-1])
@@ -215,7 +220,11 @@ def where(condition: Tensor, input: Operand | None = None, other: Operand | None
     """`input` where the condition holds and `other` elsewhere. Alone, the indices at which it holds."""
     if input is None and other is None:
         return P.nonzero(condition).unbind(1)
-    return P.where(as_mask(condition), *pair(input, other))
+    x, y = pair(input, other)
+    for given in (input, other):
+        if isinstance(given, int):
+            as_number(given, dtype_of(x, y))  # It raises where arithmetic would wrap.
+    return P.where(as_mask(condition), x, y)
 
 
 def _where_method(self: Tensor, condition: Tensor, other: Operand) -> Tensor:
@@ -229,11 +238,7 @@ expose("where", _where_method)
 @declare(inplace=True, saves_input=False)
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     """`input`, with `value` where the mask is true."""
-    fill = as_operand(value)
-    if isinstance(fill, Tensor) and fill.ndim:
-        raise ShapeError(f"the value must be a number or 0-d, not of shape {list(fill.shape)}; use wb.where")
-    fill = cast(fill, input.dtype) if isinstance(fill, Tensor) else as_number(fill, input.dtype)
-    return P.where(as_mask(mask), fill, input)
+    return P.where(as_mask(mask), as_fill(value, input.dtype), input)
 
 
 @updating
