@@ -18,6 +18,10 @@ from .lazy import cached_property
 BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
 COMPARISONS = frozenset({"eq", "ne", "lt", "le", "signbit"})
 REDUCTIONS = frozenset({"sum", "prod", "amax", "amin", "argmax", "argmin"})
+# The functions that take many instructions.
+COSTLY = frozenset({"exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "erf", "erfc", "erfinv", "lgamma"})
+COSTLY |= {f"{a}{name}{h}" for name in ("sin", "cos", "tan") for a in ("", "a") for h in ("", "h")} | {"atan2", "hypot"}
+COSTLY |= {"pow", "power_by_squaring", "floor_divide", "remainder", "fmod", "quotient"}
 
 
 def _binary(op: str, reflected: bool = False) -> Callable[[Expr, Any], Expr]:
@@ -114,6 +118,18 @@ class Program:
     @cached_property
     def nodes(self) -> tuple[Expr, ...]:
         return tuple(walk(self.outputs))
+
+    @cached_property
+    def generations(self) -> dict[Expr, int]:
+        """For each node, how many passes over the row come before its value."""
+        passes: dict[Expr, int] = {}
+        for node in self.nodes:
+            passes[node] = max([passes[arg] for arg in node.args], default=0) + (node.op in REDUCTIONS)
+        return passes
+
+    @cached_property
+    def reduces(self) -> bool:
+        return any(node.op in REDUCTIONS for node in self.nodes)
 
     @cached_property
     def arithmetic(self) -> int:

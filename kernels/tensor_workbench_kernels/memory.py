@@ -1,16 +1,18 @@
-"""Allocation. Large buffers are pooled, because touching fresh pages costs more than most kernels do."""
+"""Allocation and ownership. Large buffers are pooled, because touching fresh pages costs more than most kernels do."""
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-import os
 import sys
-import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+
+from .layout import Layout, dense_strides
+from .locks import process_lock
 
 POOLED_FROM = 1 << 20
 POOL_LIMIT = 1 << 30
@@ -22,7 +24,8 @@ _starts = itertools.count(0, 9 * _ALIGNMENT)
 # holds a reference to it, so its reference count says whether it is free.
 _pool: dict[int, list[tuple[np.ndarray, int]]] = {}
 _held = 0
-_lock = threading.RLock()
+_new: Any = np.ndarray
+_lock = process_lock()
 
 
 def _references(entry: tuple[np.ndarray, int]) -> int:
@@ -85,6 +88,16 @@ def empty(shape: Sequence[int], dtype: Any, strides: Sequence[int] | None = None
     return np.ndarray(shape, dtype, buffer, offset, strides)
 
 
+def allocator(layout: Layout) -> Callable[[], np.ndarray]:
+    """`empty`, with its choices made."""
+    shape, strides, dtype = layout
+    if layout.nbytes >= POOLED_FROM:
+        return functools.partial(empty, shape, dtype, strides)
+    if strides == dense_strides(shape, dtype.itemsize):
+        return functools.partial(np.empty, shape, dtype)
+    return functools.partial(_new, shape, dtype, None, 0, strides)
+
+
 def pooled_bytes() -> int:
     """The size of all buffers that the pool tracks, in use or not."""
     return _held
@@ -96,10 +109,8 @@ def release() -> None:
         _shrink(0)
 
 
-def _unlock() -> None:
-    global _lock
-    _lock = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_unlock)
+def owner(array: Any) -> Any:
+    """What holds an array's memory, or None if another library does. Arrays with different owners never overlap."""
+    while (base := getattr(array, "base", None)) is not None:
+        array = base
+    return array if (array.flags.owndata if isinstance(array, np.ndarray) else getattr(array, "is_ours", 0)) else None

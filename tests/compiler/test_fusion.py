@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import tensor_workbench as wb
-from tensor_workbench._compiler import tape
 from tensor_workbench._compiler.plan import fusion
 
 F = wb.nn.functional
@@ -155,11 +154,11 @@ def test_planning_work_is_linear(monkeypatch):
 
     def steps(length):
         calls = []
-        monkeypatch.setattr(fusion.T, "spread", lambda *args: calls.append(0) or spread(*args))
+        monkeypatch.setattr(fusion, "spread", lambda *args: calls.append(0) or spread(*args))
         wb.compile(chain)(wb.ones(7), length)
         return len(calls)
 
-    spread = tape.spread
+    spread = fusion.spread
     assert 8 < steps(1000) / steps(100) < 11
 
 

@@ -10,8 +10,9 @@ from tensor_workbench_kernels.cuda import runtime, schedule
 
 
 def forget_the_device():
-    for cached in (cuda_start._attempt, runtime.driver, runtime.default_stream):
+    for cached in (cuda_start._attempt, runtime.default_stream):
         cached.cache_clear()
+    runtime.connected = None
     vars(runtime._thread).clear()
 
 

@@ -7,6 +7,7 @@ import pytest
 
 import tensor_workbench as wb
 from compiler import test_fuzz
+from layouts import everything, operands
 from tensor_workbench import nn
 
 F = nn.functional
@@ -195,3 +196,10 @@ def test_training_resumes_from_a_checkpoint(tmp_path):
     assert_close([other_step(x, y), other.state_dict()], [step(x, y), model.state_dict()], 1e-6)
     for twin in (pickle.loads(pickle.dumps(x)), copy.deepcopy(x)):
         assert twin.is_cuda and wb.equal(twin, x) and twin.data_ptr() != x.data_ptr()
+
+
+def test_results_have_the_strides_that_they_have_on_the_cpu():
+    for seed in range(8):
+        expected = [z.stride() for z in everything(*operands(wb, seed))]
+        for function in (everything, wb.compile(everything))[: 1 + (seed < 2)]:
+            assert [z.stride() for z in function(*operands(wb, seed, "cuda"))] == expected

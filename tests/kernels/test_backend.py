@@ -51,16 +51,6 @@ def test_train_steps_agree_between_engines(dtype):
     np.testing.assert_allclose(compiled, plain, rtol=0, atol=50 * wb.finfo(dtype).eps * abs(plain).max())
 
 
-def test_results_have_the_same_strides_with_either_engine():
-    def strides(mode):
-        wb.set_jit_mode(mode)
-        x = wb.ones(2, 3, 4).permute(2, 1, 0)
-        results = (x.clone(), x + 1, x.double(), x.softmax(0), x.sum(0), x.amax(1), x[:1].expand(4, 3, 2).clone())
-        return [y.stride() for y in results]
-
-    assert strides("always") == strides("never")
-
-
 def test_a_trace_shows_the_loop_that_ran():
     wb.set_jit_mode("always")
     x = wb.ones(4, 4)

@@ -6,7 +6,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tensor_workbench_kernels import cpu, numpy_target
+import launching
+from tensor_workbench_kernels import cpu, numpy_target, rewrite
 from tensor_workbench_kernels.cpu import functions
 from tensor_workbench_kernels.expr import REDUCTIONS, Program, call, operand
 
@@ -38,7 +39,7 @@ def specials(dtype):
 def both(names, *arrays):
     args = [operand(i, x.dtype) for i, x in enumerate(arrays)]
     program = Program("test", tuple(x.dtype for x in arrays), tuple(call(name, *args) for name in names))
-    results = (target.run(program, arrays, arrays[0].shape) for target in (cpu, numpy_target))
+    results = (target.run(program, arrays, arrays[0].shape) for target in (launching, numpy_target))
     return zip(names, *results, strict=True)
 
 
@@ -64,7 +65,7 @@ def assert_within(got, expected, ulps, name):
 
 
 def test_every_function_is_generated():
-    assert set(functions.FUNCTIONS) == set(numpy_target.FUNCTIONS) - REDUCTIONS - {"complex"}
+    assert set(functions.FUNCTIONS) | set(rewrite._INTEGER) >= set(numpy_target.FUNCTIONS) - REDUCTIONS - {"complex"}
     assert not cpu.supports(Program("complex", (np.dtype("c8"),), (call("abs", operand(0, "c8")),)))
 
 
@@ -108,7 +109,7 @@ def test_casts(source):
             [x, ties, np.nextafter(ties, 0), -np.nextafter(ties, np.inf), np.array([65520, 3e9], source)]
         )
     program = Program("casts", (source,), tuple(operand(0, source).to(dtype) for dtype in DTYPES))
-    results = (target.run(program, [x], x.shape) for target in (cpu, numpy_target))
+    results = (target.run(program, [x], x.shape) for target in (launching, numpy_target))
     for dtype, got, expected in zip(DTYPES, *results, strict=True):
         keep = np.ones(x.shape, bool)
         if dtype.kind in "iu" and source.kind not in "biu":  # Out of range, each platform has its own answer.

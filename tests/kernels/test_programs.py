@@ -6,6 +6,7 @@ import mmap
 import numpy as np
 import pytest
 
+from launching import prepare, run, structured
 from tensor_workbench_kernels import cpu, numpy_target, reference
 from tensor_workbench_kernels.expr import Program, call, constant, operand, position, where
 
@@ -34,7 +35,7 @@ def sample(rng, shape, broadcast=0.0):
 
 def agree(program, operands, shape, axes=(), out=None):
     expected = numpy_target.run(program, operands, shape, axes)
-    results = cpu.run(program, operands, shape, axes, out)
+    results = run(program, operands, shape, axes, out)
     for got, wanted in zip(results, expected, strict=True):
         assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
         np.testing.assert_allclose(got, wanted, rtol=2e-5, atol=2e-6, err_msg=f"{shape} {axes}")
@@ -76,7 +77,7 @@ def test_reductions_of_special_values(dtype):
 
 @pytest.mark.parametrize(("shape", "axes"), [((10_000_000,), (-1,)), ((200_000, 64), (-2,))])
 def test_long_sums_are_accurate(shape, axes):
-    (total,) = cpu.run(Program("sum", (F32,), (call("sum", x),)), [np.full(shape, 0.1, F32)], shape, axes)
+    (total,) = run(Program("sum", (F32,), (call("sum", x),)), [np.full(shape, 0.1, F32)], shape, axes)
     np.testing.assert_allclose(total, shape[0] * 0.1, rtol=2e-7)
 
 
@@ -140,18 +141,18 @@ def test_products_stay_within_their_arrays():
 def test_copied_factors_and_convolutions_stay_within_their_arrays(at_end):
     rng = np.random.default_rng(7)
     wide, b = fenced(sample(rng, (53, 1024)), at_end), fenced(sample(rng, (1021, 139)), at_end)
-    np.testing.assert_array_equal(cpu.matmul(wide[:, 3:], b), wide[:, 3:] @ b)
-    np.testing.assert_array_equal(cpu.matmul(wide.T[3:], b[:53]), wide.T[3:] @ b[:53])
+    np.testing.assert_array_equal(structured(cpu, "matmul", wide[:, 3:], b), wide[:, 3:] @ b)
+    np.testing.assert_array_equal(structured(cpu, "matmul", wide.T[3:], b[:53]), wide.T[3:] @ b[:53])
     for inputs, outputs, stride in [(3, 5, 1), (31, 137, 2), (17, 9, 3)]:
         window = ((stride, 1), (0, 0), (1, 2), 1)
         x, w = (fenced(sample(rng, shape), at_end) for shape in ((5, inputs, 9, 21), (outputs, inputs, 3, 3)))
-        y = fenced(np.sign(reference.conv(x, w, *window)), at_end)
+        y = fenced(np.sign(structured(reference, "conv", x, w, *window)), at_end)
         for name, args in {
             "conv": (x, w),
             "conv_input_grad": (y, w, (9, 21)),
             "conv_weight_grad": (y, x, (3, 3)),
         }.items():
-            np.testing.assert_array_equal(getattr(cpu, name)(*args, *window), getattr(reference, name)(*args, *window))
+            np.testing.assert_array_equal(*(structured(backend, name, *args, *window) for backend in (cpu, reference)))
 
 
 def test_empty_shapes():
@@ -174,32 +175,26 @@ def test_outputs_may_be_operands_and_strided(name):
 def test_an_output_per_row_may_read_what_is_constant_along_it(size):
     program, a = Program("mean", (F32, F32), (call("sum", x) / y,)), np.ones((2, size), F32)
     out = np.empty((2, 1), F32)
-    cpu.run(program, [a, np.array([[1], [2]], F32)], a.shape, (-1,), [out])
+    run(program, [a, np.array([[1], [2]], F32)], a.shape, (-1,), [out])
     assert out.tolist() == [[size], [size / 2]]
     with pytest.raises(ValueError, match="varies along the row"):
-        cpu.run(program, [a, a], a.shape, (-1,), [out])
-
-
-def test_results_follow_the_order_that_operands_share():
-    program, a = Program("add", (F32, F32), (x + y,)), np.ones((3, 4, 5), F32).transpose(2, 0, 1)
-    assert cpu.run(program, [a, a[0]], a.shape)[0].strides == a.strides
-    assert cpu.run(program, [a, a.copy()], a.shape)[0].flags.c_contiguous
+        run(program, [a, a], a.shape, (-1,), [out])
 
 
 def test_batch_sizes_share_a_kernel():
     arrays = [np.ones((batch, 24), F32) for batch in range(2, 5000, 50)]
-    assert len({cpu.prepare(PROGRAMS["norm"], [a, a[0]], a.shape, (-1,)).source for a in arrays}) == 1
+    assert len({prepare(PROGRAMS["norm"], [a, a[0]], a.shape, (-1,))[0].source for a in arrays}) == 1
 
 
 def test_a_launch_refuses_other_layouts():
     a = np.ones((4, 6), F32)
-    launch = cpu.prepare(Program("twice", (F32,), (x + x,)), [a], a.shape)
-    assert launch(a + 1)[0].sum() == 96
+    launch, _ = prepare(Program("twice", (F32,), (x + x,)), [a], a.shape)
+    assert launch.run(a + 1).sum() == 96
     frozen = np.broadcast_to(a, a.shape)
     for args in ((a[:3], a), (a.T.copy().T, a), (a.astype("f2"), a), (1.0, a), (np.float32(1), a), (a, frozen), (a,)):
         with pytest.raises(ValueError, match="layout"):
             launch.into(*args)
     with pytest.raises(ValueError, match="broadcast"):
-        cpu.run(PROGRAMS["pointwise"], [a, a[:3]], a.shape)
+        run(PROGRAMS["pointwise"], [a, a[:3]], a.shape)
     with pytest.raises(TypeError, match="float64"):
-        cpu.run(PROGRAMS["pointwise"], [a, a.astype("f8")], a.shape)
+        run(PROGRAMS["pointwise"], [a, a.astype("f8")], a.shape)

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from launching import run, structured
 from tensor_workbench_kernels import cpu, memory
 from tensor_workbench_kernels.cpu import cache
 from tensor_workbench_kernels.expr import Program, call, operand
@@ -21,11 +22,13 @@ import contextlib, os, sys
 import numpy as np
 from tensor_workbench_kernels import cpu
 from tensor_workbench_kernels.expr import Program, call, operand
+from tensor_workbench_kernels.layout import Layout
 seen = set()
-cpu.on_compile = lambda name, cache: contextlib.nullcontext(seen.add(cache))
+cpu.jit.on_compile = lambda name, cache: contextlib.nullcontext(seen.add(cache))
 x = np.ones(1 << 20, "f4")
 def work(name="sum"):
-    return cpu.run(Program(name, (x.dtype,), (call(name, operand(0, x.dtype)),)), [x], x.shape, (-1,))[0].item()
+    program = Program(name, (x.dtype,), (call(name, operand(0, x.dtype)),))
+    return cpu.prepare(program, [Layout.of(x)], x.shape, (-1,), [Layout.dense((1,), x.dtype)]).run(x).item()
 """
 
 
@@ -51,10 +54,13 @@ def test_a_corrupt_or_unwritable_cache_costs_only_a_recompile(tmp_path):
 
 def test_cached_numba_kernels_load_without_numba(tmp_path):
     code = """
-index, image = np.array([2, 0]), x[:64].reshape(1, 1, 64)
+import tensor_workbench as wb
+from tensor_workbench import _primitives as P
+wb.set_jit_mode("always")
+x, index, image = wb.ones(64), wb.tensor([2, 0]), wb.ones(1, 1, 64)
 results = [
-    cpu.gather(x, index, -1), cpu.scatter(x[:4], index, x[:2], -1, "sum"), cpu.scan(x[:3], -1, "sum"),
-    cpu.window_spread(image, (1,), (1,), (0,), (64,)), cpu.pool_argmax(image, (2,), (2,), (0,), (1,), (3,)),
+    P.gather(x, index, -1), P.scatter(x[:4], index, x[:2], -1, "sum"), P.cumsum(x[:3], -1),
+    P.window_spread(image, (1,), (1,), (0,), (64,)), P.pool_argmax(image, (2,), (2,), (0,), (1,), (3,)),
 ]
 print(*(int(y.sum()) for y in results), "numba" in sys.modules)
 """
@@ -74,10 +80,10 @@ def test_the_cache_forgets_what_was_used_longest_ago(tmp_path, monkeypatch):
 
 def test_compiles_are_reported_and_named(monkeypatch):
     names = []
-    monkeypatch.setattr(cpu, "on_compile", lambda name, cache: contextlib.nullcontext(names.append(name)))
+    monkeypatch.setattr(cpu.jit, "on_compile", lambda name, cache: contextlib.nullcontext(names.append(name)))
     program = Program("unique", (F32,), (operand(0, F32) + 0.8125,))
     for size in (5, 500):
-        cpu.run(program, [np.ones(size, F32)], (size,))
+        run(program, [np.ones(size, F32)], (size,))
     assert names.count("unique") == 1
     assert any(name == "unique" and address and size for address, size, name in cpu.symbols())
 
@@ -86,7 +92,7 @@ def test_results_do_not_depend_on_threads_or_on_who_else_is_launching():
     x, before = np.random.default_rng(0).standard_normal((500, 600)).astype(F32), cpu.get_num_threads()
 
     def work(_):
-        return cpu.run(SUM, [x], x.shape, (-2, -1))[0].tobytes() + cpu.matmul(x[:70], x.T).tobytes()
+        return run(SUM, [x], x.shape, (-2, -1))[0].tobytes() + structured(cpu, "matmul", x[:70], x.T).tobytes()
 
     try:
         cpu.set_num_threads(1)

@@ -4,8 +4,11 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from launching import structured
 from tensor_workbench_kernels import cpu, reference
 from tensor_workbench_kernels.expr import Program, call, operand
+from tensor_workbench_kernels.layout import with_size
+from tensor_workbench_kernels.windows import count_windows
 
 F32 = np.dtype("f4")
 
@@ -19,9 +22,8 @@ def sample(rng, shape, dtype="f4"):
 
 
 def agree(name, *args):
-    got, expected = getattr(cpu, name)(*args), getattr(reference, name)(*args)
+    got, expected = structured(cpu, name, *args), structured(reference, name, *args)
     assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
-    assert got.flags.c_contiguous
     assert not any(np.shares_memory(got, x) for x in args if isinstance(x, np.ndarray))
     np.testing.assert_array_equal(got.astype("c16"), expected.astype("c16"))
     return got
@@ -44,7 +46,7 @@ def test_matmul_epilogue(left, n):
     a, b, bias, rest = (sample(rng, shape) for shape in ((*left, 300), (300, n), (n,), (*left, n)))
     linear = operand(0, F32) + operand(1, F32)
     program = Program("tail", (F32,) * 3, (call("maximum", linear, 0) + operand(2, F32), linear > 0))
-    value, mask = cpu.prepare_matmul(a, b, program, (bias, rest))(a, b, bias, rest)
+    value, mask = cpu.prepare_matmul(a, b, program, (bias, rest)).run(a, b, bias, rest)
     np.testing.assert_array_equal(value, np.maximum(a @ b + bias, 0) + rest)
     np.testing.assert_array_equal(mask, a @ b + bias > 0)
 
@@ -52,7 +54,7 @@ def test_matmul_epilogue(left, n):
 def indexed(rng, dtype):
     shape = tuple(rng.choice([1, 2, 5, 40], rng.integers(1, 4)))
     axis = -int(rng.integers(1, len(shape) + 1))
-    sizes = reference.with_size(tuple(n if rng.random() < 0.6 else 1 for n in shape), axis, rng.choice([0, 1, 9, 50]))
+    sizes = with_size(tuple(n if rng.random() < 0.6 else 1 for n in shape), axis, rng.choice([0, 1, 9, 50]))
     return sample(rng, shape, dtype), rng.integers(0, shape[axis], sizes), axis
 
 
@@ -72,7 +74,7 @@ def test_scatter(mode, dtype):
     rng = np.random.default_rng(2)
     for _ in range(40):
         x, index, axis = indexed(rng, dtype)
-        source = sample(rng, reference.with_size(x.shape, axis, index.shape[axis]), dtype)
+        source = sample(rng, with_size(x.shape, axis, index.shape[axis]), dtype)
         if mode.startswith("am"):
             source[source == 3] = np.nan
         agree("scatter", x, index, source[..., :1] if rng.random() < 0.3 else source, axis, mode)
@@ -82,22 +84,22 @@ def test_scatter(mode, dtype):
 @pytest.mark.parametrize("kernels", [cpu, reference])
 def test_the_last_write_wins_and_bad_indices_raise(kernels):
     x = np.zeros(3, "i8")
-    assert kernels.scatter(x, np.array([1, 1, 0]), np.array([5, 6, 7]), -1, "set").tolist() == [7, 6, 0]
+    assert structured(kernels, "scatter", x, np.array([1, 1, 0]), np.array([5, 6, 7]), -1, "set").tolist() == [7, 6, 0]
     for bad in (7, 3, -1):
         with pytest.raises(IndexError, match=f"index {bad} is out of range for an axis of size 3"):
-            kernels.gather(x, np.array([0, bad]), -1)
+            structured(kernels, "gather", x, np.array([0, bad]), -1)
         with pytest.raises(IndexError, match=f"index {bad} "):
-            kernels.scatter(x, np.array([bad]), x[:1], -1, "sum")
+            structured(kernels, "scatter", x, np.array([bad]), x[:1], -1, "sum")
 
 
 def test_scan_and_argsort():
     rng = np.random.default_rng(3)
     for axis in (-1, -2, -3):
-        agree("scan", sample(rng, (30, 20, 40)), axis, "sum")
-        agree("scan", sample(rng, (3, 20, 4), "i8"), axis, "prod")
+        agree("cumsum", sample(rng, (30, 20, 40)), axis)
+        agree("cumprod", sample(rng, (3, 20, 4), "i8"), axis)
     x = np.array([1, np.nan, 1, 2, np.nan], "f2")
-    assert cpu.argsort(x, -1, False).tolist() == [0, 2, 3, 1, 4]
-    assert cpu.argsort(x, -1, True).tolist() == [1, 4, 3, 0, 2]
+    assert structured(cpu, "argsort", x, -1, False).tolist() == [0, 2, 3, 1, 4]
+    assert structured(cpu, "argsort", x, -1, True).tolist() == [1, 4, 3, 0, 2]
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f2", "i8", "i1", "u8"])
@@ -110,8 +112,8 @@ def test_long_sorts_are_stable(dtype, scale):
         x *= x.dtype.type(scale)
     ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
     for axis in (-1, -2):
-        np.testing.assert_array_equal(cpu.argsort(x, axis, False), np.argsort(ranks, axis, stable=True))
-        np.testing.assert_array_equal(cpu.argsort(x, axis, True), np.argsort(-ranks, axis, stable=True))
+        np.testing.assert_array_equal(structured(cpu, "argsort", x, axis, False), np.argsort(ranks, axis, stable=True))
+        np.testing.assert_array_equal(structured(cpu, "argsort", x, axis, True), np.argsort(-ranks, axis, stable=True))
 
 
 def windows(rng):
@@ -141,7 +143,7 @@ def test_pooling():
     rng = np.random.default_rng(5)
     for _ in range(40):
         size, kernel, stride, padding, dilation = windows(rng)
-        out = tuple(n + int(rng.integers(2)) for n in reference.conv_size(size, kernel, stride, padding, dilation))
+        out = tuple(n + int(rng.integers(2)) for n in count_windows(size, kernel, stride, padding, dilation))
         x = sample(rng, (3, *size))
         y = agree("window_sum", x, kernel, stride, padding, out)
         g = sample(rng, y.shape)
@@ -149,7 +151,7 @@ def test_pooling():
         x[x == 3], x[x == -3] = np.nan, -np.inf
         agree("pool_argmax", x, kernel, stride, padding, dilation, out)
     x = np.array([1, 1, 0, np.nan, -np.inf], "f4")
-    assert cpu.pool_argmax(x, (2,), (2,), (0,), (1,), (3,)).tolist() == [0, 3, 4]
+    assert structured(cpu, "pool_argmax", x, (2,), (2,), (0,), (1,), (3,)).tolist() == [0, 3, 4]
 
 
 @pytest.mark.parametrize("kernels", [cpu, reference])

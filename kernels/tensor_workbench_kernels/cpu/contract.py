@@ -10,10 +10,10 @@ import math
 from collections.abc import Callable
 
 from ..expr import Program, call, operand
+from ..layout import Layout
 from . import jit, native, threads
 from .ir import I64, Function, Value, Variable, module
 from .launch import prepare
-from .native import Layout
 from .tiles import DEPTH, LINE, MOST_ROWS, Tile, deposit, even, multiply, pack, transposed
 
 SOURCE = """\
@@ -148,6 +148,6 @@ def prepare_contraction(a: Layout, b: Layout, out: Layout, axes: tuple[int, ...]
     params = [m, n, k, tall, wide, even(k, DEPTH, 16), runs[0][0], runs[-1][1], b_n, out_n]
     params += [len(rows), len(sums), len(batch), *(word for n, a_m, _, out_m in rows for word in (n, a_m, out_m))]
     params += [word for axis in (*sums, *batch) for word in axis]
-    kernel = jit.load("contract", repr(("contract", tile)), functools.partial(_build, tile))
+    kernel = jit.kernel("contract", _build, tile)
     work = matrices * m * max(n, tile.width) * (k + 16) // 4
     return native.bind(kernel, params, matrices * -(-m // tall) * -(-n // wide), work, (a, b), (out,))

@@ -1,4 +1,4 @@
-"""The scalar functions of the expression language as vector code. `numpy_target` defines what each must give.
+"""The scalar functions that `rewrite` leaves, as vector code. `numpy_target` defines what each must give.
 
 A float16 or bfloat16 value is held as the float32 that equals it, and a bool as one bit.
 """
@@ -9,13 +9,13 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from ..reference import is_half
+from ..layout import is_half
+from ..rewrite import COMBINE, identity
 from . import elementary, jit
-from .elementary import INF, library
+from .elementary import library
 from .ir import BOOL, F16, F32, F64, I32, I64, U8, U16, U32, U64, Value, Variable
 
 
@@ -77,68 +77,18 @@ def cast(x: Value, dtype: np.dtype) -> Value:
     return (x >= limit).select(((x >= limit) & (x < 2 * limit)).select(x, 0).to(U64), result)
 
 
-def _by_kind(floating: Callable[..., Value], integer: Callable[..., Value]) -> Callable[..., Value]:
-    return lambda x, *rest: (floating if x.dtype.kind == "f" else integer)(x, *rest)
-
-
-def _rounding(name: str) -> Callable[..., Value]:
-    return _by_kind(lambda x: x.intrinsic(name), lambda x: x)
-
-
-def _signbit(x: Value) -> Value:
-    return (x.view(I32 if x.dtype == F32 else I64) if x.dtype.kind == "f" else x) < 0
-
-
-def _sign(x: Value) -> Value:
-    return (x > 0).select(1, (x < 0).select(-1, x.eq(0).select(0, x)))
-
-
-def _truncated(a: Value, b: Value) -> tuple[Value, Value]:
-    """Quotient and remainder with no trap: both are 0 for a zero divisor, and the lowest value over -1 wraps."""
-    if a.dtype == BOOL:
-        return a & b, a ^ a
-    negates = b.eq(-1) if a.dtype.kind == "i" else b.f.constant(False, BOOL)
-    safe = (b.eq(0) | negates).select(1, b)
-    quotient = a // safe
-    return b.eq(0).select(0, negates.select(-a, quotient)), a - quotient * safe
-
-
-def _floored(a: Value, b: Value) -> tuple[Value, Value]:
-    floating = a.dtype.kind == "f"
-    if floating:
-        rest = library("fmod", a, b)
-        quotient = (a - rest) / b
-    else:
-        quotient, rest = _truncated(a, b)
-    wraps = rest.ne(0) & ((rest < 0) ^ (b < 0))
-    quotient, rest = wraps.select(quotient - 1, quotient), wraps.select(rest + b, rest)
-    if not floating:
-        return quotient, rest
-    zero, whole = a.f.constant(0, a.dtype), quotient.intrinsic("floor")
-    whole = quotient.eq(0).select(zero.intrinsic("copysign", a / b), (quotient - whole > 0.5).select(whole + 1, whole))
-    return b.eq(0).select(a / b, whole), rest.eq(0).select(zero.intrinsic("copysign", b), rest)
-
-
-def _integer_power(base: Value, exponent: Value) -> Value:
+def _power_by_squaring(base: Value, exponent: Value) -> Value:
     base, exponent = base.f.alike(base, exponent)
-    negative = exponent < 0
-    result, square = Variable(base.f.constant(1, base.dtype, base.lanes)), Variable(base)
-    left = Variable(negative.select(exponent & 1, exponent))
+    result, square, left = Variable(base.f.constant(1, base.dtype, base.lanes)), Variable(base), Variable(exponent)
     with base.f.repeat(lambda: left.get().ne(0).any()):
         result.set((left.get() & 1).ne(0).select(result.get() * square.get(), result.get()))
         square.set(square.get() * square.get())
         left.set(left.get() >> 1)
-    return (negative & abs(base).ne(1)).select(0, result.get())
+    return result.get()
 
 
-def _shift(op: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
-    def shift(a: Value, b: Value) -> Value:
-        last = 8 * a.dtype.itemsize - 1
-        fits = b.view(np.dtype(f"u{a.dtype.itemsize}")) <= last
-        shifted = op(a, fits.select(b, last))
-        return shifted if op is operator.rshift and a.dtype.kind == "i" else fits.select(shifted, 0)
-
-    return shift
+def _intrinsic(name: str) -> Callable[..., Value]:
+    return lambda x, *others: x.intrinsic(name, *others)
 
 
 def _nextafter(a: Value, b: Value) -> Value:
@@ -148,37 +98,24 @@ def _nextafter(a: Value, b: Value) -> Value:
     return ((a < b) | (a > b)).select(moved, a.eq(b).select(b, a + b))
 
 
-def _library(name: str) -> Callable[..., Value]:
-    return functools.partial(library, name)
-
-
 _IN_LIBRARY = ("tan", "sinh", "cosh", "asin", "acos", "atan", "asinh", "acosh", "atanh", "atan2", "hypot", "erfc")
-COSTLY: dict[str, Callable[..., Value]] = {
-    **{name: _library(name) for name in _IN_LIBRARY},
+FUNCTIONS: dict[str, Callable[..., Value]] = {
+    **{name: functools.partial(library, name) for name in (*_IN_LIBRARY, "lgamma", "fmod")},
     **{name: getattr(elementary, name) for name in ("exp", "expm1", "log", "log1p", "tanh", "erf", "erfinv")},
     **{name: functools.partial(elementary.sinusoid, name=name) for name in ("sin", "cos")},
     "exp2": lambda x: library("exp2", x) if x.dtype == F64 else elementary.exp(x.to(F64) * math.log(2)).to(F32),
     "log2": lambda x: elementary.log(x, 2),
     "log10": lambda x: library("log10", x) if x.dtype == F64 else elementary.log(x.to(F64), 10).to(F32),
-    "lgamma": _library("lgamma"),
-    "pow": _by_kind(elementary.power, _integer_power),
-    "floor_divide": lambda a, b: _floored(a, b)[0],
-    "remainder": lambda a, b: _floored(a, b)[1],
-    "fmod": _by_kind(_library("fmod"), lambda a, b: _truncated(a, b)[1]),
-}
-FUNCTIONS: dict[str, Callable[..., Value]] = {
-    **COSTLY,
+    "pow": elementary.power,
+    "power_by_squaring": _power_by_squaring,
+    "quotient": operator.floordiv,
     **{name: getattr(operator, name) for name in ("abs", "neg", "sub", "mul", "lt", "le")},
-    **{name: _rounding(name) for name in ("floor", "ceil", "trunc")},
-    "round": _rounding("rint"),
+    **{name: _intrinsic(name) for name in ("floor", "ceil", "trunc", "sqrt", "copysign")},
+    "round": _intrinsic("rint"),
     "add": lambda a, b: a | b if a.dtype == BOOL else a + b,
     "div": operator.truediv,
     "eq": Value.eq,
     "ne": Value.ne,
-    "sign": _sign,
-    "signbit": _signbit,
-    "sqrt": lambda x: x.intrinsic("sqrt"),
-    "copysign": lambda a, b: a.intrinsic("copysign", b),
     "nextafter": _nextafter,
     "maximum": lambda a, b: a.ne(a).select(a, (a > b).select(a, b)),
     "minimum": lambda a, b: a.ne(a).select(a, (a < b).select(a, b)),
@@ -187,11 +124,8 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "bitwise_or": operator.or_,
     "bitwise_xor": operator.xor,
     "bitwise_not": operator.invert,
-    "shift_left": _shift(operator.lshift),
-    "shift_right": _shift(operator.rshift),
-    "conj": lambda x: x,
-    "real": lambda x: x,
-    "imag": lambda x: x.f.constant(0, x.dtype),
+    "shift_left": operator.lshift,
+    "shift_right": operator.rshift,
 }
 
 
@@ -205,26 +139,19 @@ class Accumulator:
         wide = F64 if precise and op == "sum" and like.dtype == F32 else like.dtype
         # Widening is slower than memory, so lanes that share a total are first added in fours.
         folds = across_lanes and wide != like.dtype and like.lanes >= 16
-        self.identity = self.f.constant(self._identity(), wide, like.lanes // 4 if folds else like.lanes)
+        self.identity = self.f.constant(identity(op, like.dtype), wide, like.lanes // 4 if folds else like.lanes)
         self.total = Variable(self.identity)
         self.index = Variable(self.f.constant(0, I64, like.lanes))
         # Kept apart from the extreme, so that each step waits for one instruction only.
         self.nan = Variable(self.identity)
 
-    def _identity(self) -> Any:
-        if self.op in ("sum", "prod"):
-            return int(self.op == "prod")
-        if self.dtype.kind in "iu":
-            return np.iinfo(self.dtype).min if self.op.endswith("max") else np.iinfo(self.dtype).max
-        return (-INF, INF)[self.op.endswith("min")] if self.dtype.kind == "f" else self.op.endswith("min")
-
     @property
     def _combine(self) -> Callable[[Value, Value], Value]:
-        return FUNCTIONS[{"sum": "add", "prod": "mul"}.get(self.op, self.op[-3:] + "imum")]
+        return FUNCTIONS[COMBINE[self.op.replace("arg", "a")]]
 
     def add(self, x: Value, mask: Value | None, index: Value | None) -> None:
         x, total = x.splat(self.index.lanes), self.total.get()
-        x = mask.select(x, self._identity()) if mask else x
+        x = mask.select(x, identity(self.op, self.dtype)) if mask else x
         x = x.fold(self._combine, total.lanes).to(total.dtype)
         if self.op in ("sum", "prod"):
             self.total.set(self._combine(total, x))

@@ -6,18 +6,18 @@ of work is a block of the result: its part of B is packed on the stack, and each
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ..expr import REDUCTIONS, Program, call, operand
+from ..backend import Launch
+from ..expr import Program, call, operand
+from ..layout import Layout
 from . import generate, jit, native, schedule, threads
 from .ir import I64, Function, Value, Variable, module
-from .launch import Launch, prepare
-from .native import Layout
+from .launch import prepare
 from .tiles import DEPTH, LINE, MOST_ROWS, Tile, deposit, even, multiply, pack
 
 _IN_PLACE, _BY_ROWS, _BY_COLUMNS = range(3)  # Whether A is copied first, and along which of its lines.
@@ -183,8 +183,7 @@ def _epilogue(program: Program, tile: Tile, columns: list[list[int]]) -> tuple[i
     pattern = schedule.Pattern(
         steps, 2, 1, tile.lanes * schedule.interleaving(program), False, (False,) * len(program.outputs)
     )
-    source = generate.describe(program, pattern)
-    kernel = jit.load(program.name, source, functools.partial(generate.build, program, pattern))
+    kernel, source = generate.load(program, pattern)
     return kernel, schedule.Schedule(pattern, loops, 0).params, source
 
 
@@ -203,7 +202,7 @@ def _with_vector(a: Layout, b: Layout, out: Layout) -> Launch:
         dot, operands, np.broadcast_shapes(*(x.shape for x in operands)), (-1 if one_column else -2,), [out]
     )
     into = (lambda a, b, c: launch.into(a, b.mT, c)) if one_column else (lambda a, b, c: launch.into(a.mT, b, c))
-    return Launch(into, [out], launch.source)
+    return native.launch(into, [out], launch.source)
 
 
 def supports_matmul(a: Any, b: Any) -> bool:
@@ -225,7 +224,7 @@ def prepare_matmul(a: Any, b: Any, epilogue: Program | None = None, operands: Se
     dtypes = [node.dtype for node in epilogue.outputs] if epilogue else [a.dtype]
     if (epilogue.operands if epilogue else (a.dtype,)) != tuple(x.dtype for x in inputs[1:]):
         raise TypeError("an epilogue takes the product, then the operands")
-    if epilogue and any(node.op in REDUCTIONS or node.op == "position" for node in epilogue.nodes):
+    if epilogue and (epilogue.reduces or any(node.op == "position" for node in epilogue.nodes)):
         raise ValueError("an epilogue can neither reduce nor use the position")
     outputs = [Layout.dense((*batch, m, n), dtype) for dtype in dtypes]
     if k == 1 and not epilogue:
@@ -233,7 +232,7 @@ def prepare_matmul(a: Any, b: Any, epilogue: Program | None = None, operands: Se
         return prepare(outer, inputs, outputs[0].shape, (), outputs)
     *by_a, a_k = inputs[0].spread((*batch, m, k))
     *by_b, b_k, b_n = inputs[1].spread((*batch, k, n))
-    columns = [[*by_a, 0], [*by_b, 0, b_n], *(x.spread((*batch, m, n)) for x in (*inputs[2:], *outputs))]
+    columns = [[*by_a, 0], [*by_b, 0, b_n], *(list(x.spread((*batch, m, n))) for x in (*inputs[2:], *outputs))]
     axes = [[size, *(column[d] for column in columns)] for d, size in enumerate(batch) if size > 1][::-1]
     while axes and (m == 1 or axes[0][1:] == [column[-2] * m for column in columns]) and not axes[0][2]:
         size, *strides = axes.pop(0)  # Matrices that share B and follow one another are one tall matrix.
@@ -246,7 +245,7 @@ def prepare_matmul(a: Any, b: Any, epilogue: Program | None = None, operands: Se
     size = a.dtype.itemsize
     tile = Tile.choose(a.dtype, n, "n" if b_n == size or n == 1 else "k" if b_k == size else "")
     source = _source(tile)
-    kernel = jit.load("matmul", source, functools.partial(_build, tile))
+    kernel = jit.kernel("matmul", _build, tile)
     tail, tail_params, tail_source = 0, [0] * 2 * (len(columns) + 4), ""
     if epilogue:
         tail, tail_params, tail_source = _epilogue(epilogue, tile, columns[2:])
@@ -257,4 +256,4 @@ def prepare_matmul(a: Any, b: Any, epilogue: Program | None = None, operands: Se
     params += [word for axis in axes for word in axis]
     work = matrices * (m + 8) * max(n, tile.width) * (k + 16) // 4
     into = native.bind(kernel, params, matrices * -(-m // tall) * -(-n // wide), work, inputs, outputs)
-    return Launch(into, outputs, f"{source}\n{tail_source}".strip())
+    return native.launch(into, outputs, f"{source}\n{tail_source}".strip())

@@ -6,12 +6,15 @@ is passed over once for each generation of reductions, and once more for the out
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..expr import REDUCTIONS, Expr, Program
+from ..rewrite import basic
+from . import jit
 from .functions import FUNCTIONS, Accumulator, cast, decode, encode, held_as, stored_as
 from .ir import Function, Value, module
 from .schedule import SHORT_ROW, Pattern, is_costly, is_small_power
@@ -28,14 +31,6 @@ class Scope:
     entered: frozenset[int] = frozenset()
     mask: Value | None = None
     index: Value | None = None  # In the innermost loop.
-
-
-def _generations(program: Program) -> dict[Expr, int]:
-    """For each node, how many passes over the row come before its value."""
-    passes: dict[Expr, int] = {}
-    for node in program.nodes:
-        passes[node] = max((passes[arg] for arg in node.args), default=0) + (node.op in REDUCTIONS)
-    return passes
 
 
 def _varying(program: Program, pattern: Pattern) -> dict[Expr, frozenset[int]]:
@@ -69,7 +64,7 @@ def evaluate(f: Function, node: Expr, args: Sequence[Value]) -> Value:
 class _Generator:
     def __init__(self, f: Function, program: Program, pattern: Pattern) -> None:
         self.f, self.program, self.pattern = f, program, pattern
-        self.varying, self.generation = _varying(program, pattern), _generations(program)
+        self.varying, self.generation = _varying(program, pattern), program.generations
         self.order = {node: i for i, node in enumerate(program.nodes)}
         self.rows = range(pattern.kept, len(pattern.steps))
         self.saved: dict[Expr, Value] = {}  # Where an earlier pass left a row of costly values.
@@ -250,7 +245,7 @@ class _Generator:
 
 def build(program: Program, pattern: Pattern, symbol: str) -> str:
     f = Function(symbol, 4)
-    _Generator(f, program, pattern).kernel()
+    _Generator(f, basic(program), pattern).kernel()
     return module(f)
 
 
@@ -286,3 +281,10 @@ def describe(program: Program, pattern: Pattern) -> str:
     if not pattern.kept:
         return "\n".join(head + lines)
     return "\n".join([*head, f"for {', '.join(letters[: pattern.kept])} in tile:", *(f"    {x}" for x in lines)])
+
+
+@functools.lru_cache(maxsize=4096)
+def load(program: Program, pattern: Pattern) -> tuple[int, str]:
+    """The kernel's address, and its description."""
+    source = describe(program, pattern)
+    return jit.load(program.name, source, functools.partial(build, program, pattern)), source

@@ -15,12 +15,15 @@ from pathlib import Path
 from typing import Any
 
 from ..lazy import cached_property
+from ..locks import at_fork
 from . import cache
 
 _lock = threading.RLock()
 _addresses: dict[str, int] = {}
 _symbols: list[tuple[int, int, str]] = []
 _held_for_fork = contextlib.ExitStack()
+# Entered around each kernel's arrival in this process, with its name and "disk" or "miss". The engine replaces it.
+on_compile: Callable[[str, str], contextlib.AbstractContextManager[Any]] = lambda name, cache: contextlib.nullcontext()  # noqa: E731
 
 
 def _before_fork() -> None:
@@ -34,7 +37,7 @@ def _after_fork() -> None:
     _held_for_fork.pop_all().close()
 
 
-os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 
 @dataclass(frozen=True)
@@ -99,7 +102,8 @@ def _environment() -> bytes:
     """Everything but a kernel's own description that decides its code. Each Numba release has its own llvmlite."""
     import llvmlite
 
-    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+    here = Path(__file__).parent
+    sources = [path.read_bytes() for path in (*sorted(here.glob("*.py")), here.with_name("rewrite.py"))]
     return hashlib.sha256(b"".join([repr((target(), llvmlite.__version__)).encode(), *sources])).digest()
 
 
@@ -136,7 +140,7 @@ def load(name: str, description: str, build: Callable[[str], str]) -> int:
         key = hashlib.sha256(_environment() + description.encode()).hexdigest()[:40]
         if key not in _addresses:
             symbol, code = f"wb_{key}", cache.read(key)
-            with sys.modules[__package__].on_compile(name, "miss" if code is None else "disk"):
+            with on_compile(name, "miss" if code is None else "disk"):
                 if code is None:
                     code = _compile(build(symbol), symbol)
                     cache.write(key, code)
@@ -147,6 +151,12 @@ def load(name: str, description: str, build: Callable[[str], str]) -> int:
                 _addresses[key] = _engine().get_function_address(symbol)
                 _symbols.append((_addresses[key], size, name))
         return _addresses[key]
+
+
+@functools.lru_cache(maxsize=4096)
+def kernel(name: str, build: Callable[..., str], *variant: Any) -> int:
+    """`load`, for the IR that `build(*variant, symbol)` gives. The variant's `repr` must say all of it."""
+    return load(name, repr((build.__module__, build.__name__, variant)), functools.partial(build, *variant))
 
 
 def symbols() -> list[tuple[int, int, str]]:

@@ -4,43 +4,24 @@ from __future__ import annotations
 
 import functools
 import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from .. import memory, numpy_target
-from ..expr import REDUCTIONS, Expr, Program, operand
-from . import generate, jit, native, schedule
-from .native import Layout
+from .. import reference, rewrite
+from ..backend import Kernels, Launch, prepare_copy
+from ..expr import Program
+from ..layout import Ints, Layout, row_shape
+from ..reference import allocator, look, nonzero, read
+from . import generate, native, schedule
 
-_MOST_PLANS = 8192
-_plans: dict[tuple[Any, ...], Launch] = {}
+__all__ = ["allocator", "copy", "kernels", "look", "nonzero", "prepare", "read", "supports", "this"]
 
-
-def allocator(layout: Layout) -> Callable[[], np.ndarray]:
-    shape, strides, dtype = layout
-    if math.prod(shape) * dtype.itemsize >= memory.POOLED_FROM:
-        return functools.partial(memory.empty, shape, dtype, strides)
-    if layout == Layout.dense(shape, dtype):
-        return functools.partial(np.empty, shape, dtype)
-    return lambda: np.ndarray(shape, dtype, None, 0, strides)
-
-
-class Launch:
-    """A kernel planned for arrays of certain layouts. Arrays of any other layout are refused with a ValueError.
-
-    `launch(*operands)` returns fresh outputs; `launch.into(*operands, *outputs)` fills given ones, and is quickest.
-    """
-
-    def __init__(self, into: Callable[..., None], outputs: Sequence[Layout], source: str) -> None:
-        self.into, self.outputs, self.source = into, tuple(outputs), source
-        self.allocators = [allocator(layout) for layout in outputs]
-
-    def __call__(self, *operands: Any) -> list[np.ndarray]:
-        outputs = [allocate() for allocate in self.allocators]
-        self.into(*operands, *outputs)
-        return outputs
+this: Any = sys.modules[__name__]
+kernels = Kernels("numba", lambda: this)
+Into = tuple[Callable[..., None], str]  # With its source.
 
 
 @functools.lru_cache(maxsize=4096)
@@ -50,76 +31,41 @@ def supports(program: Program) -> bool:
     return all(dtype.name == "bfloat16" or (dtype.kind in "biuf" and dtype.itemsize <= 8) for dtype in dtypes)
 
 
-def _memory_order(operands: Sequence[Layout], shape: tuple[int, ...]) -> list[int] | None:
-    """The order of axes in which all full-size operands are dense, if there is one."""
-    full = [layout for layout in operands if (1,) * (len(shape) - len(layout.shape)) + layout.shape == shape]
-    if not full:
-        return None
-    strides = full[0].spread(shape)
-    moving = iter(sorted((d for d, n in enumerate(shape) if n > 1), key=lambda d: -strides[d]))
-    order = [next(moving) if n > 1 else d for d, n in enumerate(shape)]
-    dense = all(x.spread(shape) == Layout.dense(shape, x.dtype, order).spread(shape) for x in full)
-    return order if dense else None
+def _bind(program: Program, plan: schedule.Schedule, given: Sequence[Layout]) -> Into:
+    (kernel, source), count = generate.load(program, plan.pattern), len(program.operands)
+    return native.bind(kernel, plan.params, plan.units, plan.work, given[:count], given[count:]), source
 
 
-def _bind(
-    program: Program, plan: schedule.Schedule, inputs: Sequence[Layout], outputs: Sequence[Layout]
-) -> tuple[Callable[..., None], str]:
-    source = generate.describe(program, plan.pattern)
-    kernel = jit.load(program.name, source, functools.partial(generate.build, program, plan.pattern))
-    return native.bind(kernel, plan.params, plan.units, plan.work, inputs, outputs), source
-
-
-def _split(
-    program: Program,
-    plan: schedule.Schedule,
-    inputs: list[Layout],
-    outputs: list[Layout],
-    shape: tuple[int, ...],
-    axes: Sequence[int],
-) -> Launch:
+def _split(program: Program, plan: schedule.Schedule, given: list[Layout], shape: Ints, axes: Ints) -> Into:
     """Reduce pieces of each row on all threads, then finish from their results."""
-    once, count = plan.pattern.once, len(inputs)
-    full, final = ([i for i, flag in enumerate(once) if flag == wanted] for wanted in (False, True))
-    reductions = [node for node in program.nodes if node.op in REDUCTIONS]
-    kept = tuple(1 if d - len(shape) in axes else n for d, n in enumerate(shape))
+    (first, *later), scratch = rewrite.split_rows(program, plan.pattern.once)
+    kept, count = row_shape(shape, axes), len(given)
+    layouts = [*given, *(Layout.dense(kept, dtype) for dtype, _ in scratch.values())]
+    once = tuple(k in scratch for k in first.values[len(first.program.operands) :])
+    begin = schedule.plan(first.program, [layouts[k] for k in first.values], shape, axes, once, plan.parts)
+    for column, k in enumerate(first.values):
+        if k in scratch:
+            layouts[k] = Layout.dense((begin.parts, *kept), layouts[k].dtype)
+            begin.loops[begin.pattern.kept].strides[column] = layouts[k].strides[0]
+    steps = [(_bind(first.program, begin, [layouts[k] for k in first.values])[0], first.values)]
+    for stage, values, over_parts in later:
+        own = [layouts[k] for k in values]
+        if not over_parts:
+            steps.append((_prepare(stage, own, shape, axes)[0], values))
+            continue
+        if any(x.spread(shape)[axis] for k, x in zip(values, own, strict=True) if k < count for axis in axes):
+            raise ValueError(f"an output of {program.name} varies along the row, and has no room to")
+        cut = [Layout(row_shape(x.shape, axes), *x[1:]) for x in own]
+        finish = schedule.plan(stage, cut, (begin.parts, *kept), (0,), (True,) * len(stage.outputs), 1)
+        steps.append((_bind(stage, finish, own)[0], values))
+    allocators = [*map(allocator, layouts[count:])]
 
-    first = Program(program.name, program.operands, (*(program.outputs[i] for i in full), *reductions))
-    written = [outputs[i] for i in full]
-    one_piece = [Layout.dense(kept, node.dtype) for node in reductions]
-    flags = (False,) * len(full) + (True,) * len(reductions)
-    first_plan = schedule.plan(first, [*inputs, *written, *one_piece], shape, axes, flags, plan.parts)
-    pieces = [Layout.dense((first_plan.parts, *kept), node.dtype) for node in reductions]
-    for column, piece in enumerate(pieces, count + len(full)):
-        first_plan.loops[first_plan.pattern.kept].strides[column] = piece.strides[0]
-    begin, _ = _bind(first, first_plan, inputs, [*written, *pieces])
+    def into(*given: Any) -> None:
+        arrays = [*given, *[allocate() for allocate in allocators]]
+        for step, values in steps:
+            step(*[arrays[k] for k in values])
 
-    # Only operands that are constant along the row can be read outside a reduction.
-    steady = [i for i, x in enumerate(inputs) if not any(x.spread(shape)[axis] for axis in axes)]
-    new: dict[Expr, Expr] = {}
-    for node in program.nodes:
-        if node.op in REDUCTIONS:
-            new[node] = Expr(node.op, (operand(reductions.index(node), node.dtype),), node.dtype)
-        elif node.op == "operand" and node.value in steady:
-            new[node] = operand(len(pieces) + steady.index(node.value), node.dtype)
-        elif node.op not in ("operand", "position") and all(arg in new for arg in node.args):
-            new[node] = Expr(node.op, tuple(new[arg] for arg in node.args), node.dtype, node.value)
-    if any(program.outputs[i] not in new for i in final):
-        raise ValueError(f"an output of {program.name} varies along the row, and has no room to")
-    read, results = [*pieces, *(inputs[i] for i in steady)], [outputs[i] for i in final]
-    second = Program(program.name, tuple(x.dtype for x in read), tuple(new[program.outputs[i]] for i in final))
-    cut = [Layout(tuple(map(min, x.shape, kept[len(kept) - len(x.shape) :])), *x[1:]) for x in read[len(pieces) :]]
-    layouts = [*pieces, *cut, *results]
-    second_plan = schedule.plan(second, layouts, pieces[0].shape, (0,), (True,) * len(final), 1)
-    finish, _ = _bind(second, second_plan, read, results)
-    allocators = [allocator(piece) for piece in pieces]
-
-    def into(*arrays: Any) -> None:
-        partial = [allocate() for allocate in allocators]
-        begin(*arrays[:count], *[arrays[count + i] for i in full], *partial)
-        finish(*partial, *[arrays[i] for i in steady], *[arrays[count + i] for i in final])
-
-    return Launch(into, outputs, generate.describe(program, plan.pattern))
+    return into, generate.describe(program, plan.pattern)
 
 
 def _worth_turning(inputs: list[Layout], shape: tuple[int, ...], axes: tuple[int, ...]) -> list[int]:
@@ -131,121 +77,67 @@ def _worth_turning(inputs: list[Layout], shape: tuple[int, ...], axes: tuple[int
     return moving if reused and math.prod(shape[:-1]) >= 1 << 14 else []
 
 
-def _turned(
-    program: Program, inputs: list[Layout], outputs: list[Layout], shape: tuple[int, ...], which: list[int]
-) -> Launch:
+def _turned(program: Program, given: list[Layout], shape: Ints, which: list[int]) -> Into:
     """Copy some operands with their last two axes swapped in memory, then launch."""
-    layouts, copies = list(inputs), []
+    layouts, copies = list(given), []
     for i in which:
-        sizes, _, dtype = inputs[i]
+        sizes, _, dtype = given[i]
         # Padding keeps the lines of the copy out of one another's cache sets.
         padded = Layout.dense((*sizes[:-2], sizes[-1], sizes[-2] // 32 * 32 + 48), dtype)
         layouts[i] = Layout(sizes, (*padded.strides[:-2], dtype.itemsize, padded.strides[-2]), dtype)
-        copy = prepare(Program("copy", (dtype,), (operand(0, dtype),)), [inputs[i]], sizes, (), [layouts[i]])
-        copies.append((i, allocator(padded), copy.into))
-    launch = prepare(program, layouts, shape, (-1,), outputs)
+        copies.append((i, allocator(padded), prepare_copy(this, given[i], layouts[i]).into))
+    launch, source = _prepare(program, layouts, shape, (-1,))
 
     def into(*arrays: Any) -> None:
         arguments = list(arrays)
         for i, allocate, fill in copies:
-            arguments[i] = allocate()[..., : inputs[i].shape[-2]].mT
+            arguments[i] = allocate()[..., : given[i].shape[-2]].mT
             fill(arrays[i], arguments[i])
-        launch.into(*arguments)
+        launch(*arguments)
 
-    return Launch(into, outputs, launch.source)
+    return into, source
 
 
-def _empty(program: Program, shape: tuple[int, ...], axes: tuple[int, ...], outputs: list[Layout]) -> Launch:
-    def into(*arrays: Any) -> None:
-        count = len(program.operands)
-        if any(array.size for array in arrays[count:]):
-            values = numpy_target.quietly().run(numpy_target.function(program), shape, axes, *arrays[:count])
-            for array, value in zip(arrays[count:], values, strict=True):
-                if array.size:
-                    array[...] = value
-
-    return Launch(into, outputs, numpy_target.source(program))
+def _prepare(program: Program, given: list[Layout], shape: Ints, axes: Ints) -> Into:
+    """`given` has the operands' layouts, then the outputs'."""
+    count, kept = len(program.operands), row_shape(shape, axes if program.reduces else ())
+    for node, x in zip(program.outputs, given[count:], strict=True):
+        if x.dtype != node.dtype or (1,) * (len(shape) - x.ndim) + x.shape not in (shape, kept):
+            raise ValueError(f"{program.name} cannot store {node.dtype} {shape} in {x.dtype} {x.shape}")
+    once = tuple(
+        program.reduces and x.size == math.prod(kept) and (per_row or kept != shape)
+        for x, per_row in zip(given[count:], program.per_row, strict=True)
+    )
+    if all(once) and (which := _worth_turning(given[:count], shape, axes)):
+        return _turned(program, given, shape, which)
+    plan = schedule.plan(program, given, shape, axes, once)
+    return _split(program, plan, given, shape, axes) if plan.parts > 1 else _bind(program, plan, given)
 
 
 def prepare(
-    program: Program,
-    operands: Sequence[Any],
-    shape: tuple[int, ...],
-    axes: tuple[int, ...] = (),
-    out: Sequence[Any] | None = None,
+    program: Program, inputs: Sequence[Layout | None], shape: Ints, axes: Ints, outputs: Sequence[Layout]
 ) -> Launch:
-    """Plan and compile `run` for these arguments. Only the `shape`, `strides` and `dtype` of each array are read.
-
-    An entry of `out` with size 1 along the row axes receives one value per row.
-    """
-    inputs, shape = [Layout.of(x) for x in operands], tuple(shape)
-    if not supports(program) or tuple(x.dtype for x in inputs) != tuple(program.operands):
-        raise TypeError(f"{program.name} takes {program.operands}, and cannot run on {[x.dtype for x in inputs]}")
+    """The launch refuses arrays of any other layout with a ValueError."""
+    if 0 in shape or not supports(program):
+        return reference.prepare(program, inputs, shape, axes, outputs)
+    given = [x or Layout((), (), dtype) for x, dtype in zip(inputs, program.operands, strict=True)]
+    if tuple([x.dtype for x in given]) != program.operands:
+        raise TypeError(f"{program.name} takes {program.operands}, and cannot run on {[x.dtype for x in given]}")
     if not all(-len(shape) <= axis < 0 for axis in axes):
         raise ValueError(f"axes {axes} are not negative axes of shape {shape}")
-    reduces = any(node.op in REDUCTIONS for node in program.nodes)
-    kept = tuple(1 if reduces and d - len(shape) in axes else n for d, n in enumerate(shape))
-    order = None if reduces else _memory_order(inputs, shape)
-    outputs = []
-    for node, per_row, given in zip(
-        program.outputs, program.per_row, out or [None] * len(program.outputs), strict=True
-    ):
-        layout = Layout.dense(kept if per_row else shape, node.dtype, order) if given is None else Layout.of(given)
-        if layout.dtype != node.dtype or (1,) * (len(shape) - len(layout.shape)) + layout.shape not in (shape, kept):
-            raise ValueError(f"{program.name} cannot store {node.dtype} {shape} in {layout.dtype} {layout.shape}")
-        outputs.append(layout)
-    if 0 in shape:
-        return _empty(program, shape, axes, outputs)
-    once = tuple(
-        reduces and math.prod(x.shape) == math.prod(kept) and (per_row or kept != shape)
-        for x, per_row in zip(outputs, program.per_row, strict=True)
-    )
-    if all(once) and (which := _worth_turning(inputs, shape, tuple(axes))):
-        return _turned(program, inputs, outputs, shape, which)
-    plan = schedule.plan(program, [*inputs, *outputs], shape, axes, once)
-    if plan.parts > 1:
-        return _split(program, plan, inputs, outputs, shape, axes)
-    into, source = _bind(program, plan, inputs, outputs)
-    return Launch(into, outputs, source)
+    into, source = _prepare(program, [*given, *outputs], shape, axes)
+    return native.launch(into, outputs, source)
 
 
-def planned(
-    program: Program,
-    operands: Sequence[Any],
-    shape: tuple[int, ...],
-    axes: tuple[int, ...] = (),
-    out: Sequence[Any] | None = None,
-) -> Launch:
-    """`prepare`, remembered by layout."""
-    key: tuple[Any, ...] = (program, shape, axes)
-    for x in operands:
-        key += (x.shape, x.strides, x.dtype)
-    for x in out or ():
-        key += (None,) if x is None else (x.shape, x.strides, x.dtype)
-    launch = _plans.get(key)
-    if launch is None:
-        if len(_plans) >= _MOST_PLANS:
-            _plans.clear()
-        launch = _plans[key] = prepare(program, operands, shape, axes, out)
-    return launch
+@functools.lru_cache(maxsize=4096)
+def _copier(source: Any, target: Any) -> Callable[..., None]:
+    if source[2] == target[2] and source[2].itemsize <= 8:  # Only bits move, so one kernel serves each size.
+        source, target = ((*x[:2], np.dtype(f"u{x[2].itemsize}")) for x in (source, target))
+    return prepare_copy(this, Layout(*source), Layout(*target)).into
 
 
-def run(
-    program: Program,
-    operands: Sequence[Any],
-    shape: tuple[int, ...],
-    axes: tuple[int, ...] = (),
-    out: Sequence[Any] | None = None,
-) -> list[np.ndarray]:
-    """Evaluate as `numpy_target.run` does, into the arrays of `out` where it has them.
-
-    An output may be the very memory of an operand, but must not overlap one otherwise. Fresh outputs are C-contiguous,
-    except that pointwise results follow the order of axes that their full-size operands share.
-    """
-    launch = planned(program, operands, shape, axes, out)
-    if out is None:
-        outputs = [allocate() for allocate in launch.allocators]
-    else:
-        outputs = [allocate() if x is None else x for x, allocate in zip(out, launch.allocators, strict=True)]
-    launch.into(*operands, *outputs)
-    return outputs
+def copy(target: Any, source: Any) -> None:
+    if np.may_share_memory(target, source):
+        copy(aside := allocator(Layout.of(source).packed())(), source)
+        source = aside
+    _copier((source.shape, source.strides, source.dtype), (target.shape, target.strides, target.dtype))(source, target)

@@ -9,10 +9,13 @@ from __future__ import annotations
 import ctypes
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from ..backend import Launch
+from ..layout import Layout
+from ..memory import allocator
 from . import jit, threads
 from .ir import I32, I64, Function, Value, Variable, module
 
@@ -20,34 +23,8 @@ PARALLEL_FROM = 200_000  # Work, in simple operations on one element, from which
 _UNLOCKED_FROM = 20_000  # The same, for releasing the GIL.
 _TYPE, _DATA, _NDIM, _SHAPE, _STRIDES, _DTYPE, _FLAGS = 1, 2, 3, 4, 5, 7, 8  # Words of an array object.
 _ITEMSIZE, _WRITEABLE, _FASTCALL = 5, 0x400, 0x80
+_POOL = threads.pool.ctypes.data
 _MISMATCH = ctypes.create_string_buffer(b"an array is read-only, or not of the layout that this launch was planned for")
-
-
-class Layout(NamedTuple):
-    """What a kernel assumes of an argument."""
-
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    dtype: np.dtype
-
-    @classmethod
-    def of(cls, array: Any) -> Layout:
-        return cls(array.shape, array.strides, array.dtype)
-
-    @classmethod
-    def dense(cls, shape: Sequence[int], dtype: np.dtype, order: Sequence[int] | None = None) -> Layout:
-        """Packed with its axes in `order`, outermost first."""
-        strides, step = [0] * len(shape), dtype.itemsize
-        for axis in reversed(range(len(shape)) if order is None else order):
-            strides[axis], step = step, step * max(shape[axis], 1)
-        return cls(tuple(shape), tuple(strides), dtype)
-
-    def spread(self, shape: Sequence[int]) -> list[int]:
-        """The strides after broadcasting to `shape`."""
-        extra = len(shape) - len(self.shape)
-        if extra < 0 or any(n not in (1, full) for n, full in zip(self.shape, shape[extra:], strict=True)):
-            raise ValueError(f"shape {self.shape} does not broadcast to {tuple(shape)}")
-        return [0] * extra + [0 if n == 1 else step for n, step in zip(self.shape, self.strides, strict=True)]
 
 
 def _launcher(symbol: str) -> str:
@@ -116,9 +93,13 @@ def bind(
     if work >= PARALLEL_FROM and units > 1:
         threads.start()
     plan = [kernel, units, min(work, PARALLEL_FROM), len(inputs) + len(outputs), 11 + len(params)]
-    plan += [threads.pool.ctypes.data, id(np.ndarray), id(np.generic), id(ValueError), ctypes.addressof(_MISMATCH)]
+    plan += [_POOL, id(np.ndarray), id(np.generic), id(ValueError), ctypes.addressof(_MISMATCH)]
     plan += [id(None), *params]
     for flags, layouts in ((0, inputs), (_WRITEABLE, outputs)):
         for shape, strides, dtype in layouts:
             plan += [dtype.itemsize, flags, len(shape), *shape, *strides]
     return _binder()(np.array(plan, np.int64))
+
+
+def launch(into: Callable[..., None], outputs: Sequence[Layout], source: Any) -> Launch:
+    return Launch.filling(into, [*map(allocator, outputs)], "numba", source)

@@ -5,21 +5,22 @@ A *column* is anything that advances with the loops: each operand, each output, 
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..expr import REDUCTIONS, Expr, Program
+from ..expr import COSTLY, REDUCTIONS, Expr, Program
+from ..layout import Layout
 from . import jit
-from .functions import COSTLY
-from .native import Layout
 
 SHORT_ROW = 4096  # Up to here a row's sums stay accurate in float32, and its costly values fit on the stack.
 SHORT_COLUMN = 256
 _UNIT_WORK = 50_000
 _SPLIT_FROM = 1 << 16
 _STREAMS = 16
+_SMALL = (("constant", 2), ("constant", 3))
 
 
 class Pattern(NamedTuple):
@@ -69,32 +70,25 @@ def is_costly(node: Expr) -> bool:
 
 
 def is_small_power(node: Expr) -> bool:
-    return node.op == "pow" and node.args[1].op == "constant" and node.args[1].value in (2, 3)
+    return node.op == "pow" and node.dtype.kind == "f" and (node.args[1].op, node.args[1].value) in _SMALL
 
 
+@functools.lru_cache(maxsize=4096)
 def cost(program: Program) -> int:
     """Roughly the simple operations per element."""
     return sum(15 if is_costly(node) else node.op != "constant" for node in program.nodes) + len(program.outputs)
 
 
+@functools.lru_cache(maxsize=4096)
 def interleaving(program: Program) -> int:
     """How many vectors to take at once. A polynomial is one long chain, which alone leaves the processor waiting."""
     costly = [node.dtype.itemsize for node in program.nodes if is_costly(node)]
     return 4 if 0 < sum(costly) <= 8 and max(costly) == 4 else 1
 
 
-def after_reductions(program: Program) -> set[Expr]:
-    """The nodes that need the result of a reduction."""
-    late: set[Expr] = set()
-    for node in program.nodes:
-        if node.op in REDUCTIONS or not late.isdisjoint(node.args):
-            late.add(node)
-    return late
-
-
 def _can_split(program: Program, once: Sequence[bool]) -> bool:
     """Whether pieces of a row can be reduced apart, with one pass to finish."""
-    late = after_reductions(program)
+    late = {node for node, passes in program.generations.items() if passes}
     return all(flag or node not in late for node, flag in zip(program.outputs, once, strict=True)) and not any(
         node.op.startswith("arg") or node.args[0] in late for node in program.nodes if node.op in REDUCTIONS
     )
@@ -150,7 +144,7 @@ def plan(
     row_axes = sorted(axis % len(shape) for axis in axes) if ops & REDUCTIONS else []
     indexed = bool(ops & {"argmax", "argmin"})
     row_shape = [n if axis in row_axes else 1 for axis, n in enumerate(shape)]
-    columns = [layout.spread(shape) for layout in layouts]
+    columns: list[Sequence[int]] = [layout.spread(shape) for layout in layouts]
     for sizes, used in ((shape, "position" in ops), (row_shape, indexed)):
         columns.append([math.prod(sizes[d + 1 :]) * (used and n > 1) for d, n in enumerate(sizes)])
     itemsizes = [layout.dtype.itemsize for layout in layouts] + [1, 1]

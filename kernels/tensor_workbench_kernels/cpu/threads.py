@@ -7,21 +7,19 @@ another Python thread holds the pool, the caller works alone.
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import functools
 import operator
-import os
 import threading
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from .. import cores
+from ..locks import at_fork
 from . import jit
 from .ir import I32, I64, Function, Value, Variable, module
 
-MAX_THREADS = 256
 _SPINS = 20_000  # Pauses before a worker sleeps: about half a millisecond.
 _RECORD = 16  # Words in a record, so that each has its own cache lines.
 # The pool's record, then one for each thread.
@@ -29,7 +27,7 @@ _BUSY, _THREADS, _TEAM, _KERNEL, _PARAMS, _DATA, _BATCH = range(7)
 _STATE, _WAKE, _INDEX, _NEXT, _END = 0, 1, 2, 8, 9
 _IDLE, _OFFERED, _WORKING, _ASLEEP = range(4)
 
-pool = np.zeros((1 + MAX_THREADS, _RECORD), np.int64)
+pool = np.zeros((1 + cores.MOST, _RECORD), np.int64)
 _lock = threading.Lock()
 _started = 1
 
@@ -119,20 +117,6 @@ def share(shared: Value, kernel: Value, params: Value, data: Value, units: Value
         _atomic("xchg", shared, _BUSY, 0)
 
 
-def _default_count() -> int:
-    for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS"):
-        if (text := os.environ.get(name, "")).isdecimal() and int(text):
-            return min(int(text), MAX_THREADS)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with contextlib.suppress(OSError, ValueError):  # A container may see many cores and have time on few.
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        cores = min(cores, -(-quota // period))
-    return min(cores, MAX_THREADS)
-
-
-_wanted = _default_count()
-
-
 @functools.cache
 def _api(name: str, *arguments: Any) -> Any:
     return ctypes.PYFUNCTYPE(ctypes.c_ssize_t, *arguments)((name, ctypes.pythonapi))
@@ -141,32 +125,31 @@ def _api(name: str, *arguments: Any) -> Any:
 def start() -> None:
     """Start the workers that are wanted and not yet running."""
     global _started
-    if pool[0, _THREADS] == _wanted:
+    if pool[0, _THREADS] == cores.wanted:
         return
     jit.provide("PyThread_acquire_lock")
     worker = jit.load("thread pool", "worker", _worker)
     with _lock:
-        while _started < _wanted:
+        while _started < cores.wanted:
             record = pool[1 + _started]
             record[_INDEX], record[_WAKE] = _started, _api("PyThread_allocate_lock")()
             _api("PyThread_acquire_lock", ctypes.c_void_p, ctypes.c_int)(int(record[_WAKE]), 1)
             if _api("PyThread_start_new_thread", ctypes.c_void_p, ctypes.c_void_p)(worker, record.ctypes.data) == -1:
                 break
             _started += 1
-        pool[0, _THREADS] = min(_started, _wanted)
+        pool[0, _THREADS] = min(_started, cores.wanted)
 
 
 def get_num_threads() -> int:
     """How many threads a large kernel uses."""
-    return _wanted
+    return cores.wanted
 
 
 def set_num_threads(count: int) -> None:
     """Choose how many threads a large kernel uses. Results do not depend on it."""
-    global _wanted
     if operator.index(count) < 1:
         raise ValueError(f"the number of threads must be positive, not {count}")
-    _wanted = min(int(count), MAX_THREADS)
+    cores.wanted = min(int(count), cores.MOST)
     if pool[0, _THREADS]:
         start()
 
@@ -178,4 +161,4 @@ def _after_fork() -> None:
     pool[:] = 0
 
 
-os.register_at_fork(after_in_child=_after_fork)
+at_fork(after_in_child=_after_fork)

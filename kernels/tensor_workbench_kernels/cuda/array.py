@@ -2,31 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from ..layout import Ints, dense_strides, is_contiguous, reach
 from . import runtime
 from .runtime import Buffer
-
-Ints = tuple[int, ...]
-
-
-@functools.lru_cache(maxsize=8192)
-def dense_strides(shape: Ints, itemsize: int) -> Ints:
-    return tuple([itemsize * math.prod(n or 1 for n in shape[axis + 1 :]) for axis in range(len(shape))])
-
-
-@functools.lru_cache(maxsize=8192)
-def reach(shape: Ints, strides: Ints, itemsize: int) -> tuple[int, int]:
-    """The bytes that an array touches, as a start and an end counted from its first element."""
-    if 0 in shape:
-        return 0, 0
-    spans = [(n - 1) * stride for n, stride in zip(shape, strides, strict=True)]
-    return sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans) + itemsize
 
 
 class Array:
@@ -44,8 +28,7 @@ class Array:
 
     @property
     def is_contiguous(self) -> bool:
-        axes = zip(self.shape, self.strides, dense_strides(self.shape, self.dtype.itemsize), strict=True)
-        return not self.size or all(n == 1 or own == dense for n, own, dense in axes)
+        return is_contiguous(self)
 
     def look(self, shape: Sequence[int], strides: Sequence[int], shift: int = 0, dtype: Any = None) -> Array:
         """Another view of the buffer, which is checked to lie within it."""

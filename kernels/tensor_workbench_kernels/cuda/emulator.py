@@ -18,8 +18,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..layout import is_half
 from ..numpy_target import FUNCTIONS, quietly
-from ..reference import is_half
 from .array import Array
 from .gemm import Gemm, Matrices
 from .generate import BLOCK, WARP, Source

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 
 from ..expr import Expr
+from ..layout import is_half
 from ..numpy_target import quietly
-from ..reference import is_half
 
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "eq": "==", "ne": "!=", "lt": "<", "le": "<="}
 _OPERATORS |= {"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^", "shift_left": "<<", "shift_right": ">>"}
@@ -28,7 +27,6 @@ _POWER = """\
 for _ in range({bits}):
     {v} = select({T}({v}_bits & {T}(1)) != {T}(0), {T}({v} * {v}_base), {v})
     {v}_base, {v}_bits = {T}({v}_base * {v}_base), {T}({v}_bits >> {T}(1))"""
-COMBINE = {"sum": "add", "prod": "mul", "amax": "maximum", "amin": "minimum"}
 
 
 def type_name(dtype: np.dtype) -> str:
@@ -43,15 +41,6 @@ def stored_name(dtype: np.dtype) -> str:
 def literal(value: Any, dtype: np.dtype) -> str:
     number = quietly().run(dtype.type, value)
     return f"{type_name(dtype)}({(number.view(np.uint16) if is_half(dtype) else number).item()!r})"
-
-
-def identity(reduction: str, dtype: np.dtype) -> Any:
-    if reduction in ("sum", "prod"):
-        return int(reduction == "prod")
-    if dtype.kind in "iu":
-        return np.iinfo(dtype).min if reduction.endswith("max") else np.iinfo(dtype).max
-    low, high = (False, True) if dtype.kind == "b" else (-math.inf, math.inf)
-    return low if reduction.endswith("max") else high
 
 
 def _cast(x: str, source: np.dtype, target: np.dtype) -> str:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .array import Ints
+from ..layout import Ints
 
 _LARGEST = 2**31 - 1  # Its sizes are 32-bit.
 

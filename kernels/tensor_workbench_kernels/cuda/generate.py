@@ -15,7 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..expr import INT64, REDUCTIONS, Expr, Program
-from .functions import COMBINE, assignment, expression, identity, literal, shuffled, stored_name, type_name
+from ..rewrite import COMBINE, identity
+from .functions import assignment, expression, literal, shuffled, stored_name, type_name
 
 BLOCK, WARP = 256, 32
 ANY_STEP = 2
@@ -69,9 +70,8 @@ class _Writer:
         if schedule.indexed is not None:
             self.moves[0], self.moves[schedule.indexed] = False, True
         self.varying: set[Expr] = set()
-        self.level: dict[Expr, int] = {}
+        self.level = self.program.generations
         for node in self.program.nodes:
-            self.level[node] = max([self.level[x] for x in node.args], default=0) + (node.op in REDUCTIONS)
             if node.op in ("operand", "position"):
                 varies = self.moves[self.array_of(node)]
             else:

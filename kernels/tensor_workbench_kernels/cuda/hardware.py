@@ -11,8 +11,9 @@ import cupy
 import cupyx
 import numpy as np
 
+from ..layout import reach
 from . import runtime
-from .array import Array, reach
+from .array import Array
 from .gemm import Gemm
 from .generate import BLOCK, Source
 

@@ -11,13 +11,14 @@ from numpy.linalg import LinAlgError
 
 from . import runtime, structured
 from .array import Array, empty
+from .programs import apply, contiguous, kernels
 
 
 def _from_library(function: Callable[..., Any]) -> Callable[..., Array]:
     @functools.wraps(function)
     def kernel(*args: Any) -> Array:
         driver = runtime.driver()
-        dense = [structured.contiguous(x) if type(x) is Array else x for x in args]
+        dense = [contiguous(x) if type(x) is Array else x for x in args]
         with runtime.queued(function.__name__.strip("_")):
             result = function(driver.xp, *[driver.view(x) if type(x) is Array else x for x in dense])
             out = empty(result.shape, result.dtype)
@@ -52,11 +53,16 @@ def _argsort(xp: Any, x: Any, axis: int) -> Any:
         return xp.argsort(x, axis, kind="stable")
 
 
+@kernels.function
 def argsort(x: Array, axis: int, descending: bool) -> Array:
     if not descending:
         return _argsort(structured.widened(x), axis)
     backwards = _argsort(structured.widened(x.flip(axis)), axis).flip(axis)
-    return structured.apply(_from_end, [backwards, np.int64(x.shape[axis] - 1)], x.shape)
+    return apply(_from_end, [backwards, np.int64(x.shape[axis] - 1)], x.shape)
+
+
+kernels.function(argsort, "unstable_argsort")
+kernels.function(lambda x, axis, rank: argsort(x, axis, False), "argpartition")
 
 
 def _from_end(index: Any, last: Any) -> Any:
@@ -69,10 +75,11 @@ def _nonzero(xp: Any, mask: Any) -> Any:
         return xp.argwhere(mask)
 
 
-def nonzero(x: Array) -> Array:
-    return _nonzero(structured.contiguous(x, np.bool_))
+def nonzero(array: Any) -> Any:
+    return _nonzero(contiguous(array, np.bool_))
 
 
+@kernels.function
 @_from_library
 def solve(xp: Any, a: Any, b: Any, kind: str) -> Any:
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
@@ -90,17 +97,20 @@ def solve(xp: Any, a: Any, b: Any, kind: str) -> Any:
     return xp.where(regular, xp.linalg.solve(xp.where(regular, a, xp.eye(size, dtype=a.dtype)), out), np.nan)
 
 
+@kernels.function
 @_from_library
 def det(xp: Any, a: Any) -> Any:
     return xp.linalg.det(a)
 
 
+@kernels.function
 @_from_library
 def slogdet(xp: Any, a: Any) -> Any:
     sign, size = xp.linalg.slogdet(a)
     return xp.stack([size + 1j * xp.angle(sign) if a.dtype.kind == "c" else size, sign], -1).astype(a.dtype)
 
 
+@kernels.function
 @_from_library
 def cholesky(xp: Any, a: Any, upper: bool) -> Any:
     problem = "a matrix is not positive-definite; add a little to its diagonal"
@@ -118,34 +128,35 @@ def _hermitian(xp: Any, a: Any, upper: bool) -> Any:
     return xp.tril(a) + _adjoint(xp.tril(a, -1))
 
 
+@kernels.function
 @_from_library
 def eigh(xp: Any, a: Any, upper: bool) -> Any:
     values, vectors = xp.linalg.eigh(_finite(xp, _hermitian(xp, a, upper)))
     return xp.concatenate([values[..., None, :], vectors], -2)
 
 
+@kernels.function
 @_from_library
 def eig(xp: Any, a: Any) -> Any:
     values, vectors = xp.linalg.eig(_finite(xp, a))
     return xp.concatenate([values[..., None, :], vectors], -2).astype(np.result_type(a.dtype, np.complex64))
 
 
+@kernels.function
 @_from_library
 def svd(xp: Any, a: Any) -> Any:
     u, s, vh = xp.linalg.svd(_finite(xp, a), full_matrices=False)
     return xp.concatenate([u, s[..., None, :], _adjoint(vh)], -2)
 
 
+@kernels.function
 @_from_library
 def qr(xp: Any, a: Any) -> Any:
     q, r = xp.linalg.qr(a)
     return xp.concatenate([q, r.swapaxes(-1, -2)], -2)
 
 
-def pseudo_inverse(a: Array, value: Array) -> Array:
-    return structured.compact(value)
-
-
+@kernels.function
 @_from_library
 def fft(xp: Any, x: Any, axes: tuple[int, ...], inverse: bool, scale: float) -> Any:
     out = xp.fft.ifftn(x, axes=axes, norm="forward") if inverse else xp.fft.fftn(x, axes=axes)

@@ -1,6 +1,6 @@
-"""The seam between kernels and a device. All that crosses it is is_ours here, and told to the listeners.
+"""The seam between kernels and a device. All that crosses it is counted here, and told to the listeners.
 
-A driver is `hardware.Driver` or `emulator.Driver`.
+A driver is `hardware.Driver` or `emulator.Driver`, which `drivers.connect` chooses.
 """
 
 from __future__ import annotations
@@ -8,9 +8,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
-import importlib.util
 import itertools
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -19,6 +17,7 @@ from typing import Any
 
 # Each is called as `(action, data)` and may return a context manager, which is held open while the action lasts.
 listeners: list[Callable[[str, dict[str, Any]], Any]] = []
+connected: Any = None
 counts = SimpleNamespace(allocated=0, peak=0, allocations=0, failures=0)
 _parked: deque[tuple[list[Any], Any]] = deque()  # Freed memory, kept from the pool until these events have happened.
 _lock = threading.RLock()
@@ -30,24 +29,10 @@ class Unavailable(Exception):
     """There is no device. The message says what is missing."""
 
 
-@functools.cache
 def driver() -> Any:
-    mode = os.environ.get("TENSOR_WORKBENCH_CUDA", "")
-    if mode == "emulate":
-        from . import emulator
-
-        return emulator.Driver()
-    if mode not in ("", "numba"):
-        raise Unavailable(f"TENSOR_WORKBENCH_CUDA must be emulate, numba or unset, not {mode!r}")
-    missing = [name for name in ("cupy", "numba_cuda") if not importlib.util.find_spec(name)]
-    if missing:
-        cure = 'run pip install ".[cuda]" in the source tree, or set TENSOR_WORKBENCH_CUDA=emulate to do without a GPU'
-        raise Unavailable(f"the cuda extra is not installed ({' and '.join(missing)} not found); {cure}")
-    try:
-        from . import hardware
-    except ImportError as error:
-        raise Unavailable(f"CuPy does not load ({error}); install the cuda extra in a new environment") from None
-    return hardware.Driver(cautious=mode == "numba")
+    if connected is None:
+        raise Unavailable("the device has not been started")
+    return connected
 
 
 def during(action: str, **data: Any) -> Any:

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import expr as E
+from ..layout import Ints, dense_strides
 from . import runtime
-from .array import Ints, dense_strides
 from .generate import ANY_STEP, BLOCK, WARP, Schedule, Source, generate
 
 VECTOR_BYTES = 16
@@ -114,7 +114,7 @@ def choose(
         return tuple(x[1][axis] // size if x and -axis <= len(x[0]) and x[0][axis] > 1 else 0 for x, size in pairs)
 
     every = {axis: (shape[axis], steps_along(axis)) for axis in range(-len(shape), 0)}
-    reduces, output = any(node.op in E.REDUCTIONS for node in program.nodes), len(program.operands)
+    reduces, output = program.reduces, len(program.operands)
     outer = [every[axis] for axis in every if not (reduces and axis in axes)]
     plain = not index and store == "store"
     if plain:  # Neighbouring threads write neighbouring memory.

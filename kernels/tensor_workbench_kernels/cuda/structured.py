@@ -4,50 +4,21 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from .. import expr as E
-from ..reference import conv_size, is_half, with_size
+from ..backend import Refused
+from ..layout import Ints, dense_strides, is_half, with_size
+from ..rewrite import COMBINE, identity
+from ..windows import Windows, count_windows
 from . import gemm, generate, runtime
-from .array import Array, Ints, dense_strides, download, empty
-from .functions import COMBINE, identity
-from .launch import run
+from .array import Array, download, empty
+from .programs import apply, compact, contiguous, convert, copied, kernels, this
 from .schedule import Index, Launch
 
 SCAN_CHUNK = 2048
-
-
-@functools.cache
-def _program(expression: Callable[..., Any], kinds: tuple[np.dtype, ...], static: tuple[Any, ...]) -> E.Program:
-    result = expression(*[E.operand(i, kind) for i, kind in enumerate(kinds)], *static)
-    return E.Program(expression.__name__.strip("_"), kinds, result if type(result) is tuple else (result,))
-
-
-def apply(expression: Callable[..., Any], operands: Sequence[Any], shape: Ints, *static: Any, **how: Any) -> Any:
-    """Run an expression of the operands, then of `static`."""
-    results = run(_program(expression, tuple([x.dtype for x in operands]), static), operands, shape, **how)
-    return results[0] if len(results) == 1 else results
-
-
-def _copy(x: E.Expr, dtype: np.dtype) -> E.Expr:
-    return x.to(dtype)
-
-
-def copy(target: Array, source: Any) -> Array:
-    """Store `source`, broadcast and converted. The two may overlap."""
-    source = compact(source) if target.overlaps(source) else source
-    return apply(_copy, [source], target.shape, target.dtype, out=[target])
-
-
-def compact(x: Array, dtype: Any = None) -> Array:
-    return copy(empty(x.shape, dtype or x.dtype), x)
-
-
-def contiguous(x: Array, dtype: Any = None) -> Array:
-    return x if x.is_contiguous and x.dtype == (dtype or x.dtype) else compact(x, dtype)
 
 
 def reshape(x: Array, *shape: int) -> Array:
@@ -55,11 +26,7 @@ def reshape(x: Array, *shape: int) -> Array:
 
 
 def full(shape: Ints, value: Any, dtype: Any) -> Array:
-    return copy(empty(shape, dtype), np.dtype(dtype).type(value))
-
-
-def read(x: Array, why: str = "") -> np.ndarray:
-    return download(contiguous(x), why)
+    return copied(empty(shape, dtype), np.dtype(dtype).type(value))
 
 
 def widened(x: Array, dtype: Any = None) -> Array:
@@ -68,16 +35,9 @@ def widened(x: Array, dtype: Any = None) -> Array:
     return x if x.dtype == dtype else compact(x, dtype)
 
 
+@kernels.function
 def flip(x: Array, axes: Ints) -> Array:
     return compact(functools.reduce(Array.flip, axes, x))
-
-
-def cat(axis: int, *parts: Array) -> Array:
-    out, start = empty(with_size(parts[0].shape, axis, sum(x.shape[axis] for x in parts)), parts[0].dtype), 0
-    for part in parts:
-        copy(out.narrow(axis, start, part.shape[axis]), part)
-        start += part.shape[axis]
-    return out
 
 
 @functools.lru_cache(maxsize=4096)
@@ -99,11 +59,12 @@ def _multiplying(a: Array, b: Array, out: Array) -> Any:
     return runtime.queued("matmul", flops=2 * out.size * a.shape[-1], bytes=a.nbytes + b.nbytes + out.nbytes)
 
 
+@kernels.function
 def matmul(a: Array, b: Array) -> Array:
     shape, packed, how = _product((a.shape, a.strides), (b.shape, b.strides), a.dtype)
     driver = runtime.driver()
     if how and not driver.cautious:
-        a, b = (copy(empty(whole, x.dtype), x) if whole else x for x, whole in zip((a, b), packed, strict=True))
+        a, b = (copied(empty(whole, x.dtype), x) if whole else x for x, whole in zip((a, b), packed, strict=True))
         with _multiplying(a, b, out := empty(shape, a.dtype)):
             driver.gemm(how, b, a, out)
         return out
@@ -134,14 +95,18 @@ def _all(mask: E.Expr) -> E.Expr:
     return E.call("amin", mask)
 
 
-def all_true(mask: Array) -> bool:
-    return download(apply(_all, [mask], mask.shape, axes=tuple(range(-mask.ndim, 0))), "values are checked").item()
+@kernels.function
+def checked(x: Array, valid: Array, message: str) -> Array:
+    if not download(apply(_all, [valid], valid.shape, axes=tuple(range(-valid.ndim, 0))), "values are checked").item():
+        raise Refused(message)
+    return compact(x)
 
 
 def _wrap_index(index: E.Expr, size: E.Expr) -> E.Expr:
     return E.where(index < 0, index + size, index)
 
 
+@kernels.function
 def wrap_index(index: Array, size: int) -> Array:
     index = widened(index, np.int64)
     check_indices(index, size, -size)
@@ -166,6 +131,7 @@ def _pick(x: Array, index: Array, axis: int, otherwise: Array | None = None) -> 
     return out
 
 
+@kernels.function
 def gather(x: Array, index: Array, axis: int) -> Array:
     check_indices(index, x.shape[axis])
     return _pick(x, index, axis)
@@ -190,6 +156,7 @@ def _require_real_product(x: Array, kind: str) -> None:
         raise NotImplementedError("this product of complex numbers has no CUDA kernel; compute it on the cpu")
 
 
+@kernels.function
 def scatter(x: Array, index: Array, source: Array, axis: int, mode: str) -> Array:
     check_indices(index, x.shape[axis])
     count = np.broadcast_shapes(index.shape, source.shape)[axis]
@@ -220,7 +187,7 @@ def _scan_rows(x: Array, kind: str) -> Array:
         return out
     chunks = -(-length // SCAN_CHUNK)
     padded = full((*x.shape[:-1], chunks * SCAN_CHUNK), identity(kind, x.dtype), x.dtype)
-    copy(padded.narrow(-1, 0, length), x)
+    copied(padded.narrow(-1, 0, length), x)
     out = _scan_rows(reshape(padded, rows, chunks, SCAN_CHUNK), kind)
     totals = _scan_rows(out.narrow(-1, SCAN_CHUNK - 1, 1).swap(), kind).swap()
     later = out.narrow(1, 1, chunks - 1)
@@ -237,45 +204,25 @@ def scan(x: Array, axis: int, kind: str) -> Array:
         return contiguous(parts[0], x.dtype)
     out = empty(x.shape, x.dtype)
     for target, part in zip(out.parts(), parts, strict=True):
-        copy(target, part)
+        copied(target, part)
     return out
 
 
-class _Windows:
-    """Windows over the last axes of an array of spatial `size`, which is padded so that they all lie inside it."""
+kernels.function(functools.partial(scan, kind="sum"), "cumsum")
+kernels.function(functools.partial(scan, kind="prod"), "cumprod")
 
-    def __init__(self, size: Ints, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, out: Ints) -> None:
-        self.size, self.kernel, self.stride, self.padding, self.dilation = size, kernel, stride, padding, dilation
-        self.out, self.rank = out, len(size)
-        axes = zip(size, kernel, stride, padding, dilation, out, strict=True)
-        self.reach = tuple(max(p + n, (count - 1) * s + (k - 1) * d + 1) for n, k, s, p, d, count in axes)
-        self.axes = tuple(range(-2 * self.rank, -self.rank))  # The kernel's, in a view.
 
-    def _inside(self, padded: Array) -> Array:
-        for axis in range(-self.rank, 0):
-            padded = padded.narrow(axis, self.padding[axis], self.size[axis])
-        return padded
-
-    def _view(self, x: Array) -> Array:
-        own = x.strides[-self.rank :]
-        steps = [a * b for factors in (self.dilation, self.stride) for a, b in zip(own, factors, strict=True)]
-        return x.look((*x.shape[: -self.rank], *self.kernel, *self.out), (*x.strides[: -self.rank], *steps))
-
-    def of(self, x: Array, outside: Any = 0) -> Array:
-        """A view [..., *kernel, *out]."""
-        if self.reach != self.size:
-            padded = full((*x.shape[: -self.rank], *self.reach), outside, x.dtype)
-            copy(self._inside(padded), x)
-            x = padded
-        return self._view(x)
-
-    def spread(self, values: Array) -> Array:
-        """The transpose of `of`."""
-        wide = widened(values)
-        total = full((*values.shape[: -2 * self.rank], *self.reach), 0, wide.dtype)
-        view = self._view(total)
-        apply(_copy, [wide], view.shape, wide.dtype, out=[view], store="atomic_sum")
-        return contiguous(self._inside(total), values.dtype)
+def _spread(windows: Windows, values: Array) -> Array:
+    """The transpose of `windows.of`."""
+    wide, lead = widened(values), values.shape[: -2 * len(windows.size)]
+    image = full((*lead, *windows.size), 0, wide.dtype)
+    total = full((*lead, *windows.span), 0, wide.dtype) if windows.leave_the_image else image
+    view = total.look(*windows.within(total))
+    apply(convert, [wide], view.shape, wide.dtype, out=[view], store="atomic_sum")
+    if total is not image:
+        inside, spanned = windows.overlap(image, total)
+        copied(image.look(*inside), total.look(*spanned))
+    return image
 
 
 def _by_group(x: Array, groups: int) -> Array:
@@ -286,29 +233,32 @@ def _filters(w: Array, groups: int) -> Array:
     return reshape(w, groups, w.shape[0] // groups, math.prod(w.shape[1:]))
 
 
-def _columns(x: Array, windows: _Windows, groups: int) -> Array:
+def _columns(x: Array, windows: Windows, groups: int) -> Array:
     rows = x.shape[1] // groups * math.prod(windows.kernel)
-    return reshape(windows.of(x), x.shape[0], groups, rows, math.prod(windows.out))
+    return reshape(windows.of(this, x), x.shape[0], groups, rows, math.prod(windows.number))
 
 
 def _sum(x: E.Expr, dtype: np.dtype) -> E.Expr:
     return E.call("sum", x.to(np.float32) if is_half(x.dtype) else x).to(dtype)
 
 
+@kernels.function
 def conv(x: Array, w: Array, stride: Ints, padding: Ints, dilation: Ints, groups: int) -> Array:
     how = (x.shape[2:], w.shape[2:], stride, padding, dilation)
-    windows = _Windows(*how, conv_size(*how))
-    return reshape(matmul(_filters(w, groups), _columns(x, windows, groups)), x.shape[0], w.shape[0], *windows.out)
+    windows = Windows(*how, count_windows(*how))
+    return reshape(matmul(_filters(w, groups), _columns(x, windows, groups)), x.shape[0], w.shape[0], *windows.number)
 
 
+@kernels.function
 def conv_input_grad(g: Array, w: Array, size: Ints, stride: Ints, padding: Ints, dilation: Ints, groups: int) -> Array:
     columns = matmul(_filters(widened(w), groups).swap(), _by_group(widened(g), groups))
     values = reshape(columns, g.shape[0], w.shape[1] * groups, *w.shape[2:], *g.shape[2:])
-    return contiguous(_Windows(size, w.shape[2:], stride, padding, dilation, g.shape[2:]).spread(values), g.dtype)
+    return _spread(Windows(size, w.shape[2:], stride, padding, dilation, g.shape[2:]), values)
 
 
+@kernels.function
 def conv_weight_grad(g: Array, x: Array, size: Ints, stride: Ints, padding: Ints, dilation: Ints, groups: int) -> Array:
-    windows = _Windows(x.shape[2:], size, stride, padding, dilation, g.shape[2:])
+    windows = Windows(x.shape[2:], size, stride, padding, dilation, g.shape[2:])
     each = matmul(_by_group(widened(g), groups), _columns(widened(x), windows, groups).swap())
     return reshape(apply(_sum, [each], each.shape, g.dtype, axes=(-4,)), g.shape[1], x.shape[1] // groups, *size)
 
@@ -320,20 +270,28 @@ def _pool_argmax(x: E.Expr, place: E.Expr) -> E.Expr:
     return E.where(E.call("eq", first, nowhere), 0, first)
 
 
+@kernels.function
 def pool_argmax(x: Array, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, out: Ints) -> Array:
-    windows = _Windows(x.shape[-len(kernel) :], kernel, stride, padding, dilation, out)
-    values, places = windows.of(x, identity("amax", x.dtype)), windows.of(apply(_iota, [], windows.size), -1)
-    found = apply(_pool_argmax, [values, places], values.shape, axes=windows.axes)
+    windows = Windows(x.shape[-len(kernel) :], kernel, stride, padding, dilation, out)
+    values, places = (
+        windows.of(this, x, identity("amax", x.dtype)),
+        windows.of(this, apply(_iota, [], windows.size), -1),
+    )
+    found = apply(_pool_argmax, [values, places], values.shape, axes=windows.kernel_axes)
     return reshape(found, *x.shape[: -len(kernel)], *out)
 
 
+@kernels.function
 def window_sum(x: Array, kernel: Ints, stride: Ints, padding: Ints, out: Ints) -> Array:
-    windows = _Windows(x.shape[-len(kernel) :], kernel, stride, padding, (1,) * len(kernel), out)
-    values = windows.of(x)
-    return reshape(apply(_sum, [values], values.shape, x.dtype, axes=windows.axes), *x.shape[: -len(kernel)], *out)
+    windows = Windows.plain(x.shape[-len(kernel) :], kernel, stride, padding, out)
+    values = windows.of(this, x)
+    return reshape(
+        apply(_sum, [values], values.shape, x.dtype, axes=windows.kernel_axes), *x.shape[: -len(kernel)], *out
+    )
 
 
+@kernels.function
 def window_spread(g: Array, kernel: Ints, stride: Ints, padding: Ints, size: Ints) -> Array:
     rank = len(kernel)
-    windows = _Windows(size, kernel, stride, padding, (1,) * rank, g.shape[-rank:])
-    return windows.spread(reshape(g, *g.shape[:-rank], *(1,) * rank, *windows.out))
+    windows = Windows.plain(size, kernel, stride, padding, g.shape[-rank:])
+    return _spread(windows, reshape(g, *g.shape[:-rank], *(1,) * rank, *windows.number))

@@ -18,10 +18,10 @@ def start() -> str:
 @functools.cache
 def _attempt(mode: str | None) -> str:
     """Once for each mode, so that a program that finds no GPU may still turn on the emulator."""
-    from tensor_workbench_kernels.cuda import runtime
+    from tensor_workbench_kernels.cuda import drivers, runtime
 
     try:
-        runtime.driver()
+        drivers.connect(mode or "")
     except runtime.Unavailable as error:
         return str(error)
     importlib.import_module(".cuda", __package__)

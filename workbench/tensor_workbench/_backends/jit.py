@@ -46,5 +46,5 @@ def _compiling(name: str, cache: str) -> AbstractContextManager[Any]:
     return events.span("compile", name, {"cache": cache})
 
 
-cpu.on_compile = _compiling
+cpu.jit.on_compile = _compiling
 set_jit_mode(os.environ.get("TENSOR_WORKBENCH_JIT") or "auto")

@@ -8,10 +8,11 @@ from .. import _primitives as P
 from .._base import dtypes
 from .._base.errors import DeviceError
 from .._core.layout import MetaArray
-from .._core.primitive import Primitive, Spec
+from .._core.primitive import Primitive, Structured
 from .._core.tensor import Tensor, make
 from .._dispatch import keys as K
 from .._dispatch.operator import Kernel, register_fallback
+from .._primitives.formula import Formula
 from .._primitives.linear import primitive_of
 from .._primitives.views import View
 
@@ -24,8 +25,10 @@ def require_one_device(args: tuple[Any, ...], key: int) -> None:
             raise DeviceError(f"the tensors are on {K.NAMES[key].lower()} and {x.device}; move one with .to(device)")
 
 
-def _empty(spec: Spec) -> Tensor:
-    return make(MetaArray(spec[0], spec[1]._numpy), spec[1], K.META)
+def _results(op: Any, args: tuple[Any, ...]) -> Any:
+    layouts = op.layouts(*op.signature(args))
+    made = [make(MetaArray(shape, dtype, strides), dtypes.BY_NUMPY[dtype], K.META) for shape, strides, dtype in layouts]
+    return made[0] if len(made) == 1 else tuple(made)
 
 
 def shape_rule(op: Primitive, below: Kernel) -> Kernel:
@@ -34,8 +37,7 @@ def shape_rule(op: Primitive, below: Kernel) -> Kernel:
             layout = op.relayout(*args)
             return make(layout, dtypes.BY_NUMPY[layout.dtype], K.META)
         require_one_device(args, K.META)
-        spec = op.infer(*args)
-        return spec and (tuple(map(_empty, spec)) if isinstance(spec, list) else _empty(spec))
+        return _results(op, args) if isinstance(op, (Formula, Structured)) else op.infer(*args)
 
     return kernel
 
@@ -43,7 +45,7 @@ def shape_rule(op: Primitive, below: Kernel) -> Kernel:
 def transfer(x: Tensor, source: Any, device: Any) -> Tensor:
     if device._keys != K.META:
         P.read(x)
-    return _empty((x._data.shape, x.dtype))
+    return _results(primitive_of(P.transfer), (x, source, device))
 
 
 register_fallback(K.META, shape_rule, "the primitive's shape rule", lambda op: isinstance(op, Primitive))

@@ -19,8 +19,9 @@ from threading import current_thread, get_ident
 from time import perf_counter_ns
 from typing import Any
 
+from tensor_workbench_kernels.locks import process_lock
+
 from .location import Location, Site, locate, user_site
-from .locks import process_lock
 
 Data = dict[str, Any]
 # `(function, *arguments)` stands for the data that the call returns, so that hot paths need not build it.

@@ -12,6 +12,7 @@ from time import perf_counter_ns
 from typing import Any, NamedTuple
 
 from tensor_workbench_kernels import memory
+from tensor_workbench_kernels.locks import process_lock
 
 from .._base import events
 from .._base.errors import (
@@ -24,7 +25,6 @@ from .._base.errors import (
 )
 from .._base.events import Data, recorders
 from .._base.location import Site, describe, locate, user_site
-from .._base.locks import process_lock
 from .._dispatch import keys as K
 from .._dispatch import local
 from .guards.replay import MISS, Flushed, NotReplayable, Replay

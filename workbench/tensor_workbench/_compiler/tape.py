@@ -7,20 +7,17 @@ here holds data, so a tape is also the key under which its plan is cached.
 from __future__ import annotations
 
 import functools
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensor_workbench_kernels import expr as E
-from tensor_workbench_kernels.cpu import Layout
+from tensor_workbench_kernels.layout import Layout
 
 from .._core.layout import Ints
 from .._dispatch.keys import CPU
 
 INPUT, FORMULA, PATCH, STRUCTURED = "input", "formula", "patch", "structured"
-# The primitives that can fail when they run, each with the position of the operand that it checks.
-FALLIBLE = {"gather": 1, "scatter": 1, "wrap_index": 0, "checked": 1}
 
 
 class Ref(NamedTuple):
@@ -49,6 +46,10 @@ class Node(NamedTuple):
     axes: Ints = ()
     device: int = CPU  # Where its results are. On CUDA, an operand on the CPU is one number.
 
+    @property
+    def can_fail(self) -> bool:
+        return self.kind == STRUCTURED and self.detail.can_fail
+
 
 class Tape(NamedTuple):
     nodes: tuple[Node, ...]
@@ -69,19 +70,13 @@ def refs(node: Node) -> list[Ref]:
     return [x for x in node.operands if type(x) is Ref]
 
 
+def signature(node: Node, values: Any) -> tuple[Any, ...]:
+    """A structured node's arguments, as `prepare` takes them. `values` has an array or a layout for each value."""
+    return tuple([Layout(x.shape, x.strides, values[x.value].dtype) if type(x) is Ref else x for x in node.operands])
+
+
 def whole(value: int, layout: Layout) -> Ref:
     return Ref(value, layout.shape, layout.strides, 0)
-
-
-@functools.lru_cache(maxsize=4096)
-def reduces(program: E.Program) -> bool:
-    return any(node.op in E.REDUCTIONS for node in program.nodes)
-
-
-@functools.lru_cache(maxsize=16384)
-def spread(shape: Ints, strides: Ints, space: Ints) -> Ints:
-    """The strides after broadcasting to `space`: 0 wherever nothing moves."""
-    return (0,) * (len(space) - len(shape)) + tuple(s if n > 1 else 0 for n, s in zip(shape, strides, strict=True))
 
 
 @functools.lru_cache(maxsize=16384)
@@ -92,21 +87,6 @@ def row_major(space: Ints, axes: Ints | None = None) -> Ints:
         if space[axis] > 1 and (axes is None or axis in axes):
             steps[axis], step = step, step * space[axis]
     return tuple(steps)
-
-
-@functools.lru_cache(maxsize=16384)
-def is_dense(shape: Ints, strides: Ints, itemsize: int) -> bool:
-    """Whether the elements fill one stretch of memory, once each, in any order of axes."""
-    for stride, size in sorted(zip(strides, shape, strict=True)):
-        if size > 1:
-            if stride != itemsize:
-                return False
-            itemsize *= size
-    return True
-
-
-def nbytes(layout: Layout) -> int:
-    return math.prod(layout.shape) * layout.dtype.itemsize
 
 
 @functools.lru_cache(maxsize=16384)

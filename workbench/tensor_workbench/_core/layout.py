@@ -10,9 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from .._base.errors import ArgumentError, ArgumentTypeError, IndexingError, ShapeError
+from tensor_workbench_kernels.layout import Ints as Ints
+from tensor_workbench_kernels.layout import dense_strides
+from tensor_workbench_kernels.layout import is_contiguous as is_contiguous
+from tensor_workbench_kernels.layout import view_strides as view_strides
+from tensor_workbench_kernels.layout import with_size as with_size
 
-Ints = tuple[int, ...]
+from .._base.errors import ArgumentError, ArgumentTypeError, IndexingError, OutOfMemoryError, ShapeError
+
+_LARGEST = 1 << 46  # Elements. No machine holds more, and sizes beyond it overflow inside kernels.
 
 
 class Size(tuple[int, ...]):
@@ -41,55 +47,24 @@ class MetaArray:
 
     def __init__(self, shape: Ints, dtype: np.dtype, strides: Ints | None = None, offset: int = 0) -> None:
         self.shape, self.dtype, self.offset, self.ndim = shape, dtype, offset, len(shape)
-        self.strides = contiguous_strides(shape, dtype.itemsize) if strides is None else strides
+        self.strides = dense_strides(shape, dtype.itemsize) if strides is None else strides
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
 
-@functools.lru_cache(maxsize=4096)
-def contiguous_strides(shape: Ints, itemsize: int) -> Ints:
-    strides = []
-    for size in reversed(shape):
-        strides.append(itemsize)
-        itemsize *= max(size, 1)
-    return tuple(reversed(strides))
-
-
-def is_contiguous(data: Any) -> bool:
-    dense = contiguous_strides(data.shape, data.dtype.itemsize)
-    if data.strides == dense or 0 in data.shape:
-        return True
-    return all(size == 1 or a == b for size, a, b in zip(data.shape, data.strides, dense, strict=True))
+def require_possible(shape: Ints) -> int:
+    size = math.prod(shape)
+    if size > _LARGEST or (not size and math.prod(filter(None, shape)) > _LARGEST):
+        raise OutOfMemoryError(f"a tensor of shape {list(shape)} is too large for any memory; check the sizes")
+    return size
 
 
 def has_repeats(data: Any) -> bool:
     """Whether several elements share one address, as after `expand`."""
     strides = data.strides
     return 0 in strides and data.size > 0 and any(n > 1 and not s for n, s in zip(data.shape, strides, strict=True))
-
-
-def view_strides(data: Any, shape: Ints) -> Ints | None:
-    """The strides that show `data` in another shape of the same size, or None if it takes a copy."""
-    if is_contiguous(data):
-        return contiguous_strides(shape, data.dtype.itemsize)
-    runs: list[list[int]] = []  # Stretches of evenly spaced elements, as [count, stride], outermost first.
-    for size, stride in zip(data.shape, data.strides, strict=True):
-        if size != 1:
-            if runs and runs[-1][1] == size * stride:
-                runs[-1] = [runs[-1][0] * size, stride]
-            else:
-                runs.append([size, stride])
-    strides, left, stride = [], 1, data.dtype.itemsize
-    for size in reversed(shape):
-        if left == 1 and size != 1:
-            left, stride = runs.pop()
-        if left % size:
-            return None
-        strides.append(stride)
-        left, stride = left // size, stride * size
-    return tuple(reversed(strides))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -157,9 +132,3 @@ def as_shape(values: Any) -> Ints:
     if shape and min(shape) < 0:
         raise ShapeError(f"shape {list(shape)} has a negative size")
     return shape
-
-
-def with_size(shape: Ints, axis: int, size: int) -> Ints:
-    sizes = list(shape)
-    sizes[axis] = size
-    return tuple(sizes)

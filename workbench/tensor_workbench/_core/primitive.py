@@ -10,9 +10,13 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from tensor_workbench_kernels.layout import Layout
+
+from .._base.dtypes import BY_NUMPY
+from .._dispatch.keys import META
 from .._dispatch.operator import Operator
-from .layout import Ints
-from .tensor import Tensor
+from .layout import Ints, require_possible
+from .tensor import Tensor, make
 
 # `rule(batch_shape, batched, *args)`: each argument marked in `batched` has one leading axis per batch axis, of the
 # batch's size or of size 1. The result has them all, at full size.
@@ -20,6 +24,7 @@ BatchRule = Callable[..., Any]
 Spec = tuple[Ints, Any]  # A result's shape and dtype.
 
 OUT = -1
+_FLOPS_PER_ELEMENT = 32  # A product is as much work as this many times fewer elements.
 
 
 class Partial:
@@ -57,3 +62,50 @@ class Primitive(Operator):
     def differentiate(self, **partials: Callable[..., Any]) -> None:
         names = self.schema.names
         self.partials = {names.index(name): Partial(rule, names) for name, rule in partials.items()}
+
+
+class Structured(Primitive):
+    """A primitive with a kernel of its own in each backend, which is found there by its name.
+
+    Its rules here take a *signature*, in which each tensor is a `Layout`, and most take the result's layout first.
+    """
+
+    def __init__(
+        self,
+        infer: Callable[..., Spec],
+        *,
+        order: Callable[..., Ints | None] = lambda *signature: None,
+        flops: Callable[..., int] = lambda out, *signature: 0,
+        work: Callable[..., int] | None = None,
+        checks: Callable[..., tuple[int, int, int]] | None = None,
+        can_fail: bool = False,
+        kernel_args: Callable[..., tuple[Any, ...]] = lambda out, *signature: signature,
+    ) -> None:
+        """`order` gives the result's axes in memory, outermost first. `work` is in elements, and picks the engine.
+
+        `can_fail` says that some values raise. `checks` says so too, and gives the position of an operand and the
+        range in which its values must lie.
+        """
+        super().__init__(infer.__name__, infer)
+        self.order, self.flops, self.work, self.kernel_args = order, flops, work or self._largest, kernel_args
+        self.checks, self.can_fail = checks, can_fail or checks is not None
+        roles = [p.annotation == "Tensor" and p.kind is not p.VAR_POSITIONAL for p in self.schema.parameters]
+        # How many tensors it takes, if they come first.
+        self.arity = sum(roles) if roles[0] and roles == sorted(roles, reverse=True) else None
+
+    def _largest(self, out: Layout, *signature: Any) -> int:
+        sizes = [x.size for x in (out, *signature) if type(x) is Layout]
+        return max(self.flops(out, *signature) // _FLOPS_PER_ELEMENT, *sizes)
+
+    def signature(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        return tuple([Layout.of(x._data) if isinstance(x, Tensor) else x for x in args])
+
+    def layouts(self, *signature: Any) -> tuple[Layout, ...]:
+        shape, dtype = self.infer(*[stand_in(x) if type(x) is Layout else x for x in signature])
+        require_possible(shape)
+        return (Layout.dense(shape, dtype._numpy, self.order(*signature)),)
+
+
+def stand_in(layout: Layout) -> Tensor:
+    """What a shape rule can be asked about."""
+    return make(layout, BY_NUMPY[layout.dtype], META)

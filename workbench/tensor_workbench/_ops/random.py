@@ -8,11 +8,12 @@ import secrets
 from collections.abc import Callable
 from typing import Any
 
+from tensor_workbench_kernels.locks import process_lock
+
 from .. import _primitives as P
 from .._autograd.write import write
 from .._base import dtypes
 from .._base.errors import ArgumentError
-from .._base.locks import process_lock
 from .._core import device as devices
 from .._core.layout import Ints, as_int
 from .._core.tensor import Tensor

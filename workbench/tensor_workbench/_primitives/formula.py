@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from inspect import Parameter
 from typing import Any, NamedTuple
 
 from tensor_workbench_kernels import expr as E
 from tensor_workbench_kernels import numpy_target
+from tensor_workbench_kernels.layout import Layout, memory_order
 
 from .._base import dtypes
 from .._base.errors import DTypeError
@@ -38,6 +39,16 @@ class Plan(NamedTuple):
     results: tuple[tuple[Ints, dtypes.dtype], ...]
 
 
+@functools.lru_cache(maxsize=4096)
+def result_layouts(plan: Plan, operands: tuple[Layout | None, ...]) -> tuple[Layout, ...]:
+    """Full-size results follow the operands' order in memory, unless a row is one axis or the last few."""
+    _, shape, axes, results = plan
+    layout.require_possible(shape)
+    follows = not axes or (len(axes) > 1 and axes[0] != -len(axes))
+    order = memory_order([x for x in operands if x], shape) if follows else None
+    return tuple([Layout.dense(size, dtype._numpy, order if size == shape else None) for size, dtype in results])
+
+
 class Formula(Primitive):
     def __init__(self, name: str, expression: Call, family: tuple[str, ...]) -> None:
         code = expression.__code__
@@ -59,6 +70,17 @@ class Formula(Primitive):
         return self._plan(
             tuple([(x._data.shape, x.dtype) if isinstance(x, Tensor) else None for x in args[:n]]), args[n:]
         )
+
+    def signature(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The arguments, with a layout for each tensor and None for each number."""
+        return *[Layout.of(x._data) if isinstance(x, Tensor) else None for x in args[: self.arity]], *args[self.arity :]
+
+    def plan_for(self, signature: Sequence[Any]) -> Plan:
+        operands = tuple([x and (x.shape, dtypes.BY_NUMPY[x.dtype]) for x in signature[: self.arity]])
+        return self._plan(operands, tuple(signature[self.arity :]))
+
+    def layouts(self, *signature: Any) -> tuple[Layout, ...]:
+        return result_layouts(self.plan_for(signature), signature[: self.arity])
 
     def _infer(self, *args: Any) -> Any:
         results = self.plan(args).results

@@ -11,7 +11,7 @@ from .._core.primitive import Spec
 from .._core.tensor import Tensor
 from . import batching
 from .factory import iota
-from .linear import declare, linear, primitive_of, zeros
+from .linear import declare, effect, linear, primitive_of, zeros
 from .pointwise import where
 from .views import windows
 
@@ -23,13 +23,13 @@ def _across(axis: int, *tensors: Tensor) -> Ints:
     return broadcast(*[with_size(x._data.shape, axis, 1) for x in tensors])
 
 
-@declare()
+@declare(checks=lambda x, index, axis: (1, 0, x.shape[axis]), work=lambda out, *_: out.size)
 def gather(x: Tensor, index: Tensor, axis: int) -> Spec:
     """`x` and `index` broadcast on the other axes."""
     return with_size(_across(axis, x, index), axis, index._data.shape[axis]), x.dtype
 
 
-@declare()
+@declare(checks=lambda x, index, source, axis, mode: (1, 0, x.shape[axis]))
 def scatter(x: Tensor, index: Tensor, source: Tensor, axis: int, mode: str) -> Spec:
     """A copy of `x` combined with `source` at `index`, both of which broadcast to it on the other axes."""
     broadcast(index._data.shape, source._data.shape)
@@ -109,13 +109,13 @@ _scatter.partials_for = lambda args: _scatter.partials if args[-1] in ("set", "s
 _scatter.jvp = _combining_jvp
 
 
-@declare(batching.trailing)
+@declare(batching.trailing, checks=lambda index, size: (0, -size, size))
 def wrap_index(index: Tensor, size: int) -> Spec:
     """Check that each index is within `[-size, size)`, and count the negative ones from the start."""
     return index._data.shape, dtypes.int64
 
 
-@declare(batching.expanding)
+@declare(batching.expanding, checks=lambda *_: (1, 1, 2))
 def checked(x: Tensor, valid: Tensor, message: str) -> Spec:
     """A copy of `x` if all of `valid` is true, else an error. The kernel looks, so vmap and compile need not."""
     return x._data.shape, x.dtype
@@ -141,7 +141,7 @@ def argpartition(x: Tensor, axis: int, rank: int) -> Spec:
     return x._data.shape, dtypes.int64
 
 
-@declare()
+@effect
 def nonzero(x: Tensor) -> Spec:
     raise UnsupportedError("the result's shape depends on the data, which this tensor does not have")
 

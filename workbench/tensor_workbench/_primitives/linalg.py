@@ -14,7 +14,7 @@ from .linear import bilinear, composed, declare, primitive_of
 from .views import permute, view
 
 
-@declare()
+@declare(flops=lambda out, a, b: 2 * out.size * a.shape[-1])
 def matmul(a: Tensor, b: Tensor) -> Spec:
     """Matrices in the last two axes. The others broadcast."""
     left, right = a._data.shape, b._data.shape

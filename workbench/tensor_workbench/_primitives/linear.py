@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from .._core.primitive import Primitive
+from .._core.primitive import Primitive, Structured
 from .._core.tensor import Tensor
 from .._dispatch.keys import EXPLICIT, RECORD
 
@@ -13,15 +13,20 @@ Call = Callable[..., Any]
 F = TypeVar("F", bound=Call)
 
 
-def declare(batch: Callable[[Call], Any] | None = None) -> Callable[[F], Call]:
-    """Declare a primitive by its shape rule and its family of batching rule."""
+def declare(batch: Callable[[Call], Any] | None = None, **traits: Any) -> Callable[[F], Call]:
+    """Declare a structured primitive by its shape rule, its family of batching rule, and what `Structured` takes."""
 
     def decorate(infer: F) -> Call:
-        primitive = Primitive(infer.__name__, infer)
+        primitive = Structured(infer, **traits)
         primitive.batch = batch and batch(primitive.call)
         return primitive.call
 
     return decorate
+
+
+def effect(infer: Call) -> Call:
+    """Declare a primitive that a plan cannot hold, because it has no result whose layout is known beforehand."""
+    return Primitive(infer.__name__, infer).call
 
 
 def primitive_of(call: Call) -> Primitive:

@@ -42,7 +42,7 @@ def _rules(call: Call, vjp: Call, jvp: Call) -> None:
     primitive_of(call).jvp = lambda tangents, out, a, *_: jvp(tangents[0], a, out)
 
 
-@declare(batching.broadcasting)
+@declare(batching.broadcasting, can_fail=True)
 def solve(a: Tensor, b: Tensor, kind: str) -> Spec:
     """`a` is "upper", "lower", "general" or "invertible". Only the last is an error when it is singular."""
     return (*broadcast(a._data.shape[:-2], b._data.shape[:-2]), *b._data.shape[-2:]), a.dtype
@@ -97,7 +97,7 @@ primitive_of(slogdet).jvp = lambda tangents, out, a: (
 )
 
 
-@declare(batching.trailing)
+@declare(batching.trailing, can_fail=True)
 def cholesky(a: Tensor, upper: bool) -> Spec:
     """The lower factor, whichever triangle of `a` is read."""
     return a._data.shape, a.dtype
@@ -115,13 +115,13 @@ def _cholesky_vjp(g: Tensor, a: Tensor, low: Tensor) -> Tensor:
 _rules(cholesky, _cholesky_vjp, lambda t, a, low: low @ _half_lower(solve(low, solve(low, t, "lower").mH, "lower").mH))
 
 
-@declare(batching.trailing)
+@declare(batching.trailing, can_fail=True)
 def eigh(a: Tensor, upper: bool) -> Spec:
     """A row of eigenvalues above the eigenvectors."""
     return (*a._data.shape[:-2], a._data.shape[-1] + 1, a._data.shape[-1]), a.dtype
 
 
-@declare(batching.trailing)
+@declare(batching.trailing, can_fail=True)
 def eig(a: Tensor) -> Spec:
     """As `eigh`, for any square matrix."""
     return primitive_of(eigh).infer(a, False)[0], a.dtype.to_complex()
@@ -163,7 +163,7 @@ _rules(eigh, _eigh_vjp, _eigh_jvp)
 _rules(eig, _eig_vjp, _eig_jvp)
 
 
-@declare(batching.trailing)
+@declare(batching.trailing, can_fail=True)
 def svd(a: Tensor) -> Spec:
     """The thin U, a row of singular values, and V."""
     *batch, m, n = a._data.shape

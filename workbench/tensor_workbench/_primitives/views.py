@@ -12,7 +12,7 @@ from typing import Any
 from .._base import dtypes
 from .._base.errors import ArgumentError, IndexingError, ShapeError
 from .._core.layout import Ints, MetaArray, view_strides, with_size
-from .._core.primitive import Partial, Primitive, Spec
+from .._core.primitive import Partial, Primitive, Spec, stand_in
 from .._core.tensor import Tensor, link_view, storage_of
 from .._dispatch.keys import AUTOGRAD
 from . import batching
@@ -123,7 +123,7 @@ def windows(x: Tensor, size: int, step: int) -> MetaArray:
     return _laid_out(x, [*leading, (count, stride * step if count > 1 else stride), (size, stride)])
 
 
-@view_rule(lambda a, dtype: a.view(dtype._numpy))
+@view_rule()
 def reinterpret(x: Tensor, dtype: dtypes.dtype) -> MetaArray:
     """The same bytes as another dtype. Only between complex numbers and their parts is it differentiable."""
     axes, old, new = _axes(x), x.dtype.itemsize, dtype.itemsize
@@ -153,7 +153,12 @@ def _reinterpreted(x: Tensor, dtype: dtypes.dtype) -> Tensor:
         return reinterpret(compact(x), dtype)
 
 
-@declare()
+def _with_region(out: Any, x: Any, value: Any, of: View, parameters: tuple[Any, ...]) -> tuple[Any, ...]:
+    region = of.relayout(stand_in(out), *parameters)
+    return x, value, region.shape, region.strides, region.offset
+
+
+@declare(kernel_args=_with_region)
 def view_scatter(x: Tensor, value: Tensor, of: View, parameters: tuple[Any, ...]) -> Spec:
     """A copy of `x` in which the view `of` holds `value`."""
     shape = of.infer(x, *parameters)[0]
@@ -234,7 +239,7 @@ def flip(x: Tensor, axes: Ints) -> Spec:
     return x._data.shape, x.dtype
 
 
-@declare(batching.expanding)
+@declare(batching.expanding, work=lambda out, axis, *parts: out.size // len(parts))
 def cat(axis: int, *parts: Tensor) -> Spec:
     first = parts[0]._data.shape
     for part in parts:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from tensor_workbench_kernels.windows import count_windows
+
 from .._base import dtypes
 from .._base.errors import ArgumentError, DTypeError, ShapeError
 from .._core.layout import Ints
@@ -19,8 +21,7 @@ def _conv_shape(x: Ints, w: Ints, stride: Ints, padding: Ints, dilation: Ints, g
         raise ArgumentError("stride, dilation and groups must be positive, and padding must not be negative")
     if not len(x) == len(w) == len(stride) + 2 or x[1] != w[1] * groups or w[0] % groups or min(w[2:]) < 1:
         raise ShapeError(f"an input of shape {list(x)} does not fit a weight of shape {list(w)} in {groups} group(s)")
-    spans = zip(x[2:], w[2:], stride, padding, dilation, strict=True)
-    size = tuple((n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in spans)
+    size = count_windows(x[2:], w[2:], stride, padding, dilation)
     if min(size) < 1:
         raise ShapeError(f"the kernel of a weight of shape {list(w)} is larger than the padded input {list(x)}")
     return (x[0], w[0], *size)
@@ -59,12 +60,12 @@ def _grouping(*roles: int) -> Any:
     return family
 
 
-@declare(_grouping(1, 0, 1))
+@declare(_grouping(1, 0, 1), flops=lambda out, x, w, *_: 2 * out.size * math.prod(w.shape[1:]))
 def conv(x: Tensor, w: Tensor, stride: Ints, padding: Ints, dilation: Ints, groups: int) -> Spec:
     return _conv_shape(x._data.shape, w._data.shape, stride, padding, dilation, groups), _common_dtype(x, w)
 
 
-@declare(_grouping(1, 0, 1))
+@declare(_grouping(1, 0, 1), flops=lambda out, y, w, *_: 2 * y.size * math.prod(w.shape[1:]))
 def conv_input_grad(y: Tensor, w: Tensor, size: Ints, stride: Ints, padding: Ints, dilation: Ints, groups: int) -> Spec:
     """The transposed convolution, to an input of spatial `size`."""
     shape = (y._data.shape[0], w._data.shape[1] * groups, *size)
@@ -72,7 +73,7 @@ def conv_input_grad(y: Tensor, w: Tensor, size: Ints, stride: Ints, padding: Int
     return shape, _common_dtype(y, w)
 
 
-@declare(_grouping(1, 1, 0))
+@declare(_grouping(1, 1, 0), flops=lambda out, y, *_: 2 * out.size * y.size // max(y.shape[1], 1))
 def conv_weight_grad(
     y: Tensor, x: Tensor, size: Ints, stride: Ints, padding: Ints, dilation: Ints, groups: int
 ) -> Spec:

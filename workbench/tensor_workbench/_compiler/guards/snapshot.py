@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tensor_workbench_kernels import memory
 from tensor_workbench_kernels.lazy import cached_property
 
 from ..._backends import jit
@@ -164,15 +165,9 @@ class Guard:
 def _owner(tensor: Tensor) -> int | None:
     """The identity of the allocation under a tensor, or None for memory that came from another library."""
     data = tensor._data
-    if type(data) is not np.ndarray:
-        if tensor._keys & (keys.CUDA | keys.RECORD | keys.WRAPPERS) == keys.CUDA:
-            return id(data.base) if data.base.is_ours else None
+    if type(data) is not np.ndarray and tensor._keys & (keys.CUDA | keys.RECORD | keys.WRAPPERS) != keys.CUDA:
         return id(tensor._storage or tensor)
-    while (base := data.base) is not None:
-        if type(base) is not np.ndarray:
-            return None
-        data = base
-    return id(data) if data.flags.owndata else None
+    return None if (found := memory.owner(data)) is None else id(found)
 
 
 def overlap(tensors: Sequence[Tensor], written: Iterable[int]) -> tuple[int, int] | None:

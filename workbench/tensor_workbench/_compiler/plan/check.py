@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from tensor_workbench_kernels.cpu import Layout
+from tensor_workbench_kernels.layout import Layout
 
+from ..._backends import backend, device_of
 from .. import tape as T
 from ..record.segment import CompileError
 from ..tape import Tape
 from .interpreter import interpret, laid_out, seen
-from .targets import device_of, target
 from .writer import Plan
 
 # Fusion may change the order of a sum, and kernels have their own exp and log. By bytes per element.
@@ -20,7 +20,7 @@ _TOLERANCE = {2: 2e-2, 4: 2e-4, 8: 1e-9}
 
 
 def _difference(found: np.ndarray, expected: np.ndarray) -> str:
-    found, expected = (target(device_of(x)).read(x) for x in (found, expected))
+    found, expected = (backend(device_of(x)).read(x) for x in (found, expected))
     same = np.asarray(found == expected)
     if found.dtype.kind not in "biu":
         a, b = found.astype(np.float64), expected.astype(np.float64)

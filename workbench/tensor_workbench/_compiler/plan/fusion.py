@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 
 from tensor_workbench_kernels import cpu
 from tensor_workbench_kernels import expr as E
-from tensor_workbench_kernels.cpu import Layout
-from tensor_workbench_kernels.cpu.functions import COSTLY
+from tensor_workbench_kernels.layout import Layout, is_dense, spread
 
 from ..._core.layout import Ints
 from ..._dispatch.keys import CPU
@@ -78,12 +77,12 @@ class _Traits(NamedTuple):
 def _traits(program: E.Program) -> _Traits:
     ops = [node.op for node in program.nodes if node.op not in ("operand", "constant")]
     return _Traits(
-        len(ops) or 1, any(op in COSTLY for op in ops), "position" in ops, "argmax" in ops or "argmin" in ops
+        len(ops) or 1, any(op in E.COSTLY for op in ops), "position" in ops, "argmax" in ops or "argmin" in ops
     )
 
 
 def _written_strides(node: Node, layout: Layout) -> Ints:
-    strides = list(T.spread(layout.shape, layout.strides, layout.shape))
+    strides = list(spread(layout.shape, layout.strides, layout.shape))
     if len(strides) < len(node.shape):
         for axis in node.axes:
             strides.insert(len(node.shape) + axis, 0)
@@ -122,7 +121,7 @@ class Fusion:
         for index in reversed(range(len(nodes))):
             node = nodes[index]
             values = range(self.first[index], self.first[index + 1])
-            if node.kind != T.INPUT and (node.name in T.FALLIBLE or any(readers[v] or v in kept for v in values)):
+            if node.kind != T.INPUT and (node.can_fail or any(readers[v] or v in kept for v in values)):
                 live.append(index)
                 for value in {ref.value for ref in refs(node)}:
                     readers[value] += 1
@@ -137,7 +136,7 @@ class Fusion:
 
     def defer(self, node: Node, value: int, readers: int, kept: bool) -> bool:
         """Decide whether the node's readers compute it for themselves."""
-        if node.kind != T.FORMULA or len(node.results) > 1 or T.reduces(node.detail):
+        if node.kind != T.FORMULA or len(node.results) > 1 or node.detail.reduces:
             return False
         operations, costly, _, _ = _traits(node.detail)
         arrays = 0
@@ -189,12 +188,12 @@ class Fusion:
             0,
         ):
             return None
-        columns = [T.compose(T.spread(x.shape, x.strides, node.shape), *link) if x else () for x in node.operands]
+        columns = [T.compose(spread(x.shape, x.strides, node.shape), *link) if x else () for x in node.operands]
         return None if None in columns else self.term(draft, index, node, columns)
 
     def draft(self, index: int, node: Node) -> tuple[_Draft, Term]:
         draft = _Draft(node.shape, node.device)
-        columns = [x and (T.spread(x.shape, x.strides, node.shape), 0) for x in node.operands]
+        columns = [x and (spread(x.shape, x.strides, node.shape), 0) for x in node.operands]
         term = self.term(draft, index, node, columns)
         for value, _, _ in draft.reads:
             self.need(value)
@@ -236,16 +235,16 @@ class Fusion:
                 self.need(ref.value)
             layout = node.results[0]
             group = self.home[first] = self.start(index, layout.shape, node)
-            group.made[first] = (T.spread(layout.shape, layout.strides, layout.shape), 0)
+            group.made[first] = (spread(layout.shape, layout.strides, layout.shape), 0)
             group.sealed = not has_epilogue(node)
             for ref in refs(node):
                 self.note_read(group, ref.value)
-            self.last_check = group if node.name in T.FALLIBLE else self.last_check
+            self.last_check = group if node.can_fail else self.last_check
             return None
         draft, term = self.draft(index, node)
         writes = [(first + i, _written_strides(node, layout), 0) for i, layout in enumerate(node.results)]
         member = Member(term, draft.reads, writes)
-        axes = tuple(axis for axis in node.axes if node.shape[axis] > 1) if T.reduces(node.detail) else None
+        axes = tuple(axis for axis in node.axes if node.shape[axis] > 1) if node.detail.reduces else None
         if not self.join(draft, member, axes):
             self.add(self.start(index, node.shape), member, draft.operations).axes = axes
         return None
@@ -254,7 +253,7 @@ class Fusion:
         """Copy the whole, which costs nothing if no one needs the original, then write the region."""
         old, source = node.operands
         layout = node.results[0]
-        region = (T.spread(node.shape, node.detail[0], node.shape), node.detail[1])
+        region = (spread(node.shape, node.detail[0], node.shape), node.detail[1])
         store = T.copy_node(source, Layout(node.shape, node.detail[0], layout.dtype), node.device, node.name)
         draft, term = self.draft(index, store)
         in_step = (old.value, *region) if old == T.whole(old.value, layout) else None
@@ -264,7 +263,7 @@ class Fusion:
         self.layouts.append(layout)
         base = len(self.layouts) - 1
         copying, copy = self.draft(index, T.copy_node(old, layout, node.device))
-        everything = (base, T.spread(layout.shape, layout.strides, layout.shape), 0)
+        everything = (base, spread(layout.shape, layout.strides, layout.shape), 0)
         self.add(self.start(index, layout.shape), Member(copy, copying.reads, [everything]), 0).sealed = True
         reads = [(base, *region) if place == in_step else place for place in draft.reads]
         group = self.add(self.start(index, node.shape), Member(term, reads, [(value, *region)]), 0)
@@ -321,7 +320,7 @@ def _fit(
             return column
     else:
         sizes = tuple(n if stride else 1 for n, stride in zip(shape, theirs, strict=True))
-        if math.prod(sizes) != math.prod(space) or not T.is_dense(sizes, theirs, itemsize):
+        if math.prod(sizes) != math.prod(space) or not is_dense(sizes, theirs, itemsize):
             return None
         if sizes != shape and (value not in group.made or axes is not None):
             return None

@@ -13,17 +13,18 @@ import numpy as np
 
 from tensor_workbench_kernels import cpu
 from tensor_workbench_kernels import expr as E
-from tensor_workbench_kernels.cpu import Layout
+from tensor_workbench_kernels.layout import Layout, is_dense, spread
 from tensor_workbench_kernels.lazy import cached_property
+from tensor_workbench_kernels.numpy_target import quietly
 
+from ..._backends import backend
 from ..._base import events
 from ..._core.layout import Ints
 from ..._dispatch.keys import CPU
 from .. import tape as T
 from ..tape import Node, Ref, Tape, refs
 from .fusion import Fusion, Group, Place, Term, has_epilogue
-from .interpreter import look, run_structured
-from .targets import target
+from .interpreter import structured_launch
 
 
 class Kernel(NamedTuple):
@@ -48,7 +49,8 @@ class Plan:
     def _function(self, kernels: Iterable[Callable[..., Any]]) -> Callable[..., Any]:
         scope = self._scope | {f"k{i}": run for i, run in enumerate(kernels)}
         exec(self._code, scope)
-        return scope["run"]
+        run = scope["run"]
+        return lambda *operands: quietly().run(run, *operands)
 
     @cached_property
     def observed(self) -> Callable[..., Any]:
@@ -133,7 +135,7 @@ class _Writer:
         self.layouts, groups = fusion.layouts, fusion.groups
         self.kernels: list[Kernel] = []
         self.lines: list[str] = []
-        self.scope: dict[str, Any] = {"ndarray": np.ndarray, "look": look}
+        self.scope: dict[str, Any] = {"ndarray": np.ndarray}
         self.names = itertools.count()
         inputs = [(fusion.first[i], node.device) for i, node in enumerate(tape.nodes) if node.kind == T.INPUT]
         self.memory = {v: _Memory(f"x{i}", self.layouts[v], v, device, True) for i, (v, device) in enumerate(inputs)}
@@ -160,7 +162,7 @@ class _Writer:
         for input, value in tape.stores:
             if self.memory[value] is not self.memory[input]:
                 kept = self.memory[input]
-                copy = self.constant(target(kept.device).copy)
+                copy = self.constant(backend(kept.device).copy)
                 self.lines.append(f"{copy}({kept.name}, {self.exactly(T.whole(value, kept.layout))})")
                 self.memory[value] = kept
         self.lines.append(f"return ({''.join(f'{self.exactly(ref)}, ' for ref in tape.outputs)})")
@@ -173,7 +175,7 @@ class _Writer:
         value = next(iter(group.made))
         if value in self.destination and group.sealed and not group.head:
             earlier = group.onto if group.onto is not None else _copied(group)
-            alike = earlier is not None and T.nbytes(self.layouts[earlier]) == T.nbytes(self.layouts[value])
+            alike = earlier is not None and self.layouts[earlier].nbytes == self.layouts[value].nbytes
             if earlier is not None and alike and earlier not in self.held:
                 self.destination.setdefault(earlier, self.destination[value])
 
@@ -188,11 +190,13 @@ class _Writer:
         shape, strides, dtype = memory.layout
         if (ref.shape, ref.strides, ref.offset) == (shape, strides, 0):
             return memory.name
-        if memory.device != CPU or not T.is_dense(shape, strides, dtype.itemsize):
-            return f"look({memory.name}, {ref.shape}, {ref.strides}, {ref.offset})"
+        if memory.device != CPU or not is_dense(shape, strides, dtype.itemsize):
+            return (
+                f"{self.constant(backend(memory.device).look)}({memory.name}, {ref.shape}, {ref.strides}, {ref.offset})"
+            )
         if (ref.shape, ref.strides, ref.offset) == (shape[::-1], strides[::-1], 0):
             return f"{memory.name}.T"
-        packed = T.spread(shape, strides, shape) == tuple(dtype.itemsize * step for step in T.row_major(shape))
+        packed = spread(shape, strides, shape) == tuple(dtype.itemsize * step for step in T.row_major(shape))
         flat = memory.name if packed else f"{memory.name}.ravel('K')"
         return f"ndarray({ref.shape}, {self.constant(dtype)}, {flat}, {ref.offset}, {ref.strides})"
 
@@ -203,7 +207,7 @@ class _Writer:
         own = memory.layout
         shape = tuple(n if stride else 1 for n, stride in zip(space, strides, strict=True))
         padded = (1,) * (len(space) - len(own.shape)) + own.shape
-        if not offset and padded == shape and T.spread(own.shape, own.strides, space) == strides and not exact:
+        if not offset and padded == shape and spread(own.shape, own.strides, space) == strides and not exact:
             return memory.name, own
         return self.exactly(Ref(value, shape, strides, offset)), Layout(shape, strides, own.dtype)
 
@@ -218,7 +222,7 @@ class _Writer:
                 self.last_use.get(memory.holds, -1) <= step
                 and memory.holds not in structural
                 and memory.holds not in group.made
-                and (own.dtype, T.nbytes(own), memory.device) == (layout.dtype, T.nbytes(layout), group.device)
+                and (own.dtype, own.nbytes, memory.device) == (layout.dtype, layout.nbytes, group.device)
                 and all(place[1:] == (strides, 0) for place in reads if place[0] == memory.holds)
             )
 
@@ -231,7 +235,7 @@ class _Writer:
                 order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
                 layout = Layout.dense(shape, layout.dtype, order)
             memory = _Memory(f"t{value}", layout, value, group.device)
-            self.lines.append(f"{memory.name} = {self.constant(target(group.device).allocator(layout))}()")
+            self.lines.append(f"{memory.name} = {self.constant(backend(group.device).allocator(layout))}()")
         memory.holds, self.memory[value] = value, memory
 
     def emit(self, step: int, group: Group) -> None:
@@ -239,8 +243,11 @@ class _Writer:
         if head and not (head.name == "matmul" and head.device == CPU and cpu.supports_matmul(*self.factors(head))):
             self.memory[first] = _Memory(f"t{first}", head.results[0], first, head.device)
             self.lines.append(f"t{first} = k{len(self.kernels)}({', '.join(map(self.exactly, refs(head)))})")
-            run = target(head.device).direct.get(head.name) or functools.partial(run_structured, head, group.index)
-            self.kernels.append(Kernel(head.name, [head.name], "", 0, None, run))
+            signature = T.signature(head, self.layouts)
+            launch = structured_launch(head, group.index, signature)
+            moved = sum(x.nbytes for x in (*signature, *head.results) if type(x) is Layout)
+            flops = head.detail.flops(*head.results, *signature) or None
+            self.kernels.append(Kernel(head.name, [head.name], launch.source, moved, flops, launch.run, launch.engine))
             return
         expression = _Expression(group, self.layouts, self.needed)
         if not expression.stored:
@@ -274,12 +281,11 @@ class _Writer:
                 by_value = [type(key) is not tuple or self.memory[key[0]].device == CPU for key in keys]
                 layouts = [None if flag else layout for flag, layout in zip(by_value, layouts, strict=True)]
             written = [layout for _, layout in outputs]
-            launch = target(group.device).prepare(program, layouts, group.shape, group.axes or (), written)
+            launch = backend(group.device).prepare(program, layouts, group.shape, group.axes or (), written)
         self.lines.append(f"k{len(self.kernels)}({', '.join(text for text, _ in inputs + outputs)})")
-        moved = sum(T.nbytes(layout) for _, layout in inputs + outputs)
-        engine = target(group.device).engine
+        moved = sum(layout.nbytes for _, layout in inputs + outputs)
         self.kernels.append(
-            Kernel(program.name, expression.operators, launch.source, moved, flops, launch.into, engine)
+            Kernel(program.name, expression.operators, launch.source, moved, flops, launch.into, launch.engine)
         )
 
     def output(self, group: Group, value: int) -> tuple[str, Layout]:

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from tensor_workbench_kernels.memory import owner
+
 from ..._base.location import is_library
 
 _FOREIGN = 0
@@ -17,9 +19,7 @@ _FOREIGN = 0
 
 def _owner(array: Any) -> int:
     """Arrays with different owners never overlap, unless one is `_FOREIGN`."""
-    while (base := getattr(array, "base", None)) is not None:
-        array = base
-    return id(array) if isinstance(array, np.ndarray) or getattr(array, "is_ours", False) else _FOREIGN
+    return _FOREIGN if (found := owner(array)) is None else id(found)
 
 
 class Memories:
@@ -35,10 +35,10 @@ class Memories:
             known.append(array)
 
     def _near(self, array: np.ndarray) -> list[np.ndarray]:
-        owner = _owner(array)
-        if owner == _FOREIGN:
+        own = _owner(array)
+        if own == _FOREIGN:
             return [other for others in self._arrays.values() for other in others]
-        return [*self._arrays.get(owner, ()), *self._arrays.get(_FOREIGN, ())]
+        return [*self._arrays.get(own, ()), *self._arrays.get(_FOREIGN, ())]
 
     def overlaps(self, array: np.ndarray) -> bool:
         return bool(self._arrays) and any(np.may_share_memory(array, other) for other in self._near(array))

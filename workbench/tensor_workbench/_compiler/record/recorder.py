@@ -5,7 +5,6 @@ It lies below autograd and the transforms, so all that it ever sees is primitive
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -14,20 +13,19 @@ from typing import Any
 import numpy as np
 
 from tensor_workbench_kernels import cpu, numpy_target
-from tensor_workbench_kernels.cpu import Layout
-from tensor_workbench_kernels.cpu.launch import _memory_order
+from tensor_workbench_kernels.layout import Layout, is_dense
 
 from ... import _primitives as P
-from ..._backends import jit
-from ..._backends.cpu_formulas import require_possible
+from ..._base import dtypes
 from ..._base.location import is_library, user_site
-from ..._core.layout import MetaArray
-from ..._core.primitive import Primitive
-from ..._core.tensor import Tensor, make
+from ..._core.layout import require_possible
+from ..._core.primitive import Primitive, Structured
+from ..._core.tensor import Tensor
 from ..._dispatch import keys as K
 from ..._dispatch import local
 from ..._dispatch.operator import Kernel, Operator, register_fallback
-from ..._primitives.formula import FACTORY, Formula, Plan
+from ..._primitives.formula import FACTORY, Formula
+from ..._primitives.views import View
 from .. import tape as T
 from ..plan.interpreter import seen
 from ..tape import Node, Ref
@@ -35,38 +33,7 @@ from .hazards import catches_errors
 from .segment import UNFUSED, CompileError, Lazy, Recorder, RunNow, Segment, unrecorded
 
 _LONGEST = 200_000
-_VIEWS = ("view", "permute", "expand", "subview", "diagonal", "windows")
-_STRUCTURED = (
-    *("matmul", "conv", "conv_input_grad", "conv_weight_grad", "pool_argmax", "window_sum", "window_spread"),
-    *("argsort", "unstable_argsort", "argpartition", "cumsum", "cumprod", "flip", "cat", "transfer", *T.FALLIBLE),
-)
 active: ContextVar[Recorder | None] = ContextVar("tensor_workbench_recorder", default=None)
-
-
-@functools.lru_cache(maxsize=4096)
-def _result_layouts(plan: Plan, operands: tuple[Any, ...], threshold: float) -> tuple[Layout, ...]:
-    """How the eager kernel lays out its results."""
-    program, shape, axes, results = plan
-    size = require_possible(shape)
-    if not size or not cpu.supports(program):
-        raise RunNow(UNFUSED)
-    layouts = [Layout._make((*(x or ((), ())), kind)) for x, kind in zip(operands, program.operands, strict=True)]
-    moving = [[s for s in T.spread(x.shape, x.strides, shape) if s] for x in layouts]
-    if all(steps == sorted(steps, reverse=True) for steps in moving):
-        return tuple(Layout.dense(sizes, dtype._numpy) for sizes, dtype in results)
-    if size >= threshold:
-        order = None if T.reduces(program) else _memory_order(layouts, shape)
-        return tuple(Layout.dense(sizes, dtype._numpy, order) for sizes, dtype in results)
-    made = numpy_target.run(program, [*map(_stand_in, layouts)], shape, axes)
-    return tuple(Layout.of(array.reshape(sizes)) for array, (sizes, _) in zip(made, results, strict=True))
-
-
-def _stand_in(layout: Layout) -> np.ndarray:
-    """Ones, with their axes in the layout's order."""
-    order = sorted(range(len(layout.shape)), key=lambda axis: -layout.strides[axis])
-    dense = Layout.dense(layout.shape, layout.dtype, order)
-    strides = [packed if stride else 0 for packed, stride in zip(dense.strides, layout.strides, strict=True)]
-    return np.ndarray(layout.shape, layout.dtype, np.ones(math.prod(layout.shape), layout.dtype), 0, strides)
 
 
 def _device(args: tuple[Any, ...]) -> int:
@@ -90,8 +57,9 @@ def _formula(segment: Segment, op: Formula, *args: Any) -> Any:
         operands.append(segment.ref(x) if isinstance(x, Tensor) else None)
         if operands[-1] is None:
             numbers.append(numpy_target.quietly().run(kind.type, x))
-    threshold = jit.threshold if device == K.CPU else 0
-    layouts = _result_layouts(plan, tuple([ref and ref[1:3] for ref in operands]), threshold)
+    layouts = op.layouts(*op.signature(args))
+    if 0 in plan.shape or not cpu.supports(plan.program):
+        raise RunNow(UNFUSED)
     node = Node(T.FORMULA, plan.program.name, layouts, tuple(operands), plan.program, plan.shape, plan.axes, device)
     if node.name == "add" and segment.patches_of_zeros and (value := _add_patch(segment, node)) is not None:
         return segment.fresh(value, layouts[0], plan.results[0][1], device)
@@ -126,9 +94,9 @@ def _view(segment: Segment, op: Any, x: Tensor, *parameters: Any) -> Tensor:
     return segment.hold(Lazy(segment.buffer(x), layout.shape, layout.strides, offset), x.dtype)
 
 
-def _check_early(segment: Segment, name: str, operands: tuple[Any, ...]) -> None:
+def _check_early(segment: Segment, operands: tuple[Any, ...], position: int, low: int, high: int) -> None:
     """Labels and tokens are known before the segment runs, so a bad one can raise at its own line."""
-    index = operands[T.FALLIBLE[name]]
+    index = operands[position]
     if not segment.peek(index.value):
         if segment.recorder.expects_error:
             raise RunNow("an index may be out of range", None)
@@ -136,26 +104,21 @@ def _check_early(segment: Segment, name: str, operands: tuple[Any, ...]) -> None
             raise RunNow("an index is checked where its error may be caught", "move the try block out of the function")
         return
     positions = seen(segment.peeked, index)
-    if name in ("gather", "scatter"):
-        low, high = 0, operands[0].shape[operands[2 if name == "gather" else 3]]
-    else:
-        low, high = (-operands[1], operands[1]) if name == "wrap_index" else (1, 2)
     if int(positions.min()) < low or int(positions.max()) >= high:
         raise RunNow("a value is out of range", None)
 
 
-def _structured(segment: Segment, op: Primitive, *args: Any) -> Tensor:
-    shape, dtype = op.infer(*args)
+def _structured(segment: Segment, op: Structured, *args: Any) -> Tensor:
+    (layout,) = op.layouts(*(signature := op.signature(args)))
+    shape, dtype = layout.shape, dtypes.BY_NUMPY[layout.dtype]
     name, site = op.name.removeprefix("prim."), None
     device = _device(args[-1:] if name == "transfer" else args)
     operands = tuple([segment.ref(x) if isinstance(x, Tensor) else x for x in args])
-    if not require_possible(shape):
+    if not layout.size or dtype.is_complex:
         raise RunNow(UNFUSED)
-    if name in T.FALLIBLE:
-        _check_early(segment, name, operands)
+    if op.checks:
+        _check_early(segment, operands, *op.checks(*signature))
         site = user_site()
-    order = _memory_order([Layout.of(args[0]._data)], shape) if name == "transfer" else None
-    layout = Layout.dense(shape, dtype._numpy, order)
     if name == "matmul" and operands[0].shape[-1] == 1 and dtype.is_floating_point:  # An outer product.
         program = P.mul._operator.plan(args).program  # type: ignore[attr-defined]
         node = Node(T.FORMULA, name, (layout,), operands, program, shape, (), device)
@@ -177,14 +140,12 @@ def _written_device(target: Tensor, value: Tensor) -> int:
     return device
 
 
-def _view_scatter(segment: Segment, op: Primitive, x: Tensor, value: Tensor, of: Any, parameters: Any) -> Tensor:
-    if of.name.removeprefix("prim.") not in _VIEWS:
-        raise RunNow(f"{of.name} is not fused")
-    layout = Layout.dense(op.infer(x, value, of, parameters)[0], x._data.dtype)
-    region = of.relayout(make(MetaArray(layout.shape, layout.dtype), x.dtype, K.META), *parameters)
+def _view_scatter(segment: Segment, op: Structured, x: Tensor, value: Tensor, *view: Any) -> Tensor:
+    (layout,) = op.layouts(*(signature := op.signature((x, value, *view))))
+    shape, strides, offset = op.kernel_args(layout, *signature)[2:]
     operands = (segment.ref(x), segment.ref(value))
     device = _written_device(x, value)
-    node = Node(T.PATCH, "view_scatter", (layout,), operands, (region.strides, region.offset), region.shape, (), device)
+    node = Node(T.PATCH, "view_scatter", (layout,), operands, (strides, offset), shape, (), device)
     made = segment.compute(node)
     if operands[0].value in segment.zeros:
         segment.patches_of_zeros[made] = node
@@ -196,11 +157,11 @@ def _store(segment: Segment, op: Primitive, target: Tensor, value: Tensor) -> No
     layout, size, device = buffer.layout, target.dtype.itemsize, _written_device(target, value)
     if buffer.array is not None:
         writeable = device != K.CPU or buffer.array.flags.writeable
-        if not (T.is_dense(layout.shape, layout.strides, size) and writeable):
+        if not (is_dense(layout.shape, layout.strides, size) and writeable):
             raise RunNow("an input with gaps in its memory was written to", "pass the tensor that it is a view of")
         if not segment.memories.may_write(buffer.array):
             raise RunNow("an input that overlaps another was written to", "pass tensors that do not overlap")
-    if math.prod(into.shape) == math.prod(layout.shape) and T.is_dense(into.shape, into.strides, size):
+    if math.prod(into.shape) == math.prod(layout.shape) and is_dense(into.shape, into.strides, size):
         node = T.copy_node(source, Layout(into.shape, into.strides, layout.dtype), device, "store")
     else:
         operands = (T.whole(into.value, layout), source)
@@ -221,11 +182,19 @@ def _other(segment: Segment, op: Operator, *args: Any, **kwargs: Any) -> None:
     raise RunNow(f"{op.name.removeprefix('prim.')} has a kernel that the compiler cannot see into")
 
 
-_HANDLERS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(_VIEWS, _view),
-    **dict.fromkeys(_STRUCTURED, _structured),
-    **{handler.__name__[1:]: handler for handler in (_compact, _view_scatter, _store, _read)},
+_HANDLERS: dict[Any, Callable[..., Any]] = {
+    P.compact: _compact,
+    P.view_scatter: _view_scatter,
+    P.store: _store,
+    P.read: _read,
+    P.reinterpret: _other,
 }
+
+
+def _handler(op: Operator) -> Callable[..., Any]:
+    if isinstance(op, Structured):  # An error that cannot be foreseen must be raised at its own line.
+        return _HANDLERS.get(op.call, _structured if op.checks or not op.can_fail else _other)
+    return _HANDLERS.get(op.call, _formula if isinstance(op, Formula) else _view if isinstance(op, View) else _other)
 
 
 def _settle(value: Any) -> None:
@@ -244,7 +213,7 @@ def _settle(value: Any) -> None:
 
 
 def record(op: Operator, below: Kernel) -> Kernel:
-    handler: Any = _formula if isinstance(op, Formula) else _HANDLERS.get(op.name.removeprefix("prim."), _other)
+    handler = _handler(op)
     for own in map(op.latest, (K.CPU, K.CUDA)):
         if own and own.site and not is_library[own.site[0].co_filename]:  # The user has replaced its kernel.
             handler = _other

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from tensor_workbench_kernels.cpu import Layout
+from tensor_workbench_kernels.layout import Layout
 
 from ..._base.errors import WorkbenchError
 from ..._base.location import Site, describe, user_site

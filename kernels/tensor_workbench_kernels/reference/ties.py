@@ -12,7 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from . import reference
+from ..layout import is_half
+from .arrays import kernels
+from .structured import argsort
 
 _SHORT = 16  # Runs up to this length are finished by insertion, which is stable.
 _WORTH_COMPILING = 50_000
@@ -49,8 +51,10 @@ def _compiled_partition() -> Callable[..., None]:
     return numba.njit(_partition, nogil=True)
 
 
+@kernels.function
 def unstable_argsort(x: Any, axis: int, descending: bool) -> Any:
-    stable, size = reference.argsort(x, axis, descending), x.shape[axis]
+    x = x.astype(np.float32) if is_half(x.dtype) else x
+    stable, size = argsort(x, axis, descending), x.shape[axis]
     if size <= _SHORT or not x.size:
         return stable
     result = np.ascontiguousarray(np.moveaxis(stable, axis, -1))

@@ -1,4 +1,4 @@
-"""CPU kernels that LAPACK, NumPy's selection and SciPy's FFT provide."""
+"""The kernels that LAPACK, NumPy's selection and SciPy's FFT provide."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.linalg import LinAlgError
 
-from tensor_workbench_kernels import cpu
-
-from .._base.errors import LinAlgError
-from .._base.locks import process_lock
+from .. import cores
+from ..locks import process_lock
+from .arrays import kernels
 
 Array = np.ndarray
 # LAPACK never uses threads on smaller matrices than these, and they pay only on larger ones.
@@ -27,8 +27,8 @@ def _libraries() -> Any:
     return threadpoolctl.ThreadpoolController()
 
 
-def _on_one_thread(kernel: Callable[..., Array]) -> Callable[..., Array]:
-    """BLAS threads wait by spinning, against each other and against our own pool."""
+def _lapack(kernel: Callable[..., Array]) -> Callable[..., Array]:
+    """Add a kernel. BLAS threads wait by spinning, against each other and against our own pool."""
 
     @functools.wraps(kernel)
     def run(a: Array, *args: Any) -> Array:
@@ -37,7 +37,7 @@ def _on_one_thread(kernel: Callable[..., Array]) -> Callable[..., Array]:
         with _limiting, _libraries().limit(limits=1, user_api="blas"):
             return kernel(a, *args)
 
-    return run
+    return kernels.function(run)
 
 
 def _which(failed: Array) -> str:
@@ -68,27 +68,31 @@ def _substitute(a: Array, b: Array, lower: bool) -> Array:
     return out
 
 
+@_lapack
 def solve(a: Array, b: Array, kind: str) -> Array:
     if kind in ("upper", "lower"):
         return _substitute(a, b, kind == "lower")
     try:
         return np.linalg.solve(a, b)
-    except np.linalg.LinAlgError:
+    except LinAlgError:
         singular = np.asarray(~(np.linalg.slogdet(a).logabsdet > -np.inf))
     if kind == "invertible":
         raise LinAlgError(f"{_which(singular)} is singular, so it has no inverse; use wb.linalg.pinv or lstsq")
     return np.where(singular[..., None, None], np.nan, np.linalg.solve(_replaced(a, singular), b))
 
 
+@_lapack
 def det(a: Array) -> Array:
     return np.asarray(np.linalg.det(a))
 
 
+@_lapack
 def slogdet(a: Array) -> Array:
     sign, size = np.linalg.slogdet(a)
     return np.stack([size + 1j * np.angle(sign) if a.dtype.kind == "c" else size, sign], -1).astype(a.dtype)
 
 
+@_lapack
 def cholesky(a: Array, upper: bool) -> Array:
     import scipy.linalg.lapack
 
@@ -96,7 +100,7 @@ def cholesky(a: Array, upper: bool) -> Array:
     try:
         if not np.isnan(low := np.linalg.cholesky(a)).any():
             return low
-    except np.linalg.LinAlgError:
+    except LinAlgError:
         pass
     potrf = scipy.linalg.lapack.get_lapack_funcs("potrf", (a,))
     orders = np.array([potrf(a[index], lower=True)[1] for index in np.ndindex(a.shape[:-2])]).reshape(a.shape[:-2])
@@ -111,7 +115,7 @@ def _factors(a: Array, factorise: Callable[[Array], Any]) -> Array:
         raise LinAlgError(f"{_which(~finite)} holds a NaN or an infinity; find its source with wb.find_nans()")
     try:
         return np.concatenate(factorise(a), -2)
-    except np.linalg.LinAlgError as error:
+    except LinAlgError as error:
         raise LinAlgError(f"the factorisation failed ({error}); try float64, or rescale the matrix") from None
 
 
@@ -119,14 +123,17 @@ def _values_above(values: Array, vectors: Array) -> tuple[Array, Array]:
     return values[..., None, :], vectors
 
 
+@_lapack
 def eigh(a: Array, upper: bool) -> Array:
     return _factors(np.tril(a.mT.conj() if upper else a), lambda low: _values_above(*np.linalg.eigh(low)))
 
 
+@_lapack
 def eig(a: Array) -> Array:
     return _factors(a, lambda a: _values_above(*np.linalg.eig(a))).astype(np.result_type(a, np.complex64))
 
 
+@_lapack
 def svd(a: Array) -> Array:
     def factorise(a: Array) -> tuple[Array, ...]:
         u, s, vh = np.linalg.svd(a, full_matrices=False)
@@ -135,30 +142,25 @@ def svd(a: Array) -> Array:
     return _factors(a, factorise)
 
 
+@_lapack
 def qr(a: Array) -> Array:
     q, r = np.linalg.qr(a)
     return np.concatenate([q, r.mT], -2)
 
 
-def pseudo_inverse(a: Array, value: Array) -> Array:
-    return value.copy()
-
-
+@kernels.function
 def fft(x: Array, axes: tuple[int, ...], inverse: bool, scale: float) -> Array:
     import scipy.fft
 
     if not x.size:
         return x.astype(np.result_type(x, np.complex64))
-    with scipy.fft.set_workers(cpu.get_num_threads() if x.size >= 1 << 16 else 1):
+    with scipy.fft.set_workers(cores.wanted if x.size >= 1 << 16 else 1):
         out = scipy.fft.ifftn(x, axes=axes, norm="forward") if inverse else scipy.fft.fftn(x, axes=axes)
     if scale != 1:
         out *= scale
     return out
 
 
+@kernels.function
 def argpartition(x: Array, axis: int, rank: int) -> Array:
     return np.ascontiguousarray(np.argpartition(x, rank, axis))
-
-
-_LAPACK: tuple[Callable[..., Any], ...] = (solve, det, slogdet, cholesky, eigh, eig, svd, qr)
-KERNELS: tuple[Callable[..., Any], ...] = (*map(_on_one_thread, _LAPACK), pseudo_inverse, fft, argpartition)

@@ -1,7 +1,4 @@
-"""Structured kernels in NumPy: the path for small inputs, and the definition that compiled kernels are tested against.
-
-Arrays may have any strides, axes are negative and results are fresh. Half-precision floats compute in float32.
-"""
+"""Structured kernels in NumPy. Half-precision floats compute in float32."""
 
 from __future__ import annotations
 
@@ -12,33 +9,29 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
-from . import memory
-from .numpy_target import quietly
+from .. import memory
+from ..backend import Launch, Refused, source_of
+from ..layout import Ints, Layout, is_contiguous, is_half, with_size
+from ..windows import Windows, count_windows
+from .arrays import kernels, this
 
 Array = np.ndarray
-Sizes = tuple[int, ...]
 _COMBINE = {"sum": np.add, "prod": np.multiply, "amax": np.maximum, "amin": np.minimum}
 
 
-def is_half(dtype: np.dtype) -> bool:
-    return dtype.itemsize == 2 and dtype.kind not in "iu"
-
-
 def _arithmetic(kernel: Callable[..., Array]) -> Callable[..., Array]:
-    """Run without floating-point warnings, and in float32 if the first argument is half precision."""
+    """Add a kernel, which runs in float32 if its first argument is half precision."""
 
     @functools.wraps(kernel)
-    def run(*args: Any, **options: Any) -> Array:
+    def widened(*args: Any) -> Array:
         dtype = args[0].dtype
-        if not is_half(dtype):
-            return quietly().run(kernel, *args, **options)
-        wide = [x.astype(np.float32) if isinstance(x, np.ndarray) and x.dtype == dtype else x for x in args]
-        result = quietly().run(kernel, *wide, **options)
-        return quietly().run(result.astype, dtype) if result.dtype == np.float32 else result
+        return kernel(*[x.astype(np.float32) if isinstance(x, np.ndarray) and x.dtype == dtype else x for x in args])
 
-    return run
+    kernels[kernel.__name__] = lambda out, *args: kernels.calling(
+        widened if is_half(args[0].dtype) else kernel, out, *args
+    )
+    return kernel
 
 
 def check_indices(index: Array, size: int) -> None:
@@ -47,46 +40,68 @@ def check_indices(index: Array, size: int) -> None:
         raise IndexError(f"index {bad} is out of range for an axis of size {size}")
 
 
-def with_size(shape: Sizes, axis: int, size: int) -> Sizes:
-    return (*shape[:axis], size, *shape[axis:][1:])
+@kernels.function
+def wrap_index(index: Array, size: int) -> Array:
+    low, high = (int(index.min()), int(index.max())) if index.size else (0, size - 1)
+    if low < -size or high >= size:
+        raise IndexError(f"index {high if high >= size else low} is out of range for an axis of size {size}")
+    return np.where(index < 0, index + size, index) if low < 0 else index.copy()
 
 
-def copy(target: Array, source: Array) -> None:
-    """Store `source`, broadcast. The two may overlap."""
-    np.copyto(target, source.copy() if np.may_share_memory(target, source) else source)
+@kernels.function
+def checked(x: Array, valid: Array, message: str) -> Array:
+    if not valid.all():
+        raise Refused(message)
+    return x.copy()
 
 
-@_arithmetic
-def matmul(a: Array, b: Array) -> Array:
-    """Matrix products over broadcast batch axes."""
+@kernels.function
+def flip(x: Array, axes: Ints) -> Array:
+    return np.flip(x, axes).copy()
+
+
+@kernels.planner
+def cat(out: Layout, axis: int, *parts: Layout) -> Launch:
+    def into(*arrays: Array) -> None:
+        np.concatenate(arrays[:-1], axis, out=arrays[-1])
+
+    return Launch.filling(into, [memory.allocator(out)], "numpy", functools.partial(source_of, cat))
+
+
+def _multiply(a: Array, b: Array) -> Array:
+    if is_half(a.dtype):
+        a, b = a.astype(np.float32), b.astype(np.float32)
     if a.ndim > 2 and b.ndim == 2 and a.flags.c_contiguous:
         return np.matmul(a.reshape(math.prod(a.shape[:-1]), a.shape[-1]), b).reshape(*a.shape[:-1], b.shape[-1])
-    return a @ b if a.ndim == b.ndim == 2 else np.matmul(a, b, order="C")
+    return np.matmul(a, b, order="C")
 
 
-def _offsets(shape: Sizes, index: Array, axis: int) -> Array:
-    """The flat places that `index` picks along `axis`."""
+@kernels.planner
+def matmul(out: Layout, a: Layout, b: Layout) -> Launch:
+    launch = kernels.calling(_multiply, out, a, b)
+    return launch.but(np.matmul, launch.into) if out.ndim == 2 and not is_half(out.dtype) else launch
+
+
+def _starts(shape: Ints, axis: int) -> tuple[Array, int]:
+    """The flat place at which each line along `axis` starts, and the step along it."""
     outer, inner = math.prod(shape[:axis]), math.prod(shape[axis:][1:])
     starts = np.arange(outer) * (shape[axis] * inner)
-    if inner != 1:
-        starts, index = starts[:, None] + np.arange(inner), index * inner
-    return starts.reshape(with_size(shape, axis, 1)) + index
+    return (starts if inner == 1 else starts[:, None] + np.arange(inner)).reshape(with_size(shape, axis, 1)), inner
 
 
-def gather(x: Array, index: Array, axis: int) -> Array:
-    """Pick along `axis`. On the other axes `x` and `index` broadcast."""
-    check_indices(index, x.shape[axis])
-    if index.size == index.shape[axis] and index.size:
-        return np.take(x, index.reshape(-1), axis) if x.flags.c_contiguous else _take_strided(x, index, axis)
-    if x.flags.c_contiguous:
-        return x.reshape(-1).take(_offsets(x.shape, index, axis))
-    return np.ascontiguousarray(np.take_along_axis(x, index, axis))
+@kernels.planner
+def gather(out: Layout, x: Layout, index: Layout, axis: int) -> Launch:
+    size, packed, whole_slices = x.shape[axis], is_contiguous(x), index.size == index.shape[axis]
+    before: Any = (slice(None),) * (x.ndim + axis)
+    starts, step = _starts(x.shape, axis) if packed and not whole_slices else (0, 1)
 
+    def pick(x: Array, index: Array) -> Array:
+        check_indices(index, size)
+        if whole_slices:  # np.take would first copy all of a strided x.
+            return x.take(index.ravel(), axis) if packed else x[(*before, index.ravel())]
+        return x.take(starts + (index if step == 1 else index * step)) if packed else np.take_along_axis(x, index, axis)
 
-def _take_strided(x: Array, index: Array, axis: int) -> Array:
-    # np.take would first copy all of x.
-    picks: Any = (slice(None),) * (x.ndim + axis) + (index.reshape(-1),)
-    return np.ascontiguousarray(x[picks])
+    return kernels.calling(pick, out)
 
 
 @_arithmetic
@@ -95,7 +110,8 @@ def scatter(x: Array, index: Array, source: Array, axis: int, mode: str) -> Arra
     check_indices(index, x.shape[axis])
     out = memory.empty(x.shape, x.dtype)
     out[...] = x
-    offsets = _offsets(x.shape, index, axis)
+    starts, step = _starts(x.shape, axis)
+    offsets = starts + (index if step == 1 else index * step)
     if offsets.shape != source.shape:
         offsets, source = np.broadcast_arrays(offsets, source)
     offsets, values = offsets.ravel(), source.ravel()
@@ -108,11 +124,20 @@ def scatter(x: Array, index: Array, source: Array, axis: int, mode: str) -> Arra
     return out
 
 
-@_arithmetic
-def scan(x: Array, axis: int, kind: str) -> Array:
-    """Running sums or products. Single precision accumulates in double."""
+def _scan(x: Array, axis: int, kind: str) -> Array:
+    """Single precision accumulates in double."""
     wide = np.result_type(x.dtype, np.float64) if x.dtype.kind in "fc" else x.dtype
-    return _COMBINE[kind].accumulate(x, axis, wide).astype(x.dtype, order="C", copy=False)
+    return _COMBINE[kind].accumulate(x, axis, wide)
+
+
+@_arithmetic
+def cumsum(x: Array, axis: int) -> Array:
+    return _scan(x, axis, "sum")
+
+
+@_arithmetic
+def cumprod(x: Array, axis: int) -> Array:
+    return _scan(x, axis, "prod")
 
 
 def _ranks(x: Array, room: int) -> Array | None:
@@ -140,14 +165,9 @@ def argsort(x: Array, axis: int, descending: bool) -> Array:
     return np.ascontiguousarray(x.shape[axis] - 1 - np.flip(backwards, axis))
 
 
-def conv_size(size: Sizes, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes) -> Sizes:
-    axes = zip(size, kernel, stride, padding, dilation, strict=True)
-    return tuple(max((n + 2 * p - d * (k - 1) - 1) // s + 1, 0) for n, k, s, p, d in axes)
-
-
 def _taps(
-    size: Sizes, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, out_size: Sizes
-) -> Iterator[tuple[Sizes, tuple[Any, ...], tuple[Any, ...]]]:
+    size: Ints, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, out_size: Ints
+) -> Iterator[tuple[Ints, tuple[Any, ...], tuple[Any, ...]]]:
     """For each place in the kernel: the windows in which it falls inside the input, and the elements it falls on."""
     axes = []
     for n, k, s, p, d, count in zip(size, kernel, stride, padding, dilation, out_size, strict=True):
@@ -164,25 +184,10 @@ def _taps(
         yield tap, (..., *chosen), (..., *elements)
 
 
-def windows(x: Array, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, out: Sizes) -> Array:
-    """A view [..., *kernel, *out] of every window over the last axes, with zeros for what lies outside."""
-    lead, size = x.shape[: -len(kernel)], x.shape[-len(kernel) :]
-    axes = zip(size, kernel, stride, padding, dilation, out, strict=True)
-    reach = tuple(max(p + n, (count - 1) * s + (k - 1) * d + 1) for n, k, s, p, d, count in axes)
-    if reach != size:
-        padded = memory.empty((*lead, *reach), x.dtype)
-        padded.fill(0)
-        inside: Any = (..., *(slice(p, p + n) for n, p in zip(size, padding, strict=True)))
-        padded[inside] = x
-        x = padded
-    steps = [a * b for factors in (dilation, stride) for a, b in zip(x.strides[len(lead) :], factors, strict=True)]
-    return as_strided(x, (*lead, *kernel, *out), (*x.strides[: len(lead)], *steps), writeable=False)
-
-
-def _columns(x: Array, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, groups: int, out: Sizes) -> Array:
+def _columns(x: Array, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, groups: int, out: Ints) -> Array:
     """Every window as a column: [N, groups, C / groups × kernel, windows]."""
     shape = (len(x), groups, x.shape[1] // groups * math.prod(kernel), math.prod(out))
-    return windows(x, kernel, stride, padding, dilation, out).reshape(shape)
+    return Windows(x.shape[2:], kernel, stride, padding, dilation, out).of(this, x).reshape(shape)
 
 
 def _by_group(x: Array, groups: int) -> Array:
@@ -196,16 +201,16 @@ def _filters(w: Array, groups: int) -> Array:
 
 
 @_arithmetic
-def conv(x: Array, w: Array, stride: Sizes, padding: Sizes, dilation: Sizes, groups: int) -> Array:
+def conv(x: Array, w: Array, stride: Ints, padding: Ints, dilation: Ints, groups: int) -> Array:
     """Cross-correlate x [N, C, *size] with w [O, C / groups, *kernel]."""
-    out = conv_size(x.shape[2:], w.shape[2:], stride, padding, dilation)
+    out = count_windows(x.shape[2:], w.shape[2:], stride, padding, dilation)
     columns = _columns(x, w.shape[2:], stride, padding, dilation, groups, out)
     return np.matmul(_filters(w, groups), columns, order="C").reshape(len(x), len(w), *out)
 
 
 @_arithmetic
 def conv_input_grad(
-    g: Array, w: Array, input_size: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, groups: int
+    g: Array, w: Array, input_size: Ints, stride: Ints, padding: Ints, dilation: Ints, groups: int
 ) -> Array:
     """The transpose of `conv` in x. `input_size` holds x's spatial sizes."""
     channels, kernel = w.shape[1] * groups, w.shape[2:]
@@ -218,7 +223,7 @@ def conv_input_grad(
 
 @_arithmetic
 def conv_weight_grad(
-    g: Array, x: Array, kernel_size: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, groups: int
+    g: Array, x: Array, kernel_size: Ints, stride: Ints, padding: Ints, dilation: Ints, groups: int
 ) -> Array:
     """The transpose of `conv` in w."""
     columns = _columns(x, kernel_size, stride, padding, dilation, groups, g.shape[2:])
@@ -227,7 +232,7 @@ def conv_weight_grad(
 
 
 @_arithmetic
-def pool_argmax(x: Array, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, out_size: Sizes) -> Array:
+def pool_argmax(x: Array, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, out_size: Ints) -> Array:
     """The flat spatial index of each window's first maximum or first NaN; 0 for a window wholly outside."""
     size = x.shape[-len(kernel) :]
     flat = np.arange(math.prod(size)).reshape(size)
@@ -242,7 +247,7 @@ def pool_argmax(x: Array, kernel: Sizes, stride: Sizes, padding: Sizes, dilation
 
 
 @_arithmetic
-def window_sum(x: Array, kernel: Sizes, stride: Sizes, padding: Sizes, out_size: Sizes) -> Array:
+def window_sum(x: Array, kernel: Ints, stride: Ints, padding: Ints, out_size: Ints) -> Array:
     """The sum of each window over the last axes. What lies outside the input is absent."""
     rank = len(kernel)
     out = np.zeros((*x.shape[:-rank], *out_size), x.dtype)
@@ -252,7 +257,7 @@ def window_sum(x: Array, kernel: Sizes, stride: Sizes, padding: Sizes, out_size:
 
 
 @_arithmetic
-def window_spread(g: Array, kernel: Sizes, stride: Sizes, padding: Sizes, in_size: Sizes) -> Array:
+def window_spread(g: Array, kernel: Ints, stride: Ints, padding: Ints, in_size: Ints) -> Array:
     """The transpose of `window_sum`."""
     rank = len(kernel)
     out = np.zeros((*g.shape[:-rank], *in_size), g.dtype)

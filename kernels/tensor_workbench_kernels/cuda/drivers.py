@@ -1,0 +1,31 @@
+"""Choose the driver: a GPU's, or the emulator."""
+
+from __future__ import annotations
+
+import importlib.util
+from typing import Any
+
+from . import runtime
+from .runtime import Unavailable
+
+
+def _driver(mode: str) -> Any:
+    if mode == "emulate":
+        from . import emulator
+
+        return emulator.Driver()
+    if mode not in ("", "numba"):
+        raise Unavailable(f"TENSOR_WORKBENCH_CUDA must be emulate, numba or unset, not {mode!r}")
+    missing = [name for name in ("cupy", "numba_cuda") if not importlib.util.find_spec(name)]
+    if missing:
+        cure = 'run pip install ".[cuda]" in the source tree, or set TENSOR_WORKBENCH_CUDA=emulate to do without a GPU'
+        raise Unavailable(f"the cuda extra is not installed ({' and '.join(missing)} not found); {cure}")
+    try:
+        from . import hardware
+    except ImportError as error:
+        raise Unavailable(f"CuPy does not load ({error}); install the cuda extra in a new environment") from None
+    return hardware.Driver(cautious=mode == "numba")
+
+
+def connect(mode: str) -> None:
+    runtime.connected = runtime.connected or _driver(mode)

@@ -1,0 +1,92 @@
+"""NumPy's arrays as a backend: views, copies and programs."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+from numpy.lib.stride_tricks import as_strided
+
+from .. import numpy_target
+from ..backend import Kernels, Launch, Refused, laid_out
+from ..expr import Program
+from ..layout import Ints, Layout, is_contiguous, is_dense, reach
+from ..memory import allocator
+
+this: Any = sys.modules[__name__]
+kernels = Kernels("numpy", lambda: this)
+
+
+def look(array: Any, shape: Ints, strides: Ints, offset: int = 0, dtype: Any = None) -> Any:
+    memory, size = array, array.itemsize
+    if not array.flags.forc and is_dense(array.shape, array.strides, size):
+        memory = array.ravel("K")
+    elif not array.flags.forc:
+        start, end = reach(array.shape, array.strides, size)
+        lowest = array[tuple([slice(None, None, -1 if step < 0 else 1) for step in array.strides])]
+        memory, offset = as_strided(lowest.view(f"V{size}"), (-((start - end) // size),), (size,)), offset - start
+    view = ndarray(shape, dtype or array.dtype, memory, offset, strides)
+    if dtype and view.itemsize > size and not view.flags.aligned:
+        raise Refused(f"the tensor does not start at a multiple of the size of {dtype}; .clone() it first")
+    return view
+
+
+def copy(target: Any, source: Any) -> None:
+    target[...] = source.copy() if np.may_share_memory(target, source) else source
+
+
+def read(array: Any, why: str = "") -> Any:
+    return array
+
+
+def nonzero(array: Any) -> Any:
+    return np.ascontiguousarray(np.flatnonzero(array)[:, None] if array.ndim == 1 else np.argwhere(array), np.int64)
+
+
+def _assign(source: Any, target: Any) -> None:
+    target[...] = source
+
+
+def _bare_ufunc(program: Program, inputs: Sequence[Any], shape: Ints, out: Layout) -> Any:
+    """NumPy's own function, if that is all the program is, and if it lays its result out as `out` is."""
+    (node, *others), arrays = program.outputs, [x for x in inputs if x]
+    ufunc = numpy_target.FUNCTIONS.get(node.op)
+    if others or not isinstance(ufunc, np.ufunc) or [x.op for x in node.args] != ["operand"] * len(inputs):
+        return None
+    plain = shape and out == Layout.dense(shape, out.dtype) and all(map(is_contiguous, arrays))
+    in_order = all(x.value == i for i, x in enumerate(node.args))
+    return plain and in_order and any(x.shape == shape for x in arrays) and ufunc
+
+
+def prepare(
+    program: Program, inputs: Sequence[Layout | None], shape: Ints, axes: Ints, outputs: Sequence[Layout]
+) -> Launch:
+    source, count = functools.partial(numpy_target.source, program), len(inputs)
+    if ufunc := _bare_ufunc(program, inputs, shape, outputs[0]):
+        return Launch(ufunc, lambda *arrays: ufunc(*arrays[:-1], out=arrays[-1]), "numpy", source)
+    if program.outputs[0].op == "operand" and len(program.outputs) == count == 1:
+        whole = inputs[0] and outputs[0] == Layout.dense(inputs[0].shape, outputs[0].dtype) and inputs[0].shape
+        launch = Launch.filling(_assign, [allocator(outputs[0])], "numpy", source)
+        return launch.but(ndarray.copy, _assign) if whole else launch
+    function, (out, *others) = numpy_target.function(program), outputs
+
+    def into(*arrays: Any) -> None:
+        values: Any = function(shape, axes, *arrays[:count])
+        if others:  # A result that is an operand must be read before any is written.
+            values = [x.copy() if not node.args else x for x, node in zip(values, program.outputs, strict=True)]
+        for target, value in zip(arrays[count:], values, strict=True):
+            target[...] = value
+
+    def run(*operands: Any) -> Any:
+        (value,) = function(shape, axes, *operands)
+        if type(value) is not ndarray:
+            value = np.asarray(value)
+        return value if value.strides == out.strides and value.shape == out.shape else laid_out(this, value, out)
+
+    if others or program.outputs[0].op == "operand":
+        return Launch.filling(into, [*map(allocator, outputs)], "numpy", source)
+    return Launch(run, into, "numpy", source)

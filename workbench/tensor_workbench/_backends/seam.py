@@ -1,0 +1,120 @@
+"""From a primitive and the layouts of its arguments to a launch on arrays.
+
+A *signature* is a primitive's arguments with a `Layout` for each tensor, and None for each of a formula's numbers.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensor_workbench_kernels import cpu, reference
+from tensor_workbench_kernels.backend import Backend, Launch, Refused
+from tensor_workbench_kernels.expr import Program
+from tensor_workbench_kernels.layout import Layout, with_row_axes
+
+from .. import _primitives as P
+from .._base import errors
+from .._core.primitive import Structured
+from .._dispatch.keys import CPU, CUDA
+from .._primitives.formula import Formula
+from . import jit
+
+_OUR_ERRORS = {
+    IndexError: errors.IndexingError,
+    Refused: errors.ArgumentError,
+    NotImplementedError: errors.UnsupportedError,
+    np.linalg.LinAlgError: errors.LinAlgError,
+    MemoryError: errors.OutOfMemoryError,
+}
+
+
+def backend(device: int, work: float = math.inf) -> Backend:
+    """Who does this much work, in elements, on the device of these keys."""
+    if device & CUDA:
+        return _cuda()
+    return cpu if work >= jit.threshold and work else reference
+
+
+@functools.cache
+def _cuda() -> Backend:
+    from tensor_workbench_kernels.cuda import backend
+
+    return backend
+
+
+def device_of(array: Any) -> int:
+    return CPU if isinstance(array, np.ndarray) else CUDA
+
+
+def in_our_words(function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*args: Any) -> Any:
+        try:
+            return function(*args)
+        except errors.WorkbenchError:
+            raise
+        except tuple(_OUR_ERRORS) as error:
+            ours = next(ours for theirs, ours in _OUR_ERRORS.items() if isinstance(error, theirs))
+            cure = "; delete tensors, or use a smaller batch" * isinstance(error, MemoryError)
+            raise ours(f"{error}{cure}") from None
+
+    return call
+
+
+@functools.lru_cache(maxsize=4096)
+def passes(program: Program) -> int:
+    """NumPy goes over the elements once for each operation, so a longer formula repays its kernel sooner."""
+    return max(sum(bool(node.args) for node in program.nodes), 1)
+
+
+def prepare(
+    op: Formula | Structured,
+    device: int,
+    signature: Sequence[Any],
+    out: Sequence[Layout] | None = None,
+    compiled: bool = False,
+) -> Launch:
+    """The results have the layouts that `op.layouts` gives, unless `out` has others.
+
+    Small work on the CPU goes to NumPy unless `compiled` is set.
+    """
+    out = out or op.layouts(*signature)
+    if isinstance(op, Formula):
+        launch = _formula(op, device, signature, out, compiled)
+    else:
+        launch = _structured(op, CUDA if op.call is P.transfer else device, signature, out[0], compiled)
+    can_fail = device & CUDA or (isinstance(op, Structured) and op.can_fail)
+    return launch.but(in_our_words(launch.run), in_our_words(launch.into)) if can_fail else launch
+
+
+def _formula(op: Formula, device: int, signature: Sequence[Any], out: Sequence[Layout], compiled: bool) -> Launch:
+    program, shape, axes, _ = op.plan_for(signature)
+    chosen = backend(device, math.inf if compiled else math.prod(shape) * passes(program))
+    kept = with_row_axes(out, shape, axes)
+    launch = chosen.prepare(program, signature[: op.arity], shape, axes, kept)
+    if kept == list(out):
+        return launch
+    run, count, sizes = launch.run, op.arity, out[0].shape
+
+    def run_several(*operands: Any) -> Any:
+        return tuple([x.reshape(layout.shape) for x, layout in zip(run(*operands), out, strict=True)])
+
+    def into(*arrays: Any) -> None:
+        launch.into(*arrays[:count], *[x.reshape(layout.shape) for x, layout in zip(arrays[count:], kept, strict=True)])
+
+    return launch.but(run_several if len(out) > 1 else lambda *operands: run(*operands).reshape(sizes), into)
+
+
+def _structured(op: Structured, device: int, signature: Sequence[Any], out: Layout, compiled: bool) -> Launch:
+    chosen, name = backend(device, math.inf if compiled else op.work(out, *signature)), op.name.removeprefix("prim.")
+    if not out.size and not op.checks and op.call is not P.transfer:
+        return Launch.filling(lambda *arrays: None, [chosen.allocator(out)], chosen.kernels.engine, "")
+    args = op.kernel_args(out, *signature)
+    for each in (chosen,) if device & CUDA else (chosen, reference):
+        if name in each.kernels and (launch := each.kernels[name](out, *args)):
+            return launch
+    raise errors.UnsupportedError(f"{name} has no kernel on this device; compute it on the cpu")
