@@ -15,6 +15,7 @@ from ._autograd.modes import (
 )
 from ._backends.jit import get_jit_mode, get_num_threads, set_jit_mode, set_num_threads
 from ._base.dtypes import bfloat16, bool, complex64, complex128, float16, float32, float64
+from ._base.dtypes import float8_e4m3fn, float8_e4m3fnuz, float8_e5m2, float8_e5m2fnuz, float8_e8m0fnu
 from ._base.dtypes import int8, int16, int32, int64, uint8, uint16, uint32, uint64
 from ._base.dtypes import can_cast, dtype, finfo, get_default_dtype, iinfo, promote_types, set_default_dtype
 from ._base.errors import (
@@ -36,18 +37,30 @@ from ._core.layout import Size
 from ._core.tensor import Tensor
 from . import array_api, fft, linalg, random, special
 from .array_api import asarray
-from . import accelerator, amp, backends, cuda, distributed, distributions, nn, optim, serialization, testing, utils
-from .backends import set_float32_matmul_precision, use_deterministic_algorithms
-from .nn.functional import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
-from .nn.functional import avg_pool1d, cosine_similarity, group_norm, layer_norm, max_pool1d, max_pool2d, max_pool3d
-from .nn.functional import pairwise_distance, pdist, pixel_shuffle, pixel_unshuffle, rms_norm, selu
+from . import (
+    accelerator,
+    amp,
+    backends,
+    cpu,
+    cuda,
+    distributed,
+    distributions,
+    nn,
+    optim,
+    serialization,
+    testing,
+    utils,
+)
+from ._settings import *
+from .nn._aten import *
 from .amp import GradScaler, autocast, get_autocast_dtype, is_autocast_enabled
 from .serialization import load, save
 from ._as_torch import as_torch
-from . import autograd, dim, func, library
+from . import autograd, dim, func, library, overrides
 from ._library.library import ops
 from .func import vmap
 from ._compiler import CompileError, GraphBreakError, RecompileWarning, compile
+from . import compiler
 from ._traces.trace import Trace, load_trace
 from ._observers.profiler.magic_trace import magic_trace, mark
 from ._observers.nans.engine import find_nans

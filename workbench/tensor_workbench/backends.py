@@ -1,20 +1,19 @@
-"""PyTorch's switches for its vendor libraries. Here they are hints: they keep their values, and change nothing."""
+"""PyTorch's switches for its vendor libraries. They choose among kernels for one result, and here only keep values."""
 
 from __future__ import annotations
 
 import contextlib
-import enum
+import functools
 import importlib.util
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from ._base.errors import ArgumentError
-
-__all__ = ["cuda", "cudnn", "mkldnn", "mps"]
+__all__ = ["cpu", "cuda", "cudnn", "fp32_precision", "mha", "mkl", "mkldnn", "mps", "openmp", "opt_einsum"]
 __dir__ = __all__.copy
 
 
-def _absent() -> bool:
+def _absent(*args: Any) -> bool:
     return False
 
 
@@ -22,25 +21,47 @@ def _has_cuda() -> bool:
     return importlib.util.find_spec("cupy") is not None
 
 
+def _capability() -> str:
+    from llvmlite.binding import get_host_cpu_features
+
+    features = get_host_cpu_features()
+    return "AVX512" if features.get("avx512f") else "AVX2" if features.get("avx2") else "DEFAULT"
+
+
+@contextlib.contextmanager
+def _within(values: dict[str, Any], enabled: bool = False, **switches: Any) -> Iterator[None]:
+    """A block with other switches."""
+    changed = {"enabled": enabled, **switches}
+    before = {name: values.get(name) for name in changed}
+    values.update(changed)
+    try:
+        yield
+    finally:
+        values.update(before)
+
+
 def _switches(name: str, **values: Any) -> Any:
     module = ModuleType(f"{__name__}.{name}")
-    vars(module).update(values)
+    vars(module).update(values, flags=functools.partial(_within, vars(module)))
     return module
 
 
-def _within(*args: Any, **switches: Any) -> contextlib.AbstractContextManager[None]:
-    """A block with other switches."""
-    return contextlib.nullcontext()
+def _switch(setter: str, getter: str) -> dict[str, Any]:
+    state = {"enabled": True}
+    return {setter: lambda enabled: state.update(enabled=enabled), getter: lambda: state["enabled"]}
 
 
-_SDPBackend = enum.Enum("_SDPBackend", "MATH FLASH_ATTENTION EFFICIENT_ATTENTION CUDNN_ATTENTION")
+fp32_precision = "none"
+cpu = _switches("cpu", get_cpu_capability=_capability)
 cuda = _switches(
     "cuda",
     matmul=_switches("cuda.matmul", allow_tf32=False, fp32_precision="none"),
     is_built=_has_cuda,
-    sdp_kernel=_within,
-    **{f"enable_{kind}_sdp": lambda enabled: None for kind in ("cudnn", "flash", "math", "mem_efficient")},
+    is_flash_attention_available=_absent,
+    sdp_kernel=lambda *args, **kwargs: _within({}),
 )
+for _kind in ("cudnn", "flash", "math", "mem_efficient"):
+    vars(cuda).update(_switch(f"enable_{_kind}_sdp", f"{_kind}_sdp_enabled"))
 cudnn = _switches(
     "cudnn",
     enabled=True,
@@ -48,19 +69,12 @@ cudnn = _switches(
     deterministic=False,
     allow_tf32=True,
     conv=_switches("cudnn.conv", fp32_precision="tf32"),
-    flags=_within,
     is_available=_absent,
     version=lambda: None,
 )
+mha = _switches("mha", **_switch("set_fastpath_enabled", "get_fastpath_enabled"))  # See `nn.TransformerEncoder`.
+mkl = _switches("mkl", is_available=_absent)
 mkldnn = _switches("mkldnn", enabled=True, is_available=_absent)
-mps = _switches("mps", is_available=_absent, is_built=_absent)
-
-
-def set_float32_matmul_precision(precision: str) -> None:
-    """A hint. Products of float32 always have full precision."""
-    if precision not in ("highest", "high", "medium"):
-        raise ArgumentError(f"precision must be 'highest', 'high' or 'medium', not {precision!r}")
-
-
-def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
-    """A hint. CPU kernels repeat their results for the same inputs and number of threads; CUDA's atomics may not."""
+mps = _switches("mps", is_available=_absent, is_built=_absent, is_macos_or_newer=_absent)
+openmp = _switches("openmp", is_available=_absent)
+opt_einsum = _switches("opt_einsum", enabled=True, strategy="auto", is_available=lambda: True)

@@ -12,6 +12,7 @@ from ._dispatch.operator import describe_table as _describe_table
 from ._library import schemas as _schemas
 from ._library.library import Handle, Library, fallthrough_kernel
 from ._library.modes import DispatchMode, exclude_keys, include_keys
+from ._library.opcheck import opcheck
 
 __all__ = [
     "CustomOp",
@@ -23,11 +24,17 @@ __all__ = [
     "dispatch_table",
     "exclude_keys",
     "fallthrough_kernel",
+    "get_kernel",
     "impl",
+    "impl_abstract",
     "include_keys",
+    "infer_schema",
+    "opcheck",
+    "register_autocast",
     "register_autograd",
     "register_fake",
     "register_kernel",
+    "register_torch_dispatch",
     "register_vmap",
 ]
 __dir__ = __all__.copy
@@ -85,6 +92,31 @@ def register_fake(op: _Any, func: _Function | None = None, /, *, lib: Library | 
     return impl(op, "Meta", func, lib=lib)
 
 
+impl_abstract = register_fake
+
+
+def register_autocast(op: _Any, device_type: str, cast_inputs: _Any, /, *, lib: Library | None = None) -> Handle:
+    """Under `autocast` for this device, cast the floating-point arguments, and run the operator without autocast."""
+    return (lib or _default)._autocast_rule(op, device_type, cast_inputs)
+
+
+def register_torch_dispatch(
+    op: _Any, torch_dispatch_class: type, func: _Function | None = None, /, *, lib: Library | None = None
+) -> _Any:
+    """Let `func(mode_or_class, op, types, args, kwargs)` serve one operator for a dispatch mode or Tensor subclass."""
+    return _now_or_decorating(func, lambda rule: (lib or _default)._dispatch_rule(op, torch_dispatch_class, rule))
+
+
+def get_kernel(op: _Any, dispatch_key: str) -> _Function:
+    """What serves this key now. It keeps working after another kernel is registered, which can then call it."""
+    return _default._find(op).plain[_keys.parse(dispatch_key) | _keys.CPU * (dispatch_key not in ("CUDA", "Meta"))]
+
+
+def infer_schema(prototype_function: _Function, /, *, mutates_args: _Any, op_name: str | None = None) -> str:
+    """The schema that `define` takes, from a function's annotations."""
+    return (op_name or "") + _schemas.text_of(prototype_function, mutates_args)
+
+
 def register_autograd(
     op: _Any, backward: _Function, /, *, setup_context: _Function | None = None, lib: Library | None = None
 ) -> Handle:
@@ -124,6 +156,12 @@ class CustomOp:
 
     def register_autograd(self, backward: _Function, /, *, setup_context: _Function | None = None) -> Handle:
         return register_autograd(self, backward, setup_context=setup_context, lib=self._library)
+
+    def register_autocast(self, device_type: str, cast_inputs: _Any) -> Handle:
+        return register_autocast(self, device_type, cast_inputs, lib=self._library)
+
+    def register_torch_dispatch(self, torch_dispatch_class: type, fn: _Function | None = None, /) -> _Any:
+        return register_torch_dispatch(self, torch_dispatch_class, fn, lib=self._library)
 
     def register_vmap(self, func: _Function | None = None) -> _Any:
         return register_vmap(self, func, lib=self._library)

@@ -28,7 +28,7 @@ Into = tuple[Callable[..., None], str]  # With its source.
 def supports(program: Program) -> bool:
     """Whether kernels can be generated for this program's dtypes."""
     dtypes = {*program.operands, *(node.dtype for node in program.nodes)}
-    return all(dtype.name == "bfloat16" or (dtype.kind in "biuf" and dtype.itemsize <= 8) for dtype in dtypes)
+    return all(dtype.name == "bfloat16" or dtype.char in "?bBhHiIlLqQefd" for dtype in dtypes)
 
 
 def _bind(program: Program, plan: schedule.Schedule, given: Sequence[Layout]) -> Into:

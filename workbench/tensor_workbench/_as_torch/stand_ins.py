@@ -1,57 +1,48 @@
-"""Names that programs take from PyTorch and that `wb` itself has no use for, by module.
-
-Most only steer PyTorch's compilers, and so are hints here. Some can only be imported, and raise when they are called.
-"""
+"""Names that programs take from PyTorch and that `wb` itself has no use for, by module."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
-from collections.abc import Callable
-from types import SimpleNamespace
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Final
+from urllib.parse import urlparse
 
 import tqdm
 
-from .. import amp, backends
-from .._base import events
-from .._base.errors import UnsupportedError
+from .. import amp, compiler
+from .._base import dtypes, events
 from .._core.device import device
+from .._core.layout import Size
 from .._core.tensor import Number, Tensor
-from .._dispatch import keys, local
-from .._ops import from_dlpack
-from .._ops.nn.windows import Sizes
+from ..library import exclude_keys
+from . import hub, jit
+from .absent import only_imported
 from .summary import SummaryWriter
 
 
-def lacking(name: str) -> str:
-    return f"{name} is not part of Tensor Workbench, which as_torch() put in PyTorch's place. See docs/pytorch.md."
-
-
-def _refuse(name: str, *args: Any, **kwargs: Any) -> None:
-    raise UnsupportedError(lacking(name))
-
-
-def _unchanged(function: Any = None, *args: Any, **kwargs: Any) -> Any:
-    """A hint: a decorator, with or without arguments, that returns what it is given."""
-    return _unchanged if function is None else function
-
-
 def _hint(*args: Any, **kwargs: Any) -> None:
-    """A hint."""
+    """It would steer a compiler or a device that is not here."""
 
 
-def _no() -> bool:
+def _unchanged(fn: Any = None, **named: Any) -> Any:
+    """A decorator that would steer a compiler."""
+    return named.popitem()[1] if fn is None else fn
+
+
+def _decorator(*args: Any, **kwargs: Any) -> Any:
+    return _unchanged
+
+
+@contextlib.contextmanager
+def _within(*args: Any, **settings: Any) -> Iterator[None]:
+    """A block with other settings for a compiler that is not here."""
+    yield
+
+
+def _no(*args: Any, **kwargs: Any) -> bool:
     return False
-
-
-def _is_compiling() -> bool:
-    return bool(local.get().included & keys.RECORD)
-
-
-def _assert(condition: Any, message: str) -> None:
-    if not condition:
-        raise AssertionError(message)
 
 
 def _record_function(name: str, args: str | None = None) -> Any:
@@ -59,77 +50,99 @@ def _record_function(name: str, args: str | None = None) -> Any:
     return events.span("span", name)
 
 
-def _torch_home() -> str:
-    return os.path.expanduser(os.environ.get("TORCH_HOME", "~/.cache/torch"))
+def _parse_to(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
+    """What the arguments of `Tensor.to` ask for: device, dtype, non_blocking and memory format."""
+    given = [*args, *kwargs.values()]
+    if tensor := next(([x] for x in given if isinstance(x, Tensor)), None):
+        given += [tensor[0].device, tensor[0].dtype]
+    place = next((device(x) for x in given if type(x) in (device, str, int)), None)
+    kind = next((x for x in given if isinstance(x, dtypes.dtype)), None)
+    return place, kind, kwargs.get("non_blocking", any(x is True for x in args[:3])), kwargs.get("memory_format")
 
 
-def _each(names: str, value: Callable[..., Any]) -> dict[str, Any]:
+def _each(names: str, value: Any) -> dict[str, Any]:
     return dict.fromkeys(names.split(), value)
 
 
-_ABSENT_DEVICE = {"is_available": _no, "device_count": int, **_each("manual_seed empty_cache", _hint)}
-_COMPILER = {
-    "is_compiling": _is_compiling,
-    "is_exporting": _no,
-    **_each("allow_in_graph assume_constant_result disable", _unchanged),
-    **_each("cudagraph_mark_step_begin graph_break mark_dynamic mark_static reset", _hint),
-}
-_GPU_TYPES = "BoolTensor ByteTensor DoubleTensor FloatTensor HalfTensor IntTensor LongTensor"
+def _of(module: Any, names: str) -> dict[str, Any]:
+    return {name: getattr(module, name) for name in names.split()}
+
+
+_ABSENT_DEVICE = {"device_count": int, **_each("empty_cache manual_seed manual_seed_all", _hint)}
+_SIZES = [f"_{kind}_{rank}_t" for kind in ("size", "ratio") for rank in (*"123456", "any", "2_opt", "3_opt", "any_opt")]
 
 STAND_INS: dict[str, dict[str, Any]] = {
-    "torch": {"_assert": _assert, **_each("set_flush_denormal set_num_interop_threads", _hint)},
-    "torch._C": {"_log_api_usage_once": _hint, "_get_tracing_state": _hint},
-    "torch._dynamo": _COMPILER,
-    "torch._dynamo.config": {},
-    "torch._dynamo.utils": {"is_compile_supported": _hint},
-    "torch._inductor": {},
-    "torch._inductor.config": {"triton": SimpleNamespace(), "cpp": SimpleNamespace()},
+    "torch._C": {
+        **_each("_get_tracing_state _log_api_usage_once", _hint),
+        **_each("DisableTorchFunction DisableTorchFunctionSubclass", lambda: exclude_keys("PythonFunction")),
+        **_each("TensorBase _TensorBase", Tensor),
+        "_disabled_torch_function_impl": None,
+        "Size": Size,
+    },
+    "torch._C._nn": {"_parse_to": _parse_to},
+    "torch._dynamo": {
+        **_of(compiler, "allow_in_graph assume_constant_result disable is_compiling reset set_stance"),
+        **_each("graph_break mark_dynamic mark_static mark_static_address maybe_mark_dynamic", _hint),
+    },
+    "torch._dynamo.config": {**_each("cache_size_limit recompile_limit", 8), "patch": _within},
+    "torch._dynamo.eval_frame": {"is_dynamo_supported": lambda: True},
+    "torch._inductor.config": {"patch": _within},
+    "torch._prims_common": {"alert_not_deterministic": _hint},
+    "torch._utils": {"is_compiling": compiler.is_compiling},
     "torch.autograd.profiler": {"record_function": _record_function},
-    "torch.compiler": _COMPILER,
-    "torch.cpu": {"is_available": lambda: True, "synchronize": _hint},
     "torch.cpu.amp": {
         "autocast": functools.partial(amp.autocast, "cpu"),
         "GradScaler": functools.partial(amp.GradScaler, "cpu"),
     },
-    "torch.cuda": {name: functools.partial(_refuse, f"torch.cuda.{name}") for name in _GPU_TYPES.split()},
     "torch.fx": {"wrap": _unchanged},
-    "torch.hub": {"_get_torch_home": _torch_home},
-    "torch.jit": {
-        **_each("is_scripting is_tracing", _no),
-        **_each("script trace export ignore unused _overload_method _script_if_tracing script_if_tracing", _unchanged),
-        "Final": Final,
-        "annotate": lambda kind, value: value,
+    "torch.fx._pytree": {"register_pytree_flatten_spec": _hint},
+    "torch.fx._symbolic_trace": {"wrap": _unchanged},
+    "torch.hub": {
+        **_of(hub, "HASH_REGEX download_url_to_file get_dir load_state_dict_from_url set_dir"),
+        "_get_torch_home": hub.torch_home,
+        "tqdm": tqdm.tqdm,
+        "urlparse": urlparse,
     },
-    "torch.jit.annotations": {"BroadcastingList2": list},
+    "torch.jit": {
+        **_of(jit, "freeze ignore optimize_for_inference script trace trace_module"),
+        **_each("is_scripting is_tracing", _no),
+        **_each("_overload _overload_method _script_if_tracing export interface script_if_tracing unused", _unchanged),
+        "Attribute": lambda value, type: value,
+        "Final": Final,
+        "TracerWarning": type("TracerWarning", (Warning,), {}),
+        "annotate": lambda the_type, the_value: the_value,
+        "isinstance": jit.is_instance,
+    },
+    "torch.jit.annotations": {"BroadcastingList2": list, "List": list, "Dict": dict, "Tuple": tuple},
     "torch.mps": _ABSENT_DEVICE,
-    "torch.multiprocessing": _each("set_sharing_strategy set_start_method", _hint),
-    "torch.nn.attention": {"SDPBackend": backends._SDPBackend, "sdpa_kernel": backends._within},
-    "torch.nn.common_types": dict.fromkeys(("_size_1_t", "_size_2_t", "_size_3_t", "_size_any_t"), Sizes),
+    "torch.mtia": _ABSENT_DEVICE,
+    "torch.nn.common_types": dict.fromkeys(_SIZES, int | Sequence[int]),
     "torch.nn.functional": {"Tensor": Tensor},
-    "torch.optim.optimizer": {"required": object()},
+    "torch.onnx": {"register_custom_op_symbolic": _hint},
+    "torch.onnx.symbolic_helper": {"parse_args": _decorator},
+    "torch.optim.optimizer": {"required": object(), **_each("ParamsT _params_t", Iterable[Any])},
     "torch.profiler": {"record_function": _record_function},
-    "torch.types": {"Device": device | str | None, "Number": Number},
-    "torch.utils.dlpack": {"from_dlpack": from_dlpack},
-    "torch.utils.model_zoo": {"tqdm": tqdm.tqdm},
+    "torch.types": {
+        "Device": device | str | None,
+        "Number": Number,
+        "FileLike": str | os.PathLike,
+        "_device": device,
+        "_dtype": dtypes.dtype,
+        "_size": Sequence[int],
+        "_int": int,
+        "_float": float,
+    },
+    "torch.utils.model_zoo": {"load_url": hub.load_state_dict_from_url, "tqdm": tqdm.tqdm},
     "torch.utils.tensorboard": {"SummaryWriter": SummaryWriter},
-    "torch.version": {"cuda": None, "hip": None},
+    "torch.utils.tensorboard.writer": {"SummaryWriter": SummaryWriter},
+    "torch.version": _each("cuda hip xpu git_version", None),
     "torch.xpu": _ABSENT_DEVICE,
     # The parts of torchvision that load its C++ operators, or register them. The rest of it is ordinary Python.
     "torchvision._autograd_registrations": {},
     "torchvision._meta_registrations": {},
-    "torchvision.extension": {"_has_ops": _no, "_load_library": _hint},
-    "torchvision.models.quantization": {},
+    "torchvision.extension": {
+        **_each("_has_ops _load_library", _no),
+        "_assert_has_ops": only_imported("torchvision's C++ extension"),
+    },
     "torchvision.ops._register_onnx_ops": {"_register_custom_op": _hint},
 }
-
-_ONLY_IMPORTABLE = {
-    "torch.hub": "load load_state_dict_from_url",
-    "torch.multiprocessing": "Process spawn",
-    "torch.onnx": "export",
-    "torch.profiler": "profile schedule",
-    "torch.utils.model_zoo": "load_url",
-    "torchvision.extension": "_assert_has_ops",
-}
-for _module, _names in _ONLY_IMPORTABLE.items():
-    _refusals = {name: functools.partial(_refuse, f"{_module}.{name}") for name in _names.split()}
-    STAND_INS[_module] = STAND_INS.get(_module, {}) | _refusals

@@ -12,6 +12,7 @@ import numpy as np
 from .errors import DTypeError
 
 BOOLEAN, INTEGER, FLOATING, COMPLEX = range(4)
+library = "wb"  # The name under which dtypes and sizes print.
 
 
 class dtype:
@@ -30,7 +31,7 @@ class dtype:
         BY_NUMPY[self._numpy] = self
 
     def __repr__(self) -> str:
-        return f"wb.{self._name}"
+        return f"{library}.{self._name}"
 
     def __reduce__(self) -> str:
         return self._name
@@ -42,40 +43,47 @@ class dtype:
         return promote_types(self, complex64)
 
 
-class _Bfloat16(dtype):
+class _FromMlDtypes(dtype):
     """It has its NumPy type only from its first use, because importing ml_dtypes can take a second."""
 
     __slots__ = ()
 
-    def __init__(self) -> None:
-        self._name, self._category, self.itemsize = "bfloat16", FLOATING, 2
-        self.is_floating_point, self.is_complex, self.is_signed = True, False, True
+    def __init__(self, name: str, itemsize: int = 1) -> None:
+        self._name, self._category, self.itemsize = name, FLOATING, itemsize
+        self.is_floating_point, self.is_complex, self.is_signed = True, False, not name.endswith("fnu")
+        _FROM_ML_DTYPES[name] = self
 
     def __getattr__(self, name: str) -> Any:
         if name != "_numpy":
             raise AttributeError(f"a dtype has no attribute {name!r}")
         import ml_dtypes
 
-        super().__init__(ml_dtypes.bfloat16, FLOATING)
+        self._numpy = np.dtype(getattr(ml_dtypes, self._name))
+        BY_NUMPY[self._numpy] = self
         return self._numpy
 
 
 class _ByNumpy(dict[np.dtype, dtype]):
     def __missing__(self, key: np.dtype) -> dtype:
-        if key.name == "bfloat16" and key == bfloat16._numpy:
-            return bfloat16
+        if (found := _FROM_ML_DTYPES.get(key.name)) and key == found._numpy:
+            return found
         cure = "make it numeric first" if key.isnative else "convert it to native byte order first"
         raise DTypeError(f"a tensor cannot hold elements of type {key}; {cure}")
 
 
 BY_NUMPY = _ByNumpy()
+_FROM_ML_DTYPES: dict[str, dtype] = {}
 bool = dtype(np.bool_, BOOLEAN)
 uint8, uint16, uint32, uint64 = (dtype(t, INTEGER) for t in (np.uint8, np.uint16, np.uint32, np.uint64))
 int8, int16, int32, int64 = (dtype(t, INTEGER) for t in (np.int8, np.int16, np.int32, np.int64))
 float16, float32, float64 = (dtype(t, FLOATING) for t in (np.half, np.single, np.double))
-bfloat16: dtype = _Bfloat16()
+bfloat16: dtype = _FromMlDtypes("bfloat16", 2)
+FLOAT8: list[dtype] = [
+    _FromMlDtypes(f"float8_{kind}") for kind in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
+]
+float8_e4m3fn, float8_e4m3fnuz, float8_e5m2, float8_e5m2fnuz, float8_e8m0fnu = FLOAT8
 complex64, complex128 = (dtype(t, COMPLEX) for t in (np.complex64, np.complex128))
-ALL = (*BY_NUMPY.values(), bfloat16)
+ALL = (*BY_NUMPY.values(), bfloat16, *FLOAT8)
 
 default = float32
 
@@ -123,6 +131,8 @@ def promote_types(type1: dtype, type2: dtype) -> dtype:
     low, high = sorted((type1, type2), key=lambda t: t._category)
     if low is high:
         return low
+    if low in FLOAT8 or high in FLOAT8:
+        raise DTypeError(f"{type1} and {type2} have no common type, since float8 never promotes; convert with .to()")
     if high.is_complex and low.is_floating_point:
         return complex128 if low is float64 else high
     if low._category != high._category:
@@ -141,13 +151,13 @@ def can_cast(from_: dtype, to: dtype) -> builtins.bool:
 
 
 def for_computing(stored: dtype) -> dtype:
-    """Half-precision values are stored narrow and computed in float32."""
-    return float32 if stored is float16 or stored is bfloat16 else stored
+    """Floats of one or two bytes are stored narrow and computed in float32."""
+    return float32 if stored.itemsize < 4 and stored.is_floating_point else stored
 
 
 def limits(floating: np.dtype) -> Any:
-    """`np.finfo`, for bfloat16 too."""
-    return (sys.modules["ml_dtypes"] if floating.name == "bfloat16" else np).finfo(floating)
+    """`np.finfo`, for bfloat16 and float8 too."""
+    return (sys.modules["ml_dtypes"] if floating.name in _FROM_ML_DTYPES else np).finfo(floating)
 
 
 class finfo:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from typing import Any
 
+from .._base import dtypes
 from .._base.errors import DeviceError, UnsupportedError
 from .._dispatch import keys as K
 from .._dispatch.operator import _invalidate
@@ -88,7 +89,7 @@ def resolve(given: Any, otherwise: device | None = None) -> device:
 
 class _Named(enum.Enum):
     def __repr__(self) -> str:
-        return f"wb.{self.name}"
+        return f"{dtypes.library}.{self.name}"
 
     __str__ = __repr__
 

@@ -16,6 +16,7 @@ from tensor_workbench_kernels.layout import is_contiguous as is_contiguous
 from tensor_workbench_kernels.layout import view_strides as view_strides
 from tensor_workbench_kernels.layout import with_size as with_size
 
+from .._base import dtypes
 from .._base.errors import ArgumentError, ArgumentTypeError, IndexingError, OutOfMemoryError, ShapeError
 
 _LARGEST = 1 << 46  # Elements. No machine holds more, and sizes beyond it overflow inside kernels.
@@ -37,7 +38,7 @@ class Size(tuple[int, ...]):
         return Size((*self, *other)) if isinstance(other, tuple) else NotImplemented
 
     def __repr__(self) -> str:
-        return f"wb.Size({list(self)})"
+        return f"{dtypes.library}.Size({list(self)})"
 
 
 class MetaArray:

@@ -12,16 +12,17 @@ import numpy as np
 from .. import _primitives as P
 from .._autograd.function import OperatorFunction
 from .._autograd.modes import no_grad
-from .._base import events
+from .._base import dtypes, events
 from .._base.errors import DispatchError
 from .._base.location import Site, user_site
-from .._core.tensor import count_write
+from .._core.device import device
+from .._core.tensor import Tensor, count_write
 from .._dispatch import keys as K
-from .._dispatch import observe
+from .._dispatch import local, observe
 from .._dispatch.operator import Kernel, Operator, find, operators, register_fallback
 from .._ops.convert import from_numpy
 from .._transforms import trees
-from . import schemas
+from . import modes, schemas
 
 
 def fallthrough_kernel() -> None:
@@ -224,6 +225,37 @@ class Library:
             return remove
 
         return self._keep((op.name, "Derivative"), backward, register)
+
+    def _autocast_rule(self, op_name: Any, device_type: str, dtype: dtypes.dtype) -> Handle:
+        op, backend = self._find(op_name), device(device_type)._keys
+
+        def cast(x: Tensor) -> Tensor:
+            return x.to(dtype) if x._keys & backend and x.is_floating_point() and x.dtype is not dtypes.float64 else x
+
+        def layer(op: Operator, below: Kernel) -> Kernel:
+            def kernel(*args: Any, **kwargs: Any) -> Any:
+                if backend not in dict((state := local.get()).autocast):
+                    return below(*args, **kwargs)
+                args, kwargs = trees.map_tensors(cast, (args, kwargs))
+                return local.run(state.but(autocast=()), op.call, *args, **kwargs)
+
+            return kernel
+
+        return self._keep(
+            (op.name, K.AUTOCAST), None, lambda site: op.register(K.AUTOCAST, layer, layer=True, site=site)
+        )
+
+    def _dispatch_rule(self, op_name: Any, handler: type, rule: Callable[..., Any]) -> Handle:
+        key = (self._find(op_name), handler)
+
+        def register(site: Site | None) -> Callable[[], None]:
+            def remove() -> None:
+                modes.rules.pop(key, None)
+
+            modes.rules[key] = rule
+            return remove
+
+        return self._keep((key[0].name, handler.__qualname__), rule, register)
 
     def _batching_rule(self, op_name: Any, rule: Callable[..., Any]) -> Handle:
         op = self._find(op_name)

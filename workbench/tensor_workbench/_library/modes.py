@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, Self
 
 from .._autograd.function import tensors_in
@@ -10,6 +11,9 @@ from .._core.tensor import Tensor, alias
 from .._dispatch import keys as K
 from .._dispatch import local
 from .._dispatch.operator import Kernel, Operator, not_composite, register_fallback
+
+# What serves an operator in place of the `__torch_dispatch__` of a mode or subclass.
+rules: dict[tuple[Operator, type], Kernel] = {}
 
 
 class DispatchMode:
@@ -61,7 +65,10 @@ def intercept(op: Operator, below: Kernel) -> Kernel:
             inside = state.but(excluded=state.excluded | K.AUTOGRAD | K.PYTHON)
         else:
             return below(*args, **kwargs)
-        result = local.run(inside, handler.__torch_dispatch__, op, types, args, kwargs)
+        rule = rules.get((op, handler if isinstance(handler, type) else type(handler)))
+        result = local.run(
+            inside, partial(rule, handler) if rule else handler.__torch_dispatch__, op, types, args, kwargs
+        )
         # Autograd is about to give the result a history, and the handler may have returned a tensor that it keeps.
         return alias(result) if isinstance(result, Tensor) else result
 

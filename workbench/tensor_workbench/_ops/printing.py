@@ -67,7 +67,7 @@ def _values(array: np.ndarray) -> str:
         # One position more than is shown keeps the ellipsis, without reading the rest.
         array = array[np.ix_(*[np.r_[: edge + 1, n - edge : n] if n > 2 * edge else np.arange(n) for n in array.shape])]
         shown = array[np.ix_(*[np.r_[:edge, edge + 1 : n] if n > 2 * edge else np.arange(n) for n in array.shape])]
-    if array.dtype.name == "bfloat16":
+    if array.dtype.name.startswith(("bfloat", "float8")):
         array, shown = array.astype(np.float32), shown.astype(np.float32)
     return np.array2string(
         array,

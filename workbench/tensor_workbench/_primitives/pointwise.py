@@ -7,6 +7,7 @@ from typing import Any
 
 from tensor_workbench_kernels import expr as E
 
+from .._base import dtypes
 from .._core.tensor import Tensor
 from .formula import binary, formula, unary
 
@@ -39,8 +40,14 @@ def _share(g: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
     return where(loses, 0, where(ties, g / 2, g))
 
 
+def _cast(x: E.Expr, *, dtype: Any) -> E.Expr:
+    if dtype.name == "float8_e4m3fn":  # It has no infinity, and saturates.
+        x = E.call("minimum", E.call("maximum", x.to(dtypes.float32._numpy), -448), 448)
+    return x.to(dtype)
+
+
 clone = formula("clone", lambda x: x, x=lambda g: g)
-cast = formula("cast", lambda x, *, dtype: x.to(dtype), x=lambda g: g)
+cast = formula("cast", _cast, x=lambda g: g)
 where = formula(
     "where",
     lambda condition, x, y: E.where(condition, x, y),

@@ -9,6 +9,8 @@ from .._base.errors import TransformError
 from .._core.tensor import Tensor
 
 Rebuild = Callable[[list[Any]], Any]
+NAMESPACE = "tensor_workbench"  # Of the containers that users register.
+_OPTIONS: dict[str, Any] = {"none_is_leaf": True, "namespace": NAMESPACE}
 
 
 def _only(leaves: list[Any]) -> Any:
@@ -22,7 +24,7 @@ def flatten(tree: Any) -> tuple[list[Any], Rebuild]:
         return list(tree), tuple
     import optree
 
-    leaves, structure = optree.tree_flatten(tree, none_is_leaf=True)
+    leaves, structure = optree.tree_flatten(tree, **_OPTIONS)
     return leaves, structure.unflatten
 
 
@@ -45,7 +47,7 @@ def spread(prefix: Any, tree: Any, count: int, what: str) -> list[Any]:
     import optree
 
     try:
-        return optree.broadcast_prefix(prefix, tree, none_is_leaf=True)
+        return optree.broadcast_prefix(prefix, tree, **_OPTIONS)
     except ValueError:
         raise TransformError(f"{what} must match the structure {outline(tree)}, but is {outline(prefix)}") from None
 
@@ -53,7 +55,7 @@ def spread(prefix: Any, tree: Any, count: int, what: str) -> list[Any]:
 def outline(tree: Any) -> str:
     import optree
 
-    return str(optree.tree_structure(tree, none_is_leaf=True)).removeprefix("PyTreeSpec(").removesuffix(", NoneIsLeaf)")
+    return str(optree.tree_structure(tree, **_OPTIONS)).removeprefix("PyTreeSpec(").rpartition(", NoneIsLeaf")[0]
 
 
 def leaves_like(tree: Any, model: Any, what: str) -> list[Any]:
@@ -61,6 +63,6 @@ def leaves_like(tree: Any, model: Any, what: str) -> list[Any]:
     if not (isinstance(tree, Tensor) and isinstance(model, Tensor)):
         import optree
 
-        if optree.tree_structure(tree, none_is_leaf=True) != optree.tree_structure(model, none_is_leaf=True):
+        if optree.tree_structure(tree, **_OPTIONS) != optree.tree_structure(model, **_OPTIONS):
             raise TransformError(f"{what} must have the structure {outline(model)}, not {outline(tree)}")
     return flatten(tree)[0]

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import itertools
 import operator
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
 from .._base.errors import IndexingError
 from .._core.tensor import Tensor
+from .._transforms.trees import map_tensors
 from ._module import Module, check_module
 from .parameter import Parameter
 
@@ -100,6 +102,9 @@ class _Dict(_Container):
     def __delitem__(self, key: str) -> None:
         del self._entries[key]
 
+    def __contains__(self, key: object) -> bool:
+        return key in self._entries
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._entries)
 
@@ -133,7 +138,7 @@ class Sequential(_List):
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return Sequential(dict(list(self._modules.items())[index]))
+            return type(self)(OrderedDict(list(self._modules.items())[index]))
         return super().__getitem__(index)
 
     def __mul__(self, times: int) -> Sequential:
@@ -191,13 +196,29 @@ class ParameterDict(_OfParameters, _Dict):
     def get(self, key: str, default: Any = None) -> Any:
         return self._entries.get(key, default)
 
+    def setdefault(self, key: str, default: Any = None) -> Any:
+        if key not in self:
+            self[key] = default
+        return self[key]
+
+    def popitem(self) -> tuple[str, Any]:
+        return self._entries.popitem()
+
+    def copy(self) -> ParameterDict:
+        return ParameterDict(list(self.items()))
+
+    def fromkeys(self, keys: Iterable[str], default: Any = None) -> ParameterDict:
+        return ParameterDict([(key, default) for key in keys])
+
 
 class DataParallel(Module):
-    """Runs its `module` as it is, since a process uses one device. The other arguments are hints."""
+    """Runs its `module` on the one device that a process uses, and moves the inputs there."""
 
     def __init__(self, module: Module, device_ids: Any = None, output_device: Any = None, dim: int = 0) -> None:
         super().__init__()
         self.module = module
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if (first := next(self.module.parameters(), None)) is not None and first.is_cuda:
+            args, kwargs = map_tensors(lambda tensor: tensor.to(first.device), (args, kwargs))
         return self.module(*args, **kwargs)

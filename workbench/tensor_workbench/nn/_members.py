@@ -42,11 +42,15 @@ class Members:
         elif isinstance(value, Members) and table != "_parameters":
             table = "_modules"
         elif isinstance(value, Buffer) and table in (None, "_buffers"):
+            self.__dict__.pop(name, None)
             return self.register_buffer(name, value, getattr(value, "persistent", True))
         if table is None:
-            object.__setattr__(self, name, value)
-        else:
-            self._register(table, name, value, replace=True)
+            return object.__setattr__(self, name, value)
+        if table == "_parameters" and table in self.__dict__:  # Libraries override register_parameter.
+            if name not in self._parameters and (name in self.__dict__ or self._table_of(name)):
+                delattr(self, name)
+            return self.register_parameter(name, value)
+        return self._register(table, name, value, replace=True)
 
     def __delattr__(self, name: str) -> None:
         if table := self._table_of(name):
@@ -78,7 +82,7 @@ class Members:
         if name not in state[table]:
             if replace and (name in state or self._table_of(name)):
                 delattr(self, name)
-            elif hasattr(self, name):
+            elif not replace and hasattr(self, name):
                 raise KeyError(f"attribute '{name}' already exists")
         for hook in list(registration_hooks[table].values()) if value is not None or table != "_parameters" else ():
             value = value if (replaced := hook(self, name, value)) is None else replaced

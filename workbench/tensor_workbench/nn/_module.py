@@ -12,6 +12,7 @@ from .. import _ops as ops
 from .._autograd.modes import no_grad
 from .._base import dtypes, events
 from .._base.errors import ArgumentError, ArgumentTypeError, DTypeError, UnsupportedError
+from .._core.device import CHANNELS_LAST
 from .._core.tensor import Tensor
 from ._hooks import Hooked, call_with_hooks, everywhere
 from ._state import Stateful
@@ -29,9 +30,14 @@ class Module(Hooked, Stateful):
     forward: Callable[..., Any]
     _shown: ClassVar[tuple[str, ...]] = ()  # The attributes that `extra_repr` lists.
     _compile: ClassVar[Any]  # The compiler's layer fills it.
+    call_super_init = False  # Whether `__init__` passes its arguments on to a class's other bases.
 
-    def __init__(self) -> None:
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.__dict__.update({name: {} for name in _DICTS}, training=True, _non_persistent_buffers_set=set())
+        if self.call_super_init:
+            super().__init__(*args, **kwargs)
+        elif args or kwargs:
+            raise ArgumentTypeError(f"{type(self).__name__}.__init__() takes no arguments, got {[*args, *kwargs]}")
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:  # type: ignore[no-redef]
         """What a call computes. Subclasses define it."""
@@ -106,13 +112,15 @@ class Module(Hooked, Stateful):
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
         """Move and cast the module in place, with the arguments of `Tensor.to`. Integer tensors only move."""
-        kwargs.pop("memory_format", None)  # A hint: kernels take any strides.
+        memory_format = kwargs.pop("memory_format", None)
         probe = ops.empty(0).to(*args, **kwargs)
         if not (probe.is_floating_point() or probe.is_complex()):
             raise DTypeError(f"Module.to takes a floating-point or complex dtype, not {probe.dtype}")
         moves = "device" in kwargs or (args and not isinstance(args[0], type(probe.dtype)))
 
         def convert(tensor: Tensor) -> Tensor:
+            if memory_format is not None and tensor.ndim == CHANNELS_LAST.get(memory_format, tensor.ndim):
+                tensor = tensor.to(memory_format=memory_format)
             if tensor.is_floating_point() or tensor.is_complex():
                 return tensor.to(*args, **kwargs)
             return tensor.to(probe.device) if moves else tensor

@@ -15,7 +15,7 @@ from .._core.tensor import Tensor
 
 __all__ = [
     "calculate_gain", "constant_", "dirac_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_", "ones_",
-    "orthogonal_", "trunc_normal_", "uniform_", "xavier_normal_", "xavier_uniform_", "zeros_",
+    "orthogonal_", "sparse_", "trunc_normal_", "uniform_", "xavier_normal_", "xavier_uniform_", "zeros_",
 ]  # fmt: skip
 __dir__ = __all__.copy
 
@@ -142,6 +142,15 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Any = None) -> Tenso
     q = q * np.sign(np.diag(r)) * gain  # Fixing the signs makes every orthogonal matrix equally likely.
     with no_grad():
         return tensor.copy_(ops.tensor(q.T if rows < columns else q).reshape(tensor.shape))
+
+
+def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Any = None) -> Tensor:
+    """Normal, with this share of each column zero."""
+    if tensor.ndim != 2:
+        raise ShapeError(f"sparse_ fills a matrix, got shape {list(tensor.shape)}")
+    ranks = uniform_(ops.empty_like(tensor, dtype=dtypes.float32), generator=generator).argsort(0)
+    with no_grad():
+        return normal_(tensor, 0, std, generator).masked_fill_(ranks < math.ceil(sparsity * len(tensor)), 0)
 
 
 # The spellings from before in-place functions ended in an underscore.

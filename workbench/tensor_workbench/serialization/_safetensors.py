@@ -16,8 +16,9 @@ from ._arrays import CheckpointError, allocate, bytes_of, fill, placed
 _DTYPES = {"BOOL": dtypes.bool, "BF16": dtypes.bfloat16, "C64": dtypes.complex64} | {
     f"{dtype._name[0].upper()}{8 * dtype.itemsize}": dtype
     for dtype in dtypes.ALL
-    if dtype._name.startswith(("int", "uint", "float"))
+    if dtype._name.startswith(("int", "uint", "float")) and dtype not in dtypes.FLOAT8
 }
+_DTYPES |= dict(zip(("F8_E4M3", "F8_E4M3FNUZ", "F8_E5M2", "F8_E5M2FNUZ", "F8_E8M0"), dtypes.FLOAT8, strict=True))
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
 
 

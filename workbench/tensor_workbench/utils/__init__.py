@@ -1,5 +1,6 @@
 """Data loading, activation checkpointing and hook handles."""
 
-from . import checkpoint, data, hooks
+from . import checkpoint, data, dlpack, hooks
+from ._tensors import swap_tensors
 
-__all__ = ["checkpoint", "data", "hooks"]
+__all__ = ["checkpoint", "data", "dlpack", "hooks", "swap_tensors"]

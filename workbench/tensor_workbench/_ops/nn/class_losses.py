@@ -22,6 +22,7 @@ from ..joining import stack
 from ..promotion import cast, floating_only, rounded_once, widened
 from ..reductions import log_softmax
 from ..registry import functional
+from .linear_maps import linear
 from .losses import Flag, reduced, weighted
 from .padding import pad
 
@@ -171,3 +172,38 @@ def ctc_loss(
     loss = loss.masked_fill(loss > -floor / 2, 0 if zero_infinity else math.inf)
     loss = loss / lengths.clamp(min=1) if reduction == "mean" else loss
     return reduced(loss if log_probs.ndim == 3 else loss.squeeze(0), reduction)
+
+
+@functional
+@rounded_once
+def multilabel_margin_loss(
+    input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean"
+) -> Tensor:
+    """How far each target class falls short of leading each other class by 1. A row of targets ends at its first -1."""
+    if input.ndim > 2 or input.shape != target.shape:
+        raise ShapeError(f"scores {list(input.shape)} and targets {list(target.shape)} need one shape, of 1 or 2 axes")
+    scores, classes = (x.reshape(-1, input.shape[-1] if input.ndim else 1) for x in (input, target))
+    check((classes >= -1) & (classes < scores.shape[1]), "a target is neither a class nor -1")
+    listed, classes = (classes < 0).cumsum(1) == 0, classes.clamp(min=0)
+    is_other = classes.new_zeros(classes.shape).scatter_add(1, classes, listed.long()) == 0
+    shortfalls = (1 - scores.gather(1, classes)[:, :, None] + scores[:, None]).relu()
+    loss = P.where(listed[:, :, None] & is_other[:, None], shortfalls, 0).sum((1, 2)) / scores.shape[1]
+    return reduced(loss.view(input.shape[:-1]), reduction, size_average, reduce)
+
+
+@functional
+def linear_cross_entropy(
+    input: Tensor, linear_weight: Tensor, target: Tensor, *, linear_bias: Tensor | None = None,
+    weight: Tensor | None = None, reduction: str = "mean", ignore_index: int | None = None,
+    label_smoothing: float = 0.0, options: Any = None,
+) -> Tensor:  # fmt: skip
+    """`cross_entropy` of a linear layer's scores. `options` say how PyTorch splits the work, and change no result."""
+    classes = linear_weight.shape[:-1]
+    if input.ndim not in (1, 2) or not classes or (linear_bias is not None and linear_bias.shape != classes):
+        raise ShapeError("the input needs 1 or 2 axes, the weight at least 2, and the bias all but the weight's last")
+    bias = None if linear_bias is None else linear_bias.flatten()
+    scores = linear(input, linear_weight.flatten(0, -2), bias).unflatten(-1, classes)
+    if ignore_index is not None and target.shape == scores.shape:
+        raise ArgumentError("ignore_index is for class indices, and the target holds probabilities")
+    ignored = -100 if ignore_index is None else ignore_index
+    return cross_entropy(scores, target, weight, None, ignored, None, reduction, label_smoothing)

@@ -115,3 +115,9 @@ def conv_transpose3d(
 ) -> Tensor:  # fmt: skip
     """The transpose of `conv3d`: its gradient with respect to its input."""
     return _convolve(3, input, weight, bias, stride, padding, dilation, groups, output_padding)
+
+
+@functional
+def conv_tbc(input: Tensor, weight: Tensor, bias: Tensor, pad: int = 0) -> Tensor:
+    """`conv1d` of `[time, batch, channels]` with a weight `[width, channels, outputs]`."""
+    return conv1d(input.permute(1, 2, 0), weight.permute(2, 1, 0), bias, 1, pad).permute(2, 0, 1)

@@ -48,11 +48,23 @@ def dropout3d(input: Tensor, p: float = 0.5, training: bool = True, inplace: boo
     return _drop_channels(3, input, p, training, inplace)
 
 
-@functional
-def alpha_dropout(input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False) -> Tensor:
-    """Dropout to SELU's lowest value, rescaled to keep zero mean and unit variance."""
-    kept, lowest = dropout(input.new_ones(input.shape), p, training) > 0, -SELU_ALPHA * SELU_SCALE
+def _alpha_dropout(input: Tensor, axes: int, p: float, training: bool, inplace: bool) -> Tensor:
+    """The first `axes` axes choose what is dropped."""
+    shape = (*input.shape[:axes], *[1] * (input.ndim - axes))
+    kept, lowest = dropout(input.new_ones(shape), p, training) > 0, -SELU_ALPHA * SELU_SCALE
     if not training or not p:
         return input
     scale = ((1 - p) * (1 + p * lowest**2)) ** -0.5 if p < 1 else 0.0
     return applied(rounded_once(lambda x: (x.where(kept, lowest) - p * lowest) * scale), input, inplace)
+
+
+@functional
+def alpha_dropout(input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False) -> Tensor:
+    """Dropout to SELU's lowest value, rescaled to keep zero mean and unit variance."""
+    return _alpha_dropout(input, input.ndim, p, training, inplace)
+
+
+@functional
+def feature_alpha_dropout(input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False) -> Tensor:
+    """`alpha_dropout` of whole channels."""
+    return _alpha_dropout(input, 2, p, training, inplace)

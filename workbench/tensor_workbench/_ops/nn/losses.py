@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from tensor_workbench_kernels import expr as E
 
@@ -270,3 +271,15 @@ def poisson_nll_loss(
         stirling = target * target.log() - target + (math.tau * target).log() / 2
         loss = loss + stirling.masked_fill(target <= 1, 0)
     return reduced(loss, reduction, size_average, reduce)
+
+
+def triplet_margin_with_distance_loss(
+    anchor: Tensor, positive: Tensor, negative: Tensor, *, distance_function: Callable[..., Tensor] | None = None,
+    margin: float = 1.0, swap: bool = False, reduction: str = "mean",
+) -> Tensor:  # fmt: skip
+    """`triplet_margin_loss` with any distance."""
+    if margin <= 0 or not anchor.ndim == positive.ndim == negative.ndim:
+        raise ArgumentError("the margin must be positive, and the three tensors have the same number of dimensions")
+    distance = distance_function or pairwise_distance
+    far = distance(anchor, negative).minimum(distance(positive, negative)) if swap else distance(anchor, negative)
+    return reduced((margin + distance(anchor, positive) - far).clamp(min=0), reduction)

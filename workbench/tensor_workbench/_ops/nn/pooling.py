@@ -224,3 +224,12 @@ def adaptive_max_pool2d(input: Tensor, output_size: Any, return_indices: bool = 
 def adaptive_max_pool3d(input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
     """Maxima over windows of volumes, sized to give `output_size`."""
     return _adaptive_max(3, input, output_size, return_indices)
+
+
+@functional
+def max_unpool3d(
+    input: Tensor, indices: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:  # fmt: skip
+    """Put each value back where `max_pool3d` found it, among zeros."""
+    return _max_unpool(3, input, indices, kernel_size, stride, padding, output_size)

@@ -4,6 +4,7 @@
 from typing import TYPE_CHECKING
 
 from .activation import *
+from .adaptive import *
 from .batchnorm import *
 from .channelshuffle import *
 from .container import *
@@ -13,7 +14,6 @@ from .dropout import *
 from .flatten import *
 from .fold import *
 from .instancenorm import *
-from .lazy import *
 from .linear import *
 from .loss import *
 from .module import Module  # noqa: F401

@@ -13,6 +13,8 @@ from .. import init
 from .._module import Module
 from ..parameter import Parameter
 
+_BUFFERS = {"weight", "pos_weight", "_random_samples"}  # The settings that are tensors.
+
 
 def empty_parameter(shape: Sequence[int], device: Any, dtype: Any, wanted: bool = True) -> Any:
     return Parameter(ops.empty(tuple(shape), device=device, dtype=dtype)) if wanted else None
@@ -55,12 +57,12 @@ class Configured(Module):
             fields = dataclasses.fields(dataclasses.dataclass(cast(Any, cls), eq=False, repr=False))
             cls._shown = tuple(field.name for field in fields)
             # A default left on the class would hide a buffer of that name.
-            for name in vars(cls).keys() & {"weight", "pos_weight"}:
+            for name in vars(cls).keys() & _BUFFERS:
                 delattr(cls, name)
 
     def __post_init__(self) -> None:
         Module.__init__(self)
-        for name in {"weight", "pos_weight"}.intersection(self._shown):
+        for name in _BUFFERS.intersection(self._shown):
             self.register_buffer(name, self.__dict__.pop(name))
 
     def _settings(self) -> dict[str, Any]:

@@ -10,8 +10,9 @@ from ..._base.errors import ShapeError
 from ..._core.tensor import Tensor
 from .. import functional as F
 from ._bases import _Norm
+from .lazy import _Lazy
 
-__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d"]
+__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "LazyBatchNorm1d", "LazyBatchNorm2d", "LazyBatchNorm3d"]
 __dir__ = __all__.copy
 
 
@@ -84,3 +85,12 @@ class BatchNorm3d(_BatchNorm):
     """Normalise each channel over a batch of volumes. Evaluation uses the running statistics."""
 
     _ranks = (5,)
+
+
+class LazyBatchNorm1d(_Lazy, BatchNorm1d): ...
+
+
+class LazyBatchNorm2d(_Lazy, BatchNorm2d): ...
+
+
+class LazyBatchNorm3d(_Lazy, BatchNorm3d): ...

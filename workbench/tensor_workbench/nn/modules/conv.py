@@ -11,8 +11,12 @@ from ..._ops.nn.convolution import same_padding
 from ..._ops.nn.windows import Sizes, per_axis
 from .. import functional as F
 from ._bases import Affine
+from .lazy import _Lazy
 
-__all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
+__all__ = [
+    "Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d", "LazyConv1d", "LazyConv2d",
+    "LazyConv3d", "LazyConvTranspose1d", "LazyConvTranspose2d", "LazyConvTranspose3d",
+]  # fmt: skip
 __dir__ = __all__.copy
 
 
@@ -42,6 +46,10 @@ class _ConvNd(Affine):
         self._margins()
         channels = (in_channels, out_channels // groups) if self.transposed else (out_channels, in_channels // groups)
         self._create((*channels, *self.kernel_size), (out_channels,) if bias else None, device, dtype)
+
+    @property
+    def _reversed_padding_repeated_twice(self) -> list[int]:
+        return self._margins()
 
     def _margins(self) -> list[int]:
         """The padding, in the form that `pad` takes."""
@@ -120,3 +128,27 @@ class ConvTranspose3d(_ConvTransposeNd):
     """The transpose of `Conv3d`, which a stride makes enlarge its input."""
 
     _rank, _function = 3, staticmethod(F.conv_transpose3d)
+
+
+class LazyConv1d(_Lazy, Conv1d):
+    _axis = -2
+
+
+class LazyConv2d(_Lazy, Conv2d):
+    _axis = -3
+
+
+class LazyConv3d(_Lazy, Conv3d):
+    _axis = -4
+
+
+class LazyConvTranspose1d(_Lazy, ConvTranspose1d):
+    _axis = -2
+
+
+class LazyConvTranspose2d(_Lazy, ConvTranspose2d):
+    _axis = -3
+
+
+class LazyConvTranspose3d(_Lazy, ConvTranspose3d):
+    _axis = -4

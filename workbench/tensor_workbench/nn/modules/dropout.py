@@ -7,7 +7,7 @@ from ..._core.tensor import Tensor
 from .. import functional as F
 from ._bases import Configured
 
-__all__ = ["AlphaDropout", "Dropout", "Dropout1d", "Dropout2d", "Dropout3d"]
+__all__ = ["AlphaDropout", "Dropout", "Dropout1d", "Dropout2d", "Dropout3d", "FeatureAlphaDropout"]
 __dir__ = __all__.copy
 
 
@@ -37,3 +37,6 @@ class Dropout3d(_DropoutNd, function=F.dropout3d): ...
 
 
 class AlphaDropout(_DropoutNd, function=F.alpha_dropout): ...
+
+
+class FeatureAlphaDropout(_DropoutNd, function=F.feature_alpha_dropout): ...

@@ -7,8 +7,12 @@ from typing import Any
 from ..._core.tensor import Tensor
 from .. import functional as F
 from .batchnorm import _NormBase
+from .lazy import _Lazy
 
-__all__ = ["InstanceNorm1d", "InstanceNorm2d", "InstanceNorm3d"]
+__all__ = [
+    "InstanceNorm1d", "InstanceNorm2d", "InstanceNorm3d", "LazyInstanceNorm1d", "LazyInstanceNorm2d",
+    "LazyInstanceNorm3d",
+]  # fmt: skip
 __dir__ = __all__.copy
 
 
@@ -52,3 +56,18 @@ class InstanceNorm3d(_InstanceNorm):
     """Normalise each channel of each sample in a batch of volumes."""
 
     _ranks = (4, 5)
+
+
+_LAZY_DEFAULTS = {"eps": 1e-5, "momentum": 0.1, "affine": True, "track_running_stats": True}
+
+
+class LazyInstanceNorm1d(_Lazy, InstanceNorm1d):
+    _axis, _defaults = -2, _LAZY_DEFAULTS
+
+
+class LazyInstanceNorm2d(_Lazy, InstanceNorm2d):
+    _axis, _defaults = -3, _LAZY_DEFAULTS
+
+
+class LazyInstanceNorm3d(_Lazy, InstanceNorm3d):
+    _axis, _defaults = -4, _LAZY_DEFAULTS

@@ -8,8 +8,9 @@ from ..._core.tensor import Tensor
 from .. import functional as F
 from .._module import Module
 from ._bases import Affine
+from .lazy import _Lazy
 
-__all__ = ["Bilinear", "Identity", "Linear"]
+__all__ = ["Bilinear", "Identity", "LazyLinear", "Linear"]
 __dir__ = __all__.copy
 
 
@@ -57,3 +58,11 @@ class Bilinear(Affine):
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
         return F.bilinear(input1, input2, self.weight, self.bias)
+
+
+class NonDynamicallyQuantizableLinear(Linear):
+    """The class that PyTorch gives the last projection of `MultiheadAttention`, which libraries test for."""
+
+
+class LazyLinear(_Lazy, Linear):
+    _axis = -1

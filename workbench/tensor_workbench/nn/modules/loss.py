@@ -2,32 +2,24 @@
 
 from __future__ import annotations
 
+import dataclasses
+import math
+from typing import Any
+
 from ..._core.tensor import Tensor
 from ..._ops.nn.losses import reduction_of
 from .. import functional as F
+from .._module import Module
 from ._bases import Configured
+from .linear import Linear
 
 __all__ = [
-    "BCELoss",
-    "BCEWithLogitsLoss",
-    "CTCLoss",
-    "CosineEmbeddingLoss",
-    "CrossEntropyLoss",
-    "GaussianNLLLoss",
-    "HingeEmbeddingLoss",
-    "HuberLoss",
-    "KLDivLoss",
-    "L1Loss",
-    "MSELoss",
-    "MarginRankingLoss",
-    "MultiLabelSoftMarginLoss",
-    "MultiMarginLoss",
-    "NLLLoss",
-    "PoissonNLLLoss",
-    "SmoothL1Loss",
-    "SoftMarginLoss",
-    "TripletMarginLoss",
-]
+    "BCELoss", "BCEWithLogitsLoss", "CTCLoss", "CosineEmbeddingLoss", "CrossEntropyLoss", "GaussianNLLLoss",
+    "HingeEmbeddingLoss", "HuberLoss", "KLDivLoss", "L1Loss", "LinearCrossEntropyLoss", "LinearCrossEntropyOptions",
+    "MSELoss", "MarginRankingLoss", "MultiLabelMarginLoss", "MultiLabelSoftMarginLoss", "MultiMarginLoss", "NLLLoss",
+    "NLLLoss2d", "PoissonNLLLoss", "SmoothL1Loss", "SoftMarginLoss", "TripletMarginLoss",
+    "TripletMarginWithDistanceLoss",
+]  # fmt: skip
 __dir__ = __all__.copy
 
 
@@ -158,3 +150,60 @@ class CTCLoss(_Comparison, function=F.ctc_loss):
     blank: int = 0
     reduction: str = "mean"
     zero_infinity: bool = False
+
+
+class NLLLoss2d(NLLLoss, function=F.nll_loss): ...
+
+
+class MultiLabelMarginLoss(_Loss, function=F.multilabel_margin_loss): ...
+
+
+class TripletMarginWithDistanceLoss(Module):
+    """`TripletMarginLoss` with any distance, which may be a module that learns."""
+
+    _shown = ("margin", "swap", "reduction")
+
+    def __init__(
+        self, *, distance_function: Any = None, margin: float = 1.0, swap: bool = False, reduction: str = "mean"
+    ) -> None:
+        super().__init__()
+        self.distance_function = F.pairwise_distance if distance_function is None else distance_function
+        self.margin, self.swap, self.reduction = margin, swap, reduction
+
+    def forward(self, anchor: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+        settings = {name: getattr(self, name) for name in ("distance_function", *self._shown)}
+        return F.triplet_margin_with_distance_loss(anchor, positive, negative, **settings)
+
+
+@dataclasses.dataclass(frozen=True)
+class LinearCrossEntropyOptions:
+    """How PyTorch splits the work of `linear_cross_entropy`. Here it is done at once."""
+
+    allow_retain_graph: bool = False
+    batch_chunk_size: int | None = None
+    chunking_method: str | None = "auto"
+    acc_policy: str = "auto"
+    acc_dtype: Any = None
+
+
+class LinearCrossEntropyLoss(Module):
+    """A linear layer that scores the classes, then `CrossEntropyLoss`."""
+
+    _shown = ("reduction", "ignore_index", "label_smoothing", "options")
+
+    def __init__(
+        self, in_features: int, num_classes: int, *, out_features: tuple[int, ...] = (), bias: bool = False,
+        device: Any = None, dtype: Any = None, reduction: str = "mean", weight: Tensor | None = None,
+        ignore_index: int | None = None, label_smoothing: float = 0.0, options: LinearCrossEntropyOptions | None = None,
+    ) -> None:  # fmt: skip
+        super().__init__()
+        self.register_buffer("weight", weight)
+        self.num_classes, self.out_features, self.reduction = num_classes, out_features, reduction
+        self.ignore_index, self.label_smoothing, self.options = ignore_index, label_smoothing, options
+        self.linear = Linear(in_features, num_classes * math.prod(out_features), bias, device, dtype)
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        classes, layer = (self.num_classes, *self.out_features), self.linear
+        settings = {name: getattr(self, name) for name in ("weight", *self._shown)}
+        bias = None if layer.bias is None else layer.bias.view(classes)
+        return F.linear_cross_entropy(input, layer.weight.unflatten(0, classes), target, linear_bias=bias, **settings)

@@ -10,7 +10,7 @@ from ..._core.tensor import Tensor
 from .. import functional as F
 from ._bases import Configured, _Norm
 
-__all__ = ["GroupNorm", "LayerNorm", "LocalResponseNorm", "RMSNorm"]
+__all__ = ["CrossMapLRN2d", "GroupNorm", "LayerNorm", "LocalResponseNorm", "RMSNorm"]
 __dir__ = __all__.copy
 
 
@@ -73,3 +73,10 @@ class LocalResponseNorm(Configured, function=F.local_response_norm):
     alpha: float = 1e-4
     beta: float = 0.75
     k: float = 1.0
+
+
+class CrossMapLRN2d(LocalResponseNorm):
+    """`LocalResponseNorm` of images. PyTorch centres a window of even size one channel later."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.flip(1)).flip(1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import field
 from typing import ClassVar
 
 from ..._core.tensor import Tensor
@@ -11,25 +12,20 @@ from ._bases import Configured
 from .utils import _repeated
 
 __all__ = [
-    "CircularPad1d",
-    "CircularPad2d",
-    "ConstantPad1d",
-    "ConstantPad2d",
-    "ConstantPad3d",
-    "ReflectionPad1d",
-    "ReflectionPad2d",
-    "ReplicationPad1d",
-    "ReplicationPad2d",
-    "ReplicationPad3d",
-    "ZeroPad1d",
-    "ZeroPad2d",
-]
+    "CircularPad1d", "CircularPad2d", "CircularPad3d", "ConstantPad1d", "ConstantPad2d", "ConstantPad3d",
+    "ReflectionPad1d", "ReflectionPad2d", "ReflectionPad3d", "ReplicationPad1d", "ReplicationPad2d", "ReplicationPad3d",
+    "ZeroPad1d", "ZeroPad2d", "ZeroPad3d",
+]  # fmt: skip
 __dir__ = __all__.copy
 
 
 class _Pad(Configured):
     padding: Sizes
     _form: ClassVar[tuple[int, str]]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.padding = _repeated(2 * self._form[0], self.padding)
 
     def forward(self, input: Tensor) -> Tensor:
         rank, mode = self._form
@@ -40,20 +36,16 @@ class _ConstantPad(_Pad):
     value: float
 
 
-class ZeroPad1d(_Pad, function=F.pad):
-    _form = (1, "constant")
-
-
-class ZeroPad2d(_Pad, function=F.pad):
-    _form = (2, "constant")
-
-
 class ConstantPad1d(_ConstantPad, function=F.pad):
     _form = (1, "constant")
 
 
 class ConstantPad2d(_ConstantPad, function=F.pad):
     _form = (2, "constant")
+
+
+class ConstantPad3d(_ConstantPad, function=F.pad):
+    _form = (3, "constant")
 
 
 class ReflectionPad1d(_Pad, function=F.pad):
@@ -64,12 +56,20 @@ class ReflectionPad2d(_Pad, function=F.pad):
     _form = (2, "reflect")
 
 
+class ReflectionPad3d(_Pad, function=F.pad):
+    _form = (3, "reflect")
+
+
 class ReplicationPad1d(_Pad, function=F.pad):
     _form = (1, "replicate")
 
 
 class ReplicationPad2d(_Pad, function=F.pad):
     _form = (2, "replicate")
+
+
+class ReplicationPad3d(_Pad, function=F.pad):
+    _form = (3, "replicate")
 
 
 class CircularPad1d(_Pad, function=F.pad):
@@ -80,9 +80,17 @@ class CircularPad2d(_Pad, function=F.pad):
     _form = (2, "circular")
 
 
-class ConstantPad3d(_ConstantPad, function=F.pad):
-    _form = (3, "constant")
+class CircularPad3d(_Pad, function=F.pad):
+    _form = (3, "circular")
 
 
-class ReplicationPad3d(_Pad, function=F.pad):
-    _form = (3, "replicate")
+class ZeroPad1d(ConstantPad1d, function=F.pad):
+    value: float = field(default=0.0, init=False)
+
+
+class ZeroPad2d(ConstantPad2d, function=F.pad):
+    value: float = field(default=0.0, init=False)
+
+
+class ZeroPad3d(ConstantPad3d, function=F.pad):
+    value: float = field(default=0.0, init=False)

@@ -4,27 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..._base.errors import ArgumentError
 from ..._core.tensor import Tensor
 from ..._ops.nn.windows import Sizes
 from .. import functional as F
 from ._bases import Configured
 
 __all__ = [
-    "AdaptiveAvgPool1d",
-    "AdaptiveAvgPool2d",
-    "AdaptiveAvgPool3d",
-    "AdaptiveMaxPool1d",
-    "AdaptiveMaxPool2d",
-    "AdaptiveMaxPool3d",
-    "AvgPool1d",
-    "AvgPool2d",
-    "AvgPool3d",
-    "MaxPool1d",
-    "MaxPool2d",
-    "MaxPool3d",
-    "MaxUnpool1d",
-    "MaxUnpool2d",
-]
+    "AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AdaptiveAvgPool3d", "AdaptiveMaxPool1d", "AdaptiveMaxPool2d",
+    "AdaptiveMaxPool3d", "AvgPool1d", "AvgPool2d", "AvgPool3d", "FractionalMaxPool2d", "FractionalMaxPool3d",
+    "LPPool1d", "LPPool2d", "LPPool3d", "MaxPool1d", "MaxPool2d", "MaxPool3d", "MaxUnpool1d", "MaxUnpool2d",
+    "MaxUnpool3d",
+]  # fmt: skip
 __dir__ = __all__.copy
 
 
@@ -104,3 +95,41 @@ class AdaptiveMaxPool2d(_AdaptiveMaxPool, function=F.adaptive_max_pool2d): ...
 
 
 class AdaptiveMaxPool3d(_AdaptiveMaxPool, function=F.adaptive_max_pool3d): ...
+
+
+class MaxUnpool3d(_MaxUnpool, function=F.max_unpool3d): ...
+
+
+class _LPPool(Configured):
+    norm_type: float
+    kernel_size: Sizes
+    stride: Sizes | None = None
+    ceil_mode: bool = False
+
+
+class LPPool1d(_LPPool, function=F.lp_pool1d): ...
+
+
+class LPPool2d(_LPPool, function=F.lp_pool2d): ...
+
+
+class LPPool3d(_LPPool, function=F.lp_pool3d): ...
+
+
+class _FractionalMaxPool(Configured):
+    kernel_size: Sizes
+    output_size: Sizes | None = None
+    output_ratio: Any = None
+    return_indices: bool = False
+    _random_samples: Tensor | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.output_size is None) == (self.output_ratio is None):
+            raise ArgumentError("give exactly one of output_size and output_ratio")
+
+
+class FractionalMaxPool2d(_FractionalMaxPool, function=F.fractional_max_pool2d): ...
+
+
+class FractionalMaxPool3d(_FractionalMaxPool, function=F.fractional_max_pool3d): ...

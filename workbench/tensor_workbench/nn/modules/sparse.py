@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Self
 
 from ... import _ops as ops
 from ..._base.errors import ArgumentError
@@ -16,11 +16,7 @@ __all__ = ["Embedding", "EmbeddingBag"]
 __dir__ = __all__.copy
 
 
-class Embedding(Module):
-    """A table of vectors, looked up by index. The row `padding_idx` starts at zero and is not learned."""
-
-    _shown = ("num_embeddings", "embedding_dim", "padding_idx", "max_norm")
-
+class _Table(Module):
     def __init__(
         self, num_embeddings: int, embedding_dim: int, padding_idx: int | None = None, max_norm: float | None = None,
         norm_type: float = 2.0, scale_grad_by_freq: bool = False, sparse: bool = False, _weight: Tensor | None = None,
@@ -34,12 +30,14 @@ class Embedding(Module):
         self.max_norm, self.norm_type = max_norm, norm_type
         self.scale_grad_by_freq, self.sparse = scale_grad_by_freq, sparse
         table = ops.empty(num_embeddings, embedding_dim, device=device, dtype=dtype) if _weight is None else _weight
+        if table.shape != (num_embeddings, embedding_dim):
+            raise ArgumentError(f"_weight needs the shape {[num_embeddings, embedding_dim]}, got {list(table.shape)}")
         self.weight = Parameter(table, not _freeze)
         if _weight is None:
             self.reset_parameters()
 
     @classmethod
-    def from_pretrained(cls, embeddings: Tensor, freeze: bool = True, *args: Any, **kwargs: Any) -> Embedding:
+    def from_pretrained(cls, embeddings: Tensor, freeze: bool = True, *args: Any, **kwargs: Any) -> Self:
         """A layer that uses the given table. Further arguments are the constructor's, from `padding_idx` on."""
         kwargs.update(_weight=embeddings, _freeze=freeze)
         return cls(*embeddings.shape, *args, **kwargs)
@@ -49,13 +47,19 @@ class Embedding(Module):
         if self.padding_idx is not None:
             init.zeros_(self.weight.detach()[self.padding_idx])
 
+
+class Embedding(_Table):
+    """A table of vectors, looked up by index. The row `padding_idx` starts at zero and is not learned."""
+
+    _shown = ("num_embeddings", "embedding_dim", "padding_idx", "max_norm")
+
     def forward(self, input: Tensor) -> Tensor:
         return F.embedding(
             input, self.weight, self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse
         )
 
 
-class EmbeddingBag(Embedding):
+class EmbeddingBag(_Table):
     """The sum, mean or maximum of each bag of embeddings."""
 
     _shown = ("num_embeddings", "embedding_dim", "mode", "padding_idx")

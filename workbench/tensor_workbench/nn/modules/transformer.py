@@ -8,26 +8,35 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from ... import _ops as ops
+from ..._autograd.modes import is_grad_enabled
 from ..._base import dtypes
 from ..._base.errors import ArgumentError
 from ..._core.tensor import Tensor
+from ...backends import mha
 from .. import functional as F
 from .. import init
 from .._containers import ModuleList
 from .._module import Module
 from ._attention import Mask, MultiheadAttention
+from .activation import GELU, ReLU
 from .dropout import Dropout
 from .linear import Linear
 from .normalization import LayerNorm
 
 __all__ = [
-    "Transformer",
-    "TransformerDecoder",
-    "TransformerDecoderLayer",
-    "TransformerEncoder",
-    "TransformerEncoderLayer",
-]
+    "Transformer", "TransformerDecoder", "TransformerDecoderLayer", "TransformerEncoder", "TransformerEncoderLayer",
+]  # fmt: skip
 __dir__ = __all__.copy
+
+
+def _get_activation_fn(activation: str) -> Callable[[Tensor], Tensor]:
+    if activation not in ("relu", "gelu"):
+        raise ArgumentError(f"activation must be 'relu', 'gelu' or a function, not {activation!r}")
+    return getattr(F, activation)
+
+
+def _get_clones(module: Module, N: int) -> ModuleList:
+    return ModuleList(copy.deepcopy(module) for _ in range(N))
 
 
 class _Layer(Module):
@@ -41,8 +50,6 @@ class _Layer(Module):
         norm_first: bool = False, bias: bool = True, device: Any = None, dtype: Any = None,
     ) -> None:  # fmt: skip
         super().__init__()
-        if isinstance(activation, str) and activation not in ("relu", "gelu"):
-            raise ArgumentError(f"activation must be 'relu', 'gelu' or a function, not {activation!r}")
         common: dict[str, Any] = {"bias": bias, "device": device, "dtype": dtype}
         for name in self._attentions:
             self.add_module(name, MultiheadAttention(d_model, nhead, dropout, batch_first=batch_first, **common))
@@ -53,7 +60,7 @@ class _Layer(Module):
             self.add_module(f"norm{block}", LayerNorm(d_model, layer_norm_eps, **common))
             self.add_module(f"dropout{block}", Dropout(dropout))
         self.norm_first = norm_first
-        self.activation = getattr(F, activation) if isinstance(activation, str) else activation
+        self.activation = _get_activation_fn(activation) if isinstance(activation, str) else activation
 
     def _attend(self, attention: Module, memory: Mask, mask: Mask, padding: Mask, causal: bool, x: Tensor) -> Tensor:
         memory = x if memory is None else memory
@@ -100,28 +107,56 @@ class TransformerDecoderLayer(_Layer):
 class _Stack(Module):
     def __init__(self, layer: Module, num_layers: int, norm: Module | None) -> None:
         super().__init__()
-        self.layers = ModuleList(copy.deepcopy(layer) for _ in range(num_layers))
+        self.layers = _get_clones(layer, num_layers)
         self.num_layers, self.norm = num_layers, norm
 
     def _run(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         for layer in self.layers:
             x = layer(x, *args, **kwargs)
+        return x
+
+    def _finish(self, x: Tensor) -> Tensor:
         return x if self.norm is None else self.norm(x)
 
 
 class TransformerEncoder(_Stack):
-    """Copies of an encoder layer, one after another. `enable_nested_tensor` and `mask_check` are hints."""
+    """Copies of an encoder layer, one after another.
+
+    With `enable_nested_tensor`, inference gives zeros at padded positions wherever PyTorch's fast path does.
+    """
+
+    enable_nested_tensor = mask_check = True
 
     def __init__(
         self, encoder_layer: Module, num_layers: int, norm: Module | None = None,
         enable_nested_tensor: bool = True, mask_check: bool = True,
     ) -> None:  # fmt: skip
         super().__init__(encoder_layer, num_layers, norm)
+        self.enable_nested_tensor, self.mask_check = enable_nested_tensor, mask_check
+
+    def _clears_padding(self, src: Tensor) -> bool:
+        layer = self.layers[0]
+        if layer.training or not isinstance(layer, TransformerEncoderLayer) or src.ndim != 3 or layer.norm_first:
+            return False
+        attention, activation = layer.self_attn, layer.activation
+        return (
+            self.enable_nested_tensor
+            and mha.get_fastpath_enabled()
+            and (attention.batch_first and attention.in_proj_bias is not None and attention.num_heads % 2 == 0)
+            and (activation in (F.relu, F.gelu) or isinstance(activation, (ReLU, GELU)))
+            and not (is_grad_enabled() and any(x.requires_grad for x in (src, *layer.parameters())))
+        )
 
     def forward(
         self, src: Tensor, mask: Mask = None, src_key_padding_mask: Mask = None, is_causal: bool | None = None
     ) -> Tensor:
-        return self._run(src, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=bool(is_causal))
+        padding = src_key_padding_mask
+        x = self._run(src, src_mask=mask, src_key_padding_mask=padding, is_causal=bool(is_causal))
+        if padding is not None and mask is None and self._clears_padding(src):
+            padded = padding != 0
+            only_at_ends = (padded[:, :-1] <= padded[:, 1:]).all() if self.mask_check else True
+            x = x.masked_fill((padded & only_at_ends)[..., None], 0)
+        return self._finish(x)
 
 
 class TransformerDecoder(_Stack):
@@ -135,11 +170,12 @@ class TransformerDecoder(_Stack):
         tgt_key_padding_mask: Mask = None, memory_key_padding_mask: Mask = None,
         tgt_is_causal: bool | None = None, memory_is_causal: bool = False,
     ) -> Tensor:  # fmt: skip
-        return self._run(
+        x = self._run(
             tgt, memory, tgt_mask=tgt_mask, memory_mask=memory_mask, tgt_key_padding_mask=tgt_key_padding_mask,
             memory_key_padding_mask=memory_key_padding_mask,
             tgt_is_causal=bool(tgt_is_causal), memory_is_causal=memory_is_causal,
         )  # fmt: skip
+        return self._finish(x)
 
 
 class Transformer(Module):
