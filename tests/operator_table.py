@@ -117,7 +117,7 @@ rows("addcdiv", X, Y, POSITIVE, value=2)
 rows("where", MASK, X, Z)
 rows("masked_fill", X, MASK, 2)
 rows("allclose equal", X, Y)
-rows("imag view_as_real adjoint resolve_conj H mH", COMPLEX)
+rows("imag view_as_real adjoint resolve_conj resolve_neg conj conj_physical H mH", COMPLEX)
 rows("complex polar", POSITIVE, Y)
 rows("view_as_complex", real(3, 2), before=lambda x: x.contiguous())
 

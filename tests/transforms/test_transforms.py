@@ -222,3 +222,35 @@ def test_a_function_that_leaves_the_library_brings_its_own_rule():
     x = normal(3)
     assert_close(vmap(grad(Sine.apply))(x), x.cos())
     assert_close(grad(lambda v: vmap(Sine.apply)(v).sum())(x), x.cos())
+
+
+def test_functional_call_replaces_plain_attributes_and_reports_assignments():
+    class Counting(wb.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.mask, self.count = wb.ones(2), wb.nn.Buffer(wb.zeros(()))
+
+        def forward(self):
+            self.count = self.count + 1
+            return self.mask
+
+    model, state = Counting(), {"mask": wb.zeros(2), "count": wb.tensor(4.0), "other": wb.ones(1)}
+    assert wb.func.functional_call(model, state).tolist() == [0, 0] and state["count"] == 5
+    assert model.mask.tolist() == [1, 1] and model.count == 0 and not hasattr(model, "other")
+
+
+def test_batch_norm_without_statistics_runs_under_vmap():
+    model = wb.func.replace_all_batch_norm_modules_(wb.nn.Sequential(wb.nn.BatchNorm1d(2)))
+    x = wb.randn(3, 4, 2)
+    assert wb.allclose(wb.vmap(model)(x)[1], model(x[1]), atol=1e-5)
+    wb.vmap(lambda row: row + wb.func.debug_unwrap(row).sum(0))(x)
+
+
+def test_rearrange():
+    x = wb.randn(2, 6, 4, 5)
+    assert wb.equal(
+        wb.func.rearrange(x, "b (h d) ... -> h 1 (b ...) d", h=2),
+        x.view(2, 2, 3, 20).permute(1, 0, 3, 2).reshape(2, 1, 40, 3),
+    )
+    with pytest.raises(wb.ShapeError):
+        wb.func.rearrange(x, "b (h d) ... -> b h d ...", h=4)

@@ -58,6 +58,8 @@ from .serialization import load, save
 from ._as_torch import as_torch
 from . import autograd, dim, func, library, overrides
 from ._library.library import ops
+from .autograd._options import is_anomaly_enabled, is_anomaly_enabled as is_anomaly_check_nan_enabled
+from .autograd import set_detect_anomaly as set_anomaly_enabled
 from .func import vmap
 from ._compiler import CompileError, GraphBreakError, RecompileWarning, compile
 from . import compiler

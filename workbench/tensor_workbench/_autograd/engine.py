@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -185,10 +185,14 @@ class Pass:
 
 
 def _as_tuple(tensors: Any) -> tuple[Any, ...]:
-    return (tensors,) if isinstance(tensors, Tensor) else tuple(tensors)
+    if isinstance(tensors, Tensor):
+        return (tensors,)
+    return tuple(tensors.values() if isinstance(tensors, Mapping) else tensors)
 
 
 def _edges(tensors: tuple[Any, ...], role: str) -> list[Edge]:
+    if not tensors and role == "input":
+        raise AutogradError("inputs is empty, so no gradient would be computed; name at least one tensor")
     for number, x in enumerate(tensors):
         if not isinstance(x, Tensor):
             raise ArgumentTypeError(f"{role} {number} must be a Tensor, not {type(x).__name__}")
@@ -221,14 +225,26 @@ def _roots(outputs: tuple[Any, ...], given: Any) -> list[tuple[Edge, Tensor]]:
             grads[number] = P.full(1.0, y.dtype, y._data.shape, y.device)
         elif isinstance(grad, Tensor) and grad.shape != y.shape:
             raise ShapeError(f"a gradient of shape {list(grad.shape)} does not fit an output of shape {list(y.shape)}")
+        elif isinstance(grad, Tensor) and y.dtype.is_complex and not grad.dtype.is_complex:
+            raise AutogradError(f"output {number} is complex, so its gradient must be; convert it with .to()")
     return list(zip(edges, grads, strict=True))
 
 
 def _in_backward(create_graph: bool, function: Any) -> Any:
     state = local.get()
     state = state.but(record_from=0 if create_graph else local.NEVER, excluded=state.excluded | AUTOCAST | FUNCTION)
+
+    def run() -> Any:
+        callbacks: list[Callable[[], None]] = []
+        if _callbacks.get(None) is None:
+            _callbacks.set(callbacks)  # This context ends with the pass.
+        result = function()
+        for callback in callbacks:
+            callback()
+        return result
+
     with events.span("transform", "backward"):
-        return local.run(state, function)
+        return local.run(state, run)
 
 
 @ends_at_user_line
@@ -246,18 +262,13 @@ def backward(
 
     def run() -> None:
         sweep = Pass(create_graph if retain_graph is None else retain_graph)
-        callbacks: list[Callable[[], None]] = []
-        if _callbacks.get(None) is None:
-            _callbacks.set(callbacks)  # This context ends with the pass.
         if leaves_are_watched and chosen is None:
             sweep.watched = _watched_leaves(edge for edge, _ in roots)
         found = sweep.run(roots, targets)
         owners = [leaf for leaf, _ in found] if chosen is None else chosen
         for tensor in owners:
-            if (grad := found.get(edge_of(tensor))) is not None:
+            if (grad := found.get(edge_of(tensor))) is not None and not tensor._retainer:
                 sweep.accumulate(tensor, grad)
-        for callback in callbacks:
-            callback()
 
     _in_backward(create_graph, run)
 

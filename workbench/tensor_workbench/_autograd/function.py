@@ -6,23 +6,31 @@ import copy
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._base import events
 from .._base.dtypes import FLOATING
 from .._base.errors import AutogradError, UnsupportedError, ends_at_user_line
 from .._base.location import user_site
-from .._core.node import Node, Saved, edge_of
-from .._core.tensor import Tensor, alias, base_of, fresh, outdate_views
+from .._core.node import Node, edge_of
+from .._core.saved import Saved
+from .._core.tensor import Tensor, alias, fresh
 from .._dispatch import local
 from .._dispatch.keys import AUTOGRAD, DIMS, TRANSFORM
+from .write import record_write
 
 # `(function, args, needs) -> (result, ctx)` for arguments under a transform or with dims, by key. Those layers fill it.
 interpreters: dict[int, Callable[..., tuple[Any, FunctionCtx]]] = {}
 
 
+_OWN = ("needs_input_grad", "saved_tensors", "_for_forward", "_dirty", "_constant", "_materialize")
+
+
 class FunctionCtx:
     """Carries what `forward` saves to `backward`."""
+
+    # Each transform has its own copy of these, and all copies share the user's attributes.
+    __slots__ = (*_OWN, "__dict__", "__weakref__")
 
     def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
         self.needs_input_grad = needs_input_grad
@@ -53,6 +61,12 @@ class FunctionCtx:
     def set_materialize_grads(self, value: bool) -> None:
         """Whether `backward` gets zeros, rather than None, for an output that received no gradient."""
         self._materialize = value
+
+    def __copy__(self) -> FunctionCtx:
+        ctx = object.__new__(FunctionCtx)
+        for name in (*_OWN, "__dict__"):
+            setattr(ctx, name, getattr(self, name))
+        return ctx
 
     def _in_forward_mode(self) -> FunctionCtx:
         """The context as `jvp` sees it."""
@@ -87,6 +101,10 @@ class Function:
     @staticmethod
     def backward(ctx: Any, *grad_outputs: Any) -> Any:
         raise UnsupportedError("this autograd.Function has no backward method, so it has no gradient; define one")
+
+    def __init_subclass__(cls) -> None:
+        if "vjp" in vars(cls):
+            cls.backward = vars(cls)["vjp"]  # type: ignore[method-assign]
 
     @staticmethod
     def jvp(ctx: Any, *grad_inputs: Any) -> Any:
@@ -165,51 +183,65 @@ def run(function: Any, args: tuple[Any, ...], needed_above: Any = None) -> tuple
     if not any(edges):
         return result, ctx
     raw = as_tuple(result)
-    outputs = tuple(alias(y) if isinstance(y, Tensor) and not _among(y, ctx._dirty) else y for y in raw)
-    for y in ctx._dirty:
-        if base_of(y) is not y or (y.requires_grad and y.is_leaf):
-            raise AutogradError("mark_dirty cannot take a view, or a leaf that requires grad; pass a .clone()")
-        outdate_views(y)
-    fresh_outputs = [(y, out) for y, out in zip(raw, outputs, strict=True) if not _among(y, args)]
-    ctx = ctx._renamed(*zip(*fresh_outputs, strict=True)) if fresh_outputs else ctx
-    attach(function, ctx, edges, outputs, outputs)
-    return like(result, outputs), ctx
+    if not all(_among(y, raw) for y in ctx._dirty):
+        raise AutogradError(f"{function.__name__}.forward must return each tensor that it marks as dirty")
+    outputs = [alias(y) if isinstance(y, Tensor) else y for y in raw]
+    made = [(y, out) for y, out in zip(raw, outputs, strict=True) if _among(y, ctx._dirty) or not _among(y, args)]
+    returned = ctx._renamed(*zip(*made, strict=True)) if made else copy.copy(ctx)
+    attach(function, returned, edges, outputs, outputs, ctx)
+    for number, (y, out) in enumerate(zip(raw, tuple(outputs), strict=True)):
+        if _among(y, returned._dirty):
+            record_write(y, out)
+            outputs[number], returned = y, returned._renamed((out,), (y,))
+    return like(result, outputs), returned
 
 
 def _among(x: Any, values: tuple[Any, ...]) -> bool:
     return any(x is value for value in values)
 
 
-def attach(
-    function: Any, ctx: FunctionCtx, edges: list[Any], values: tuple[Any, ...], outputs: tuple[Any, ...]
-) -> None:
-    """Give `outputs` a node that calls `function.backward`. `values` are those outputs as `ctx` refers to them."""
+class _Kept(NamedTuple):
+    """What the node of a Function holds."""
+
+    function: Any
+    ctx: FunctionCtx
+    tensors: list[Saved | None]
+
+    def attribute(self, node: Node, name: str) -> Any:
+        if name == "saved_tensors":
+            return tuple(x if x is None else x.unpack(node) for x in self.tensors)
+        return getattr(self.ctx, name)
+
+
+def attach(function: Any, ctx: FunctionCtx, edges: list[Any], values: Any, outputs: Any, kept: FunctionCtx) -> None:
+    """Give `outputs` a node that calls `function.backward` with `kept`. `ctx` refers to the outputs as `values`."""
     numbers = {id(y): number for number, y in enumerate(outputs)}
     saved = [x if x is None else Saved(x, numbers.get(id(x))) for x in ctx.saved_tensors]
     specs = [(y._data.shape, y.dtype) if isinstance(y, Tensor) else None for y in outputs]
     differentiable = [
         isinstance(y, Tensor) and y.dtype._category >= FLOATING and not _among(y, ctx._constant) for y in values
     ]
-    kept = copy.copy(ctx)
     kept.saved_tensors, kept._for_forward, kept._dirty, kept._constant = (), None, (), ()
-    node = Node(function.__name__, _call_backward, edges, (function, kept, saved), specs)
-    node.site = user_site()
+    node = Node(function.__name__, _call_backward, edges, _Kept(function, kept, saved), specs)
+    if any(saved):  # Otherwise nothing is freed, and backward may run again.
+        node.site = user_site()
     for number, y in enumerate(outputs):
         if differentiable[number]:
             node.adopt(y, number)
 
 
 def _call_backward(node: Node, grads: list[Any], needed: list[bool]) -> list[Any]:
-    function, ctx, saved = node.saved
+    function, ctx, _ = node.saved
     if ctx._materialize:
         some = next(g for g in grads if g is not None)
         grads = [
             some.new_zeros(s[0], dtype=s[1]) if g is None and s else g for g, s in zip(grads, node.specs, strict=True)
         ]
-    ctx = copy.copy(ctx)
-    ctx.saved_tensors = tuple(x if x is None else x.unpack(node) for x in saved)
-    ctx.needs_input_grad = tuple(needed)
-    results = as_tuple(function.backward(ctx, *grads))
+    ctx.saved_tensors, ctx.needs_input_grad = node.saved.attribute(node, "saved_tensors"), tuple(needed)
+    try:
+        results = as_tuple(function.backward(ctx, *grads))
+    finally:
+        ctx.saved_tensors = ()  # A saved output refers to the node, so keeping it would be a cycle.
     if len(results) < len(needed) or any(extra is not None for extra in results[len(needed) :]):
         raise AutogradError(
             f"{node.label}.backward returned {len(results)} gradients for {len(needed)} arguments; "

@@ -8,9 +8,10 @@ from collections.abc import Callable, Sequence
 from .._base.errors import AutogradError, ends_at_user_line
 from .._base.hooks import RemovableHandle, add_hook
 from .._core.methods import expose
-from .._core.tensor import Tensor, alias, fresh
+from .._core.tensor import Tensor, alias, copied_from, fresh, link_view
 from .._dispatch.keys import AUTOGRAD, DIMS, TRANSFORM
 from . import engine
+from .chains import steps_to, take
 
 
 @ends_at_user_line
@@ -28,6 +29,12 @@ def backward(
 def detach(self: Tensor) -> Tensor:
     """An alias of this tensor with no history."""
     if not fresh(self)._keys & (TRANSFORM | DIMS):
+        if self._view and self._storage.copies and (source := copied_from(self)) is not None:  # type: ignore[union-attr]
+            made = alias(source)  # A conjugate stays linked, or writes to it would be lost.
+            for primitive, parameters in steps_to(self, source):
+                made, parent = take(made, primitive, parameters), made
+                link_view(made, parent, primitive, parameters)
+            return made
         return alias(self)
     level, inner, extra = self._wrapped
     if level is not None:
@@ -52,7 +59,10 @@ def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Remo
     if self._edge is not None:
         node, output = self._edge
         node.hooks = node.hooks or {}
-        return add_hook(node.hooks.setdefault(output, {}), hook)
+        handle = add_hook(node.hooks.setdefault(output, {}), hook)
+        if self._retainer:
+            retain_grad(self)  # `.grad` takes what the last hook leaves.
+        return handle
     if self._wrapped:
         raise AutogradError("cannot register a hook on a batched tensor; register it outside vmap or dims")
     self._hooks = self._hooks or {}
@@ -78,6 +88,7 @@ def retain_grad(self: Tensor) -> None:
 
     if self._retainer:
         self._retainer.remove()
+        self._retainer = None
     if not (self.requires_grad and self.is_leaf):
         self._retainer = register_hook(self, keep)
 

@@ -7,8 +7,9 @@ from typing import Any
 from .._base.dtypes import FLOATING
 from .._base.errors import AutogradError
 from .._base.location import user_site
-from .._core.node import Edge, Node, Saved
+from .._core.node import Edge, Node
 from .._core.primitive import OUT, Primitive
+from .._core.saved import Saved
 from .._core.tensor import Tensor
 from .._dispatch.keys import AUTOGRAD
 from .._dispatch.operator import Kernel, Operator, not_composite, register_fallback
@@ -59,9 +60,6 @@ def _tracked(args: tuple[Any, ...]) -> list[tuple[int, Edge]]:
 
 
 def record_derivative(op: Primitive, below: Kernel) -> Kernel:
-    if op.partials_for is None:
-        return unrolled(op, below, apply_partials)
-
     def kernel(*args: Any) -> Tensor:
         out = below(*args)
         if out.dtype._category >= FLOATING:
@@ -69,7 +67,7 @@ def record_derivative(op: Primitive, below: Kernel) -> Kernel:
             out._keys |= AUTOGRAD
         return out
 
-    return kernel
+    return kernel if op.partials_for else unrolled(op, below, apply_partials, kernel)
 
 
 def decompose(op: Primitive, below: Kernel) -> Kernel:

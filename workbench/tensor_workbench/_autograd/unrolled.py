@@ -11,12 +11,16 @@ from .._base.dtypes import FLOATING
 from .._base.location import is_library
 from .._core import node as nodes
 from .._core.primitive import OUT, Primitive
+from .._core.saved import Saved
 from .._core.tensor import Tensor, alias, version_of
+from .._dispatch import local
 from .._dispatch.keys import AUTOGRAD
 from .._dispatch.operator import Kernel
 
 _KERNEL = """\
 def kernel({args}):
+    if get().saved_hooks:
+        return general({args})
     out = below({args})
     dtype = out.dtype
     if dtype._category < {floating}:
@@ -63,13 +67,15 @@ def _partial(position: int, sources: list[tuple[int, str]]) -> str:
     return _PARTIAL.format(position, autograd=AUTOGRAD, saves=saves, values=values)
 
 
-def unrolled(op: Primitive, below: Kernel, rule: Callable[..., Any]) -> Kernel:
+def unrolled(op: Primitive, below: Kernel, rule: Callable[..., Any], general: Kernel) -> Kernel:
     args = ", ".join(f"x{i}" for i in range(len(op.schema.names)))
     partials = "".join(_partial(position, op.partials[position].sources) for position in sorted(op.partials))
     scope: dict[str, Any] = {f"partial{position}": partial.function for position, partial in op.partials.items()}
     scope.update(below=below, label=op.name, rule=rule, new=object.__new__, getframe=sys._getframe, alias=alias)
-    scope.update(Tensor=Tensor, Node=nodes.Node, Saved=nodes.Saved, numbers=nodes._numbers, version_of=version_of)
-    scope.update(recorders=events.recorders, current=events.current, is_library=is_library)
+    scope.update(Tensor=Tensor, Node=nodes.Node, Saved=Saved, numbers=nodes._numbers, version_of=version_of)
+    scope.update(
+        recorders=events.recorders, current=events.current, is_library=is_library, get=local.get, general=general
+    )
     source = _KERNEL.format(args=args, partials=partials, floating=FLOATING, autograd=AUTOGRAD)
     exec(compile(source, "<tensor_workbench derivative>", "exec"), scope)
     return scope["kernel"]

@@ -13,39 +13,13 @@ from .._base.errors import ArgumentError, AutogradError, ShapeError
 from .._core.layout import has_repeats
 from .._core.methods import expose
 from .._core.node import Node, edge_of
-from .._core.tensor import Tensor, base_of, become, count_write, fresh, link_view, outdate_views
+from .._core.saved import note_data_write
+from .._core.tensor import Tensor, base_of, become, copied_from, count_write, fresh, link_view, outdate_views
 from .._dispatch import keys as K
 from .._dispatch import local
 from .._dispatch.operator import Kernel, Operator, register_fallback
 from .._primitives.linear import primitive_of, zeros
-from .._primitives.views import View
-
-Step = tuple[View, tuple[Any, ...]]
-
-
-def steps_to(view: Tensor) -> list[Step]:
-    """The views that lead from a base to `view`."""
-    steps = []
-    while view._view is not None:
-        view, primitive, parameters = view._view
-        steps.append((primitive, parameters))
-    return steps[::-1]
-
-
-def take(x: Tensor, primitive: View, parameters: tuple[Any, ...]) -> Tensor:
-    """Take a view again, of a tensor whose strides may differ from the first time."""
-    return primitive.retake(x, *parameters)
-
-
-def written(base: Tensor, steps: list[Step], value: Tensor) -> Tensor:
-    """What `base` would hold after `value` was written to its view. Nothing is changed."""
-    parents = [base]
-    for step in steps:
-        parents.append(take(parents[-1], *step))
-    value = value.expand(parents.pop().shape)
-    for primitive, parameters in reversed(steps):
-        value = primitive.put(parents.pop(), value, *parameters)
-    return value
+from .chains import steps_to, take, written
 
 
 def check_fits(target: Tensor, value: Tensor) -> None:
@@ -62,8 +36,20 @@ def check_fits(target: Tensor, value: Tensor) -> None:
 
 def store(target: Tensor, value: Tensor) -> None:
     check_fits(target, value)
+    if target._storage and target._storage.copies and (source := copied_from(target)) is not None:
+        whole = local.run(local.get().but(record_from=local.NEVER), written, source, steps_to(target, source), value)
+        return store(source, whole)
     count_write(target)
     P.store(target, value)
+    if target._storage.lends_data and (target._view or target._is_data):  # type: ignore[union-attr]
+        _note_if_data(target)
+    return None
+
+
+def _note_if_data(target: Tensor, *scattered: Any) -> None:
+    base = base_of(target)
+    if base._is_data and (scattered or target._data.size < base._data.size or base._is_part):
+        note_data_write(target, *scattered)
 
 
 def _split_gradient(node: Node, grads: list[Any], needed: list[bool]) -> list[Any]:
@@ -81,20 +67,31 @@ def require_not_leaf(base: Tensor, target: Tensor) -> None:
         )
 
 
-def store_with_history(target: Tensor, value: Tensor) -> None:
-    base, steps = base_of(target), steps_to(target)
+def _require_recordable(target: Tensor) -> None:
+    base = base_of(target)
     require_not_leaf(base, target)
     if base._cut_from_graph:
         raise AutogradError("a view taken under no_grad cannot be given a history in place; take it with grad mode on")
+
+
+def record_write(target: Tensor, value: Tensor) -> None:
+    """The target's memory has taken `value`, so give its base the history of that."""
+    _require_recordable(target)
+    steps, base = steps_to(target), base_of(target)
     edges = [edge_of(x) if x._keys & K.AUTOGRAD else None for x in (base, value)]
     if not steps:
         edges[0] = None
-    store(target, value)
     if base.dtype._category >= FLOATING:
         Node("write", _split_gradient, edges, steps, [(base._data.shape, base.dtype)]).adopt(base)
         outdate_views(base)
         if base._retainer:
             base.retain_grad()
+
+
+def store_with_history(target: Tensor, value: Tensor) -> None:
+    _require_recordable(target)
+    store(target, value)
+    record_write(target, value)
 
 
 def _signature(target: Tensor, value: Tensor) -> None:
@@ -127,7 +124,7 @@ def _entangled(targets: tuple[Tensor, ...], args: tuple[Any, ...]) -> bool:
     others = {id(x): x._data for x in (*targets, *args) if isinstance(x, Tensor)}
     for target in targets:
         data = others.pop(id(target), target._data)
-        if has_repeats(data):
+        if has_repeats(data) or (target._storage and target._storage.copies):
             return True
         for other in others.values():
             if np.may_share_memory(data, other):

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import functools
 import itertools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from .._base import events
-from .._base.errors import AutogradError
 from .._base.hooks import RemovableHandle, add_hook
-from .._base.location import Site, describe
+from .._base.location import Site
 from .._dispatch.keys import AUTOGRAD, WRAPPERS
-from .tensor import Tensor, alias, version_of
+from .tensor import Tensor
 
 # Where a gradient goes: to an output of a node, or to a leaf tensor.
 Edge: TypeAlias = tuple[Any, int]
@@ -24,31 +24,6 @@ def _backward_name(label: str) -> str:
     return "".join(word[:1].upper() + word[1:] for word in label.removeprefix("prim.").split("_")) + "Backward"
 
 
-class Saved:
-    """A tensor kept for the backward pass. An output is kept without its history, which would be a cycle."""
-
-    __slots__ = ("output", "tensor", "version")
-
-    def __init__(self, tensor: Tensor, output: int | None = None) -> None:
-        self.tensor = tensor if output is None else alias(tensor)
-        self.output = output
-        self.version = version_of(tensor)
-
-    def unpack(self, node: Node) -> Tensor:
-        tensor = self.tensor
-        if version_of(tensor) != self.version:
-            raise AutogradError(
-                f"a tensor of shape {list(tensor.shape)} that {node.label} saved for the backward pass at "
-                f"{describe(node.site)} has since been modified by an inplace operation; "
-                "use the out-of-place operator, or write to a .clone()"
-            )
-        if self.output is None:
-            return tensor
-        tensor = alias(tensor)
-        node.adopt(tensor, self.output)
-        return tensor
-
-
 class Node:
     """One step of a backward pass.
 
@@ -56,7 +31,19 @@ class Node:
     shape and dtype, to which the engine reduces what arrives.
     """
 
-    __slots__ = ("__weakref__", "edges", "hooks", "label", "number", "rule", "saved", "site", "span", "specs")
+    __slots__ = (
+        "__weakref__",
+        "edges",
+        "hooks",
+        "label",
+        "metadata",
+        "number",
+        "rule",
+        "saved",
+        "site",
+        "span",
+        "specs",
+    )
 
     def __init__(
         self, label: str, rule: Callable[..., Sequence[Any]], edges: list[Any], saved: Any, specs: list[Any]
@@ -83,7 +70,16 @@ class Node:
 
     @property
     def next_functions(self) -> tuple[Edge, ...]:
-        return tuple(edge or (None, 0) for edge in self.edges)
+        return tuple((node_of(edge[0]), edge[1]) if edge else (None, 0) for edge in self.edges)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "metadata":
+            self.metadata: dict[Any, Any] = {}
+            return self.metadata
+        # The node of an `autograd.Function` shows what is kept on its `ctx`.
+        if name not in Node.__slots__ and hasattr(self.saved, "attribute"):
+            return self.saved.attribute(self, name)
+        raise AttributeError(f"an autograd node has no attribute {name!r}")
 
     def register_prehook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """Call `hook(grad_outputs)` before this step. What it returns replaces them."""
@@ -119,3 +115,28 @@ class _HookedRule:
 
 def edge_of(tensor: Tensor) -> Edge:
     return tensor._edge or (tensor, 0)
+
+
+class AccumulateGrad(Node):
+    """Stands for a leaf, its `variable`, where users walk the graph. The engine goes straight to the leaf."""
+
+    def __init__(self, variable: Tensor) -> None:
+        super().__init__("accumulate_grad", lambda *_: (), [], (), [(variable._data.shape, variable.dtype)])
+        self.variable = variable
+
+    def name(self) -> str:
+        return "AccumulateGrad"
+
+    def register_prehook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        return self.variable.register_hook(lambda grad: (hook((grad,)) or (grad,))[0])
+
+    def register_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        return self.variable.register_post_accumulate_grad_hook(lambda leaf: hook((), (leaf.grad,)))
+
+
+_accumulators: weakref.WeakValueDictionary[int, AccumulateGrad] = weakref.WeakValueDictionary()
+
+
+def node_of(target: Node | Tensor) -> Node:
+    """The node at the end of an edge."""
+    return target if isinstance(target, Node) else _accumulators.setdefault(id(target), AccumulateGrad(target))

@@ -26,6 +26,9 @@ class Storage:
     views: Any = ()  # Weak references.
     prune_at = 32
     readers: Any = None  # Delayed results that must be computed before the next write.
+    copies = False  # Whether some views hold a copy, as conjugates do, and must be taken again after a write.
+    lends_data = False  # Whether `.data` was taken.
+    data_writes: Any = None  # Which elements the latest writes through `.data` touched.
 
 
 class Tensor(Methods):
@@ -55,6 +58,8 @@ class Tensor(Methods):
     _delayed: Any = None  # Computes a result that has been put off.
     _retainer: Any = None  # The hook through which `retain_grad` fills `.grad`.
     _cut_from_graph = False  # A view that was taken, under no_grad, of a tensor with a history.
+    _is_data = False  # What `.data` gave.
+    _is_part = False  # What `.data` gave for a view.
     _class_keys = 0
     _displays: ClassVar[dict[str, Any]] = {}  # By MIME type. The notebook layer fills it.
     __array_priority__ = 1000
@@ -219,6 +224,8 @@ class Tensor(Methods):
         if value is not None:
             if not isinstance(value, Tensor) or value.dtype is not self.dtype:
                 raise DTypeError(f"grad must be None or a tensor of {self.dtype}, not {getattr(value, 'dtype', value)}")
+            if value is self or (value._keys ^ self._keys) & BACKENDS:
+                raise AutogradError("grad must be another tensor on the same device; use .to() or .clone()")
             if value._data.shape != self._data.shape:
                 raise ShapeError(f"a grad of shape {list(value.shape)} does not fit a tensor of {list(self.shape)}")
         self._grad = value
@@ -238,8 +245,11 @@ class Tensor(Methods):
 
     @property
     def data(self) -> Tensor:
-        """An alias with no history. Writes through it count as writes to this tensor."""
-        return self.detach()
+        """An alias with no history. A write through it spoils a gradient only if it touches what was saved."""
+        made = self.detach()
+        made._is_data = storage_of(made).lends_data = True
+        made._is_part = self._view is not None
+        return made
 
     @data.setter
     def data(self, value: Tensor) -> None:
@@ -332,6 +342,10 @@ def count_write(tensor: Tensor) -> None:
     if storage.readers:
         for reader in list(storage.readers.values()):
             fresh(reader)
+    if storage.copies:
+        for view in filter(lambda view: view is not None, (ref() for ref in storage.views)):
+            if copied_from(view) is not None:
+                view._keys |= STALE_VIEW
     storage.version += 1
 
 
@@ -339,6 +353,15 @@ def base_of(tensor: Tensor) -> Tensor:
     while tensor._view is not None:
         tensor = tensor._view[0]
     return tensor
+
+
+def copied_from(tensor: Tensor) -> Tensor | None:
+    """For a view that holds a copy, or is a view of one, the last tensor before it that is in the real memory."""
+    source = None
+    while tensor._view is not None:
+        tensor, primitive, _ = tensor._view
+        source = tensor if getattr(primitive, "copies", False) else source
+    return source
 
 
 def link_view(view: Tensor, parent: Tensor, primitive: Any, parameters: tuple[Any, ...]) -> None:

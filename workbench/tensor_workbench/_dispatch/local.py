@@ -26,6 +26,7 @@ class State:
     levels: tuple[Any, ...] = ()
     inference: bool = False
     autocast: tuple[Any, ...] = ()  # Pairs of a backend key and the dtype that it computes in.
+    saved_hooks: tuple[Any, ...] = ()  # Pairs of functions that pack and unpack what autograd saves. The last serves.
     added: int = field(init=False)
     allowed: int = field(init=False)
     masks: tuple[int, int, int, int] = field(init=False)  # What a trace keeps of this state.
@@ -37,7 +38,14 @@ class State:
 
     def but(self, **changes: Any) -> State:
         state = State(
-            self.included, self.excluded, self.record_from, self.modes, self.levels, self.inference, self.autocast
+            self.included,
+            self.excluded,
+            self.record_from,
+            self.modes,
+            self.levels,
+            self.inference,
+            self.autocast,
+            self.saved_hooks,
         )
         for name, value in changes.items():
             setattr(state, name, value)

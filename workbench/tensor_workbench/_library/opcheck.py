@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from .. import _primitives as P
-from .._autograd.gradcheck import gradcheck
 from .._base.errors import ArgumentError, DispatchError
 from .._core.tensor import Tensor
 from .._dispatch.operator import Operator, find
 from .._transforms import trees
+from .._transforms.gradcheck import gradcheck
 
 _Call = tuple[tuple[Any, ...], dict[str, Any]]
 

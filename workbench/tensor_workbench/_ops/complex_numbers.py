@@ -6,9 +6,9 @@ from .. import _primitives as P
 from .._base import dtypes
 from .._base.errors import DTypeError, ShapeError
 from .._core.methods import expose
-from .._core.tensor import Tensor
+from .._core.tensor import Tensor, copied_from, link_view, storage_of
 from .promotion import to_floating
-from .registry import function, operator, synonym, updating
+from .registry import export, function, operator, plain_method, updating
 
 
 def _complex_only(x: Tensor) -> Tensor:
@@ -29,22 +29,51 @@ def imag(input: Tensor) -> Tensor:
     return view_as_real(input)[..., 1]
 
 
+class _Conjugate:
+    """The step from a tensor to its conjugate. That is a view which holds a copy: writes go back to the tensor."""
+
+    copies = True
+    retake = staticmethod(P.conj)
+
+    @staticmethod
+    def put(parent: Tensor, value: Tensor) -> Tensor:
+        return P.conj(value)
+
+
 @operator
 def conj(input: Tensor) -> Tensor:
-    """The complex conjugate: a copy, or a real tensor itself."""
+    """A view of the complex conjugate, or a real tensor itself."""
+    if not input.dtype.is_complex:
+        return input
+    out = P.conj(input)
+    link_view(out, input if out.requires_grad == input.requires_grad else input.detach(), _Conjugate, ())
+    storage_of(out).copies = True
+    return out
+
+
+@updating
+def conj_physical(input: Tensor) -> Tensor:
+    """The complex conjugate in new memory, or a real tensor itself."""
     return P.conj(input) if input.dtype.is_complex else input
 
 
-conj_physical = synonym("conj_physical", conj)
+@plain_method
+@export
+def is_conj(input: Tensor) -> bool:
+    """Whether this is a conjugate view."""
+    return copied_from(input) is not None
 
 
 @operator
 def resolve_conj(input: Tensor) -> Tensor:
-    """The tensor itself, since conjugation is never put off."""
+    """A copy of a conjugate view, or any other tensor itself."""
+    return P.clone(input) if is_conj(input) else input
+
+
+@operator
+def resolve_neg(input: Tensor) -> Tensor:
+    """The tensor itself, since negation is never put off."""
     return input
-
-
-resolve_neg = synonym("resolve_neg", resolve_conj)
 
 
 @operator

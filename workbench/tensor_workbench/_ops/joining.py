@@ -12,7 +12,6 @@ from .._core import layout
 from .._core.layout import as_int, as_ints, axis_of
 from .._core.node import Node, edge_of
 from .._core.tensor import Axis, Shape, Tensor, Tensors
-from .._dispatch.keys import AUTOGRAD, WRAPPERS
 from .promotion import cast, common_dtype
 from .registry import function, operator, plain_method, synonym
 from .views import at, atleast_1d, atleast_2d, atleast_3d, tensor_list, unsqueeze, with_axes
@@ -84,7 +83,7 @@ def _join_gradients(node: Node, grads: list[Any], needed: list[bool]) -> list[Te
 
 def _pieces(whole: Tensor, parts: list[Tensor], join: Any, dim: int) -> tuple[Tensor, ...]:
     """Views that cover a tensor share one backward step. Alone, each would make a gradient of the whole's size."""
-    if len(parts) > 1 and parts[0]._keys & (AUTOGRAD | WRAPPERS) == AUTOGRAD:
+    if len(parts) > 1 and parts[0]._edge is not None:
         specs = [(part._data.shape, part.dtype) for part in parts]
         node = Node("split", _join_gradients, [edge_of(whole)], (join, dim), specs)
         for number, part in enumerate(parts):
@@ -131,6 +130,8 @@ def unbind(input: Tensor, dim: Axis = 0) -> tuple[Tensor, ...]:
 
 @plain_method
 def __iter__(self: Tensor) -> Iterator[Tensor]:
+    if len(self) and self.requires_grad:
+        return iter(unbind(self))
     return (at(self, -self.ndim, i) for i in range(len(self)))
 
 

@@ -319,13 +319,4 @@ def as_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], storag
         start = offset if offset is not None else 0 if base is input else place
     if rest is None:
         raise ShapeError("the tensor has gaps in its memory, and is not a view of one without; use .contiguous()")
-    if start + span > len(rest):
-        raise ShapeError(
-            f"sizes {list(sizes)} with strides {list(strides)} reach element {start + span - 1} of only {len(rest)}"
-        )
-    # Each axis splits what remains into windows. The largest strides go first, so that windows overlap least.
-    order, rest = sorted(range(len(sizes)), key=lambda axis: -strides[axis]), rest[start : start + span]
-    for axis in order:
-        span -= (sizes[axis] - 1) * strides[axis]
-        rest = P.windows(rest, span, strides[axis] or 1)
-    return rest.squeeze(-1).permute([order.index(axis) for axis in range(len(order))]).expand(sizes)
+    return P.restrided(rest, sizes, strides, start)

@@ -13,7 +13,7 @@ from . import batching
 from .factory import iota
 from .linear import declare, effect, linear, primitive_of, zeros
 from .pointwise import where
-from .views import windows
+from .views import restrided, windows
 
 
 def _across(axis: int, *tensors: Tensor) -> Ints:
@@ -89,12 +89,19 @@ def _windows_transposed(g: Tensor, x_shape: Ints, size: int, step: int) -> Tenso
     return scatter(zeros(x_shape, g), index[(None,) * (len(x_shape) - 1)], g.flatten(-2), -1, "sum")
 
 
+def _restrided_transposed(g: Tensor, x_shape: Ints, shape: Ints, strides: Ints, offset: int) -> Tensor:
+    index = restrided(iota(x_shape[-1:], g.device), shape, strides, offset).flatten()
+    rows = g.reshape(*x_shape[:-1], len(index))
+    return scatter(zeros(x_shape, g), index[(None,) * (len(x_shape) - 1)], rows, -1, "sum")
+
+
 primitive_of(gather).batch, primitive_of(scatter).batch = batched_gather, batched_scatter
 linear(
     gather,
     x=lambda g, x_shape, index, axis: scatter(zeros(with_size(g.shape, axis, x_shape[axis]), g), index, g, axis, "sum"),
 )
 linear(windows, x=_windows_transposed)
+linear(restrided, x=_restrided_transposed)
 _scatter = primitive_of(scatter)
 _scatter.differentiate(
     x=lambda g, out, x, index, source, axis, mode: g * _slopes(out, x, index, source, axis, mode)[0],

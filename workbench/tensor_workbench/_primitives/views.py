@@ -124,6 +124,18 @@ def windows(x: Tensor, size: int, step: int) -> MetaArray:
 
 
 @view_rule()
+def restrided(x: Tensor, shape: Ints, strides: Ints, offset: int) -> MetaArray:
+    """The last axis in any shape, with strides and an offset that count its elements."""
+    *leading, (length, unit) = _axes(x)
+    last = offset + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
+    if 0 in shape:
+        return _laid_out(x, [*leading, *[(n, unit) for n in shape]])
+    if min((offset, *strides)) < 0 or last >= length:
+        raise ShapeError(f"sizes {list(shape)} with strides {list(strides)} reach element {last} of only {length}")
+    return _laid_out(x, [*leading, *[(n, step * unit) for n, step in zip(shape, strides, strict=True)]], offset * unit)
+
+
+@view_rule()
 def reinterpret(x: Tensor, dtype: dtypes.dtype) -> MetaArray:
     """The same bytes as another dtype. Only between complex numbers and their parts is it differentiable."""
     axes, old, new = _axes(x), x.dtype.itemsize, dtype.itemsize

@@ -7,9 +7,10 @@ import gc
 from typing import Any, NamedTuple
 
 from .._autograd import function as functions
+from .._autograd.chains import steps_to, written
 from .._autograd.engine import conform
 from .._autograd.function import FunctionCtx, as_tuple, like
-from .._autograd.write import steps_to, write, written
+from .._autograd.write import write
 from .._base import events
 from .._base.errors import TransformError, warn
 from .._base.location import describe, user_site

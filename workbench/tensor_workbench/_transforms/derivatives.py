@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 from .._autograd import function as functions
@@ -35,8 +36,11 @@ class _DerivativeLevel(Level):
         for x, value in zip(args, inner, strict=True):
             for y, out in zip(raw, outputs, strict=True):
                 if self.owns(x) and y is value and any(y is dirty for dirty in ctx._dirty):
-                    x._edge, x._wrapped = out._edge, out._wrapped
-                    outdate_views(x)
+                    if x._view is not None:
+                        Level.write(self, x, out)
+                    else:
+                        x._edge, x._wrapped = out._edge, out._wrapped
+                        outdate_views(x)
         return like(result, outputs), ctx._renamed((*raw, *inner), (*outputs, *args))
 
 
@@ -89,7 +93,7 @@ class ReverseLevel(_DerivativeLevel):
             return result, ctx._renamed(inner, args)
         raw = as_tuple(result)
         outputs = tuple(wrapper(y, self) if is_differentiable(y) else y for y in raw)
-        functions.attach(function, ctx, edges, raw, outputs)
+        functions.attach(function, ctx, edges, raw, outputs, copy.copy(ctx))
         return self.finish_function(ctx, args, inner, result, outputs)
 
 

@@ -13,7 +13,7 @@ from .._base.errors import TransformError, ends_at_user_line
 from .._core.tensor import Tensor, fresh
 from .._dispatch import local
 from .._dispatch.keys import DIMS
-from .._ops.creation import eye
+from .._ops.creation import eye, zeros_like
 from . import trees
 from .derivatives import ForwardLevel, ReverseLevel, is_differentiable
 from .level import Level, beneath_dims
@@ -28,6 +28,12 @@ def _differentiable(leaves: list[Any], what: str) -> list[Tensor]:
         if not is_differentiable(x):
             found = f"a tensor of {x.dtype}" if isinstance(x, Tensor) else f"a {type(x).__name__}"
             raise TransformError(f"{what} must be floating-point tensors, but one is {found}; see argnums and has_aux")
+    return leaves
+
+
+def _real(leaves: list[Tensor], what: str) -> list[Tensor]:
+    if any(x.is_complex() for x in leaves):
+        raise TransformError(f"{what} must be real, or half of the derivative would be lost; use wb.view_as_real")
     return leaves
 
 
@@ -139,6 +145,7 @@ def grad_and_value(func: Function, argnums: Argnums = 0, has_aux: bool = False) 
         if not isinstance(output, Tensor) or output.ndim:
             found = f"shape {list(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
             raise TransformError(f"grad needs a function that returns one scalar, not {found}; use .sum() or jacrev")
+        _real([output], "the output of grad")
         return _as_asked(argnums, pull([output.new_ones(())], False)), (output, aux) if has_aux else output
 
     return named_like(func, differentiated)
@@ -187,6 +194,13 @@ def jvp(func: Function, primals: Any, tangents: Any, *, strict: bool = False, ha
     return level.run(func, body)
 
 
+def linearize(func: Function, *primals: Any) -> tuple[Any, Function]:
+    """`(output, jvp_fn)`, where `jvp_fn(*tangents)` gives the derivative without calling `func` again."""
+    output, pull = vjp(func, *primals)
+    push = vjp(pull, trees.map_tensors(zeros_like, output))[1]  # The transpose of a transpose.
+    return output, lambda *tangents: push(tangents)[0]
+
+
 def _basis(leaves: list[Tensor]) -> tuple[list[Tensor], list[int]]:
     """One row of the identity for each element of all the leaves, cut into a piece for each leaf."""
     sizes = [x.numel() for x in leaves]
@@ -201,7 +215,7 @@ def jacrev(func: Function, argnums: Argnums = 0, *, has_aux: bool = False, chunk
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         output, aux, pull = _linearize(*_of_chosen(func, argnums, args, kwargs), has_aux)
         outputs, restructure = trees.flatten(output)
-        basis, sizes = _basis(outputs)
+        basis, sizes = _basis(_real(outputs, "the outputs of jacrev"))
 
         def backward(*cotangents: Tensor) -> Any:
             return _as_asked(argnums, pull(list(cotangents), True))
@@ -225,7 +239,7 @@ def jacfwd(func: Function, argnums: Argnums = 0, has_aux: bool = False, *, rando
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         partial, primals = _of_chosen(func, argnums, args, kwargs)
         leaves, rebuild = trees.flatten(primals)
-        basis, sizes = _basis(_differentiable(leaves, "the inputs"))
+        basis, sizes = _basis(_real(_differentiable(leaves, "the inputs"), "the inputs of jacfwd"))
 
         def forward(*tangents: Tensor) -> Any:
             return jvp(partial, primals, rebuild(list(tangents)), has_aux=has_aux)[1:]

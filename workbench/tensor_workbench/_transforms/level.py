@@ -10,7 +10,8 @@ from typing import Any
 
 from .. import _primitives as P
 from .._autograd import function as functions
-from .._autograd.write import check_fits, require_not_leaf, steps_to, write, write_operator, written
+from .._autograd.chains import steps_to, written
+from .._autograd.write import check_fits, require_not_leaf, write, write_operator
 from .._base import events
 from .._base.location import user_site
 from .._core.layout import MetaArray

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from .._autograd import engine
 from .._base.errors import AutogradError, ends_at_user_line
+from .._core.node import AccumulateGrad
 from .._core.tensor import Tensor
 from .._dispatch.operator import _invalidate
+from .._ops.creation import zeros
 from .._transforms.vmap import vmap
+from .graph import GradientEdge
 
 
 @ends_at_user_line
@@ -24,7 +27,7 @@ def grad(
     allow_unused: bool | None = None,
     is_grads_batched: bool = False,
     materialize_grads: bool = False,
-) -> tuple[Any, ...]:
+) -> Any:
     """The gradients of `outputs` with respect to `inputs`. No `.grad` changes.
 
     With `is_grads_batched`, the first axis of each of `grad_outputs` is a batch, and an unused input gets zeros.
@@ -33,10 +36,54 @@ def grad(
         raise AutogradError("only_inputs=False is not supported; use backward() to fill .grad")
 
     def run(seeds: Any) -> tuple[Any, ...]:
-        zeros = materialize_grads or bool(is_grads_batched and allow_unused)
-        return engine.grad(outputs, inputs, seeds, retain_graph, create_graph, bool(allow_unused), zeros)
+        filled = materialize_grads or bool(is_grads_batched and allow_unused)
+        return engine.grad(
+            _tensors(outputs), _tensors(inputs), seeds, retain_graph, create_graph, bool(allow_unused), filled
+        )
 
-    return vmap(run)(grad_outputs) if is_grads_batched else run(grad_outputs)
+    grads = vmap(run)(grad_outputs) if is_grads_batched else run(grad_outputs)
+    return dict(zip(inputs, grads, strict=True)) if isinstance(inputs, Mapping) else grads
+
+
+@ends_at_user_line
+def backward(
+    tensors: Any,
+    grad_tensors: Any = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    inputs: Any = None,
+) -> None:
+    """Add the gradients of `tensors` to the `.grad` of the leaves they come from, or only of `inputs`."""
+    chosen = None if inputs is None else _tensors(inputs)
+    engine.backward(_tensors(tensors), grad_tensors, retain_graph, create_graph, chosen)
+
+
+def _tensors(given: Any) -> list[Any]:
+    """Outputs or inputs as a list, with a tensor standing in for each edge."""
+
+    def stand_in(edge: GradientEdge) -> Tensor:
+        if isinstance(edge.node, AccumulateGrad):
+            return edge.node.variable
+        shape, dtype = edge.node.specs[edge.output_nr]
+        made = zeros((), dtype=dtype).expand(shape).detach()
+        edge.node.adopt(made, edge.output_nr)
+        return made
+
+    items = [given] if isinstance(given, (Tensor, GradientEdge)) else given
+    return [
+        stand_in(x) if isinstance(x, GradientEdge) else x
+        for x in (items.values() if isinstance(items, Mapping) else items)
+    ]
+
+
+def is_anomaly_enabled() -> bool:
+    """Whether a backward pass raises at the first step that gives NaN."""
+    return engine.refuses_nans
+
+
+def is_tensor_like(inp: Any) -> bool:
+    """Whether this is a tensor, or takes part in `__torch_function__`."""
+    return hasattr(inp, "__torch_function__")
 
 
 def _refuse_nans(wanted: bool) -> None:

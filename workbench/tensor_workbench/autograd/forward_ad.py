@@ -13,7 +13,7 @@ from .._dispatch import local
 from .._ops.promotion import require
 from .._transforms.derivatives import ForwardLevel
 
-__all__ = ["UnpackedDualTensor", "dual_level", "make_dual", "unpack_dual"]
+__all__ = ["UnpackedDualTensor", "dual_level", "enter_dual_level", "exit_dual_level", "make_dual", "unpack_dual"]
 __dir__ = __all__.copy
 
 
@@ -32,16 +32,30 @@ def _current() -> _DualLevel | None:
     return next((level for level in reversed(local.get().levels) if isinstance(level, _DualLevel)), None)
 
 
-@contextlib.contextmanager
-def dual_level() -> Iterator[None]:
-    """A block in which tensors can carry tangents. After it, they are plain tensors."""
+def enter_dual_level() -> int:
+    """Begin what `dual_level` does for a block. Returns the level's number."""
     level = _DualLevel()
+    local.put(level.entered(local.get()))
+    return level.number
+
+
+def exit_dual_level(*, level: int | None = None) -> None:
+    """End the latest dual level."""
+    if (latest := _current()) is None or level not in (None, latest.number):
+        raise TransformError("only the latest dual level can be left; enter one first")
+    local.put(local.get().but(levels=tuple(other for other in local.get().levels if other is not latest)))
+    latest.alive = False
+    latest.settle()
+
+
+@contextlib.contextmanager
+def dual_level() -> Iterator[int]:
+    """A block in which tensors can carry tangents. After it, they are plain tensors."""
+    level = enter_dual_level()
     try:
-        with local.Scope(level.entered):
-            yield
+        yield level
     finally:
-        level.alive = False
-        level.settle()
+        exit_dual_level(level=level)
 
 
 def make_dual(tensor: Tensor, tangent: Tensor) -> Tensor:
