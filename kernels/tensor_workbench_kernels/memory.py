@@ -6,6 +6,7 @@ import functools
 import itertools
 import math
 import sys
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,6 +24,7 @@ _starts = itertools.count(0, 9 * _ALIGNMENT)
 # By capacity, the buffers handed out so far with their aligned offsets, most recent last. Every array over a buffer
 # holds a reference to it, so its reference count says whether it is free.
 _pool: dict[int, list[tuple[np.ndarray, int]]] = {}
+_parts: dict[int, slice] = {}  # By the id of a live buffer.
 _held = 0
 _new: Any = np.ndarray
 _lock = process_lock()
@@ -65,6 +67,7 @@ def _take(capacity: int) -> tuple[np.ndarray, int]:
     except MemoryError:
         _shrink(0)
         buffer = np.empty(capacity + _PAGE, np.uint8)
+    weakref.finalize(buffer, _parts.pop, id(buffer), None)
     entry = (buffer, (next(_starts) - buffer.ctypes.data) % _PAGE)
     if capacity <= POOL_LIMIT:
         _shrink(POOL_LIMIT - capacity)
@@ -85,6 +88,7 @@ def empty(shape: Sequence[int], dtype: Any, strides: Sequence[int] | None = None
             buffer, offset = _take(_capacity(size))
     except MemoryError:
         raise MemoryError(f"cannot allocate {size:,} bytes for shape {tuple(shape)} of {np.dtype(dtype)}") from None
+    _parts[id(buffer)] = slice(offset, offset + size)
     return np.ndarray(shape, dtype, buffer, offset, strides)
 
 
@@ -96,6 +100,11 @@ def allocator(layout: Layout) -> Callable[[], np.ndarray]:
     if strides == dense_strides(shape, dtype.itemsize):
         return functools.partial(np.empty, shape, dtype)
     return functools.partial(_new, shape, dtype, None, 0, strides)
+
+
+def in_use(buffer: np.ndarray) -> np.ndarray | None:
+    """The part of one of the pool's buffers that was last handed out, or None for any other array."""
+    return buffer[_parts[id(buffer)]] if id(buffer) in _parts else None
 
 
 def pooled_bytes() -> int:

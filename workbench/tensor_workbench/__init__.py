@@ -35,6 +35,7 @@ from ._base.errors import (
 from ._core.device import device, get_default_device, layout, memory_format, set_default_device
 from ._core.layout import Size
 from ._core.tensor import Tensor
+from ._storage import TypedStorage, UntypedStorage, is_storage
 from . import array_api, fft, linalg, random, special
 from .array_api import asarray
 from . import (
@@ -63,6 +64,7 @@ from .autograd import set_detect_anomaly as set_anomaly_enabled
 from .func import vmap
 from ._compiler import CompileError, GraphBreakError, RecompileWarning, compile
 from . import compiler
+from . import _stored_names, stored
 from ._traces.trace import Trace, load_trace
 from ._observers.profiler.magic_trace import magic_trace, mark
 from ._observers.nans.engine import find_nans
@@ -80,3 +82,12 @@ short, int, long = int16, int32, int64
 strided = layout.strided
 contiguous_format, preserve_format, channels_last, channels_last_3d = memory_format
 newaxis = None
+
+_stored_names.install()
+
+
+def __getattr__(name: str) -> object:
+    """These modules take time to import, and most programs use none of them."""
+    if name not in ("multiprocessing",):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return __import__(name, globals(), level=1)

@@ -25,6 +25,7 @@ class Storage:
     version = 0
     views: Any = ()  # Weak references.
     prune_at = 32
+    extent: Any = None  # The array that is the whole storage, where that is only a part of its allocation.
     readers: Any = None  # Delayed results that must be computed before the next write.
     copies = False  # Whether some views hold a copy, as conjugates do, and must be taken again after a write.
     lends_data = False  # Whether `.data` was taken.

@@ -41,7 +41,9 @@ def _snapshot(value: Any) -> Any:
 
 
 def _brief(value: Any) -> str:
-    return repr(value) if type(value).__module__.startswith("tensor_workbench.") else f"<{type(value).__name__}>"
+    return (
+        repr(value) if type(value).__module__.partition(".")[0] == "tensor_workbench" else f"<{type(value).__name__}>"
+    )
 
 
 def _leaves(name: str, seen: Any) -> list[tuple[str, Any]]:

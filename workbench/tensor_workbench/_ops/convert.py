@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any
 
 import numpy as np
@@ -22,14 +21,13 @@ from .._core import device as devices
 from .._core.device import CPU
 from .._core.device import memory_format as Format
 from .._core.methods import expose
-from .._core.tensor import DType, Tensor, make
+from .._core.tensor import DType, Tensor, make, storage_of
 from .._dispatch import local
 from .._dispatch.keys import RECORD
 from .creation import tensor
 from .promotion import cast
 from .registry import export, method, plain_method
 
-_PICKLE_VERSION = 1
 _DLPACK_CUDA = 2
 
 
@@ -125,17 +123,6 @@ def data_ptr(self: Tensor) -> int:
 
 
 @plain_method
-def storage_offset(self: Tensor) -> int:
-    """How many elements into its buffer this tensor starts."""
-    if self.is_cuda:
-        return _cuda().array_of(self).offset // self.dtype.itemsize
-    array = owner = P.read(self)
-    while isinstance(owner.base, np.ndarray):
-        owner = owner.base
-    return (array.ctypes.data - (owner if self._base is None else P.read(self._base)).ctypes.data) // array.itemsize
-
-
-@plain_method
 @ends_at_user_line
 def __bool__(self: Tensor) -> bool:
     if self._data.size != 1:
@@ -209,6 +196,8 @@ def from_numpy(ndarray: np.ndarray) -> Tensor:
     if not ndarray.flags.aligned or any(stride < 0 or stride % dtype.itemsize for stride in ndarray.strides):
         raise ArgumentError("the array has negative or unaligned strides, which a tensor cannot share; pass a .copy()")
     made = make(ndarray.view(np.ndarray), dtype, CPU._keys)
+    if ndarray.base is not None:
+        storage_of(made).extent = made._data
     if local.get().included & RECORD:  # Tells the compiler that NumPy can see this memory.
         P.read(made)
     return made
@@ -245,40 +234,3 @@ def as_tensor(data: Any, dtype: DType | None = None, device: Any = None) -> Tens
 def is_tensor(obj: Any) -> bool:
     """Whether `obj` is a tensor."""
     return isinstance(obj, Tensor)
-
-
-def _attributes(x: Tensor) -> dict[str, Any]:
-    return {name: value for name, value in vars(x).items() if not (name.startswith("_") and name in vars(Tensor))}
-
-
-def rebuild_tensor(
-    version: int, cls: type[Tensor], data: Any, dtype: str, requires_grad: bool, extra: Any, device: str = "cpu"
-) -> Tensor:
-    """Pickles name this function, so its name and module are part of their format."""
-    if version > _PICKLE_VERSION:
-        raise ArgumentError(f"this tensor was pickled in format {version}; upgrade tensor-workbench to read it")
-    kind = getattr(dtypes, dtype)
-    if isinstance(data, tuple):
-        values = P.full(0, kind, data, devices.resolve("meta"))
-    else:
-        values = from_numpy(data if data.flags.writeable else data.copy()).to(device)
-    made = Tensor._make_subclass(cls, values, requires_grad)
-    vars(made).update(extra)
-    return made
-
-
-@plain_method
-def __reduce_ex__(self: Tensor, protocol: Any) -> tuple[Any, ...]:
-    data = self._data.shape if self.is_meta else P.read(self)
-    parts = (_PICKLE_VERSION, type(self), data, self.dtype._name, self.requires_grad, _attributes(self))
-    return rebuild_tensor, (*parts, "cuda") if self.is_cuda else parts
-
-
-@plain_method
-def __deepcopy__(self: Tensor, memo: dict[int, Any]) -> Tensor:
-    if not self.is_leaf:
-        raise AutogradError("only leaf tensors can be deep-copied; use .detach().clone() for one with a history")
-    made = memo[id(self)] = Tensor._make_subclass(type(self), self.detach().clone(), self.requires_grad)
-    made._grad = None if self._grad is None else self._grad.detach().clone()
-    vars(made).update(copy.deepcopy(_attributes(self), memo))
-    return made

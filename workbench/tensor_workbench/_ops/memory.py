@@ -40,21 +40,6 @@ def is_pinned(self: Tensor) -> bool:
 
 
 @plain_method
-def share_memory_(self: Tensor) -> Tensor:
-    """A hint, since data is loaded in the calling process. Returns this tensor."""
-    return self
-
-
-@plain_method
-def set_(self: Tensor, source: Tensor) -> Tensor:
-    """Take the memory, shape and strides of another tensor."""
-    if self.requires_grad and is_grad_enabled():
-        raise AutogradError("set_ cannot change a tensor that requires grad; call it under wb.no_grad()")
-    self.data = source
-    return self
-
-
-@plain_method
 def apply_(self: Tensor, callable: Callable[[Any], Any]) -> Tensor:
     """Replace each element with what a Python function makes of it. This is slow."""
     return self.copy_(self.new_tensor([callable(x) for x in self.flatten().tolist()]).view(self.shape))

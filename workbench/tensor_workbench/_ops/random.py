@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 import secrets
+import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -22,6 +23,12 @@ from .creation import tensor
 from .registry import export
 
 _lock = process_lock()
+_STATE = struct.Struct("<qQQ")  # The counter, the seed, and whether that is negative.
+_PYTORCH_STATES = (5056, 16)  # The sizes of its CPU's and its GPU's. Both start with the seed.
+
+
+def _hashed(data: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest(), "little", signed=True)
 
 
 @export
@@ -32,14 +39,13 @@ class Generator:
         self.device = devices.resolve(device)
         self._seed = 0
         # A tensor, so that a compiled function advances it as it would any other state.
-        self._counter = tensor(0)
+        self._counter = tensor(0, device="cpu")
         self.manual_seed(0)
 
     def manual_seed(self, seed: int) -> Generator:
         """Restart the stream."""
-        self._seed = as_int(int(seed) if isinstance(seed, float) else seed, "the seed")
-        start = int.from_bytes(hashlib.blake2b(str(self._seed).encode(), digest_size=8).digest(), "little", signed=True)
-        self._counter.fill_(start)
+        self._seed = as_int(int(seed) if isinstance(seed, float | Tensor) else seed, "the seed")
+        self._counter.fill_(_hashed(str(self._seed).encode()))
         return self
 
     def seed(self) -> int:
@@ -50,15 +56,29 @@ class Generator:
         return self._seed
 
     def get_state(self) -> Tensor:
-        """The position in the stream, as bytes."""
-        return tensor(list(self._counter.item().to_bytes(8, "little", signed=True)), dtype=dtypes.uint8)
+        """The position in the stream and its seed, as bytes."""
+        state = _STATE.pack(self._counter.item(), self._seed % (1 << 64), self._seed < 0)
+        return tensor(list(state), dtype=dtypes.uint8, device="cpu")
 
     def set_state(self, new_state: Tensor) -> Generator:
-        """Return to a position that `get_state` gave."""
-        if not isinstance(new_state, Tensor) or new_state.dtype is not dtypes.uint8 or new_state.shape != (8,):
+        """Return to a state that `get_state` gave. Each of PyTorch's states stands for a stream of its own."""
+        is_bytes = isinstance(new_state, Tensor) and new_state.dtype is dtypes.uint8 and new_state.ndim == 1
+        state = bytes(new_state.tolist()) if is_bytes else b""
+        if len(state) == _STATE.size:
+            counter, seed, is_negative = _STATE.unpack(state)
+            self._seed = seed - (is_negative << 64)
+        elif len(state) == 8:  # Release 0.1 kept no seed.
+            counter = int.from_bytes(state, "little", signed=True)
+        elif len(state) in _PYTORCH_STATES:
+            counter, self._seed = _hashed(state), int.from_bytes(state[:8], "little")
+        else:
             raise ArgumentError("this is not a state that get_state() returned")
-        self._counter.fill_(int.from_bytes(bytes(new_state.tolist()), "little", signed=True))
+        self._counter.fill_(counter)
         return self
+
+    def clone_state(self) -> Generator:
+        """A new generator that will give the same draws."""
+        return Generator(self.device).set_state(self.get_state())
 
     def _reserve(self, count: int) -> Tensor:
         with _lock:

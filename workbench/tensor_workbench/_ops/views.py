@@ -315,8 +315,8 @@ def as_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], storag
         base = base_of(input)
         rest = _in_memory_order(base) if base.dtype is input.dtype else None
         # No guard sees a tensor's place in its base, and reading it keeps a compiled function from replaying.
-        place = 0 if input.is_meta else input.storage_offset()
-        start = offset if offset is not None else 0 if base is input else place
+        place = input.storage_offset()
+        start = (place if offset is None else offset) - base.storage_offset()
     if rest is None:
         raise ShapeError("the tensor has gaps in its memory, and is not a view of one without; use .contiguous()")
     return P.restrided(rest, sizes, strides, start)

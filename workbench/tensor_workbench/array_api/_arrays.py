@@ -14,12 +14,15 @@ from .._base import dtypes
 from .._base.errors import ArgumentError, ShapeError
 from .._core.layout import as_shape, each_axis
 from .._core.tensor import DType, Number, Tensor
+from .._storage import UntypedStorage
 
 Shape = int | Sequence[int]
 
 
 def asarray(obj: Any, /, *, dtype: DType | None = None, device: Any = None, copy: bool | None = None) -> Tensor:
     """`obj` as a tensor. It is copied always, never, or (with None) only if it must be."""
+    if isinstance(obj, UntypedStorage):
+        obj = obj._values.detach() if dtype is None else obj._values.view(dtype)
     if not isinstance(obj, (Tensor, np.ndarray, np.generic)):
         with contextlib.suppress(TypeError):  # Most objects are not buffers.
             obj = np.asarray(memoryview(obj))

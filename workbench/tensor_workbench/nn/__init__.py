@@ -1,7 +1,5 @@
 """Layers, losses and the `Module` class that models are built from."""
 
-import sys
-
 from . import attention, functional, grad, init, modules, parallel, parameter, utils
 from ._containers import DataParallel
 from .modules import *  # noqa: F403
@@ -13,7 +11,3 @@ __all__ = [
 ]  # fmt: skip
 __all__ += vars(modules)["__all__"]
 __dir__ = __all__.copy
-
-# Pickles from release 0.1 find their layers in these modules.
-for _released in ("_lazy", "_linear", "_losses", "_norms", "_recurrent", "_stateless", "_transformer"):
-    sys.modules[f"{__name__}.{_released}"] = modules

@@ -14,6 +14,7 @@ from .._base import dtypes, events
 from .._base.errors import ArgumentError, ArgumentTypeError, DTypeError, UnsupportedError
 from .._core.device import CHANNELS_LAST
 from .._core.tensor import Tensor
+from .._storage.shared import share
 from ._hooks import Hooked, call_with_hooks, everywhere
 from ._state import Stateful
 
@@ -136,7 +137,8 @@ class Module(Hooked, Stateful):
         return self._apply(lambda tensor: tensor.type(dst_type))
 
     def share_memory(self) -> Self:
-        """A hint."""
+        """Move the parameters, their gradients and the buffers to memory that other processes can share."""
+        share([*self.parameters(), *self.buffers(), *(p.grad for p in self.parameters() if p.grad is not None)])
         return self
 
     def compile(self, *args: Any, **kwargs: Any) -> None:

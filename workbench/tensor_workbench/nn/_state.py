@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from .._autograd.modes import no_grad
-from .._base.errors import ArgumentError, ArgumentTypeError
+from .._base.errors import ArgumentError, ArgumentTypeError, warn
 from .._base.hooks import RemovableHandle, add_hook
 from .._core.tensor import Tensor
 from ._members import Members
@@ -30,6 +30,22 @@ class IncompatibleKeys(NamedTuple):
 
 def _without_module(hook: Callable[..., None], module: Any, *args: Any) -> None:
     hook(*args)
+
+
+def _adopted(old: Tensor, value: Tensor, adopted: dict[int, tuple[Tensor, Tensor]]) -> Tensor:
+    """What takes the place of `old`. A tensor that several modules hold stays one, if each is given the same values."""
+    if id(old) in adopted:
+        first = adopted[id(old)][1]
+        if (first.dtype, first.device) == (value.dtype, value.device) and (first.is_meta or first.equal(value)):
+            return first
+    if isinstance(old, Parameter):
+        value = (
+            value.requires_grad_(old.requires_grad)
+            if isinstance(value, Parameter)
+            else Parameter(value, old.requires_grad)
+        )
+    adopted[id(old)] = old, value
+    return value
 
 
 class Stateful(Members):
@@ -111,13 +127,16 @@ class Stateful(Members):
                 missing_keys.append(key)
             elif not isinstance(value, Tensor):
                 error_msgs.append(f"{key} must be a Tensor, not {type(value).__name__}")
-            elif value.shape != tensor.shape:
+            elif value.shape != tensor.shape and (value.shape, tensor.shape) != ((1,), ()):
                 error_msgs.append(f"size mismatch for {key}: given {list(value.shape)}, needs {list(tensor.shape)}")
             elif local_metadata.get("assign_to_params_buffers"):
-                setattr(self, name, Parameter(value, tensor.requires_grad) if name in self._parameters else value)
+                value = value[0] if value.ndim > tensor.ndim else value
+                setattr(self, name, _adopted(tensor, value, local_metadata.get("adopted", {})))
             else:
+                if tensor.is_meta and not value.is_meta:
+                    warn(f"{key} is on the meta device, so nothing was loaded into it. Pass assign=True to adopt it.")
                 with no_grad():
-                    tensor.copy_(value)
+                    tensor.copy_(value.view(()) if value.ndim > tensor.ndim else value)
         known = set(own)
         if hasattr(type(self), "set_extra_state"):
             known.add(_EXTRA)
@@ -149,7 +168,7 @@ class Stateful(Members):
             raise ArgumentTypeError(f"a state dict is a mapping of names to tensors, not {type(state_dict).__name__}")
         keys = IncompatibleKeys([], [])
         errors: list[str] = []
-        metadata, options = getattr(state_dict, "_metadata", {}), {"assign_to_params_buffers": assign}
+        metadata, options = getattr(state_dict, "_metadata", {}), {"assign_to_params_buffers": assign, "adopted": {}}
         self._load(dict(state_dict), "", lambda path: {**metadata.get(path, {}), **options}, keys, errors)
         for label, names in zip(("Missing", "Unexpected"), keys, strict=True):
             if strict and names:

@@ -1,25 +1,32 @@
 """The safetensors format: the length of a JSON header, the header, then each tensor's bytes."""
 
 from __future__ import annotations
+from tensor_workbench_kernels.layout import dense_strides
 
 import json
 import math
-import os
+import re
 from collections.abc import Mapping
 from typing import IO, Any
 
 from .._base import dtypes
 from .._base.errors import ArgumentTypeError, DTypeError
 from .._core.tensor import Tensor
-from ._arrays import CheckpointError, allocate, bytes_of, fill, placed
+from .._storage.memory import holding, over
+from ._packing import bytes_of
+from ._source import CheckpointError, Source, require
+from ._values import ints
 
-_DTYPES = {"BOOL": dtypes.bool, "BF16": dtypes.bfloat16, "C64": dtypes.complex64} | {
-    f"{dtype._name[0].upper()}{8 * dtype.itemsize}": dtype
+_OTHER_CODES = {
+    "bool": "BOOL", "bfloat16": "BF16", "complex64": "C64", "float8_e4m3fn": "F8_E4M3", "float8_e5m2": "F8_E5M2",
+    "float8_e4m3fnuz": "F8_E4M3FNUZ", "float8_e5m2fnuz": "F8_E5M2FNUZ", "float8_e8m0fnu": "F8_E8M0",
+}  # fmt: skip
+_CODES = {
+    dtype: _OTHER_CODES.get(dtype._name) or f"{dtype._name[0].upper()}{8 * dtype.itemsize}"
     for dtype in dtypes.ALL
-    if dtype._name.startswith(("int", "uint", "float")) and dtype not in dtypes.FLOAT8
+    if dtype._name in _OTHER_CODES or re.fullmatch(r"(u?int|float)\d+", dtype._name)
 }
-_DTYPES |= dict(zip(("F8_E4M3", "F8_E4M3FNUZ", "F8_E5M2", "F8_E5M2FNUZ", "F8_E8M0"), dtypes.FLOAT8, strict=True))
-_CODES = {dtype: code for code, dtype in _DTYPES.items()}
+_DTYPES = {code: dtype for dtype, code in _CODES.items()}
 
 
 def write(tensors: Any, stream: IO[bytes]) -> None:
@@ -33,6 +40,8 @@ def write(tensors: Any, stream: IO[bytes]) -> None:
     widest_first, end = sorted(tensors, key=lambda name: -tensors[name].itemsize), 0  # This keeps each one aligned.
     for name in widest_first:
         tensor = tensors[name]
+        if name == "__metadata__":
+            raise ArgumentTypeError("safetensors keeps the name '__metadata__' for itself. Rename that tensor.")
         if tensor.dtype not in _CODES:
             raise DTypeError(f"safetensors cannot hold '{name}', which is {tensor.dtype}. Use a .pt file.")
         header[name] = {
@@ -48,21 +57,18 @@ def write(tensors: Any, stream: IO[bytes]) -> None:
         stream.write(bytes_of(tensors[name]))
 
 
-def read(stream: IO[bytes], map_location: Any) -> dict[str, Tensor]:
-    length, start = int.from_bytes(stream.read(8), "little"), stream.tell()
-    body = stream.seek(0, os.SEEK_END) - start - length
-    if body < 0:
-        raise CheckpointError(f"it is truncated: {-body} bytes of its header are missing")
-    stream.seek(start)
-    header, tensors = json.loads(stream.read(length)), {}
+def read(source: Source) -> dict[str, Tensor]:
+    length = int.from_bytes(source.stream.read(8), "little")
+    header, tensors = json.loads(bytes(source.take(source.start + 8, length, "its header"))), {}
     header.pop("__metadata__", None)
     end = 0
     for name, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
         if entry["dtype"] not in _DTYPES:
             raise CheckpointError(f"'{name}' has the unsupported dtype {entry['dtype']}")
-        array = allocate(math.prod(entry["shape"]), _DTYPES[entry["dtype"]], body - end, f"'{name}'")
-        if entry["data_offsets"] != [end, end + array.nbytes]:
-            raise CheckpointError(f"it is damaged: the offsets of '{name}' do not fit its shape and its neighbours")
-        tensors[name] = placed(fill(stream, array, f"'{name}'").reshape(entry["shape"]), "cpu", map_location)
-        end += array.nbytes
+        dtype, shape = _DTYPES[entry["dtype"]], ints(entry["shape"])
+        size = math.prod(shape) * dtype.itemsize
+        require(entry["data_offsets"] == [end, end + size], f"the offsets of '{name}' do not fit it and its neighbours")
+        data = source.take(source.start + 8 + length + end, size, f"'{name}'", dtype.itemsize)
+        tensors[name] = source.placed(over(holding(data), dtype, 0, shape, dense_strides(shape, 1)), "cpu")
+        end += size
     return {name: tensors[name] for name in header}

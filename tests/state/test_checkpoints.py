@@ -91,7 +91,8 @@ def test_a_file_cannot_call_a_function(tmp_path, weights_only):
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "made"),)
 
-    wb.save(MakesFolder(), tmp_path / "a.pt")
+    with zipfile.ZipFile(tmp_path / "a.pt", "w") as archive:
+        archive.writestr("a/data.pkl", pickle.dumps(MakesFolder(), 2))
     with pytest.raises(CheckpointError, match=r"mkdir.*never runs code"):
         wb.load(tmp_path / "a.pt", weights_only=weights_only)
     assert not (tmp_path / "made").exists()

@@ -1,0 +1,6 @@
+"""The memory under tensors: storages, memory that processes share, and copies that keep what was shared."""
+
+from . import copies  # noqa: F401
+from .untyped import TypedStorage, UntypedStorage, is_storage
+
+__all__ = ["TypedStorage", "UntypedStorage", "is_storage"]
