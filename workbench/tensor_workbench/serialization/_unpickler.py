@@ -14,7 +14,7 @@ import struct
 import sys
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 from .. import _stored_names, nn
 from .._core.tensor import Tensor
@@ -237,7 +237,7 @@ class Unpickler(pickle._Unpickler):
     def _refuse(self) -> None:
         raise CheckpointError("it builds objects in a way that save() never writes, and that could run code")
 
-    dispatch: Any = pickle._Unpickler.dispatch | {
+    dispatch: ClassVar[Any] = pickle._Unpickler.dispatch | {
         pickle.REDUCE[0]: _reduce,
         pickle.NEWOBJ[0]: _new,
         pickle.BUILD[0]: _build,
