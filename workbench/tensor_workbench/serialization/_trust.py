@@ -74,7 +74,7 @@ def is_data(thing: Any) -> bool:
     """Whether a file may name it under `weights_only=False`. It is then restored as data, and never called."""
     if isinstance(thing, types.FunctionType):
         is_operator = hasattr(thing, "_operator") or thing.__module__ == f"{PACKAGE}.nn.functional"
-        return package_of(thing) == PACKAGE and (is_operator or thing.__module__.endswith((".stored", ".collate")))
+        return package_of(thing) == PACKAGE and (is_operator or thing.__module__.endswith((".stored", ".utils.data")))
     if not isinstance(thing, type) or member(thing, "__del__"):
         return False
     if issubclass(thing, (Tensor, nn.Module, enum.Enum)):

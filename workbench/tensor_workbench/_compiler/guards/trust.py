@@ -120,7 +120,7 @@ def has_effects(module: str, name: str) -> bool:
     part = [*module.split("."), "_ops"][1]
     if name in _PURE_FUNCTIONS:
         return False
-    return part not in _PURE_PARTS or module.endswith("utils.data") or name in _IMPURE_FUNCTIONS
+    return part not in _PURE_PARTS or "utils.data" in module or name in _IMPURE_FUNCTIONS
 
 
 def is_standard(module: str) -> bool:

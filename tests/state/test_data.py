@@ -1,4 +1,4 @@
-from collections import namedtuple
+from collections import OrderedDict, namedtuple
 
 import numpy as np
 import pytest
@@ -52,3 +52,32 @@ def test_a_stream_is_batched_as_it_comes():
     assert [batch.tolist() for batch in data.DataLoader(Stream(), 2)] == [[0, 1], [2, 3], [4]]
     with pytest.raises(ValueError, match="shuffle"):
         data.DataLoader(Stream(), shuffle=True)
+
+
+def test_a_subset_and_a_stack_ask_for_their_items_together():
+    class Table:
+        def __len__(self):
+            return 6
+
+        def __getitems__(self, rows):
+            return [10 * row + len(rows) for row in rows]
+
+    class Negated(data.Subset):
+        def __getitem__(self, index):
+            return -super().__getitem__(index)
+
+    both = data.StackDataset(a=data.Subset(Table(), [5, 3]), b=Negated([1, 2, 3], [0, 2]))
+    [batch] = data.DataLoader(both, 2)
+    assert {name: value.tolist() for name, value in batch.items()} == {"a": [52, 32], "b": [-1, -3]}
+
+
+def test_a_setting_that_would_have_no_effect_cannot_be_changed():
+    loader = data.DataLoader(range(6), batch_sampler=[[0, 1], [2]])
+    assert loader.batch_size is None and len(loader) == 2
+    with pytest.raises(ValueError, match="batch_size is fixed"):
+        loader.batch_size = 3
+
+
+def test_unbatched_items_keep_their_text_and_their_containers():
+    item = data.default_convert(OrderedDict(names=np.array(["a"]), pair=(np.ones(1), "b")))
+    assert type(item) is OrderedDict and item["names"][0] == "a" and isinstance(item["pair"][0], wb.Tensor)

@@ -1,0 +1,1 @@
+"""The parts of a loader: collation, fetching, and both ends of its worker processes."""
