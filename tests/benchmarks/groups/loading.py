@@ -38,7 +38,6 @@ class Sentences:
 
 def epoch(make, batch_size):
     def setup(lib):
-        multiprocessing.current_process().daemon = False  # The harness's processes may otherwise have no children.
         loader = lib.t.utils.data.DataLoader(
             make(lib.t), batch_size, num_workers=2, multiprocessing_context=multiprocessing.get_context("fork")
         )

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensor_workbench_kernels import memory as pool
+from tensor_workbench_kernels.layout import reach
 
 from .. import _primitives as P
 from .._base import dtypes
@@ -23,7 +24,7 @@ _BYTE = np.dtype(np.uint8)
 
 def span(shape: Sequence[int], strides: Sequence[int]) -> int:
     """How many elements lie from a layout's first to its last."""
-    return 1 + sum((size - 1) * step for size, step in zip(shape, strides, strict=True)) if all(shape) else 0
+    return reach(tuple(shape), tuple(strides), 1)[1]
 
 
 def owner_of(array: np.ndarray) -> np.ndarray:

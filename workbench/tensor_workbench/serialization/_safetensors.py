@@ -1,13 +1,14 @@
 """The safetensors format: the length of a JSON header, the header, then each tensor's bytes."""
 
 from __future__ import annotations
-from tensor_workbench_kernels.layout import dense_strides
 
 import json
 import math
 import re
 from collections.abc import Mapping
 from typing import IO, Any
+
+from tensor_workbench_kernels.layout import dense_strides
 
 from .._base import dtypes
 from .._base.errors import ArgumentTypeError, DTypeError

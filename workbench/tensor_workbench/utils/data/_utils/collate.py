@@ -73,8 +73,10 @@ default_collate_fn_map: Collators = {
     Tensor: _tensors,
     np.ndarray: _arrays,
     (np.bool_, np.number): _numbers,
-    **dict.fromkeys((float, int), _numbers),
-    **dict.fromkeys((str, bytes), _as_they_are),
+    float: _numbers,
+    int: _numbers,
+    str: _as_they_are,
+    bytes: _as_they_are,
 }
 
 

@@ -28,7 +28,8 @@ class Fetcher:
 
         def fetch(entry: Any) -> Any:
             nonlocal has_ended  # Some iterators start again after their end.
-            wanted, items = len(entry) if self.in_batches else 1, []
+            wanted = len(entry) if self.in_batches else 1
+            items: list[Any] = []
             while len(items) < wanted and not has_ended:
                 item = next(stream, END)
                 has_ended = item is END

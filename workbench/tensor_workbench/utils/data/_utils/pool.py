@@ -40,7 +40,7 @@ class _ByValue:
         import cloudpickle
 
         stream, for_processes = io.BytesIO(), reduction.ForkingPickler(io.BytesIO()).dispatch_table
-        table = collections.ChainMap(cloudpickle.Pickler.dispatch_table, for_processes)  # type: ignore[arg-type]
+        table = collections.ChainMap(cloudpickle.Pickler.dispatch_table, for_processes)
         type("Pickler", (cloudpickle.Pickler,), {"dispatch_table": table})(stream).dump(self.contents)
         return pickle.loads, (stream.getvalue(),)
 
