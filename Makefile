@@ -29,11 +29,13 @@ lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/python .ci/write_stub.py --check
+	$(BIN)/python .ci/write_event_types.py --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
 stub: $(VENV)/installed
 	$(BIN)/python .ci/write_stub.py
+	$(BIN)/python .ci/write_event_types.py
 
 bench: $(VENV)/installed
 	$(BIN)/python tests/benchmarks/run.py

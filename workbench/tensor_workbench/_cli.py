@@ -65,21 +65,24 @@ def _run(options: argparse.Namespace) -> int:
         as_torch()
     sys.argv = [str(script), *options.rest]
     sys.path.insert(0, str(script.resolve().parent))
-    status = 0
-    with recording as recorded:
-        recorded.meta["title"] = script.name
-        try:
+    status, recorded = 0, Trace()
+    try:
+        with recording as recorded:
+            recorded.meta["title"] = script.name
             runpy.run_path(str(script.absolute()), run_name="__main__")
-        except SystemExit as stop:
-            status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
-            if not isinstance(stop.code, int | None):
-                print(stop.code, file=sys.stderr)
-        except (Exception, KeyboardInterrupt) as error:
-            frames = user_frames(error.__traceback__)
-            while frames and frames.tb_frame.f_globals.get("__name__") == "runpy":
-                frames = frames.tb_next
-            traceback.print_exception(type(error), error, frames)
-            status = 130 if isinstance(error, KeyboardInterrupt) else 1
+    except SystemExit as stop:
+        status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
+        if not isinstance(stop.code, int | None):
+            print(stop.code, file=sys.stderr)
+        failure = f"exited with status {status}"
+    except (Exception, KeyboardInterrupt) as error:
+        frames = user_frames(error.__traceback__)
+        while frames and frames.tb_frame.f_globals.get("__name__") in ("runpy", "contextlib"):
+            frames = frames.tb_next
+        traceback.print_exception(type(error), error, frames)
+        status, failure = 130 if isinstance(error, KeyboardInterrupt) else 1, f"failed with `{type(error).__name__}`"
+    if status:
+        recorded.meta.setdefault("warnings", []).insert(0, f"The script {failure}.")
     if options.trace:
         recorded.save(destination)
         print(f"Wrote {len(recorded.events):,} events to {options.trace}", file=sys.stderr)

@@ -47,7 +47,7 @@ def _no(*args: Any, **kwargs: Any) -> bool:
 
 def _record_function(name: str, args: str | None = None) -> Any:
     """A block that traces show under this name."""
-    return events.span("span", name)
+    return events.block(name)
 
 
 def _parse_to(*args: Any, **kwargs: Any) -> tuple[Any, ...]:

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from .. import _primitives as P
-from .._base import dtypes, events
+from .._base import dtypes, events, kinds
 from .._base.errors import ArgumentTypeError, AutogradError, ShapeError, TransformError, ends_at_user_line
 from .._base.location import describe
 from .._core.device import memory_format
@@ -156,7 +156,7 @@ class Pass:
                 continue
             if events.recorders:
                 site = node.span.site if node.span else node.site
-                events.within("backward", node.name(), {"forward": node.span}, site, self.step, node, grads, needed)
+                events.within(kinds.BACKWARD, node.name(), {"forward": node.span}, site, self.step, node, grads, needed)
             else:
                 self.step(node, grads, needed)
         for leaf, grad in self.leaves.items():
@@ -243,7 +243,7 @@ def _in_backward(create_graph: bool, function: Any) -> Any:
             callback()
         return result
 
-    with events.span("transform", "backward"):
+    with events.span(kinds.TRANSFORM, "backward"):
         return local.run(state, run)
 
 

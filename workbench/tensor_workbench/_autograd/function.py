@@ -8,7 +8,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .._base import events
+from .._base import events, kinds
 from .._base.dtypes import FLOATING
 from .._base.errors import AutogradError, UnsupportedError, ends_at_user_line
 from .._base.location import user_site
@@ -119,7 +119,7 @@ class Function:
             bound = inspect.signature(cls.forward).bind(*ctx, *args, **kwargs)
             bound.apply_defaults()
             args = bound.args[len(ctx) :]
-        with events.span("op", cls.__name__):
+        with events.span(kinds.OP, cls.__name__):
             return run(cls, args)[0]
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 from tensor_workbench_kernels.cuda import runtime
 
-from .._base import events
+from .._base import events, kinds
 from .._base.events import Data, Span
 from .._base.location import user_site
 
@@ -30,7 +30,7 @@ def _timed(span: Span, data: Data, origin: tuple[Any, int], start: Any, end: Any
 
 
 @contextlib.contextmanager
-def _queued(recorder: events.Recorder, kind: str, name: str, data: Data, site: Any) -> Iterator[None]:
+def _queued(recorder: events.Recorder, kind: kinds.Kind[Any], name: str, data: Data, site: Any) -> Iterator[None]:
     """Work in the current stream's lane."""
     if not _origin:
         (event := _marker()).synchronize()
@@ -46,15 +46,17 @@ def _queued(recorder: events.Recorder, kind: str, name: str, data: Data, site: A
 
 @contextlib.contextmanager
 def _kernel(recorder: events.Recorder, name: str, data: Data, site: Any) -> Iterator[None]:
-    emulating = events.span("device", "emulate", {"waits": True}, site) if runtime.driver().emulated else None
-    with _queued(recorder, "kernel", name, data | {"engine": "cuda"}, site), emulating or contextlib.nullcontext():
+    emulating = events.span(kinds.DEVICE, "emulate", {"waits": True}, site) if runtime.driver().emulated else None
+    with _queued(recorder, kinds.KERNEL, name, data | {"engine": "cuda"}, site), emulating or contextlib.nullcontext():
         yield
 
 
 @contextlib.contextmanager
 def _transfer(recorder: events.Recorder, data: Data, site: Any) -> Iterator[None]:
-    copy = _queued(recorder, "device", f"copy to {data['to']}", {key: data[key] for key in ("stream", "bytes")}, site)
-    with copy, events.span("device", "transfer", data | {"waits": True}, site):
+    copy = _queued(
+        recorder, kinds.DEVICE, f"copy to {data['to']}", {key: data[key] for key in ("stream", "bytes")}, site
+    )
+    with copy, events.span(kinds.DEVICE, "transfer", cast(kinds.Device, data | {"waits": True}), site):
         yield
 
 
@@ -69,12 +71,12 @@ def _listen(action: str, data: Data) -> Any:
     if action == "transfer":
         return _transfer(recorder, data, site)
     if action == "compile":
-        return events.span("compile", data["name"], {"cache": data["cache"]}, site)
+        return events.span(kinds.COMPILE, data["name"], {"cache": data["cache"]}, site)
     if action in ("alloc", "free"):
         return recorder.instant(
-            "alloc", action, {"bytes": data["bytes"], "total": data["total"], "device": "cuda"}, site
+            kinds.ALLOC, action, {"bytes": data["bytes"], "total": data["total"], "device": "cuda"}, site
         )
-    return events.span("device", action, data | ({"waits": True} if action.startswith("sync") else {}), site)
+    return events.span(kinds.DEVICE, action, data | ({"waits": True} if action.startswith("sync") else {}), site)
 
 
 def _switch(recording: bool) -> None:

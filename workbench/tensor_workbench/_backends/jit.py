@@ -9,7 +9,7 @@ from typing import Any
 
 from tensor_workbench_kernels import cpu
 
-from .._base import events
+from .._base import events, kinds
 from .._base.errors import ArgumentError
 
 # The number of elements from which Numba takes over. Below it, a cell should not wait for a compiler.
@@ -43,7 +43,7 @@ def get_num_threads() -> int:
 
 
 def _compiling(name: str, cache: str) -> AbstractContextManager[Any]:
-    return events.span("compile", name, {"cache": cache})
+    return events.span(kinds.COMPILE, name, {"cache": cache})
 
 
 cpu.jit.on_compile = _compiling

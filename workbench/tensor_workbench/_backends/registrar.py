@@ -11,7 +11,7 @@ from tensor_workbench_kernels.layout import Layout
 from tensor_workbench_kernels.numpy_target import quietly
 
 from .. import _primitives as P
-from .._base import dtypes, events
+from .._base import dtypes, events, kinds
 from .._base.errors import ArgumentError
 from .._base.events import recorders
 from .._core.layout import require_possible
@@ -56,9 +56,9 @@ class Step:
         if not self.data:
             return quietly().run(self.run, *arrays)
         name = self.op.name.removeprefix("prim.")
-        return events.within("kernel", name, self.data, None, quietly().run, self.run, *arrays)
+        return events.within(kinds.KERNEL, name, self.data, None, quietly().run, self.run, *arrays)
 
-    def describe(self) -> events.Data:
+    def describe(self) -> kinds.Kernel:
         op, engine = self.op, self.launch.engine
         moved = sum(x.nbytes for x in (*self.signature, *self.out) if type(x) is Layout)
         if isinstance(op, Formula):
@@ -120,7 +120,7 @@ def view_kernel(op: View, device: int) -> Kernel:
 
     def kernel(x: Tensor, *parameters: Any) -> Tensor:
         if recorders and (recorder := events.current()):
-            recorder.instant("kernel", op.name.removeprefix("prim."), {"engine": "view"})
+            recorder.instant(kinds.KERNEL, op.name.removeprefix("prim."), {"engine": "view"})
         if quick:
             try:
                 return make(quick(x._data, *parameters), x.dtype, CPU)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any, TypeVar, cast
 
-from .location import is_library, locate, user_site
+from .location import is_library, locate, real_file, user_site
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -105,5 +105,5 @@ def ends_at_user_line(function: F) -> F:
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the user's line."""
     location = locate(user_site())
-    file, line = (location.file, location.line) if location else ("<unknown>", 0)
+    file, line = (real_file(location.file), location.line) if location else ("<unknown>", 0)
     warnings.warn_explicit(message, category, file, line)

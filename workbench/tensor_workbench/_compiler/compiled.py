@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from tensor_workbench_kernels import memory
 from tensor_workbench_kernels.locks import process_lock
 
-from .._base import events
+from .._base import events, kinds
 from .._base.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -225,8 +225,8 @@ class Compiled:
         observer = events.current()
         if observer is None or observer.needs_values or local.get().included & K.RECORD:
             return self.__wrapped__(*args, **kwargs)
-        data: Data = {}
-        with events.span("call", self._history.name, data, user_site()):
+        data: Any = {}
+        with events.span(kinds.CALL, self._history.name, data, user_site()):
             start = perf_counter_ns()
             for entry in self._entries:
                 if (tensors := entry.check(args, kwargs)) is not None:

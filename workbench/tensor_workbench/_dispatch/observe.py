@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from .._base import dtypes, events
+from .._base import dtypes, events, kinds
 from .._base.location import user_site
 from . import keys as K
 from . import local
@@ -104,13 +104,13 @@ def _instrument(op: Operator, keys: int) -> Kernel:
         if recorder.brief and (outer := recorder.innermost()) and outer.kind in ("op", "backward"):
             result = kernel(*args, **kwargs)
             if is_primitive and recorder.on_result is not None:
-                recorder.on_result(outer, args, result)
+                recorder.on_result(outer, op, args, result)
             return result
         state = local.get()
         named = dict(zip(kwargs, map(_snapshot, kwargs.values()), strict=True)) if kwargs else None
         data = (_describe, op, route, state.masks, [*map(_snapshot, args)], named)
         # An operator that a mode or a user's kernel calls has a line of its own.
-        span = recorder.begin("op", name, data, user_site(3) if state.modes or is_users else None)
+        span = recorder.begin(kinds.OP, name, data, user_site(3) if state.modes or is_users else None)
         try:
             result = kernel(*args, **kwargs)
             if span.data is data:
@@ -123,7 +123,7 @@ def _instrument(op: Operator, keys: int) -> Kernel:
         finally:
             recorder.end(span)
         if recorder.on_result is not None:
-            recorder.on_result(span, args, result)
+            recorder.on_result(span, op, args, result)
         return result
 
     return observed

@@ -12,9 +12,9 @@ import numpy as np
 from .. import _primitives as P
 from .._autograd.function import OperatorFunction
 from .._autograd.modes import no_grad
-from .._base import dtypes, events
+from .._base import dtypes, events, kinds
 from .._base.errors import DispatchError
-from .._base.location import Site, user_site
+from .._base.location import Site, cell_number, user_site
 from .._core.device import device
 from .._core.tensor import Tensor, count_write
 from .._dispatch import keys as K
@@ -55,8 +55,10 @@ class UserOperator(Operator):
 
 
 def _source_of(function: Any) -> str:
+    """A kernel's source, if it is in a cell. Traces are shared, and other files may hold what must not be."""
+    function = getattr(function, "py_func", function)
     try:
-        return inspect.getsource(getattr(function, "py_func", function))
+        return inspect.getsource(function) if cell_number(inspect.getfile(function)) is not None else ""
     except (OSError, TypeError):
         return ""
 
@@ -65,7 +67,7 @@ def _backend_kernel(op: Operator, function: Any) -> Kernel:
     """A function that Numba compiled takes and returns arrays. Any other takes and returns tensors."""
     compiled = type(function).__module__.startswith("numba.") or isinstance(function, np.ufunc)
     name = getattr(function, "__name__", "kernel")
-    data = {"engine": "numba" if compiled else "python", "source": _source_of(function)}
+    data: kinds.Kernel = {"engine": "numba" if compiled else "python", "source": _source_of(function)}
 
     def on_arrays(*args: Any, **kwargs: Any) -> Any:
         if K.keys_in((*args, *kwargs.values())) & K.CUDA:
@@ -87,7 +89,7 @@ def _backend_kernel(op: Operator, function: Any) -> Kernel:
     run = no_grad()(on_arrays if compiled else function)
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
-        with events.span("kernel", name, dict(data)):
+        with events.span(kinds.KERNEL, name, data.copy()):
             return run(*args, **kwargs)
 
     kernel.__name__ = name

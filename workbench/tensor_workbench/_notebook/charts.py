@@ -21,7 +21,7 @@ def plot_profile(trace: Trace, top: int = 8) -> Any:
 
     if not isinstance(trace, Trace):
         raise ArgumentTypeError(f"plot_profile() takes a trace, not {type(trace).__name__}")
-    costs = Costs(trace.events)
+    costs = Costs.of(trace)
     split = {name: ns / 1e6 for name, ns in costs.activities.items() if ns}
     kernels = [(name, cost) for (kind, name), cost in costs.names.items() if kind == "kernel" and cost.self_ns]
     kernels = sorted(kernels, key=lambda kernel: -kernel[1].self_ns)[:top]

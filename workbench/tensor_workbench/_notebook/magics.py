@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import linecache
 import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -111,8 +110,6 @@ def _magic(name: str, summary: str, recording: Recording, **own_options: Callabl
         finally:
             if recorded is not None:
                 recorded.meta.setdefault("title", f"In[{shell.displayhook.prompt_count}]")
-                file = codes[0].co_filename
-                recorded.meta.setdefault("sources", {file: "".join(linecache.getlines(file))})
                 if variable:
                     shell.user_ns[variable] = recorded
                 display(recorded)

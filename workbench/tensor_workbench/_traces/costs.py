@@ -1,41 +1,23 @@
-"""Where a trace's time and memory went: by activity, by function or operator, by kernel and by line of source."""
+"""Where a trace's time and memory went: by activity, by function or operator, by line of source and by layer."""
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from .._base import kinds
 from .._base.events import Event
 from .._base.location import Location
-
-INSTANTS = frozenset({"alloc", "mark", "counter", "nan", "change"})
-ACTIVITIES = ("Python", "Dispatch", "Compile", "Kernels", "Communication", "Other")
-PYTHON, DISPATCH, COMPILE, KERNELS, COMMUNICATION, OTHER = ACTIVITIES
-_ACTIVITY = {
-    **dict.fromkeys(("python", "line", "module", "transform"), PYTHON),
-    **dict.fromkeys(("op", "backward", "batch", "call"), DISPATCH),
-    **dict.fromkeys(("kernel", "device"), KERNELS),
-    "compile": COMPILE,
-}
-
-
-def number(value: Any) -> float:
-    """A field of an event, which may come from any file, as a quantity."""
-    return value if isinstance(value, int | float) and 0 <= value < 1e30 else 0
-
-
-def activity(event: Event) -> str:
-    if event.kind == "call" and event.data.get("outcome") == "compile":
-        return COMPILE
-    if event.kind == "op" and event.name.startswith("distributed."):
-        return COMMUNICATION
-    return KERNELS if event.kind == "op" and "engine" in event.data else _ACTIVITY.get(event.kind, OTHER)
+from .._base.totals import ACTIVITIES, Tally, Total, number
+from .recording import Recording
 
 
 @dataclass(slots=True)
 class NameCost:
-    first: int  # An event to show for it.
+    activity: str
+    engine: str
     calls: int = 0
     self_ns: int = 0
     total_ns: int = 0
@@ -43,9 +25,8 @@ class NameCost:
     flops: float = 0
 
 
-@dataclass(slots=True)
-class LineCost:
-    location: Location
+@dataclass(slots=True, kw_only=True)
+class _Cost:
     forward_ns: int = 0
     backward_ns: int = 0
     allocated: float = 0
@@ -54,82 +35,146 @@ class LineCost:
     def ns(self) -> int:
         return self.forward_ns + self.backward_ns
 
-
-def self_times(events: Sequence[Event]) -> list[int]:
-    times = [event.duration_ns for event in events]
-    for event in events:
-        if event.parent is not None and event.data.get("lane") == events[event.parent].data.get("lane"):
-            times[event.parent] -= event.duration_ns
-    return times
+    def add(self, row: Total) -> None:
+        self.forward_ns += 0 if row.backward else row.wall_ns
+        self.backward_ns += row.wall_ns if row.backward else 0
+        self.allocated += row.allocated
 
 
-def charged_lines(events: Sequence[Event], own_files: Container[str]) -> list[Location | None]:
+@dataclass(slots=True)
+class LineCost(_Cost):
+    location: Location
+
+
+@dataclass(slots=True)
+class LayerCost(_Cost):
+    """A layer's own cost, apart from that of the layers that it calls. `caller` is the first layer that called it."""
+
+    calls: int = 0
+    flops: float = 0
+    caller: str | None = None
+    callees: list[str] = field(default_factory=list)
+
+
+def own_files(trace: Recording) -> Container[str]:
+    """The user's files, as against installed ones."""
+    found = trace.meta.get("own_files", trace.meta.get("sources"))
+    return set(map(str, found)) if isinstance(found, list | dict) else ()
+
+
+def charged_lines(events: Sequence[Event], own: Container[str]) -> list[Location | None]:
     """The line that pays for each event: the innermost in the user's own files, and for backward its forward line."""
     lines: list[Location | None] = []
     for i, event in enumerate(events):
         line = event.location
-        forward = event.data.get("forward") if event.kind == "backward" else None
+        forward = event.data.get("forward") if event.kind == kinds.BACKWARD else None
         if type(forward) is int and 0 <= forward < i and lines[forward]:
             line = lines[forward]
-        elif event.parent is not None and (line is None or (own_files and line.file not in own_files)):
+        elif event.parent is not None and (line is None or (own and line.file not in own)):
             line = lines[event.parent] or line
         lines.append(line)
     return lines
 
 
-class Costs:
-    """The costs of all `events`, or of those `within` one. Each nanosecond counts once, for the innermost span."""
+def _inside(events: Sequence[Event], within: int) -> dict[int, Event]:
+    """An event and its descendants, as if their lane were the recording thread's."""
+    lane, found = events[within].data.get("lane"), dict[int, Event]()
+    for i, event in enumerate(events[within:], within):
+        if i == within or event.parent in found:
+            hidden = ("lane", "thread") if event.data.get("lane") == lane else ()
+            found[i] = dataclasses.replace(event, data={k: v for k, v in event.data.items() if k not in hidden})
+    return found
 
-    def __init__(self, events: Sequence[Event], own_files: Container[str] = (), within: int | None = None) -> None:
+
+def _summed(events: Sequence[Event], own: Container[str], within: int | None) -> list[Total]:
+    tally, lines, rows = Tally(), charged_lines(events, own), dict[int | None, int]()
+    chosen = dict(enumerate(events)) if within is None else _inside(events, within)
+    for event in chosen.values():
+        if event.kind == kinds.PYTHON and event.data.get("waits") and not event.data.get("thread"):
+            tally.note_wait(event.start_ns, event.start_ns + event.duration_ns)
+    for i, event in chosen.items():
+        kind, data, parent = event.kind, event.data, rows.get(event.parent)
+        if kind == kinds.SPAN and data.get("category") == "Trace":  # torch.profiler's frame around its recording.
+            continue
+        backward = kind == kinds.BACKWARD or "recomputed" in data or (parent is not None and tally[parent].backward)
+        row = rows[i] = tally.row(lines[i], backward, kind, event.name, data, parent)
+        if (
+            event.parent is not None
+            and parent is not None
+            and chosen[event.parent].data.get("lane") != data.get("lane")
+        ):
+            parent = None
+        tally.add(row, parent, kind, event.start_ns, event.start_ns + event.duration_ns, data)
+    return tally.totals()
+
+
+def _stored(row: dict[str, Any]) -> Total:
+    """A row of `meta["totals"]`, which may come from any file."""
+    where, layer, caller = row.get("location"), row.get("layer"), row.get("caller")
+    location = Location(str(where[0]), int(where[1]), str(where[2]), str(where[3])) if where else None
+    total = Total(location, layer and str(layer), bool(row.get("backward")), str(row["kind"]), str(row["name"]))
+    total.activity, total.engine = ACTIVITIES[ACTIVITIES.index(row["activity"])], str(row.get("engine", ""))
+    total.caller = caller and str(caller)
+    for name in ("calls", "wall_ns", "self_ns", "total_ns", "bytes", "flops", "allocated"):
+        setattr(total, name, number(row.get(name)))
+    return total
+
+
+class Costs:
+    """Each nanosecond of the clock counts once, for the innermost span."""
+
+    def __init__(self, rows: list[Total]) -> None:
+        self.rows = rows
         self.activities = dict.fromkeys(ACTIVITIES, 0)
         self.names: dict[tuple[str, str], NameCost] = {}
         self.lines: dict[tuple[str, int], LineCost] = {}
-        self.charged = charged_lines(events, own_files)
-        inside, in_backward = bytearray(len(events)), bytearray(len(events))
-        counted_until: dict[tuple[Any, ...], int] = {}
-        for i, (event, own, line) in enumerate(zip(events, self_times(events), self.charged, strict=True)):
-            kind, parent, data = event.kind, event.parent, event.data
-            in_backward[i] = kind == "backward" or (parent is not None and in_backward[parent])
-            inside[i] = within is None or i == within or (parent is not None and inside[parent])
-            # A collective runs alongside its rank's work. What the rank loses to it is the time of its `wait`.
-            if not inside[i] or kind == "collective":
-                continue
-            own = max(own, 0)
-            # While the host waits for a device, the work is counted in that device's lane.
-            counted = 0 if kind == "device" and data.get("waits") else own
-            if line is not None:
-                cost = self.lines.get(line[:2]) or self.lines.setdefault(line[:2], LineCost(line))
-                if in_backward[i]:
-                    cost.backward_ns += counted
-                else:
-                    cost.forward_ns += counted
-                if kind == "alloc" and event.name == "alloc":
-                    cost.allocated += number(data.get("bytes"))
-            if kind in INSTANTS:
-                continue
-            self.activities[activity(event)] += counted
-            name = self.names.get((kind, event.name)) or self.names.setdefault((kind, event.name), NameCost(i))
-            name.calls += 1
-            name.self_ns += own
-            key = (kind, event.name, str(data.get("lane")))
-            if event.start_ns >= counted_until.get(key, event.start_ns):  # A recursive call is in its caller's total.
-                counted_until[key] = event.start_ns + event.duration_ns
-                name.total_ns += event.duration_ns
-            if kind == "kernel":
-                name.bytes += number(data.get("bytes"))
-                name.flops += number(data.get("flops"))
-        if within is None and not self.activities[OTHER]:
-            self.activities[PYTHON] += _between_roots(events)
+        self.layers: dict[str, LayerCost] = {}
+        for row in rows:
+            self.activities[row.activity] += row.wall_ns
+            if (line := row.location) is not None:
+                (self.lines.get(line[:2]) or self.lines.setdefault(line[:2], LineCost(line))).add(row)
+            if row.layer is not None:
+                self._add_to_layer(row.layer, row)
+            if row.kind not in kinds.INSTANTS and row.kind not in (kinds.LINE, kinds.COLLECTIVE):
+                key = row.kind, row.name
+                name = self.names.get(key) or self.names.setdefault(key, NameCost(row.activity, row.engine))
+                name.calls += row.calls
+                name.self_ns += row.self_ns
+                name.total_ns += row.total_ns
+                name.bytes += row.bytes
+                name.flops += row.flops
+
+    @classmethod
+    def of(cls, trace: Recording, within: int | None = None) -> Costs:
+        """The costs of the whole run, even if events were dropped, or of the events `within` one."""
+        events, stored = trace.events, trace.meta.get("totals")
+        if within is None and isinstance(stored, list):
+            return cls([*map(_stored, stored)])
+        return cls(_summed(events, own_files(trace), within))
+
+    def _add_to_layer(self, name: str, row: Total) -> None:
+        layer = self.layers.get(name) or self.layers.setdefault(name, LayerCost())
+        layer.add(row)
+        layer.flops += row.flops
+        if row.kind == kinds.MODULE and not row.backward:
+            # A caller is always met before its callee, so these links make a tree.
+            if not layer.calls and not layer.callees and row.caller in self.layers and row.caller != name:
+                layer.caller = row.caller
+                self.layers[row.caller].callees.append(name)
+            layer.calls += row.calls
+
+    def with_children(self, name: str) -> LayerCost:
+        """A layer's cost with that of the layers that it was the first to call."""
+        whole = dataclasses.replace(self.layers[name])
+        below = list(whole.callees)
+        for part in (self.layers[callee] for callee in below):
+            below += part.callees
+            whole.forward_ns += part.forward_ns
+            whole.backward_ns += part.backward_ns
+            whole.allocated += part.allocated
+            whole.flops += part.flops
+        return whole
 
     @property
     def ns(self) -> int:
         return sum(self.activities.values())
-
-
-def _between_roots(events: Sequence[Event]) -> int:
-    """The time that the recording thread spent in no span, which is Python's where its calls were not recorded."""
-    roots = [event for event in events if event.parent is None and "lane" not in event.data]
-    if not roots:
-        return 0
-    extent = max(root.start_ns + root.duration_ns for root in roots) - min(root.start_ns for root in roots)
-    return max(extent - sum(root.duration_ns for root in roots), 0)

@@ -6,6 +6,7 @@ import os
 from collections.abc import Hashable
 from typing import Any
 
+from .._base import kinds
 from .._base.errors import ArgumentTypeError
 from .._base.events import Event
 from .costs import Costs
@@ -33,18 +34,17 @@ def diff(before: Source, after: Source) -> Trace:
         if not isinstance(given, Source):
             raise ArgumentTypeError(f"diff(): {side} must be a trace or a file's path, not {type(given).__name__}")
         trace = given if isinstance(given, Trace) else load_trace(given)
-        costs = Costs(trace.events, trace.meta.get("sources", ()))
+        costs = Costs.of(trace)
         meta["labels"] |= trace.meta.get("labels", {})
         meta[f"{side}_ns"], meta["splits"][side] = costs.ns, costs.activities
-        if trace.dropped or trace.meta.get("overwritten"):
+        if "totals" not in trace.meta and (trace.dropped or trace.meta.get("overwritten")):
             meta.setdefault("warnings", []).append(f"The trace from {side} is incomplete: its recorder was full.")
         for line in costs.lines.values():
             text = line.location.text or str(line.location)
-            blank = Event("change", text, 0, 0, None, line.location, {"of": "line"})
+            blank = Event(kinds.CHANGE, text, 0, 0, None, line.location, {"of": "line"})
             add(text, side, blank, line.ns, bytes=line.allocated)
         for (kind, name), cost in costs.names.items():
-            if kind != "line":
-                blank = Event("change", name, 0, 0, None, None, {"of": kind})
-                add((kind, name), side, blank, cost.total_ns if kind == "op" else cost.self_ns, calls=cost.calls)
+            blank = Event(kinds.CHANGE, name, 0, 0, None, None, {"of": kind})
+            add((kind, name), side, blank, cost.total_ns if kind == kinds.OP else cost.self_ns, calls=cost.calls)
     ordered = sorted(changes.values(), key=lambda e: -abs(e.data.get("after_ns", 0) - e.data.get("before_ns", 0)))
     return Trace(ordered, meta=meta, view="diff")

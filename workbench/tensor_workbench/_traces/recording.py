@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import linecache
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .._base.events import Event, Recorder
-from .._base.location import file_label
+from .._base.location import USER, cell_number, file_label, owner, real_file
 from .heap import collector_paused
+
+_LONGEST_CELL = 200_000
 
 
 class Recording:
@@ -39,8 +42,19 @@ class Recording:
         with collector_paused():
             self._events = recorder.events()
         self._dropped = dict(+recorder.dropped)
-        files = {event.location.file for event in self._events if event.location}
-        self.meta["labels"] = {file: file_label(file) for file in files}
+        lines = [event.location for event in self._events]
+        if self._dropped:
+            totals = recorder.totals()
+            self.meta["totals"] = [row.as_data() for row in totals]
+            lines += [row.location for row in totals]
+        files = {name: real_file(name) for name in {line.file for line in lines if line}}
+        self.meta["labels"] = {name: file_label(name) for name in files}
+        self.meta["own_files"] = sorted(name for name, file in files.items() if owner[file] == USER)
+        # A notebook holds its cells anyway. Of other files, a trace has only the lines that ran.
+        cells = {
+            name: "".join(linecache.getlines(file)) for name, file in files.items() if cell_number(file) is not None
+        }
+        self.meta["sources"] = {name: text for name, text in cells.items() if len(text) <= _LONGEST_CELL}
         if not self._live:
             self._recorder = None
 

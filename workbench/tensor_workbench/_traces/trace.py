@@ -27,7 +27,9 @@ class Trace(Recording):
         """Take this trace's events from what `recorder` sees during the block."""
         self._recorder, self._live = recorder, True
         try:
-            with recording(recorder), full_collections_rarer(), ExitStack() as stack:
+            with recording(recorder), ExitStack() as stack:
+                if self.view != "profile":  # A profile shows collections for what they are.
+                    stack.enter_context(full_collections_rarer())
                 for source in sources:
                     stack.enter_context(source(self, recorder))
                 yield self

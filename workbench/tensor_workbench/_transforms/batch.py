@@ -11,7 +11,7 @@ from .._autograd.chains import steps_to, written
 from .._autograd.engine import conform
 from .._autograd.function import FunctionCtx, as_tuple, like
 from .._autograd.write import write
-from .._base import events
+from .._base import events, kinds
 from .._base.errors import TransformError, warn
 from .._base.location import describe, user_site
 from .._core.primitive import Primitive
@@ -40,7 +40,7 @@ class BatchLevel(Level):
         self.size, self.randomness = size, randomness
         self.depth = sum(level.name == "vmap" for level in local.get().levels) + 1
 
-    def axis(self) -> events.Data:
+    def axis(self) -> kinds.Axis:
         return {"id": f"vmap{self.depth}", "label": "vmap" if self.depth == 1 else f"vmap{self.depth}"}
 
     def wrap(self, x: Tensor, axis: int | None = 0) -> Tensor:
@@ -147,6 +147,7 @@ class BatchLevel(Level):
 
     def custom(self, op: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         rule = op.latest("Vmap")
+        details: kinds.Batch
         if rule:
             name, details, run = rule.function.__name__, {}, lambda: self._by_rule(rule.function, args, kwargs)
         else:

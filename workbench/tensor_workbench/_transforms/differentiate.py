@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._autograd.engine import Pass
-from .._base import events
+from .._base import events, kinds
 from .._base.errors import TransformError, ends_at_user_line
 from .._core.tensor import Tensor, fresh
 from .._dispatch import local
@@ -93,7 +93,7 @@ def _linearize(func: Function, primals: tuple[Any, ...], has_aux: bool) -> tuple
     def pull(cotangents: list[Any], retain: bool) -> Any:
         given = [_laid_out_as(g, y, "cotangent") for g, y in zip(cotangents, trees.flatten(output)[0], strict=True)]
         roots = [(edge, g) for edge, g in zip(edges, given, strict=True) if edge]
-        with events.span("transform", "backward"):
+        with events.span(kinds.TRANSFORM, "backward"):
             found = Pass(retain).run(roots, targets)
         return rebuild([_gradient_for(x, found.get(target)) for x, target in zip(leaves, targets, strict=True)])
 

@@ -6,13 +6,13 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Unpack
 
 from .. import _primitives as P
 from .._autograd import function as functions
 from .._autograd.chains import steps_to, written
 from .._autograd.write import check_fits, require_not_leaf, write, write_operator
-from .._base import events
+from .._base import events, kinds
 from .._base.location import user_site
 from .._core.layout import MetaArray
 from .._core.primitive import Primitive
@@ -64,14 +64,14 @@ class Level:
     def entered(self, state: local.State) -> local.State:
         return state.but(levels=(*state.levels, self))
 
-    def run(self, function: Callable[..., Any], body: Callable[[], Any], **details: Any) -> Any:
+    def run(self, function: Callable[..., Any], body: Callable[[], Any], /, **details: Unpack[kinds.Transform]) -> Any:
         """Call `body`, which calls the user's `function`, as the level's whole life."""
         try:
             if not events.recorders:
                 result = local.run(self.entered(local.get()), body)
             else:
                 label = getattr(function, "__name__", type(function).__name__)
-                with events.span("transform", self.name, {"function": label, "level": self.number, **details}):
+                with events.span(kinds.TRANSFORM, self.name, details | {"function": label, "level": self.number}):
                     result = local.run(self.entered(local.get()), body)
         except BaseException:
             self.restore()

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Unpack
 
 from .._autograd.function import tensors_in
-from .._base import events
+from .._base import events, kinds
 from .._core.tensor import Tensor
 from .._dispatch.keys import STALE_VIEW
 
 
-def _batched_value(name: str, x: Tensor) -> events.Data:
+def _batched_value(name: str, x: Tensor) -> kinds.BatchedValue:
     shape = x._data.shape
     axes: list[Any] = []
     while x._wrapped is not None and not x._keys & STALE_VIEW:
@@ -27,10 +27,13 @@ def _copied_bytes(recorder: events.Recorder, span: events.Span) -> int:
     return sum(s.expanded().get("bytes", 0) // 2 for s in inside if s.kind == "kernel" and s.name == "compact")
 
 
-def reported(name: str, rule: str, inputs: Iterable[tuple[str, Any]], run: Callable[[], Any], **details: Any) -> Any:
+def reported(
+    name: str, rule: str, inputs: Iterable[tuple[str, Any]], run: Callable[[], Any], /, **details: Unpack[kinds.Batch]
+) -> Any:
     """Call `run` inside a `batch` event."""
-    data = {"rule": rule, "inputs": [_batched_value(n, x) for n, value in inputs for x in tensors_in(value)], **details}
-    with events.span("batch", name, data) as span:
+    values = [_batched_value(n, x) for n, value in inputs for x in tensors_in(value)]
+    data: kinds.Batch = {"rule": rule, "inputs": values, **details}
+    with events.span(kinds.BATCH, name, data) as span:
         result = run()
     data["outputs"] = [_batched_value("out", y) for y in tensors_in(result)]
     recorder = events.current()

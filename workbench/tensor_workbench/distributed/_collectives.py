@@ -13,7 +13,7 @@ import numpy as np
 
 from .. import _ops as ops
 from .. import _primitives as P
-from .._base import dtypes, events
+from .._base import dtypes, events, kinds
 from .._base.errors import ArgumentError, ShapeError
 from .._core.tensor import Tensor, Tensors, count_write
 from .._dispatch import keys as K
@@ -46,7 +46,7 @@ class Work:
         self._span = None
         if recorder := events.current():
             # It outlasts the call that began it, so it is drawn in a lane of its own.
-            span = self._span = recorder.begin("collective", call.partition("(")[0], {**data, "lane": "network"})
+            span = self._span = recorder.begin(kinds.COLLECTIVE, call.partition("(")[0], {**data, "lane": "network"})
             recorder.end(span)
             span.parent = None
 

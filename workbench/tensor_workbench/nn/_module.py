@@ -5,7 +5,6 @@ from __future__ import annotations
 import textwrap
 import types
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Any, ClassVar, Self
 
 from .. import _ops as ops
@@ -20,8 +19,6 @@ from ._state import Stateful
 
 _DICTS = """_parameters _buffers _modules _forward_pre_hooks _forward_hooks _backward_pre_hooks _backward_hooks
 _state_dict_pre_hooks _state_dict_hooks _load_state_dict_pre_hooks _load_state_dict_post_hooks""".split()  # noqa: SIM905
-# While recording: the path of each module, by id, in the outermost one that is running.
-_paths: ContextVar[dict[int, str] | None] = ContextVar("module_paths", default=None)
 
 
 class Module(Hooked, Stateful):
@@ -46,25 +43,11 @@ class Module(Hooked, Stateful):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if events.recorders and (recorder := events.current()):
-            return self._recorded_call(recorder, args, kwargs)
+            return recorder.call_layer(self, Module, call_with_hooks, args, kwargs, {})
         backward = self._backward_hooks or self._backward_pre_hooks
         if everywhere or backward or self._forward_hooks or self._forward_pre_hooks:
             return call_with_hooks(self, args, kwargs)
         return self.forward(*args, **kwargs)
-
-    def _recorded_call(self, recorder: events.Recorder, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        outer = _paths.get()
-        paths = outer or {id(module): path for path, module in self.named_modules()}
-        span = recorder.begin("module", type(self).__name__, {"path": paths.get(id(self), "")})
-        try:
-            _paths.set(paths)
-            return call_with_hooks(self, args, kwargs)
-        except BaseException as error:
-            recorder.fail(span, error)
-            raise
-        finally:
-            _paths.set(outer)
-            recorder.end(span)
 
     def apply(self, fn: Callable[[Module], Any]) -> Self:
         """Call `fn` on every module in the tree, children first."""

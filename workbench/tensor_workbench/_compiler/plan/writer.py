@@ -18,7 +18,7 @@ from tensor_workbench_kernels.lazy import cached_property
 from tensor_workbench_kernels.numpy_target import quietly
 
 from ..._backends import backend
-from ..._base import events
+from ..._base import events, kinds
 from ..._core.layout import Ints
 from ..._dispatch.keys import CPU
 from .. import tape as T
@@ -64,8 +64,8 @@ class Plan:
 
 def _observe(kernel: Kernel, *args: Any) -> Any:
     name, operators, source, moved, flops, run, engine = kernel
-    data = {"engine": engine, "source": source, "operators": operators, "bytes": moved, "flops": flops}
-    with events.span("kernel", name, data) if engine else contextlib.nullcontext():
+    data: kinds.Kernel = {"engine": engine, "source": source, "operators": operators, "bytes": moved, "flops": flops}
+    with events.span(kinds.KERNEL, name, data) if engine else contextlib.nullcontext():
         return run(*args)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..._base.errors import ArgumentError
-from ..._base.events import Recorder, Span
+from ..._base.events import Recorder, Span, Watcher
 from ..._core.tensor import Tensor
 from ..._dispatch.keys import CUDA, WRAPPERS
 from ..._dispatch.operator import operators
@@ -58,12 +58,23 @@ def _step(span: Span, primitive: str) -> Step:
     return Step(primitive if name.startswith("store") else name, primitive, span.site, node is not None, span)
 
 
-class NanObserver:
+class NanObserver(Watcher):
     def __init__(self, hunt: Hunt) -> None:
         self.hunt = hunt
         self.busy = False
 
-    def __call__(self, span: Span, args: tuple[Any, ...], result: Any) -> None:
+    def torch_operator(self, span: Span, func: Any, args: tuple[Any, ...], kwargs: Any, result: Any) -> None:
+        from ..pytorch import nans
+
+        node = span.parent if span.parent and span.parent.kind == "backward" else None
+        nans.check_operator(self.hunt, span, node, func, args, result)
+
+    def torch_compiled(self, span: Span, arguments: Any, result: Any) -> None:
+        from ..pytorch import nans
+
+        nans.check_compiled(self.hunt, span, arguments, result)
+
+    def operator(self, span: Span, op: Any, args: tuple[Any, ...], result: Any) -> None:
         # A transform's wrapped call comes again with plain tensors, and a composite is the sum of its primitives.
         name = span.name
         if self.busy or not (name.startswith("prim.") or "::" in name) or name not in operators:
@@ -102,10 +113,11 @@ def find_nans(*, limit: int = 20_000) -> Iterator[Trace]:
     if not isinstance(limit, int) or limit < 100:
         raise ArgumentError(f"find_nans(): limit must be an int of at least 100, not {limit!r}")
     hunt, recorder = Hunt(), Recorder(limit, ring=True)
-    recorder.on_result, recorder.needs_values = NanObserver(hunt), True
+    recorder.watch(NanObserver(hunt))
+    recorder.needs_values = True
     with Trace(view="nans").record(recorder) as trace:
         try:
             yield trace
         finally:
             trace.meta.setdefault("warnings", []).extend(hunt.report(recorder))
-            recorder.on_result = None
+            recorder.unwatch()

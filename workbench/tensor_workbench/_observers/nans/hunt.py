@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._base import kinds
 from ..._base.events import Data, Recorder, Span
 from ..._base.location import Location, Site, locate
 from . import advice
@@ -210,13 +211,13 @@ class Hunt:
         """Emit an event for each birth that matters, and return notes on those passed over."""
         notes: dict[str, None] = {}
         for birth in [birth for birth in self.births.values() if birth.matters][:_MOST_BIRTHS]:
-            data = dict(birth.data)
+            data: Any = dict(birth.data)
             if birth.becomes:
                 step, why = birth.becomes.step, birth.becomes.data["explanation"]
                 data["explanation"] += f" It became a NaN in `{step.name}`, {step.location}. {why}"
             places = [(name, birth.step._replace(site=site).location) for name, site in birth.path[1:]]
             data["path"] = [{"name": name, "location": place and place._asdict()} for name, place in places]
-            recorder.instant("nan", birth.step.name, data, birth.step.site)
+            recorder.instant(kinds.NAN, birth.step.name, data, birth.step.site)
             recorder.spans[-1].parent = birth.step.span
         for birth in self.births.values():
             born, end = birth.step, birth.absorbed_by

@@ -7,16 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from ..._base.events import Data, Recorder, Span
+from ..._base import kinds
+from ..._base.events import Recorder, Span, Watcher
 from ..._core.tensor import Tensor
 
 
-def _describe(nbytes: int, total: int) -> Data:
+def _describe(nbytes: int, total: int) -> kinds.Alloc:
     return {"bytes": nbytes, "total": total, "device": "cpu"}
 
 
-class Allocations:
-    """An `on_result` observer. Its totals count from the start of the recording."""
+def _buffer(array: Any) -> int:
+    return id(array if getattr(array, "base", None) is None else array.base)
+
+
+class Allocations(Watcher):
+    """Its totals count from the start of the recording."""
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
@@ -24,7 +29,7 @@ class Allocations:
         self._buffers: dict[int, list[int]] = {}  # The bytes in each, and how many arrays over it are alive.
         self._arrays: dict[int, weakref.KeyedRef] = {}
 
-    def __call__(self, span: Span, args: tuple[Any, ...], result: Any) -> None:
+    def operator(self, span: Span, op: Any, args: tuple[Any, ...], result: Any) -> None:
         for tensor in result if type(result) in (tuple, list) else (result,):
             if not isinstance(tensor, Tensor):
                 continue
@@ -36,9 +41,11 @@ class Allocations:
             if buffer is None:
                 if tensor._storage is not None or tensor._view is not None:  # An alias of something older.
                     continue
+                if any(isinstance(arg, Tensor) and _buffer(arg._data) == key for arg in args):
+                    continue
                 buffer = self._buffers[key] = [array.nbytes, 0]
                 self._total += array.nbytes
-                self._recorder.instant("alloc", "alloc", (_describe, array.nbytes, self._total), span.site)
+                self._recorder.instant(kinds.ALLOC, "alloc", (_describe, array.nbytes, self._total), span.site)
             buffer[1] += 1
             self._arrays[id(array)] = weakref.KeyedRef(array, self._gone, (id(array), key))
 
@@ -50,7 +57,7 @@ class Allocations:
         if not buffer[1]:
             del self._buffers[key]
             self._total -= buffer[0]
-            self._recorder.instant("alloc", "free", (_describe, buffer[0], self._total))
+            self._recorder.instant(kinds.ALLOC, "free", (_describe, buffer[0], self._total))
 
     def close(self) -> None:
         self._arrays.clear()

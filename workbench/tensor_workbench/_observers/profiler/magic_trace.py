@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import linecache
 import math
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from ..._base import events
+from ..._base import events, kinds
 from ..._base.errors import ArgumentError, ArgumentTypeError
+from ..._base.location import USER, Site, owner
 from ..._traces import formats
 from ..._traces.trace import Trace
 from .allocations import Allocations
 from .native import native_frames
-from .python_calls import USER, Owners, python_calls
-from .ring import Ring, Triggers
-
-_LONGEST_SOURCE = 200_000
+from .python_calls import python_calls
+from .ring import Ring
+from .triggers import Triggers
 
 
 @contextmanager
@@ -68,7 +67,7 @@ def mark(label: str = "mark", *, trigger: bool = True) -> None:
     if isinstance(recorder, Ring) and trigger:
         recorder.trigger(str(label), f"the mark `{label}` was reached")
     elif recorder is not None:
-        recorder.instant("mark", str(label))
+        recorder.instant(kinds.MARK, str(label))
 
 
 def _check(name: str, value: Any, kind: Any, least: int) -> None:
@@ -90,34 +89,34 @@ def _triggers(slower_than: float | None, function: Any, exception: Any, skip: in
     for kind in exception if isinstance(exception, tuple) else (exception,):
         if not (isinstance(kind, type) and issubclass(kind, BaseException)):
             raise ArgumentTypeError(f"magic_trace(): exception must be an exception class, not {kind!r}")
-    return Triggers(None if slower_than is None else slower_than * 1e9, name, exception, skip)
+    return Triggers(None if slower_than is None else slower_than * 1e9, name, exception, skip, callable(function))
+
+
+def _raised_at(error: BaseException) -> Site | None:
+    """The innermost line of the user's that an exception passed through."""
+    site, entry = None, error.__traceback__
+    while entry is not None:
+        if owner[entry.tb_frame.f_code.co_filename] == USER:
+            site = entry.tb_frame.f_code, entry.tb_lasti
+        entry = entry.tb_next
+    return site
 
 
 @contextmanager
 def _built_in(trace: Trace, ring: Ring, python: bool) -> Iterator[None]:
-    owners, allocations = Owners(), Allocations(ring)
-    ring.on_result = allocations
+    allocations, triggers = Allocations(ring), ring.triggers
+    ring.watch(allocations)
     with trace.record(ring), ring.timing_collections():
         try:
-            with ExitStack() as sources:
-                if python:
-                    sources.enter_context(python_calls(ring, owners))
+            with python_calls(ring) if python else nullcontext():
                 yield
         except BaseException as error:
-            ring.trigger("exception", f"`{type(error).__name__}` was raised")
+            if not isinstance(error, SystemExit) or error.code:
+                triggers.skip = 0
+                ring.trigger("exception", f"`{type(error).__name__}` was raised", site=_raised_at(error))
             raise
         finally:
+            if ring.caught is None and (triggers.watch_spans or triggers.exception):
+                trace.meta.setdefault("warnings", []).append("No trigger fired, so this is the whole block.")
+            ring.stop()
             allocations.close()
-            _describe(trace, ring, owners)
-
-
-def _describe(trace: Trace, ring: Ring, owners: Owners) -> None:
-    triggers = ring.triggers
-    if not ring.caught and (triggers.function or triggers.exception or triggers.slower_than_ns is not None):
-        trace.meta.setdefault("warnings", []).append("No trigger fired, so these are the last moments of the block.")
-    ring.stop()
-    assert ring.caught is not None
-    trace.meta["overwritten"] = ring.caught.dropped.total()
-    files = {str(getattr(span.site[0], "co_filename", span.site[0])) for span in ring.caught.spans if span.site}
-    sources = {file: "".join(linecache.getlines(file)) for file in files if owners[file] == USER}
-    trace.meta["sources"] = {file: text for file, text in sources.items() if 0 < len(text) <= _LONGEST_SOURCE}

@@ -4,172 +4,188 @@ from __future__ import annotations
 
 import gc
 import sys
-from collections import Counter, deque
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from threading import get_ident
 from time import perf_counter_ns
 from typing import Any
 
-from ..._base.events import Event, LazyData, Recorder, Span
+from ..._base import kinds
+from ..._base.events import D, Event, LazyData, Recorder, Span
+from ..._base.kinds import Kind
 from ..._base.location import Location, Site
-from ..._traces.views.report import duration
+from ..._base.totals import COLLECTION, OURS, Total
+from .triggers import Triggers
 
-_ENGINE = frozenset({"op", "backward", "call"})
-
-
-@dataclass(frozen=True)
-class Triggers:
-    slower_than_ns: float | None = None
-    function: str | None = None
-    exception: type[BaseException] | tuple[type[BaseException], ...] = ()
-    skip: int = 0
-
-    def catches(self, raised: type[BaseException]) -> bool:
-        """The end of a loop or a generator is an exception only to someone who names it."""
-        if raised in (StopIteration, StopAsyncIteration, GeneratorExit):
-            return raised in (self.exception if isinstance(self.exception, tuple) else (self.exception,))
-        return issubclass(raised, self.exception)
-
-    def names(self, qualified: str) -> bool:
-        """Whether `function` is this name, or its last parts."""
-        return qualified == self.function or qualified.endswith(f".{self.function}")
-
-
-class _Uncounted(Counter[str]):
-    def __setitem__(self, kind: str, count: int) -> None:
-        """What comes after a trigger is not wanted, so it is not missed."""
+_ENGINE = frozenset[str]({kinds.OP, kinds.BACKWARD, kinds.CALL})
+_OBJECTS_PER_SPAN = 3
+_begin = Recorder.begin
 
 
 class Ring(Recorder):
     def __init__(self, limit: int, triggers: Triggers) -> None:
         super().__init__(limit, ring=True)
-        self.triggers, self.brief = triggers, True
+        self.triggers, self.brief, self.capacity = triggers, True, limit
         self.tracer: Any = None  # The trace function that records Python's calls, if it can be paused cheaply.
-        self._pauses: set[Span] = set()
-        self.caught: Recorder | None = None
-        self._to_skip = triggers.skip
-        self.capacity, self._callers, self.window_start_ns, self.stopped_ns = limit, 0, 0, 0
-        self._own_collection: Span | None = None
-        self._is_armed = triggers.function is not None or triggers.slower_than_ns is not None
+        self.caught: list[Span] | None = None  # Once it has stopped, what it held.
+        self.stopped_ns = 0
+        self._paused_by: Span | None = None
+        self._is_armed = triggers.watch_spans
+        self._last_error = 0
+        self._on_filling: Callable[[], bool] | None = None
 
-    def begin(self, kind: str, name: str, data: LazyData = None, site: Site | Location | None = None) -> Span:
+    def begin(self, kind: Kind[D], name: str, data: LazyData[D] = None, site: Site | Location | None = None) -> Span[D]:
         # Python runs far slower while it is traced, and inside the engine there is nothing of the user's to see.
         if (
-            (kind in _ENGINE or (name == "backward" and kind == "transform"))
+            self._paused_by is None
             and self.tracer
+            and (kind in _ENGINE or (name == "backward" and kind == "transform"))
             and sys.gettrace() is self.tracer
         ):
             sys.settrace(None)
-            self._pauses.add(span := Recorder.begin(self, kind, name, data, site))
+            self._paused_by = span = _begin(self, kind, name, data, site)
             return span
-        return Recorder.begin(self, kind, name, data, site)
+        return _begin(self, kind, name, data, site)
 
     def end(self, span: Span) -> None:
         span.end_ns = perf_counter_ns()
         self._open[span.thread] = span.parent
-        if self._is_armed:
-            self._check(span)
-        if span in self._pauses:
-            self._pauses.remove(span)
+        if self._is_armed and (why := self.triggers.reason(span)):
+            self.trigger("trigger", why, span)
+        if span is self._paused_by:
+            self._paused_by = None
             sys.settrace(self.tracer)
 
-    def instant(self, kind: str, name: str, data: LazyData = None, site: Site | Location | None = None) -> None:
+    def instant(self, kind: Kind[D], name: str, data: LazyData[D] = None, site: Site | Location | None = None) -> None:
         if kind != "kernel":  # A view, which takes no time.
-            span = Recorder.begin(self, kind, name, data, site)
+            span = _begin(self, kind, name, data, site)
             span.end_ns = span.start_ns
             self._open[span.thread] = span.parent
 
-    def _check(self, span: Span) -> None:
-        triggers, taken = self.triggers, span.end_ns - span.start_ns
-        if taken < (triggers.slower_than_ns or 0) or self.caught:
-            return
-        own = self._own_collection
-        if own and span.start_ns <= own.start_ns and taken - own.end_ns + own.start_ns < (triggers.slower_than_ns or 0):
-            return
-        if triggers.function is None or (span.kind != "line" and triggers.names(span.name)):
-            what = "a line" if span.kind == "line" else f"`{span.name}`"
-            limit = f", over the limit of {duration(triggers.slower_than_ns)}" if triggers.slower_than_ns else ""
-            self.trigger("trigger", f"{what} took {duration(taken)}{limit}", span)
+    def when_filling(self, spans: int, attempt: Callable[[], bool]) -> None:
+        """From so many spans on, call `attempt` before each line and layer of this thread until it succeeds."""
+        self.limit, self._on_filling = min(spans, self.capacity), attempt
 
-    def trigger(self, label: str, why: str, cause: Span | None = None) -> None:
-        if self.caught:
+    def _overflow(self, span: Span) -> None:
+        if self.caught is not None:
             return
-        if self._to_skip:
-            self._to_skip -= 1
+        if (attempt := self._on_filling) and span.kind in (kinds.LINE, kinds.MODULE) and span.lane is None:
+            self._on_filling = None
+            if attempt():
+                self.limit = self.capacity
+            else:
+                self._on_filling = attempt
+        if len(self.spans) < self.capacity:
+            self.spans.append(span)
+        else:
+            super()._overflow(span)
+
+    def trigger(self, label: str, why: str, cause: Span | None = None, site: Site | None = None) -> None:
+        if self.caught is not None:
             return
-        self.instant("mark", label, {"trigger": why, "cause": cause}, cause.site if cause else None)
+        if self.triggers.skip:
+            self.triggers.skip -= 1
+            if cause is not None and self.triggers.slower_than_ns:
+                self.triggers.excuse(cause)
+            return
+        self.instant(kinds.MARK, label, {"trigger": why, "cause": cause}, site or (cause.site if cause else None))
         self.stop()
+
+    def raised(self, error: BaseException, line: Span | None) -> None:
+        """An exception is passing through a frame of the user's. It counts once, however many it passes."""
+        first = error.__traceback__
+        while first is not None and first.tb_next is not None:
+            first = first.tb_next
+        has_passed = first is not error.__traceback__ and id(error) == self._last_error
+        if not has_passed and self.triggers.catches(type(error)):
+            self._last_error = id(error)
+            self.trigger("exception", f"`{type(error).__name__}` was raised", line)
 
     @contextmanager
     def timing_collections(self) -> Iterator[None]:
-        """Show garbage collections, a classic cause of a slow step, without causing them.
+        """Show garbage collections, a classic cause of a slow step.
 
-        A growing ring would bring on full collections. They wait until it is full, and the one then due is excused.
+        A growing ring brings on full collections too. One whose new objects are mostly the ring's says so, and fires
+        no trigger.
         """
-        thresholds = gc.get_threshold()
         running: list[Span] = []
-        waiting = (*thresholds[:2], 2**30)
-
-        def resume() -> None:
-            if gc.get_threshold() == waiting:
-                gc.set_threshold(*thresholds)
+        new_objects = spans_before = 0
 
         def on_collection(phase: str, info: dict[str, int]) -> None:
-            is_full = len(self.spans) >= self.limit
+            nonlocal new_objects, spans_before
             if running:
-                self.end(running.pop())
-            elif phase == "start" and info["generation"] and (parent := self.innermost()):
-                own = info["generation"] == 2 and is_full and self._own_collection is None
-                running.append(
-                    self.begin("python", "garbage collection" + " (the recorder's)" * own, None, parent.site)
-                )
-                self._own_collection = running[0] if own else self._own_collection
-            if is_full:
-                resume()
+                span = running.pop()
+                if span.name.endswith(OURS):
+                    span.end_ns = perf_counter_ns()
+                    self.triggers.excuse(span)
+                    self.resume(span.parent)
+                else:
+                    self.end(span)
+            elif phase == "start":
+                young, is_ours = gc.get_count()[0], False
+                new_objects += young
+                if info["generation"] == 2:
+                    grown = (len(self.spans) - spans_before) * _OBJECTS_PER_SPAN
+                    is_ours = young > gc.get_threshold()[0] and 2 * grown > new_objects
+                    new_objects, spans_before = 0, len(self.spans)
+                parent = self.innermost()
+                if info["generation"] and (parent or get_ident() == self.thread):
+                    running.append(self.begin(kinds.PYTHON, COLLECTION + OURS * is_ours, None, parent and parent.site))
 
         try:
-            gc.set_threshold(*waiting)
             gc.callbacks.append(on_collection)
             yield
         finally:
-            resume()
             gc.callbacks.remove(on_collection)
 
     def stop(self) -> None:
-        """Keep what the ring holds now. Whatever is emitted later goes round a ring of one."""
-        if self.caught:
-            return
-        caught = self.caught = self._window()
-        self.spans, self.limit, self.on_result = deque(list(self.spans)[-1:]), 1, None
-        self.dropped = _Uncounted()
-        self.window_start_ns = caught.spans[self._callers].start_ns if caught.dropped else 0
-        self.stopped_ns = perf_counter_ns()
+        """Keep what the ring holds now, and nothing that is emitted later."""
+        if self.caught is None:
+            self.caught, self.spans, self.limit = list(self.spans), deque(), 0
+            self._is_armed, self.stopped_ns = False, perf_counter_ns()
+            self.watchers.clear()
+            self._connect()
 
-    def _window(self) -> Recorder:
-        """The ring's spans, after the callers that began too long ago to be in it."""
-        spans = list(self.spans)
-        callers: set[Span] = set()
-        for span in spans:
-            while (parent := span.parent) and parent.number < spans[0].number and parent not in callers:
-                callers.add(span := parent)
-        window = Recorder(len(spans) + len(callers))
-        window.thread, window.thread_names, window.dropped = self.thread, self.thread_names, self.dropped.copy()
-        window.spans.extend([*sorted(callers, key=lambda span: span.number), *spans])
-        self._callers = len(callers)
-        return window
+    def replace(self, spans: list[Span]) -> None:
+        """Hold the latest of these instead, which include all that it holds now."""
+        excess = max(len(spans) - self.capacity, 0)
+        self.untallied += spans[:excess]
+        self.dropped.update(span.kind for span in spans[:excess])
+        if self.caught is None:
+            self.spans = deque(spans[excess:])
+        else:
+            self.caught = spans[excess:]
+
+    def window(self) -> tuple[list[Span], int]:
+        """What it holds, and the time at which that ends."""
+        return (list(self.spans), perf_counter_ns()) if self.caught is None else (self.caught, self.stopped_ns)
+
+    def totals(self) -> list[Total]:
+        return self._totals_with(*self.window())
 
     def events(self) -> list[Event]:
-        events = (self.caught or self._window()).events()
-        if self.caught:
-            for event in events:
-                event.duration_ns = max(min(event.duration_ns, self.stopped_ns - event.start_ns), 0)
-        for event in events:
-            if event.kind == "line" and event.location:
+        """The ring's spans, after the callers that began too long ago to be in it."""
+        spans, now = self.window()
+        known, callers = set(spans), []
+        for span in spans:
+            while (parent := span.parent) and parent not in known:
+                known.add(span := parent)
+                callers.append(parent)
+        start = spans[0].start_ns if spans else 0
+        # Parents first, although PyTorch's spans are added afterwards, around some of ours.
+        ordered: dict[Span, None] = {}
+        for span in sorted(callers, key=lambda span: span.start_ns) + spans:
+            chain = [span]
+            while (parent := chain[-1].parent) and parent not in ordered:
+                chain.append(parent)
+            ordered.update(dict.fromkeys(reversed(chain)))
+        events, is_caller = self._events_of(list(ordered)), set(callers)
+        for span, event in zip(ordered, events, strict=True):
+            end = event.start_ns + event.duration_ns
+            if span in is_caller:  # What it did earlier is forgotten, and must not seem its own time.
+                event.start_ns, event.data["clipped"] = min(start, end), True
+            event.duration_ns = max(min(end, now) - event.start_ns, 0)
+            if event.kind == kinds.LINE and event.location:
                 event.name = event.location.text or str(event.location)
-        for event in events[: self._callers]:
-            # What such a caller did earlier is forgotten, and must not count as its own time.
-            cut = min(events[self._callers].start_ns - event.start_ns, event.duration_ns)
-            event.start_ns += cut
-            event.duration_ns -= cut
         return events

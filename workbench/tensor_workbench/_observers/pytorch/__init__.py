@@ -18,6 +18,7 @@ from .hooks import MissingHook, Session, once_imported
 
 # The modules here that observe, and what a user loses without each.
 _PARTS = {
+    "modules": "modules",
     "operators": "operators",
     "batching": "shapes under vmap",
     "guards": "compiled calls",
@@ -36,7 +37,7 @@ def observing(trace: Trace, recorder: Recorder) -> Iterator[None]:
         generated = os.environ.get("TORCHINDUCTOR_CACHE_DIR") or os.path.join(tempfile.gettempdir(), "torchinductor_")
         for prefix in (os.path.dirname(torch.__file__) + os.sep, "<eval_with_key>", generated):
             treat_as_library(prefix)
-        for name in _BY_VIEW.get(trace.view, ["operators", "batching", "guards"]):
+        for name in ["modules", *_BY_VIEW.get(trace.view, ["operators", "batching", "guards"])]:
             try:
                 stack.enter_context(importlib.import_module(f"{__name__}.{name}").observe(session))
             except (MissingHook, ImportError) as error:

@@ -14,8 +14,9 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from ..._base.events import Data, Recorder
-from .hooks import LIBRARY, Session, hook, never_compile, patched
+from ..._base import kinds
+from ..._base.events import Recorder
+from .hooks import Session, hook, never_compile, patched
 
 _ENTER, _LEAVE = (f"torch._functorch.vmap._vmap_{change}_nesting" for change in ("increment", "decrement"))
 _UNWRAPPING = ("is_functorch_wrapped_tensor", "is_batchedtensor", "maybe_get_level", "maybe_get_bdim", "get_unwrapped")
@@ -26,17 +27,17 @@ def level_label(level: int) -> str:
     return "vmap" if level == 1 else f"vmap{level}"
 
 
-def _batched_values(name: str, given: Any) -> list[Data]:
+def _batched_values(name: str, given: Any) -> list[kinds.BatchedValue]:
     if isinstance(given, list | tuple):
         return [value for i, item in enumerate(given[:16]) for value in _batched_values(f"{name}[{i}]", item)]
     if not isinstance(given, torch.Tensor):
         return []
     functorch, shape = torch._C._functorch, list(given.shape)
-    axes: list[Data | None] = [None] * len(shape)
+    axes: list[kinds.Axis | None] = [None] * len(shape)
     while functorch.is_functorch_wrapped_tensor(given):
         if functorch.is_batchedtensor(given):
             level = functorch.maybe_get_level(given)
-            axes.insert(functorch.maybe_get_bdim(given), {"id": level, "label": level_label(level)})
+            axes.insert(functorch.maybe_get_bdim(given), {"id": f"vmap{level}", "label": level_label(level)})
         given = functorch.get_unwrapped(given)
     return [{"name": name, "shape": shape, "physical": list(given.shape), "axes": axes}]
 
@@ -50,8 +51,8 @@ class _Mode(TorchFunctionMode):
         inputs = [] if name in _NOT_OPERATORS else _batched_values("arg", [*args, *kwargs.values()])
         if not any(any(value["axes"]) for value in inputs):
             return func(*args, **kwargs)
-        data = {**LIBRARY, "rule": "PyTorch's own", "inputs": inputs}
-        span = self.recorder.begin("batch", name.strip("_"), data)
+        data: kinds.Batch = {"library": "torch", "rule": "PyTorch's own", "inputs": inputs}
+        span = self.recorder.begin(kinds.BATCH, name.strip("_"), data)
         try:
             result = func(*args, **kwargs)
         except BaseException as error:

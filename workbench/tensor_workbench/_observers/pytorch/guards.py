@@ -6,7 +6,6 @@ outside all that the compiler traces or guards.
 
 from __future__ import annotations
 
-import linecache
 import logging
 import sys
 from collections.abc import Iterator
@@ -17,10 +16,11 @@ from weakref import WeakKeyDictionary
 
 import torch
 
+from ..._base import kinds
 from ..._base.events import Data, Span
-from ..._base.location import Location, user_site
+from ..._base.location import line_in, user_site
 from . import differences
-from .hooks import LIBRARY, MissingHook, Session, hook, never_compile, once_imported, patched
+from .hooks import MissingHook, Session, hook, never_compile, once_imported, patched
 
 _SWITCH = "torch._dynamo.eval_frame._maybe_set_eval_frame"
 _LIMIT_FIX = "Remove what keeps changing, or raise `torch._dynamo.config.recompile_limit`."
@@ -70,9 +70,10 @@ class _Calls:
 
     def start(self, frame: FrameType) -> None:
         hiding = ExitStack()
+        self.session.compiled_depth += 1
         subject = _subject(frame.f_locals["fn"])
         name = getattr(subject, "__name__", type(subject).__name__)
-        span = self.session.recorder.begin("call", name, {**LIBRARY, "outcome": "replay"}, user_site())
+        span = self.session.recorder.begin(kinds.CALL, name, {"library": "torch", "outcome": "replay"}, user_site())
         metrics = self.metrics()
         self.running[frame] = span, metrics[-1] if metrics else None, len(self.breaks or ()), hiding
         for hide in self.session.hidden_from_compiler:
@@ -81,6 +82,7 @@ class _Calls:
     def finish(self, frame: FrameType, local: dict[str, Any]) -> None:
         span, last_metric, known_breaks, hiding = self.running.pop(frame)
         hiding.close()
+        self.session.compiled_depth -= 1
         self.session.recorder.end(span)
         compiles: list[Any] = []
         for metric in reversed(self.metrics()):
@@ -88,7 +90,7 @@ class _Calls:
                 break
             compiles.insert(0, metric)
         subject, data = _subject(local["fn"]), span.expanded()
-        if not (compiles or self.gave_up or _at_limit or self.session.on_compiled_result):
+        if not (compiles or self.gave_up or _at_limit or self.session.watchers("torch_compiled")):
             return
         named = differences.arguments(subject, local["args"], local["kwargs"])
         try:
@@ -99,7 +101,7 @@ class _Calls:
             data["flushes"] = list(
                 {str(found): found for found in map(_graph_break, self.breaks[known_breaks:])}.values()
             )
-        for observer in self.session.on_compiled_result:
+        for observer in self.session.watchers("torch_compiled"):
             observer(span, named, local.get("result"))
 
     def explain(self, data: Data, subject: Any, named: dict[str, Any], compiles: list[Any], name: str) -> None:
@@ -127,7 +129,7 @@ class _Calls:
 
 def _graph_break(found: Any) -> Data:
     at = found.user_stack[-1] if found.user_stack else None
-    where = at and Location(at.filename, at.lineno, at.name, linecache.getline(at.filename, at.lineno).strip())
+    where = at and line_in(at.filename, at.lineno, at.name)
     reason = found.reason.partition("\n")[0]
     return {"reason": f"graph break: {reason}", "location": where and where._asdict(), "fix": _BREAK_FIX}
 

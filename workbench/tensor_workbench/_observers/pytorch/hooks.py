@@ -13,8 +13,6 @@ from typing import Any
 from ..._base.events import Recorder
 from ..._traces.trace import Trace
 
-LIBRARY = {"library": "torch"}
-
 
 class MissingHook(Exception):
     """This PyTorch lacks a private name."""
@@ -27,10 +25,13 @@ class Session:
     trace: Trace
     recorder: Recorder
     vmap_depth: int = 0
+    compiled_depth: int = 0
     # Each is entered around every call of a compiled function, to take away what the compiler must not see.
     hidden_from_compiler: list[Callable[[], AbstractContextManager[Any]]] = field(default_factory=list)
-    # Each is called with a compiled call's span, arguments and result.
-    on_compiled_result: list[Callable[..., None]] = field(default_factory=list)
+
+    def watchers(self, method: str) -> list[Callable[..., None]]:
+        """That method of this recording's watchers. A recording around it has hooks of its own."""
+        return [getattr(watcher, method) for watcher in self.recorder.watchers if watcher.overrides(method)]
 
     def note(self, sentence: str) -> None:
         if sentence not in (notes := self.trace.meta.setdefault("warnings", [])):

@@ -1,4 +1,4 @@
-"""PyTorch's operators, seen from a dispatch mode, with the loops of vmap's fallback and the values for a NaN hunt."""
+"""PyTorch's operators, seen from a dispatch mode, with the loops of vmap's fallback."""
 
 from __future__ import annotations
 
@@ -10,15 +10,16 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from ..._base import events, kinds
 from ..._base.events import Data, Span
-from ..nans.engine import NanObserver
-from . import nans
+from ..._base.location import user_site
+from .backward import Nodes
 from .batching import level_label
-from .hooks import LIBRARY, Session, hook, never_compile
-from .scopes import Scopes
+from .hooks import Session, hook, never_compile
 from .tables import inferred_route
 
 _SELECT = torch.ops.aten.select.int
+_VIEW, _KERNEL = (kinds.Op, {"library": "torch"}), (kinds.Kernel, {"library": "torch", "engine": "aten"})
 _BATCHING_KEYS = ("FuncTorchBatched", "FuncTorchBatchedDecomposition")
 
 
@@ -61,7 +62,7 @@ def _describe(func: Any, args: list[Any], kwargs: dict[str, Any], out: list[Any]
     tensors = [value for value in inputs + outputs if "shape" in value]
     route = inferred_route(func.name(), tensors, grad_mode)
     ran = {} if func.is_view else {"engine": "aten"}
-    return {**LIBRARY, **ran, "inputs": inputs, "outputs": outputs, "route": route, "inferred": True}
+    return {"library": "torch", **ran, "inputs": inputs, "outputs": outputs, "route": route, "inferred": True}
 
 
 @cache
@@ -70,7 +71,7 @@ def _name(func: Any) -> str:
 
 
 def _looped_value(name: str, example: Any, examples: int) -> Data:
-    axes = [{"id": 1, "label": level_label(1)}, *[None] * example.ndim]
+    axes = [{"id": "vmap1", "label": level_label(1)}, *[None] * example.ndim]
     return {"name": name, "shape": list(example.shape), "physical": [examples, *example.shape], "axes": axes}
 
 
@@ -100,7 +101,7 @@ class _Fallbacks:
             span = around
         else:
             values = [_looped_value("arg", arg, self._examples) for arg in args if id(arg) in selected]
-            span = self._recorder.begin("batch", "", {**LIBRARY, "inputs": values})
+            span = self._recorder.begin(kinds.BATCH, "", {"library": "torch", "inputs": values})
         data, span.name, self._loop = span.expanded(), _name(func), (func, around, span)
         data |= {"rule": "fallback", "loops": data.get("loops", 0) + 1}
         self._recorder.resume(span)
@@ -116,13 +117,13 @@ class _Fallbacks:
 
 class _Mode(TorchDispatchMode):
     supports_higher_order_operators = True
-    saw_any = False
 
     def __init__(self, session: Session) -> None:
         super().__init__()
-        self.recorder, self.scopes, self.fallbacks = session.recorder, Scopes(session), _Fallbacks(session)
-        observer = session.recorder.on_result
-        self.hunt = observer.hunt if isinstance(observer, NanObserver) else None
+        self.session, self.recorder = session, session.recorder
+        self.nodes, self.fallbacks = Nodes(session), _Fallbacks(session)
+        self.watchers = session.watchers("torch_operator")
+        self.known: dict[int, tuple[Any, str, bool]] = {}  # By an operator's id: itself, its name, whether a view.
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -133,33 +134,52 @@ class _Mode(TorchDispatchMode):
         return False  # `never_compile` does the same at no cost per call, and without importing the compiler.
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if not isinstance(func, torch._ops.OpOverload) or func.namespace == "profiler":
-            return func(*args, **kwargs)
-        recorder, out = self.recorder, []  # type: ignore[var-annotated]
-        outside = recorder.innermost()
-        site, node = self.scopes.enter()
-        loop = self.fallbacks.before(func, args)
-        named = {key: _snapshot(value) for key, value in kwargs.items()}
-        data = (_describe, func, _snapshot(args), named, out, torch.is_grad_enabled())
-        # In a profile, the time below a mode is the kernel's.
-        span = recorder.begin("kernel" if recorder.brief and not func.is_view else "op", _name(func), data, site)
-        self.saw_any = True
-        self.scopes.claim_nodes(span)
+        known = self.known.get(id(func))
+        if known is None:
+            if not isinstance(func, torch._ops.OpOverload) or func.namespace == "profiler":
+                return func(*args, **(kwargs or {}))
+            known = self.known[id(func)] = func, _name(func), func.is_view
+        recorder, nodes, (_, name, is_view) = self.recorder, self.nodes, known
+        node, outside, loop = nodes.running(), None, None
+        if node is not None:
+            outside = recorder.innermost()
+            # What checkpointing runs again has a place of its own.
+            node = None if outside and outside.layer and outside.layer.recomputed else nodes.enter(node, outside)
+        if self.session.vmap_depth:
+            around, loop = recorder.innermost(), self.fallbacks.before(func, args)
+        site = user_site(2) if node is None else node.site
+        out: list[Any] = []
+        span: Span
+        if not recorder.brief:
+            named = kwargs and {key: _snapshot(value) for key, value in kwargs.items()}
+            data = (_describe, func, [*map(_snapshot, args)], named or {}, out, torch.is_grad_enabled())
+            span = recorder.begin(kinds.OP, name, data, site)
+        elif is_view:
+            span = recorder.begin(kinds.OP, name, _VIEW, site)
+        else:  # In a profile, the time below a mode is the kernel's.
+            span = recorder.begin(kinds.KERNEL, name, _KERNEL, site)
+        if node is None and len(events.recorders) > 1 and (inner := events.current()) and inner is not recorder:
+            span.layer = (inner.innermost() or span).layer
         try:
-            result = func(*args, **kwargs)
-            out.append(_snapshot(result))
+            result = func._op(*args, **kwargs) if kwargs else func._op(*args)
         except BaseException as error:
             recorder.fail(span, error)
             raise
         finally:
             recorder.end(span)
-            if loop:
+            if loop is not None:
                 loop.end_ns = span.end_ns
-            self.scopes.leave(span, outside)
-        self.fallbacks.after(func, args, result, loop)
-        if self.hunt:
-            nans.check_operator(self.hunt, span, node, func, args, result)
+                recorder.resume(around)
+            if node is not None:
+                nodes.leave(node, span.end_ns, outside)
+        if nodes.made() != nodes.claimed:
+            nodes.claim(span)
+        if not recorder.brief:
+            out.append(_snapshot(result))
+        if self.session.vmap_depth:
+            self.fallbacks.after(func, args, result, loop)
+        for watcher in self.watchers:
+            watcher(span, func, args, kwargs or {}, result)
         return result
 
 
@@ -170,11 +190,9 @@ def observe(session: Session) -> Iterator[None]:
     hook("torch._C.DisableTorchFunction")
     never_compile(_Mode.__torch_dispatch__)
     mode = _Mode(session)
-    if hunt := mode.hunt:
-        session.on_compiled_result.append(lambda *call: nans.check_compiled(hunt, *call))
     try:
         with mode:
             yield
     finally:
-        if mode.saw_any and session.trace.view == "dispatch":
+        if mode.known and session.trace.view == "dispatch":
             session.note("The routes of PyTorch's operators are inferred from their tensors, not observed.")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..costs import number
+from ..._base.totals import number
 from ..device_work import COLLECTIVE, COPY, ROLES, DeviceWork, Gap, role, short_name, united
 from ..recording import Recording
 from .report import Line, Page, Report, clipped, count, duration, quoted, share, size

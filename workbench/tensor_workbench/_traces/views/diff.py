@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..costs import ACTIVITIES, number
+from ..._base.totals import ACTIVITIES, number
 from ..recording import Recording
 from .report import Line, Page, Report, duration, quoted
 

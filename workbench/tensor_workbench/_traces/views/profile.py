@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import heapq
 import statistics
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from ..._base.events import Event
+from ..._base.kinds import INSTANTS
 from ..._base.location import Location
-from ..costs import INSTANTS, OTHER, Costs, LineCost
+from ..._base.totals import COLLECTION, OTHER
+from ..costs import Costs, LineCost, charged_lines, own_files
 from ..recording import Recording
 from .profile_timeline import Timeline, hue
 from .profile_waits import Waits, hidden_waits
@@ -29,41 +32,49 @@ def build(trace: Recording, page: Page) -> Report | None:
     cause = cause if type(cause) is int and 0 <= cause < len(events) else None
     # The tables describe the call that was caught, not the ordinary ones before it.
     within = cause if cause is not None and events[cause].kind != "line" else None
-    sources = trace.meta.get("sources", {})
-    costs, timeline = Costs(events, sources, within), Timeline(events, cause)
-    waits = hidden_waits(events, costs.charged)
+    is_cut = within is not None and "clipped" in events[within].data
+    within = None if is_cut else within
+    sources, charged = trace.meta.get("sources", {}), charged_lines(events, own_files(trace))
+    costs, timeline = Costs.of(trace, within), Timeline(events, cause)
+    waits = hidden_waits(events, charged)
     rows = max(min(page.budget // 4000, 500), 3)
     data: dict[str, Any] = {
         "total": costs.ns,
         "split": {} if costs.activities[OTHER] * 2 > costs.ns else {k: ns for k, ns in costs.activities.items() if ns},
-        "names": _names(costs, events, rows),
-        "kernels": _kernels(costs, events, rows),
+        "names": _names(costs, rows),
+        "kernels": _kernels(costs, rows),
+        "layers": _layers(costs, rows),
         "files": _files(costs, waits, sources, page, rows * 2),
         "memory": timeline.memory(max(page.budget // 200, 8)),
         "marks": timeline.marks(),
         "cause": cause,
     }
-    data["bars"] = timeline.bars(page, page.budget - json_size(data) - 200 * len(costs.lines), costs.charged)
+    data["bars"] = timeline.bars(page, page.budget - json_size(data) - 200 * len(costs.lines), charged)
     if cause is not None:
         data["focus"] = [events[cause].start_ns - timeline.origin, events[cause].duration_ns]
+    # Lanes of ranks run side by side, each with a clock of its own.
+    clock = costs.ns if "totals" in trace.meta or (trace.meta.get("own_files") and data["split"]) else timeline.extent
     hidden = [f"Hidden synchronisation: {found.sentence(page)}" for found in list(waits.values())[:_OUTLINE_ROWS]]
-    finding = " ".join(_findings(trace)[:2] or [*hidden[:1], _finding(costs, data, page, timeline.extent)])
+    finding = " ".join(_findings(trace)[:2] or [*hidden[:1], _finding(costs, data, page, clock)])
     if trigger:
         finding = _caught(events, trigger, cause, page)
-        finding += "" if within is None else f" {_costliest(costs, data, page)}"
+        if is_cut:
+            finding += f" That call outlasted the ring. Of the whole run, {_costliest(costs, data, page)}"
+        elif within is not None:
+            finding += f" {_costliest(costs, data, page)}"
     notes = hidden[not trigger :] + _notes(trace, timeline, None if within is None else events[within])
     return Report(finding, data, _outline(costs, data, page), notes, "warning" if trigger or hidden else "info")
 
 
-def _names(costs: Costs, events: Sequence[Event], most: int) -> list[dict[str, Any]]:
-    named = [item for item in costs.names.items() if item[0][0] != "line"]
+def _names(costs: Costs, most: int) -> list[dict[str, Any]]:
+    named = list(costs.names.items())
     by_self = heapq.nlargest(most // 2 + 1, named, key=lambda item: item[1].self_ns)
     by_total = heapq.nlargest(most // 2 + 1, named, key=lambda item: item[1].total_ns)
     return [
         {
             "name": name[:200],
             "kind": kind[:20],
-            "hue": hue(events[cost.first]),
+            "hue": hue(kind, name, cost.activity),
             "calls": cost.calls,
             "self": cost.self_ns,
             "total": cost.total_ns,
@@ -72,19 +83,26 @@ def _names(costs: Costs, events: Sequence[Event], most: int) -> list[dict[str, A
     ]
 
 
-def _kernels(costs: Costs, events: Sequence[Event], most: int) -> list[dict[str, Any]]:
+def _kernels(costs: Costs, most: int) -> list[dict[str, Any]]:
     """Bytes per nanosecond are GB/s. Self time leaves out the compile that a first call may hold."""
     kernels = [(name, cost) for (kind, name), cost in costs.names.items() if kind == "kernel" and cost.self_ns]
     return [
         {
             "name": name[:200],
-            "engine": str(events[cost.first].data.get("engine", ""))[:20],
+            "engine": cost.engine[:20],
             "calls": cost.calls,
             "self": cost.self_ns,
             "gbs": round(cost.bytes / cost.self_ns, 3),
             "gflops": round(cost.flops / cost.self_ns, 3),
         }
         for name, cost in heapq.nlargest(most // 2 + 1, kernels, key=lambda item: item[1].self_ns)
+    ]
+
+
+def _layers(costs: Costs, most: int) -> list[dict[str, Any]]:
+    return [
+        {"name": name[:200], "calls": cost.calls, "self": cost.ns, "backward": cost.backward_ns}
+        for name, cost in heapq.nlargest(most // 2 + 1, costs.layers.items(), key=lambda item: item[1].ns)
     ]
 
 
@@ -121,10 +139,23 @@ def _costliest(costs: Costs, data: dict[str, Any], page: Page) -> str:
     if line and line.ns:
         backward = f", {share(line.backward_ns, line.ns)} of that in backward" if line.backward_ns else ""
         text = f"{quoted(line.location.text)}, " if line.location.text else ""
-        return f"{share(line.ns, costs.ns)} went to {text}{page.where(line.location)}{backward}."
-    # A span that only frames the recording explains nothing.
-    top = [row for row in data["names"] if row["self"] < 0.99 * data["bars"]["extent"]] or data["names"]
+        return f"{share(line.ns, costs.ns)} went to {text}{page.where(line.location)}{backward}.{_also(costs, line)}"
+    top = data["names"]
     return f"{quoted(top[0]['name'])} has the most self time, {duration(top[0]['self'])}." if top else ""
+
+
+def _also(costs: Costs, line: LineCost) -> str:
+    """What a line does not tell: that the collector stopped it, or which layer in it is the costly one."""
+    if (paused := sum(row.wall_ns for row in costs.rows if row.name == COLLECTION)) > costs.ns / 4:
+        return f" Garbage collection took {share(paused, costs.ns)}."
+    inside = Counter[str]()
+    for row in costs.rows:
+        if row.layer is not None and row.location and row.location[:2] == line.location[:2]:
+            inside[row.layer] += row.wall_ns
+    for name, ns in inside.most_common(1) if 2 * inside.total() > line.ns else ():
+        which = "The costliest layer there is" if len(inside) > 1 else "That is in the layer"
+        return f" {which} {quoted(name)}{f', at {share(ns, costs.ns)}' * (len(inside) > 1)}."
+    return ""
 
 
 def _finding(costs: Costs, data: dict[str, Any], page: Page, extent: float) -> str:
@@ -144,7 +175,11 @@ def _caught(events: Sequence[Event], trigger: Event, cause: int | None, page: Pa
     sentence = f"Caught: {trigger.data['trigger']}"
     if cause is not None and events[cause].kind != "line":
         slow = events[cause]
-        usual = [e.duration_ns for e in events[:cause] if e.name == slow.name and e.kind == slow.kind]
+        usual = [
+            e.duration_ns
+            for e in events[:cause]
+            if (e.name, e.kind) == (slow.name, slow.kind) and "clipped" not in e.data
+        ]
         if usual:
             before = count(len(usual), "call")
             return f"{sentence}, against a median of {duration(statistics.median(usual))} in the {before} before it."
@@ -164,6 +199,8 @@ def _notes(trace: Recording, timeline: Timeline, within: Event | None) -> list[s
         about.append("The CUDA device is emulated, so its times say nothing about a GPU's.")
     if isinstance(overwritten := trace.meta.get("overwritten"), int) and overwritten:
         about.append(f"The ring had already overwritten {count(overwritten, 'earlier event')}.")
+    if "totals" in trace.meta and not within:
+        about.append(f"The split and the tables cover the whole run, and the timeline {duration(timeline.extent)}.")
     if within:
         about.append(f"The split and the tables describe the call of `{within.name[:100]}` that was caught.")
     notes = [*_findings(trace)[2:], " ".join(about)]
@@ -196,6 +233,7 @@ def _outline(costs: Costs, data: dict[str, Any], page: Page) -> list[Line]:
 
     sections = {
         "Lines": map(line, heapq.nlargest(_OUTLINE_ROWS, costs.lines.values(), key=lambda cost: cost.ns)),
+        "Layers": (f"{duration(row['self']):>8}  `{row['name']}`" for row in data["layers"][:_OUTLINE_ROWS]),
         "Self time": map(name, data["names"][:_OUTLINE_ROWS]),
         "Kernels": map(kernel, data["kernels"][:_OUTLINE_ROWS]),
     }

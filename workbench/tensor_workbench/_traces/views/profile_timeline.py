@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from ..._base.events import Event
+from ..._base.kinds import INSTANTS
 from ..._base.location import Location
-from ..costs import COMMUNICATION, COMPILE, INSTANTS, activity, number
+from ..._base.totals import COMMUNICATION, COMPILE, activity, number
 from .profile_waits import is_hidden_wait
 from .report import Page, size
 
@@ -27,12 +28,10 @@ _HUES |= {"kernel": 2, "device": 6, "compile": 1, "collective": 6}
 _ACTIVITY_HUES = {COMPILE: 1, COMMUNICATION: 8}
 
 
-def hue(event: Event) -> int:
-    if is_hidden_wait(event):
-        return _ACTIVITY_HUES[COMMUNICATION]
-    if (doing := activity(event)) in _ACTIVITY_HUES:
+def hue(kind: str, name: str, doing: str) -> int:
+    if doing in _ACTIVITY_HUES:
         return _ACTIVITY_HUES[doing]
-    return _HUES[event.kind] if event.kind in _HUES else zlib.crc32(event.name.encode("utf-8", "replace")) % 8
+    return _HUES[kind] if kind in _HUES else zlib.crc32(name.encode("utf-8", "replace")) % 8
 
 
 def _packed(values: Any, dtype: str) -> str:
@@ -85,7 +84,14 @@ def _detail(event: Event) -> str:
         return size(number(data.get("bytes")))
     inputs = data.get("inputs")
     shapes = [v["shape"] for v in inputs if isinstance(v, dict) and "shape" in v] if isinstance(inputs, list) else ()
-    return str(data.get("error") or " ".join(map(str, shapes)) or data.get("engine") or data.get("path") or "")[:120]
+    return str(
+        data.get("error")
+        or " ".join(map(str, shapes))
+        or data.get("layer")
+        or data.get("engine")
+        or data.get("path")
+        or ""
+    )[:120]
 
 
 class Timeline:
@@ -135,7 +141,8 @@ class Timeline:
             label = (event.name[:200], event.kind[:20], page.place(lines[i]), _detail(event) if roomy else "")
             if label not in labels:
                 labels[label] = len(labels)
-                hues.append(hue(event))
+                doing = COMMUNICATION if is_hidden_wait(event) else activity(event.kind, event.name, event.data)
+                hues.append(hue(event.kind, event.name, doing))
             label_of.append(labels[label])
         rows, sizes = np.unique(self.row[firsts], return_counts=True)
         lanes: dict[int, list[int]] = {}

@@ -9,7 +9,7 @@ from typing import Any
 from ... import _ops as ops
 from ... import distributed as dist
 from ..._autograd.engine import after_backward
-from ..._base import events
+from ..._base import events, kinds
 from ..._core.tensor import Tensor
 
 
@@ -68,7 +68,7 @@ class Reducer:
             self.rebuilt = True
         if recorder := events.current():
             name = "buckets after the rebuild" if self.rebuilt else "buckets before the rebuild"
-            recorder.instant("mark", name, {"buckets": self.layout()})
+            recorder.instant(kinds.MARK, name, {"buckets": self.layout()})
         self.armed, self.ready, self.sent = True, {}, []
 
     def arrived(self, number: int) -> None:
