@@ -266,7 +266,7 @@ class Recorder:
 
     def fail(self, span: Span, error: BaseException) -> None:
         """Note that `error` ended the span. It is kept, with its ancestors, even if the recorder is full."""
-        span.expanded()["error"] = _told(error)
+        span.expanded()["error"] = told(error)
         if self.ring or not 0 < self.limit <= len(self.spans) < self.limit + _ROOM_FOR_FAILURES:
             return
         missing, link = [], span
@@ -352,7 +352,7 @@ class Recorder:
         return events
 
 
-def _told(error: BaseException) -> str:
+def told(error: BaseException) -> str:
     """An error as a trace tells it. What the user's own code raises may quote anything, so only its class is kept."""
     last = error.__traceback__
     while last is not None and last.tb_next is not None:
