@@ -58,7 +58,7 @@ EDITS = {
     "format field": (CFG.replace("cfg.scale", "float('{0.scale}'.format(cfg))"), "cfg.scale = 3.0", "cfg.scale"),
     "class name": (CFG.replace("cfg.scale", "len(Cfg.__name__)"), "Cfg.__name__ = 'Other'", "Cfg"),
     "printed namespace": ("n = types.SimpleNamespace(a=1)\nf = lambda x: x * len(f'{n}')", "n.a = 10", "n.a"),
-    "namespace key": ("import argparse\nn = argparse.Namespace()\nf = lambda x: 'a' in n", "n.a = 1", "vars(n)"),
+    "namespace key": ("import argparse\nn = argparse.Namespace()\nf = lambda x: 'a' in n", "n.a = 1", "n.a"),
     "virtual subclass": (
         "import abc\nclass A(abc.ABC): pass\nf = lambda x: x * isinstance(1, A)",
         "A.register(int)",
@@ -79,6 +79,26 @@ EDITS = {
     "inner closure": ("f = (lambda k: lambda x: (lambda: x * k)())(1)", "f.__closure__[0].cell_contents = 2", "k"),
     "shadowed builtin": ("f = lambda x: x * len(x)", "len = lambda x: 7", "len"),
     "function attribute": ("def f(x): return x * f.k\nf.k = 1", "f.k = 2", "f.k"),
+    **{
+        f"attribute of {name}": (f"g = {make}\ng.k = 1\nf = lambda x: x * g.k", "g.k = 2", "g.k")
+        for name, make in {
+            "a compiled function": "wb.compile(lambda x: x)",
+            "a wrapper": "wb.no_grad()(lambda x: x)",
+            "a transform": "wb.vmap(lambda x: x)",
+            "a partial": "functools.partial(abs)",
+            "a context manager": "contextlib.contextmanager(lambda: 0)",
+            "a container": "collections.OrderedDict()",
+            "a static method": "staticmethod(abs)",
+        }.items()
+    },
+    "keys that Python calls": (
+        "class A:\n  k = 'a'\n  keys = lambda s: s.k\n  __getitem__ = lambda s, k: 1\na = A()\n"
+        "f = lambda x: x * len({**a})",
+        "a.k = 'ab'", "a.k",
+    ),
+    "namespace against a new one": (
+        "a = types.SimpleNamespace(k=1)\nf = lambda x: x * (a == types.SimpleNamespace(k=1))", "a.k = 2", "a.k",
+    ),
     "class attribute": (CFG, "Cfg.scale = 3.0", "Cfg.scale"),
     "shadowed class attribute": (CFG, "cfg.scale = 3.0", "cfg.scale"),
     "new property": (CFG, "Cfg.scale = property(lambda self: 3.0)", "Cfg.scale"),
@@ -214,6 +234,10 @@ FORBIDDEN = {
     "name = ''\nf = lambda x: getattr(x, name or 'T')": "getattr",
     "f = lambda x: globals()['x']": "globals",
     "f = lambda x: x.__dict__": "__dict__",
+    "t = '{0.ndim}'\nf = lambda x: t.format(x)": "template",
+    "import typing\n@typing.runtime_checkable\nclass P(typing.Protocol): k: int\nf = lambda x: isinstance(x, P)": "`P`",
+    "K = enum.StrEnum('K', 'a')\nkwargs = {K.a: 1}\nf = lambda x, **k: x": "not a plain string",
+    "o = wb.optim.SGD([nn.Parameter(x)], 0.1)\no.main = o.param_groups[0]\nf = lambda x: o.main['lr']": "another name",
     "f = lambda x: x * id(x)": "id",
     "g = functools.lru_cache(lambda: 1)\nf = lambda x: x * g()": "`g`",
     "f = lambda x: wb.Generator().seed()": "Generator.seed",
@@ -445,11 +469,45 @@ def test_a_function_that_reruns_is_walked_again_only_after_an_edit(monkeypatch):
     assert compiled.stats.replays == 2
 
 
-def test_a_growing_log_is_not_walked_until_it_stops_growing():
-    cell = notebook("log = [x + i for i in range(20)]\nf = lambda x: x + log[-1]")
-    first = take(cell)
-    cell["log"].append(cell["x"] * 2)
-    second = snapshot(cell["f"], cell["args"], {}, first.lengths)
-    assert (second.paths[1:], second.reasons[0]["source"]) == (["x"], "log")
-    third = snapshot(cell["f"], cell["args"], {}, second.lengths)
-    assert "log[20]" in third.paths and not third.reasons
+@pytest.mark.parametrize(
+    "source",
+    [
+        "f = lambda x, s: x * s['scale']\nargs = (x, {'scale': 2, 'token': SECRET})",
+        "f = lambda x, s: x * s['scale']\nargs = (x, {'scale': 2, SECRET: 1})",
+        "f = lambda x, s: x * len(s)\nargs = (x, [[SECRET.encode()]])",
+        "f = lambda x, token: x\nargs = (x, SECRET)",
+        "s = types.SimpleNamespace(scale=2, token=SECRET)\nf = lambda x: x * s.scale",
+        "s = {SECRET: np.ones(1)}\nf = lambda x: x * len(s)",
+    ],
+)
+def test_a_string_that_no_code_mentions_is_guarded_but_not_shown(source):
+    before, after = (notebook(f"SECRET = 'MARKER_{i}'\n{source}") for i in (1, 2))
+    state = take(before)
+    misses = nearest([state.guard()], take(after))
+    assert (misses or state.reasons) and "MARKER" not in str((misses, state.reasons, state.paths))
+
+
+def test_a_string_that_the_code_reads_is_shown():
+    def f(mode, settings):
+        return mode, settings["act"]
+
+    misses = nearest([snapshot(f, ("a", {"act": "b"}), {}).guard()], snapshot(f, ("c", {"act": "d"}), {}))
+    assert [(miss["source"], miss["new"]) for miss in misses] == [("mode", "'c'"), ("settings['act']", "'d'")]
+
+
+def test_eval_of_a_whole_model_is_one_difference():
+    cell = notebook(NET)
+    guard = take(cell).guard()
+    cell["net"].eval()
+    assert [miss["source"] for miss in nearest([guard], take(cell))] == ["net.training"]
+
+
+@pytest.mark.parametrize(
+    "owner, name", [(wb.nn.functional, "batch_norm"), (wb.nn.functional, "conv1d"), (wb.Tensor, "flatten")]
+)
+def test_what_a_built_in_layer_calls_is_guarded(owner, name, monkeypatch):
+    cell = notebook("f = nn.Sequential(nn.Conv1d(4, 2, 1), nn.BatchNorm1d(3), nn.Flatten())")
+    guard = take(cell).guard()
+    assert hits(guard, cell)
+    monkeypatch.setattr(owner, name, lambda *args: None)
+    assert not hits(guard, cell)

@@ -172,7 +172,6 @@ class Compiled:
         self._entries: tuple[_Entry, ...] = ()  # The most recent first. Replaced whole, so reading needs no lock.
         self._guards: deque[Any] = deque(maxlen=_MOST_GUARDS)
         self._settled: tuple[tuple[Any, list[Data]], ...] = ()  # States known to rerun, which need no new walk.
-        self._lengths: dict[int, int] = {}
         self._sources: set[int] = set()
         self._streak = self._replays_then = 0
 
@@ -255,8 +254,7 @@ class Compiled:
                 if holds(args, kwargs):
                     data["rerun_reasons"] = reasons
                     return rerun.call(args, kwargs)
-            state = snapshot(self.__wrapped__, args, kwargs, self._lengths)
-            self._lengths = state.lengths
+            state = snapshot(self.__wrapped__, args, kwargs)
             grads = [tensor._grad for tensor in state.tensors]
             with _bookkeeping:
                 known = list({id(g): g for g in (*self._guards, *[entry.guard for entry in self._entries])}.values())

@@ -21,6 +21,11 @@ _DICTS = """_parameters _buffers _modules _forward_pre_hooks _forward_hooks _bac
 _state_dict_pre_hooks _state_dict_hooks _load_state_dict_pre_hooks _load_state_dict_post_hooks""".split()  # noqa: SIM905
 
 
+def _forward(self: Module, /, *args: Any, **kwargs: Any) -> Any:
+    """Looked up on each call, so that a compiled module sees its class's `forward` replaced."""
+    return type(self).forward(self, *args, **kwargs)
+
+
 class Module(Hooked, Stateful):
     """A function with state. Assign parameters and modules in `__init__`, define `forward`, and call the instance."""
 
@@ -126,7 +131,11 @@ class Module(Hooked, Stateful):
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
         """Compile `forward` in place, with the options of `wb.compile`."""
-        self.forward = types.MethodType(self._compile(type(self).forward, *args, **kwargs), self)
+        own = vars(self).get("forward")
+        if own is not None and getattr(own, "__self__", None) is not self:
+            self.forward = self._compile(own, *args, **kwargs)
+        else:
+            self.forward = types.MethodType(self._compile(own.__func__ if own else _forward, *args, **kwargs), self)
 
     def cpu(self) -> Self:
         return self.to("cpu")

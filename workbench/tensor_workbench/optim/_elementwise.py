@@ -19,7 +19,7 @@ from .._base import dtypes
 from .._base.errors import ArgumentError, UnsupportedError
 from .._core.tensor import Tensor
 from .._primitives.formula import formula
-from .optimizer import Optimizer
+from .optimizer import Optimizer, rate_of
 
 Group = dict[str, Any]
 Hint = bool | None
@@ -65,7 +65,7 @@ class _Elementwise(Optimizer):
     @no_grad()
     def _update_all(self) -> None:
         for group in self.param_groups:
-            common = (group["lr"], -1.0 if group["maximize"] else 1.0, group["weight_decay"])
+            common = (rate_of(group), -1.0 if group["maximize"] else 1.0, group["weight_decay"])
             buffers, settings = self._buffers(group), self._settings(group, False)
             needed = [name for name, first in buffers.items() if first is not None]
             for p in group["params"]:

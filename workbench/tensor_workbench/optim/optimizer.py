@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from typing import Any
 
 import optree
@@ -14,6 +15,14 @@ from .._core.tensor import Tensor
 
 __all__ = ["Optimizer"]
 __dir__ = __all__.copy
+
+# While a compiled step is recorded: by the id of its group, each learning rate that a replay will be given afresh.
+rates_as_tensors: ContextVar[dict[int, Tensor]] = ContextVar("tensor_workbench_rates", default={})  # noqa: B039
+
+
+def rate_of(group: dict[str, Any]) -> Any:
+    """The learning rate that an update should use."""
+    return rates_as_tensors.get().get(id(group), group["lr"])
 
 
 class Optimizer:

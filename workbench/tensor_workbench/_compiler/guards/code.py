@@ -1,4 +1,4 @@
-"""What a piece of bytecode can read, on Python 3.11 to 3.13."""
+"""What a piece of bytecode can read, on each supported Python."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import CodeType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..._base.location import Site
 
 _LOAD_ATTRIBUTE = {"LOAD_ATTR", "LOAD_METHOD"}
 _STORE_ATTRIBUTE = {"STORE_ATTR", "DELETE_ATTR"}
-_LOAD_VARIABLE = {"LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_DEREF", "LOAD_GLOBAL"}
-_NOISE = {"EXTENDED_ARG", "PRECALL", "PUSH_NULL", "NOP"}
+_LOAD_VARIABLE = {"LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_FAST_CHECK", "LOAD_DEREF", "LOAD_GLOBAL"}
+_NOISE = {"EXTENDED_ARG", "PRECALL", "PUSH_NULL", "NOP", "NOT_TAKEN"}
 _UNFOLLOWED = {"LOAD_BUILD_CLASS": "defines a class", "MATCH_CLASS": "matches a class pattern"}
 # Attributes through which code reaches state that it does not name, or that no guard covers.
 _REFLECTIVE = set(
@@ -43,9 +43,10 @@ class Reads:
     stored: set[str] = field(default_factory=set)
     imports: dict[str, Site] = field(default_factory=dict)
     obstacles: dict[str, Site] = field(default_factory=dict)  # Each completes "the function ...".
+    words: set[Any] = field(default_factory=set)  # Its strings, and the names of the variables that it reads.
 
 
-def format_fields(text: str) -> list[str]:
+def _format_fields(text: str) -> list[str]:
     """The attributes that a string would read as a template, as in `"{0.rate}".format(settings)`."""
     return [name for field in re.findall(r"\{([^{}:!]*)", text) for name in re.findall(r"\.(\w+)", field)]
 
@@ -90,11 +91,17 @@ def _nest(code: CodeType, free: frozenset[str]) -> Iterator[tuple[CodeType, froz
             yield from _nest(constant, free.difference(code.co_cellvars).intersection(constant.co_freevars))
 
 
+def _flattened(value: Any) -> list[Any]:
+    return [leaf for item in value for leaf in _flattened(item)] if type(value) in (tuple, frozenset) else [value]
+
+
 def _scan(found: Reads, code: CodeType, free: frozenset[str]) -> None:
     instructions, chained = _instructions(code), 0
     for at, instruction in enumerate(instructions):
         op, name, site = instruction.opname, instruction.argval, (code, instruction.offset)
         attribute = None
+        if "LOAD_" in op:
+            found.words.update(word for word in _flattened(name) if type(word) in (str, bytes))
         if op == "LOAD_GLOBAL" or (op == "LOAD_DEREF" and name in free):
             if name in ("getattr", "hasattr") and (attribute := _constant_name(instructions, at + 1)):
                 found.loads.setdefault(Load(name, op == "LOAD_GLOBAL", ("<constant>",)), site)
@@ -111,12 +118,14 @@ def _scan(found: Reads, code: CodeType, free: frozenset[str]) -> None:
         elif op == "IMPORT_NAME":
             found.imports.setdefault("." * instructions[at - 2].argval + name, site)
         elif op == "LOAD_CONST" and type(name) is str:
-            found.attributes.update(dict.fromkeys(format_fields(name), site))
+            found.attributes.update(dict.fromkeys(_format_fields(name), site))
         elif op.startswith("FORMAT_"):
             found.attributes.setdefault("__repr__", site)
         elif op in _UNFOLLOWED:
             found.obstacles.setdefault(_UNFOLLOWED[op], site)
-        if attribute in _REFLECTIVE or (attribute == "__init__" and code.co_name != "__init__"):
+        if attribute in ("format", "format_map") and instructions[at - 1].opname != "LOAD_CONST":
+            found.obstacles.setdefault("fills in a template that could name any attribute", site)
+        elif attribute in _REFLECTIVE or (attribute == "__init__" and code.co_name != "__init__"):
             found.obstacles.setdefault(f"uses `{attribute}`", site)
         elif attribute and at >= chained:
             found.attributes.setdefault(attribute, site)

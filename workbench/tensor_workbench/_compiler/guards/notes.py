@@ -13,6 +13,7 @@ from ..._base.location import Site, locate
 from ..._core.device import device
 from ..._core.tensor import Tensor, make
 from ..._dispatch.keys import CPU
+from .privacy import marked
 
 bits = struct.Struct("d").pack
 _MAX_REASONS = 12
@@ -52,7 +53,9 @@ class Notes:
         self.reasons: list[dict[str, Any]] = []
         self.tensors: list[Tensor] = []
         self.arrays: list[np.ndarray] = []
-        self.rates: list[tuple[dict[str, Any], float, Tensor]] = []
+        self.rates: dict[int, Tensor] = {}  # By the id of a parameter group.
+        self.aliased: set[int] = set()  # The ids of objects that were reached by more than one path.
+        self.words: set[Any] = set()  # The strings and names that the code mentions.
         self.tensor_places: list[Place] = []
         self.objects: dict[int, tuple[Any, Place]] = {}
         self.queue: deque[tuple[Any, Place]] = deque()
@@ -119,7 +122,10 @@ class Notes:
             else:
                 return False
             self.require(f"{v} is {self.constant(value)} or type({v}) is {self.constant(kind)} and {same}")
-        text = hex(value) if kind is int and value.bit_length() > 256 else repr(value)
+        if kind is str or kind is bytes:
+            text, token = marked(value, "a string"), value
+        else:
+            text = hex(value) if kind is int and value.bit_length() > 256 else repr(value)
         self.note(at, "float" if kind is float else "int" if kind is int else "value", text, token)
         return True
 
@@ -127,14 +133,15 @@ class Notes:
         """Make a group's learning rate one of the call's tensors, so that any value of it replays."""
         self.require(f"isinstance({at.variable}, float)")
         self.note(at, "value", "a float")
-        self.rates.append((group, group["lr"], scalar(group["lr"], dtype)))
-        self.tensors.append(self.rates[-1][2])
+        self.rates[id(group)] = scalar(group["lr"], dtype)
+        self.tensors.append(self.rates[id(group)])
         self.tensor_places.append(self.fetch(f"scalar({at.variable}, {self.constant(dtype)})", *at[1:]))
 
     def first_sight(self, value: Any, at: Place) -> bool:
         """Whether this mutable object is new to the walk. If not, it must always be the one that was seen."""
         first = self.objects.get(id(value))
         if first is not None:
+            self.aliased.add(id(value))
             self.require(f"{at.variable} is {first[1].variable}")
             self.note(at, "alias", f"the same object as {first[1].path}")
         return first is None

@@ -15,12 +15,13 @@ import numpy as np
 from ..._base.location import Site
 from ..._core.tensor import Tensor
 from . import trust
-from .code import Load, reads
+from .code import Load
 from .notes import Notes, Place
+from .privacy import marked
 
-_ENTRY_POINTS = frozenset(("__call__", "forward", "step"))
+_CALLED_FROM_C = frozenset(("keys",))  # By `dict(x)` and `**x`. All else that Python calls unasked is a dunder.
 _MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
-MAX_ITEMS, _LONG_LIST = 4096, 16
+MAX_ITEMS = 4096
 _MISSING: Any = NotImplemented
 # Objects that only hold others, and the attributes where they hold them.
 HOLDERS: dict[type, tuple[str, ...]] = {
@@ -50,20 +51,18 @@ class Namespace:
     always: frozenset[str] = frozenset()
     owner: type | None = None
     whole: bool = False
-    printable: bool = False  # Whether its `repr` shows every entry.
     followed: set[str] = field(default_factory=set)
 
 
 class ObjectWalk(Notes):
-    def __init__(self, earlier_lengths: Mapping[int, int]) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.earlier_lengths, self.lengths = earlier_lengths, dict[int, int]()  # Of long lists, by their ids.
+        self.methods: set[str] = set()  # What the library's own layers may ask of a tensor.
         self.names: dict[str, Site | None] = {}
         self.namespaces: list[Namespace] = []
         self.classes: dict[type, Namespace | None] = {}
         self.constructed: set[type] = set()
         self.variables: dict[tuple[int, str], Place] = {}
-        self.comparable: dict[type, list[Namespace]] = {}
         self.rate_dtypes: dict[int, Any] = {}  # By the id of a parameter group.
         self.visited: set[Any] = set()
         self.optimizers: list[tuple[Any, Place]] = []
@@ -87,6 +86,13 @@ class ObjectWalk(Notes):
             if name == "__self__" and not at.parent:
                 path = "self"
             self.follow(getattr(value, name), f"{at.variable}.{name}", path, inner)
+        if type(value) is not types.MethodType:  # A method's attributes are those of its function.
+            self.labelled(value, at)
+
+    def labelled(self, value: Any, at: Place) -> None:
+        """Anything with a `__dict__` can be given attributes, whatever else it is."""
+        if type(value).__dictoffset__ and not isinstance(value, type):
+            self.namespaces.append(Namespace(vars(value), at._replace(variable=f"{at.variable}.__dict__")))
 
     def load(self, function: types.FunctionType, load: Load, at: Place) -> None:
         """Follow a variable. A module that is only asked for one attribute gives up only that one."""
@@ -156,9 +162,10 @@ class ObjectWalk(Notes):
                 if role == "user" or (role == "ours" and base.__name__ != "Keyed"):
                     entries = vars(base)
                     place = Place(self.constant(entries), base.__name__, "", at.site)
-                    always = _ENTRY_POINTS if hasattr(base, "forward") or hasattr(base, "step") else frozenset()
+                    always = trust.entry_points(base)
                     if role == "user":
                         always = frozenset(name for name, member in entries.items() if _is_special(name, member))
+                        always |= _CALLED_FROM_C
                         self.require(f"len({place.variable}) == {len(entries)}")
                         self.require(f"{self.constant(base)}.__mro__ is {self.constant(base.__mro__)}")
                     elif base is Tensor:  # A user may give it a special method, which would hide the inherited one.
@@ -182,6 +189,8 @@ class ObjectWalk(Notes):
                 self.optimizers.append((value, at))
             else:
                 self.attributes(value, at)
+        else:
+            self.labelled(value, at)
 
     def container(self, value: Any, base: Any, at: Place) -> Place:
         size, v = base.__len__(value), at.variable
@@ -190,15 +199,12 @@ class ObjectWalk(Notes):
             self.forbid(at, f"`{at.path}` has {size:,} items, too many to check on each call", fix)
             self.require(f"len({v}) > {MAX_ITEMS}")
             return at
-        if base is list and size > _LONG_LIST:
-            self.lengths[id(value)] = size
-            if size > self.earlier_lengths.get(id(value), size):  # A log, which would make each walk longer.
-                self.forbid(at, f"`{at.path}` has grown since the last call", "Append to it outside the function.")
-                self.require("False")
-                return self.note(at, "container", f"list of {size}")
         items = list(base.__iter__(value))
         named = base in trust.MAPPINGS and all(type(key) is str for key in items)
-        text = f"{type(value).__name__} of {size}" + (f" ({', '.join(items)})" if named and items else "")
+        if at.path.endswith((*_MEMBER_TABLES, ".keywords", ".__kwdefaults__")):  # Names, not data.
+            self.words.update(items)
+        keys = [marked(key, f"key {i}") for i, key in enumerate(items)] if named else []
+        text = f"{type(value).__name__} of {size}" + (f" ({', '.join(keys)})" if named and items else "")
         at = self.typed(value, at, "container", text, tuple(items) if named else None)
         iterated = v if type(value) is base else f"{self.constant(base)}.__iter__({v})"
         if base in trust.SEQUENCES:
@@ -224,7 +230,9 @@ class ObjectWalk(Notes):
             return f"{owner}[{key}]" if key.isdigit() else f"{owner}.{key}"
         if id(key) in self.objects:
             return f"{path}[{self.objects[id(key)][1].path}]"
-        return f"{path}[{key!r}]" if type(key) in (str, int, bool, float) else f"list({path}.values())[{index}]"
+        if type(key) is str:
+            return f"{path}[{marked(key, f'key {index}')}]"
+        return f"{path}[{key!r}]" if type(key) in (int, bool, float) else f"list({path}.values())[{index}]"
 
     def slots(self, value: Any, at: Place, bases: Iterable[type]) -> None:
         for base in bases:
@@ -237,30 +245,22 @@ class ObjectWalk(Notes):
         kind: type = type(value)
         self.slots(value, at, kind.__mro__)
         if kind.__dictoffset__:
-            # The library may read any attribute of its own objects, and `==` reads all those of two namespaces.
-            self.namespace(value.__dict__, at, trust.inherited_names(kind), whole=trust.reads_any_attribute(kind))
-            if trust.role(kind) == "fixed":
-                if hasattr(kind, "__contains__"):
-                    self.atom(
-                        " ".join(vars(value)),
-                        self.fetch(f"' '.join({at.variable}.__dict__)", f"vars({at.path})", *at[2:]),
-                    )
-                self.namespaces[-1].printable = True
-                alike = self.comparable.setdefault(kind, [])
-                alike.append(self.namespaces[-1])
-                for namespace in (alike[0], alike[-1]) if len(alike) > 1 else ():
-                    namespace.whole = True
+            # The library may read any attribute of its own objects, and `==` and `repr` read all of a namespace's.
+            whole = trust.reads_any_attribute(kind) or any(base in trust.NAMESPACES for base in kind.__mro__)
+            self.namespace(value.__dict__, at, trust.inherited_names(kind) | _CALLED_FROM_C, whole)
+            self.words |= trust.inherited_names(kind) if trust.reads_any_attribute(kind) else set()
 
     def namespace(self, entries: dict[str, Any], at: Place, always: frozenset[str], whole: bool = False) -> None:
         place = self.fetch(f"{at.variable}.__dict__", *at[1:])
         self.namespaces.append(Namespace(entries, place, always, whole=whole))
 
     def wanted(self, namespace: Namespace) -> set[str]:
-        namespace.whole |= namespace.printable and "__repr__" in self.names
         if namespace.whole:
             return set(namespace.entries)
         names = (self.names.keys() - trust.CONSTRUCTORS) | namespace.always
         owner = namespace.owner
+        if owner is Tensor:
+            names |= self.methods & namespace.entries.keys()
         if owner and trust.role(owner) == "user":
             makes = any(type(namespace.entries[name]) is classmethod for name in namespace.followed)
             if makes:
@@ -276,15 +276,20 @@ class ObjectWalk(Notes):
             value, expression, path = entries[name], f"{at.variable}[{name!r}]", f"{at.path}.{name}"
             if owner and _is_fixed_member(value, name, owner):
                 self.pin(value, Place(expression, path, at.path))
-                # A layer calls `F.linear` or the like, which a user may replace.
-                for load in reads(value.__code__).loads if name == "forward" and hasattr(value, "__code__") else ():
-                    if load.attributes and type(value.__globals__.get(load.name)) is types.ModuleType:
-                        self.load(value, load, Place("", load.name, path))
+                if owner is not Tensor and (function := trust.function_in(value)):
+                    self.beneath(function, Place("", path))
             elif type(value) is dict and not value and name[0] == "_" and (name in _MEMBER_TABLES or "hooks" in name):
                 self.require(f"{expression} == {{}}")  # Most of a module's tables are empty.
                 self.note(Place("", path, at.path), "container", "dict of 0", (id(dict), ()))
             else:
                 self.follow(value, expression, path, at, self.names.get(name))
+
+    def beneath(self, function: types.FunctionType, at: Place) -> None:
+        """A layer calls `F.linear` or the like, which a user may replace."""
+        loads, attributes = trust.dependencies(function)
+        self.methods |= attributes
+        for caller, load in loads:
+            self.load(caller, load, Place("", load.name, at.path))
 
     def close(self) -> None:
         """Absent attributes must stay absent, and distinct objects distinct."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..._base.location import file_label
 from ..._core.device import BY_KEY
@@ -29,6 +30,7 @@ _FIXES = {
     "operator registrations": "Register operators and kernels before the first call.",
     "active transforms": "Compile the transformed function, as in wb.compile(vmap(f)).",
 }
+_LOOKS_THE_SAME = {"float": " (other bits)", "value": " (another)", "container": " (other keys)"}
 _OTHERWISE = "Keep it the same from call to call."
 
 
@@ -113,7 +115,7 @@ def _difference(path: str, old: Fact | None, new: Fact | None) -> Difference:
     kinds = [fact.kind for fact in (new, old) if fact]
     fix = _FIXES.get("alias" if "alias" in kinds else kinds[0], _OTHERWISE)
     if before == after:
-        after += " (other bits)" if kinds[0] == "float" else " (defined again)"
+        after += _LOOKS_THE_SAME.get(kinds[0], " (defined again)")
     elif path.endswith(".training"):
         fix = "Expected after train() or eval(): each mode is compiled once and kept."
     elif path.endswith(".grad"):
@@ -146,4 +148,18 @@ def differences(old: dict[str, Fact], new: dict[str, Fact], dynamic: bool | None
             replaced = fact.parent in changed and not old[fact.parent].kind == new[fact.parent].kind == "tensor"
             if path in lone and not replaced and fact.parent not in lone and (fact.parent or not changed):
                 found.append(_difference(path, old.get(path), new.get(path)))
-    return found
+    return _merged(found)
+
+
+def _merged(found: list[Difference]) -> list[Difference]:
+    """One edit to a whole model, such as `eval()` or `double()`, is one difference."""
+    groups: dict[Any, list[Difference]] = {}
+    for each in found:
+        root, attribute = re.split(r"[.\[]", each.source)[0], each.source.rpartition(".")[2]
+        groups.setdefault((root, attribute, each.old, each.new), []).append(each)
+    merged = []
+    for group in groups.values():
+        first = min(group, key=lambda each: len(re.findall(r"[.\[]", each.source)))
+        others = f" The same changed in {len(group) - 1} more of its parts." if len(group) > 1 else ""
+        merged.append(first._replace(fix=first.fix + others))
+    return merged

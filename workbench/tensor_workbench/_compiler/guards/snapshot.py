@@ -18,6 +18,7 @@ from ..._core.tensor import Tensor
 from ..._dispatch import keys, local
 from ..._dispatch import operator as dispatcher
 from ...nn._hooks import everywhere
+from ...optim.optimizer import rates_as_tensors
 from .notes import Fact, Place, bits, scalar
 from .objects import slot
 from .report import Difference, differences, fix_for_change
@@ -44,21 +45,15 @@ def _engine_facts() -> dict[str, Fact]:
 
 
 class Snapshot:
-    """The state before one call. It holds the user's tensors, so keep only the `Guard` that it makes.
+    """The state before one call. It holds the user's tensors, so keep only the `Guard` that it makes."""
 
-    Given the `lengths` of the snapshot before it, it does not look into lists that have grown since.
-    """
-
-    def __init__(
-        self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], lengths: dict[int, int] | None = None
-    ) -> None:
+    def __init__(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._call = function, args, kwargs
-        self._walk = walk = Walk(self._call, lengths or {})
-        self.lengths = walk.lengths
+        self._walk = walk = Walk(self._call)
         self._engine = _engine_facts()
         self._contents = [(tensor._data, tensor._edge) for tensor in walk.tensors]
         self.facts = self._engine | walk.facts
-        self.tensors, self.paths, self.reasons = walk.tensors, [at.path for at in walk.tensor_places], walk.reasons
+        self.tensors, self.paths, self.reasons = walk.tensors, walk.tensor_paths, walk.reasons
         self.arrays = walk.arrays
         state = local.get()
         if state.levels:
@@ -80,15 +75,12 @@ class Snapshot:
 
     @contextlib.contextmanager
     def rates_as_tensors(self) -> Iterator[None]:
-        """Record the call in this block. Learning rates that no user's code can read are tensors while it lasts."""
-        rates = [] if self.reasons else self._walk.rates
+        """Record the call in this block. Optimizers take the learning rates that no user's code can read as tensors."""
+        token = rates_as_tensors.set({} if self.reasons else self._walk.rates)
         try:
-            for group, _, tensor in rates:
-                group["lr"] = tensor
             yield
         finally:
-            for group, rate, _ in rates:
-                group["lr"] = rate
+            rates_as_tensors.reset(token)
 
     def holds(self, value: Any) -> bool:
         """Whether this mutable object existed before the call, within its reach."""
@@ -98,13 +90,13 @@ class Snapshot:
         """After the call: a reason for each thing that it changed, other than tensor contents and `.grad`."""
         if self.reasons:
             return []
-        before, after = self._walk, Walk(self._call, self.lengths, gradients=False)
+        before, after = self._walk, Walk(self._call, gradients=False)
         facts, objects, _ = before.before_gradients
         old = self._engine | dict(itertools.islice(before.facts.items(), facts))
         changed = [found.source for found in differences(old, _engine_facts() | after.facts)]
         if not changed:  # An object may have been replaced by one that looks the same.
-            held = itertools.islice(before.objects.items(), objects)
-            changed = [at.path for (key, (_, at)), now in zip(held, after.objects, strict=False) if key != now]
+            held = itertools.islice(before.paths.items(), objects)
+            changed = [path for (key, path), now in zip(held, after.objects, strict=False) if key != now]
             for tensor, path, (data, edge) in zip(self.tensors, self.paths, self._contents, strict=True):
                 if tensor._data is not data or tensor._edge is not edge:
                     changed.append(f"{path}.data" if tensor._edge is edge else f"{path}.grad_fn")
@@ -145,6 +137,7 @@ class Guard:
     @property
     def source(self) -> str:
         body = [*self._lines, f"tensors = ({', '.join(self._variables)},)"]
+        body += [f"if is_read_only({self._variables[i]}._data): return" for i in self.written]
         if self.written and len(self._variables) > 2:
             body.append(f"if overlap(tensors, {self.written}): return")
         lines = ["def check(args, kwargs):", " try:", *(f"  {line}" for line in body)]
@@ -158,6 +151,7 @@ class Guard:
         if self.reasons:
             return lambda args, kwargs: None
         scope: dict[str, Any] = {**self._constants, "bits": bits, "scalar": scalar, "slot": slot, "overlap": overlap}
+        scope["is_read_only"] = lambda data: type(data) is np.ndarray and not data.flags.writeable
         exec(compile(self.source, "<tensor_workbench guard>", "exec"), scope)
         return scope.pop("check")
 

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import abc
+import argparse
 import builtins
 import collections
 import dataclasses
+import enum
 import functools
 import inspect
 import sys
 import types
 import weakref
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -19,7 +22,7 @@ from ..._base import dtypes
 from ..._base.location import is_library
 from ..._dispatch import operator as dispatcher
 from ...nn import Module
-from .code import own_attributes
+from .code import Load, own_attributes, reads
 
 T = TypeVar("T")
 _PACKAGE = __name__.partition(".")[0]
@@ -47,6 +50,7 @@ _PURE_BUILTINS = _words(
     hex int isinstance issubclass iter len list map max min next object ord pow property range repr reversed round set
     slice sorted staticmethod str sum super tuple type zip"""
 )
+NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
 SEQUENCES = (tuple, list, set, frozenset, collections.deque)
 MAPPINGS = (collections.OrderedDict, collections.defaultdict, dict)
 _C_BASES = {object, types.SimpleNamespace, *SEQUENCES, *MAPPINGS}
@@ -168,6 +172,8 @@ def role(cls: type) -> str:
         return "unknown" if has_effects(module, cls.__name__) else "ours"
     if cls in _C_BASES or cls is type or (issubclass(cls, BaseException) and is_native(cls)):
         return "fixed"
+    if issubclass(cls, type) and is_standard(module):  # Others answer `isinstance` from attributes, as protocols do.
+        return "fixed" if cls in (abc.ABCMeta, enum.EnumType) else "unknown"
     # Classes made by `make_dataclass` and `new_class` claim to come from `types`.
     if is_standard(module) and getattr(sys.modules[module], cls.__name__, None) is cls:
         return "fixed" if is_plain(module) and not is_native(cls) else "unknown"
@@ -194,6 +200,47 @@ def inherited_names(cls: type) -> frozenset[str]:
             if (function := function_in(member)) is not None:
                 names.update(name for name in own_attributes(inspect.unwrap(function).__code__) if name[:2] != "__")
     return frozenset(names.union(*map(inherited_names, cls.__bases__)))
+
+
+@_per_class
+def entry_points(cls: type) -> frozenset[str]:
+    """The methods of one of the library's layers or optimizers that run when it is used, with none of them named."""
+    names = {"__call__", "forward", "step"} if hasattr(cls, "forward") or hasattr(cls, "step") else set()
+    pending = list(names)
+    while pending:
+        name = pending.pop()
+        for base in cls.__mro__:
+            if role(base) == "ours" and (function := function_in(vars(base).get(name))):
+                called = {each for each in dependencies(function).attributes if function_in(getattr(cls, each, None))}
+                pending += called - names
+                names |= called
+    return frozenset(name for name in names if name in ("__call__", "forward", "step") or name not in dir(Module))
+
+
+class Dependencies(NamedTuple):
+    """What a user can replace beneath the library's own Python: the functions of a module, and tensors' methods."""
+
+    loads: tuple[tuple[types.FunctionType, Load], ...]
+    attributes: frozenset[str]
+
+
+@functools.lru_cache(maxsize=4096)
+def dependencies(function: types.FunctionType) -> Dependencies:
+    """Those of a function of the library's and of its helpers. Operators are closed, as in PyTorch."""
+    loads, attributes, pending, met = [], set[str](), [function], {function}
+    while pending:
+        if hasattr(current := pending.pop(), "_operator") or not is_our_function(current := inspect.unwrap(current)):
+            continue
+        found = reads(current.__code__)
+        attributes.update(found.attributes)
+        for load in found.loads:
+            value = current.__globals__.get(load.name) if load.is_global else None
+            if type(value) is types.ModuleType and is_ours(value.__name__) and "._" not in value.__name__:
+                loads += [(current, load._replace(attributes=load.attributes[:1]))] if load.attributes else []
+            elif type(value) is types.FunctionType and value not in met:
+                met.add(value)
+                pending.append(value)
+    return Dependencies(tuple(loads), frozenset(attributes))
 
 
 def function_in(member: Any) -> types.FunctionType | None:

@@ -14,6 +14,8 @@ import types
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from ..._base import dtypes
 from ..._base.location import Site
 from ..._core.tensor import Tensor, fresh
@@ -21,9 +23,10 @@ from ..._dispatch import operator as dispatcher
 from ..._dispatch.keys import AUTOGRAD, SUBCLASSES, WRAPPERS
 from ..._ops.random import default_generator
 from . import trust
-from .code import Load, format_fields, reads
-from .notes import Place
+from .code import Load, reads
+from .notes import Fact, Place
 from .objects import HOLDERS, Namespace, ObjectWalk
+from .privacy import last_name, redacted
 
 Call = tuple[Any, tuple[Any, ...], dict[str, Any]]  # A function, its arguments and its keyword arguments.
 _MAX_FACTS = 200_000
@@ -36,10 +39,11 @@ _USES_HISTORY = frozenset(("backward", "grad", "grad_fn", "register_hook", "reta
 class Walk(ObjectWalk):
     """Notes the state that a call depends on."""
 
-    def __init__(self, call: Call, earlier_lengths: Mapping[int, int], gradients: bool = True) -> None:
-        super().__init__(earlier_lengths)
+    def __init__(self, call: Call, gradients: bool = True) -> None:
+        super().__init__()
         self.called: set[str] = set()  # The library's functions and the operators that were reached.
         self.stored: set[str] = set()
+        self.rate_holders: set[int] = set()
 
         counter = Place(self.constant(default_generator._counter), "the default generator")
         self.objects[id(default_generator._counter)] = default_generator._counter, counter
@@ -66,8 +70,10 @@ class Walk(ObjectWalk):
         paths = names[: len(args)] + [f"args[{i}]" for i in range(len(args) - len(names))]
         call = self.note(Place("", "the arguments"), "call", f"({', '.join([*paths, *(f'{k}=' for k in kwargs)])})")
         self.unpack("args", args, paths, call)
-        self.require(f"tuple(kwargs) == {tuple(kwargs)!r}" if kwargs else "not kwargs")
-        if kwargs:
+        self.require(f"tuple(kwargs) == {self.constant(tuple(kwargs))}" if kwargs else "not kwargs")
+        if any(type(key) is not str for key in kwargs):
+            self.forbid(call, "a keyword's name is not a plain string", "Convert it with str().")
+        elif kwargs:
             self.unpack("kwargs.values()", kwargs.values(), list(kwargs), call)
         name = function.__name__ if type(function) in (types.FunctionType, types.MethodType) else "self"
         self.queue.append((function, Place(self.constant(function), name, "", code and (code, 0))))
@@ -81,8 +87,6 @@ class Walk(ObjectWalk):
                     return self.forbid(at, "the function can reach too many objects", "Pass in only what it needs.")
                 if not self.atom(value, at):
                     self.visit(value, at)
-                elif type(value) is str and "{" in value:
-                    self.names.update(dict.fromkeys(format_fields(value), at.site))
             for namespace in self.namespaces[:]:
                 self.expand(namespace)
             self.registrations()
@@ -94,7 +98,9 @@ class Walk(ObjectWalk):
     def optimizer(self, optimizer: Any, at: Place) -> None:
         """Optimizers come late: parameters are then named by their model, and all the code has been read."""
         readers = [cls for cls in self.classes if cls.__module__.endswith("lr_scheduler")]
+        self.words.update(key for table in (*optimizer.param_groups, *optimizer.state.values()) for key in _keys(table))
         if trust.passes_rate_on(optimizer) and not readers and _READS_RATES.isdisjoint(self.names):
+            self.rate_holders |= {id(optimizer.param_groups), *map(id, optimizer.param_groups)}
             for group in optimizer.param_groups:
                 kinds = {(parameter.dtype, parameter.is_cpu) for parameter in group["params"]}
                 if isinstance(group.get("lr"), float) and len(kinds) == 1:
@@ -116,11 +122,30 @@ class Walk(ObjectWalk):
 
     def finish(self) -> None:
         self.close()
+        if self.rates and (self.rate_holders & self.aliased or not _READS_RATES.isdisjoint(self.names)):
+            reason = "it can reach an optimizer's parameter group by another name, and so read its learning rate"
+            self.forbid(Place("", "param_groups"), reason, "Reach the group through `param_groups`.")
         if not _USES_HISTORY.isdisjoint({*self.names, *self.called}):
             for tensor, at in zip(self.tensors, self.tensor_places, strict=True):
                 if tensor._edge is not None:
                     fix = "Compute it inside the compiled function, or detach it."
                     self.forbid(at, f"`{at.path}` has a history from outside, which a backward pass would follow", fix)
+        self.redact()
+
+    def redact(self) -> None:
+        words = self.words | self.names.keys()
+        shown = set(map(repr, words))
+        shown.update(
+            repr(fact.token) for path, fact in self.facts.items() if "\0" in fact.text and last_name(path) in words
+        )
+        self.facts = {
+            redacted(path, shown): Fact(kind, redacted(text, shown), token, redacted(parent, shown))
+            for path, (kind, text, token, parent) in self.facts.items()
+        }
+        self.paths = {key: redacted(at.path, shown) for key, (_, at) in self.objects.items()}
+        self.tensor_paths = [redacted(at.path, shown) for at in self.tensor_places]
+        for reason in self.reasons:
+            reason.update({key: redacted(reason[key], shown) for key in ("reason", "source")})
 
     def visit(self, value: Any, at: Place) -> None:
         kind = type(value)
@@ -140,6 +165,8 @@ class Walk(ObjectWalk):
                 self.names.setdefault("__class__", at.site)
             elif value is repr or value is str or value is format:
                 self.names.setdefault("__repr__", at.site)
+            elif kind is np.ufunc:  # On an object, it calls the method of its own name.
+                self.names.setdefault(value.__name__, at.site)
         elif kind is types.BuiltinFunctionType and type(value.__self__) in (str, *trust.SEQUENCES, *trust.MAPPINGS):
             self.parts(value, at, ("__name__", "__self__"))
         elif issubclass(kind, type):
@@ -150,7 +177,7 @@ class Walk(ObjectWalk):
                 self.follow(abc.get_cache_token(), token, "registrations with abstract classes", at)
         elif (operator := trust.operator_of(value)) is not None:
             self.called.add(operator.name)
-            self.pin(value, at)
+            self.labelled(value, self.pin(value, at))
         elif issubclass(kind, enum.Enum):
             self.require(f"{at.variable} is {self.constant(value)}")
             at = self.note(at, "value", f"{kind.__name__}.{value._name_}", id(value))
@@ -198,9 +225,11 @@ class Walk(ObjectWalk):
             trusted = trust.is_plain(home) and home != "argparse"
             if not trusted:
                 return self.refuse(function, at)
+        if trust.is_our_function(function):
+            self.beneath(function, at)
         if trusted and not function.__closure__:
-            self.pin(function, at)
-            return None
+            at = self.pin(function, at)
+            return self.labelled(function, at) if self.once(function) else None
         if not self.first_sight(function, at):
             return None
         if v[0] == "v":
@@ -217,7 +246,7 @@ class Walk(ObjectWalk):
             loads = dict.fromkeys((Load(name, False, ()) for name in code.co_freevars), at.site)
         else:
             loads = self.code(code, at)
-            self.namespaces.append(Namespace(function.__dict__, at._replace(variable=f"{v}.__dict__")))
+        self.labelled(function, at)
         for load, site in loads.items():
             self.load(function, load, Place(v, f"{at.path}.{load.name}" if trusted else load.name, at.path, site))
         return None
@@ -225,6 +254,7 @@ class Walk(ObjectWalk):
     def code(self, code: types.CodeType, at: Place) -> Mapping[Load, Site | None]:
         found = reads(code)
         self.stored |= found.stored
+        self.words |= found.words
         for name, site in found.attributes.items():
             self.names.setdefault(name, site)
         for what, site in found.obstacles.items():
@@ -255,6 +285,10 @@ class Walk(ObjectWalk):
         if not self.called.isdisjoint(("manual_seed", "initial_seed")) and self.once("<seed>"):
             seed = f"{self.constant(default_generator)}._seed"
             self.follow(default_generator._seed, seed, "wb.initial_seed()", Place("", ""))
+
+
+def _keys(table: Any) -> list[Any]:
+    return list(table) if isinstance(table, dict) else []
 
 
 def _underlying(function: Any) -> tuple[Any, int]:

@@ -22,7 +22,6 @@ __dir__ = __all__.copy
 
 class _ConvNd(Affine):
     _rank: ClassVar[int]
-    _function: ClassVar[Any]
     _shown = ("in_channels", "out_channels", "kernel_size", "stride", "padding", "dilation", "groups", "bias")
     transposed = False
 
@@ -63,7 +62,8 @@ class _ConvNd(Affine):
         padding = self.padding
         if self.padding_mode != "zeros":
             input, padding = F.pad(input, self._margins(), self.padding_mode), 0
-        return self._function(input, weight, bias, self.stride, padding, self.dilation, self.groups)
+        convolve = (F.conv1d, F.conv2d, F.conv3d)[self._rank - 1]
+        return convolve(input, weight, bias, self.stride, padding, self.dilation, self.groups)
 
     def forward(self, input: Tensor) -> Tensor:
         return self._conv_forward(input, self.weight, self.bias)
@@ -89,7 +89,7 @@ class _ConvTransposeNd(_ConvNd):
             )
             least = [(n - 1) * s - 2 * p + d * (k - 1) + 1 for n, s, p, d, k in axes]
             extra = tuple(wanted - n for wanted, n in zip(output_size[-self._rank :], least, strict=True))
-        return self._function(
+        return (F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d)[self._rank - 1](
             input, self.weight, self.bias, self.stride, self.padding, extra, self.groups, self.dilation
         )
 
@@ -97,37 +97,37 @@ class _ConvTransposeNd(_ConvNd):
 class Conv1d(_ConvNd):
     """Convolution over sequences, with channels before positions."""
 
-    _rank, _function = 1, staticmethod(F.conv1d)
+    _rank = 1
 
 
 class ConvTranspose1d(_ConvTransposeNd):
     """The transpose of `Conv1d`, which a stride makes enlarge its input."""
 
-    _rank, _function = 1, staticmethod(F.conv_transpose1d)
+    _rank = 1
 
 
 class Conv2d(_ConvNd):
     """Convolution over images, with channels before positions."""
 
-    _rank, _function = 2, staticmethod(F.conv2d)
+    _rank = 2
 
 
 class ConvTranspose2d(_ConvTransposeNd):
     """The transpose of `Conv2d`, which a stride makes enlarge its input."""
 
-    _rank, _function = 2, staticmethod(F.conv_transpose2d)
+    _rank = 2
 
 
 class Conv3d(_ConvNd):
     """Convolution over volumes, with channels before positions."""
 
-    _rank, _function = 3, staticmethod(F.conv3d)
+    _rank = 3
 
 
 class ConvTranspose3d(_ConvTransposeNd):
     """The transpose of `Conv3d`, which a stride makes enlarge its input."""
 
-    _rank, _function = 3, staticmethod(F.conv_transpose3d)
+    _rank = 3
 
 
 class LazyConv1d(_Lazy, Conv1d):
