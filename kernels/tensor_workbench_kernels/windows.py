@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .backend import Backend
+from .backend import Backend, prepare_copy
 from .layout import Ints, Layout, memory_order
 
 Region = tuple[Ints, Ints, int]  # What `Backend.look` takes: a shape, strides and an offset.
@@ -15,6 +17,17 @@ Region = tuple[Ints, Ints, int]  # What `Backend.look` takes: a shape, strides a
 def count_windows(size: Ints, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints) -> Ints:
     axes = zip(size, kernel, stride, padding, dilation, strict=True)
     return tuple((n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in axes)
+
+
+def channels_last(ndim: int, spatial: int | None = None) -> Ints:
+    """That order of axes. The channels are the second axis, or the one before the last `spatial`."""
+    channels = 1 if spatial is None else ndim - spatial - 1
+    return (*range(channels), *range(channels + 1, ndim), channels)
+
+
+def is_channels_last(x: Layout, spatial: int) -> bool:
+    channels, *others = x.spread(x.shape)[-spatial - 1 :] if x.ndim > spatial else (0,)
+    return 0 < channels < min(filter(None, others), default=0)
 
 
 class Windows(NamedTuple):
@@ -70,12 +83,27 @@ class Windows(NamedTuple):
         offset = -sum(p * step for p, step in zip(self.padding, own, strict=True)) if cropped else 0
         return (*x.shape[:-rank], *self.kernel, *self.number), (*x.strides[:-rank], *steps), offset
 
+    def viewer(self, backend: Backend, image: Layout, outside: Any = 0) -> Callable[[Any], Any]:
+        """What takes that view of an array."""
+        look, padded, filler = backend.look, self.padded(image), np.array(outside, image.dtype)
+        if not self.leave_the_image:
+            return lambda x, region=self.within(image): look(x, *region)  # type: ignore[misc]
+        (source, target), allocate, region = self.overlap(image, padded), backend.allocator(padded), self.within(padded)
+        whole, copy = (
+            source[0] == image.shape,
+            prepare_copy(backend, Layout(*source[:2], image.dtype), Layout(*target[:2], image.dtype)),
+        )
+        fill = prepare_copy(backend, Layout.of(filler), padded)
+
+        def view(x: Any) -> Any:
+            fill.into(filler, made := allocate())
+            copy.into(x if whole else look(x, *source), look(made, *target))
+            return look(made, *region)
+
+        return view
+
     def of(self, backend: Backend, image: Any, outside: Any = 0) -> Any:
-        """That view of an array."""
-        if self.leave_the_image:
-            padded = backend.allocator(self.padded(image))()
-            source, target = self.overlap(image, padded)
-            backend.copy(padded, np.array(outside, image.dtype))
-            backend.copy(backend.look(padded, *target), backend.look(image, *source))
-            image = padded
-        return backend.look(image, *self.within(image))
+        return _viewer(self, backend, Layout.of(image), outside)(image)
+
+
+_viewer = functools.lru_cache(maxsize=1024)(Windows.viewer)

@@ -24,6 +24,7 @@ MODULES = {
     "inductor": "torch",
     "inductor guards": "torch",
     "jax": "jax",
+    "onnxruntime": "torch",  # It runs what PyTorch exports.
 }
 
 

@@ -90,6 +90,11 @@ def verdict(ratio, target):
     return "" if target is None else f"≥ {target:.2g}×, {'met' if ratio >= target else '**missed**'}"
 
 
+def is_installed(peer):
+    needed = [MODULES[peer], *["onnx", peer] * (peer == "onnxruntime")]
+    return all(map(importlib.util.find_spec, needed))
+
+
 def run_group(group, workers, options):
     print(f"\n### {group}\n\n| Work | Ours | Peer | Theirs | Ratio | Target |\n|---|--:|---|--:|--:|---|")
     means = {}
@@ -97,7 +102,7 @@ def run_group(group, workers, options):
     for number, workload in enumerate(module.WORKLOADS):
         if options.k.lower() not in workload.name.lower():
             continue
-        peers = [peer for peer in workload.peers if importlib.util.find_spec(MODULES[peer])]
+        peers = [peer for peer in workload.peers if is_installed(peer)]
         ours, *theirs = measure(workload, (group, number), [workload.ours, *peers], workers, options)
         limit = ""
         if workload.limit:

@@ -7,7 +7,7 @@ import pytest
 from launching import structured
 from tensor_workbench_kernels import cpu, reference
 from tensor_workbench_kernels.expr import Program, call, operand
-from tensor_workbench_kernels.layout import with_size
+from tensor_workbench_kernels.layout import Layout, with_size
 from tensor_workbench_kernels.windows import count_windows
 
 F32 = np.dtype("f4")
@@ -46,7 +46,8 @@ def test_matmul_epilogue(left, n):
     a, b, bias, rest = (sample(rng, shape) for shape in ((*left, 300), (300, n), (n,), (*left, n)))
     linear = operand(0, F32) + operand(1, F32)
     program = Program("tail", (F32,) * 3, (call("maximum", linear, 0) + operand(2, F32), linear > 0))
-    value, mask = cpu.prepare_matmul(a, b, program, (bias, rest)).run(a, b, bias, rest)
+    arrays = [Layout.of(bias), Layout.of(rest), *(Layout.dense(rest.shape, np.dtype(kind)) for kind in "f?")]
+    value, mask = cpu.prepare_matmul(a, b, cpu.Epilogue(program, arrays)).run(a, b, bias, rest)
     np.testing.assert_array_equal(value, np.maximum(a @ b + bias, 0) + rest)
     np.testing.assert_array_equal(mask, a @ b + bias > 0)
 
@@ -144,12 +145,13 @@ def test_pooling():
     for _ in range(40):
         size, kernel, stride, padding, dilation = windows(rng)
         out = tuple(n + int(rng.integers(2)) for n in count_windows(size, kernel, stride, padding, dilation))
-        x = sample(rng, (3, *size))
+        x = sample(rng, (*[(3,), (9,), (2, 21)][rng.integers(3)], *size))
         y = agree("window_sum", x, kernel, stride, padding, out)
         g = sample(rng, y.shape)
         assert (agree("window_spread", g, kernel, stride, padding, size) * x).sum() == (y * g).sum()
         x[x == 3], x[x == -3] = np.nan, -np.inf
         agree("pool_argmax", x, kernel, stride, padding, dilation, out)
+        agree("window_max", x, kernel, stride, padding, dilation, out)
     x = np.array([1, 1, 0, np.nan, -np.inf], "f4")
     assert structured(cpu, "pool_argmax", x, (2,), (2,), (0,), (1,), (3,)).tolist() == [0, 3, 4]
 

@@ -1,12 +1,15 @@
 """The compiled CPU backend. Importing this is quick: the compilers load when a kernel is first needed."""
 
 from . import convolution, jit, structured
-from .gemm import prepare_matmul, supports_matmul
+from .epilogue import Epilogue
+from .gemm import prepare_matmul
 from .jit import symbols
 from .launch import allocator, copy, kernels, look, nonzero, prepare, read, supports
+from .structured import prepare_with_epilogue, takes_epilogue
 from .threads import get_num_threads, set_num_threads
 
 __all__ = [
+    "Epilogue",
     "allocator",
     "convolution",
     "copy",
@@ -17,10 +20,11 @@ __all__ = [
     "nonzero",
     "prepare",
     "prepare_matmul",
+    "prepare_with_epilogue",
     "read",
     "set_num_threads",
     "structured",
     "supports",
-    "supports_matmul",
     "symbols",
+    "takes_epilogue",
 ]

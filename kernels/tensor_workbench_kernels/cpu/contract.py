@@ -7,42 +7,52 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
+
+import numpy as np
 
 from ..expr import Program, call, operand
-from ..layout import Layout
-from . import jit, native, threads
+from ..layout import row_shape
+from . import jit, native
+from .epilogue import Epilogue, Finisher
 from .ir import I64, Function, Value, Variable, module
-from .launch import prepare
-from .tiles import DEPTH, LINE, MOST_ROWS, Tile, deposit, even, multiply, pack, transposed
+from .launch import add_program
+from .steps import Part, Steps
+from .tiles import (
+    DEPTH,
+    LINE,
+    MOST_ROWS,
+    Ahead,
+    Tile,
+    blocks,
+    deposit,
+    even,
+    merged,
+    multiply,
+    pack,
+    place_in_batch,
+    transposed,
+)
 
 SOURCE = """\
 for i in blocks of rows, k in blocks of the summed axes:
     block = pack(b[k, j])
     for i, j in tiles:
-        out[i, j] += a[row_offset[i] + sum_offset[k]] @ block[j]  # in registers"""
-_WORDS = 13  # Parameters before the lists of axes.
+        x0[i, j] += a[row_offset[i] + sum_offset[k]] @ block[j]  # in registers"""
+_WORDS = 16  # Parameters before the lists of axes.
+_STRIP = 24  # Rows that are finished at once.
 
 
-def _offsets(table: Value, axes: Value, rank: Value, column: int, start: Value, count: Value, digits: Value) -> None:
+def _offsets(table: Value, axes: Value, rank: Value, column: int, start: Value, count: Value) -> None:
     """List the offsets of `count` indices. An axis, innermost first, is three words: its size and two strides."""
-    f = table.f
-    rest, offset = Variable(start), Variable(f.constant(0))
-    with f.loop(0, rank) as d:
-        digit = rest.get() % axes[d * 3]
-        (digits + d * 8).store(digit)
-        offset.set(offset.get() + digit * axes[d * 3 + column])
-        rest.set(rest.get() // axes[d * 3])
-    with f.loop(0, count) as i:
-        (table + i * 8).store(offset.get())
-        axis = Variable(f.constant(0))
-        with f.repeat(lambda: axis.get() < rank):
-            d = axis.get()
-            size, stride, digit = axes[d * 3], axes[d * 3 + column], digits[d] + 1
-            carry = digit.eq(size)
-            (digits + d * 8).store(carry.select(0, digit))
-            offset.set(offset.get() + carry.select(stride - size * stride, stride))
-            axis.set(carry.select(d + 1, rank))
+    f, filled = table.f, Variable(table.f.constant(0))
+    with f.repeat(lambda: filled.get() < count):
+        at = filled.get()
+        offset = place_in_batch([f.constant(0)] * 2, start + at, axes, rank)[column - 1]
+        run = (axes[0] - (start + at) % axes[0]).at_most(count - at)
+        with f.loop(0, run, 4) as i:
+            (table + (at + i) * 8).store((f.iota(4) + i) * axes[column] + offset)
+        filled.set(at + run)
 
 
 def _write(tile: Tile, product: Value, out: Value, table: Value, out_n: Value, height: Value, width: Value) -> None:
@@ -60,94 +70,112 @@ def _write(tile: Tile, product: Value, out: Value, table: Value, out_n: Value, h
             (target + c * out_n + table[i + row]).store((source + row * LINE + c * size).load(tile.dtype))
 
 
-def _build(tile: Tile, symbol: str) -> str:
+def _build(tile: Tile, finishing: bool, symbol: str) -> str:
+    """With an epilogue, the rows are images of `lines` by `pixels`, and the batch's last stride counts channels."""
     f = Function(symbol, 4)
     params, data, first, last = f.parameters
-    m, n, k, tall, wide, deep, run, b_run, b_n, out_n, row_rank, sum_rank, batch_rank = (
+    m, n, k, tall, wide, deep, run, b_k, b_n, out_n, lines, pixels, row_rank, sum_rank, batch_rank, b_ahead = (
         params[i] for i in range(_WORDS)
     )
     row_axes = params + _WORDS * 8
     sum_axes = row_axes + row_rank * 24
     batch_axes, size = sum_axes + sum_rank * 24, tile.dtype.itemsize
-    block, product, digits = f.buffer(tile.block), f.buffer((MOST_ROWS + 8) * LINE), f.words(row_rank + sum_rank)
-    a_rows, out_rows, a_sums = (f.buffer(8 * (count + tile.lanes)) for count in (MOST_ROWS, MOST_ROWS, DEPTH))
+    finish = Finisher(batch_axes + batch_rank * 32) if finishing else None
+    block, product = f.buffer(tile.block), f.buffer((MOST_ROWS + _STRIP) * LINE)
+    a_rows, out_rows, a_sums = (f.buffer(8 * (count + 16)) for count in (MOST_ROWS, MOST_ROWS, DEPTH))
     across, down = (n + wide - 1) // wide, (m + tall - 1) // tall
     with f.loop(first, last) as unit:
         top, left = unit // across % down * tall, unit % across * wide
         height, width = (m - top).at_most(tall), (n - left).at_most(wide)
-        places, rest = [Variable(data[i]) for i in range(3)], Variable(unit // across // down)
-        with f.loop(0, batch_rank) as axis:
-            words = batch_axes + axis * 32
-            for word, place in enumerate(places, 1):
-                place.set(place.get() + rest.get() % words[0] * words[word])
-            rest.set(rest.get() // words[0])
-        a, b, out = (place.get() for place in places)
-        _offsets(a_rows, row_axes, row_rank, 1, top, height, digits)
-        _offsets(out_rows, row_axes, row_rank, 2, top, height, digits)
+        origins = [data[0], data[1] + left * b_n, left if finish else data[2] + left * out_n]
+        a, b, out = place_in_batch(origins, unit // across // down, batch_axes, batch_rank)
+        _offsets(a_rows, row_axes, row_rank, 1, top, height)
         with f.loop(0, k, deep) as done:
             depth, filled = (k - done).at_most(deep), Variable(f.constant(0))
-            _offsets(a_sums, sum_axes, sum_rank, 1, done, depth, digits)
+            _offsets(a_sums, sum_axes, sum_rank, 1, done, depth)
             with f.repeat(lambda: filled.get() < depth):
                 at = done + filled.get()
-                count = (run - at % run).at_most(depth - filled.get())
-                source = b + left * b_n + at // run * b_run + at % run * size
-                pack(tile, block + filled.get() * tile.line, source, f.constant(size), b_n, count, width)
+                count, source = (
+                    (run - at % run).at_most(depth - filled.get()),
+                    place_in_batch([b, b], at, sum_axes, sum_rank)[1],
+                )
+                pack(tile, block + filled.get() * tile.line, source, b_k, b_n, count, width)
                 filled.set(filled.get() + count)
-            with f.loop(0, height, tile.rows) as i:
-                rows = [a + a_rows[(i + r).at_most(height - 1)] for r in range(tile.rows)]
-                with f.loop(0, width, tile.width) as j:
-                    totals = multiply(tile, block + j // tile.width * tile.panel, rows, a_sums.__getitem__, depth)
-                    deposit(tile, totals, product + i * LINE + j * size, LINE, done > 0)
-        _write(tile, product, out + left * out_n, out_rows, out_n, height, width)
+            turns = (height + (tile.rows - 1)) // tile.rows * ((width + (tile.width - 1)) // tile.width)
+            following = (done + depth < k).select(b + (done + depth) * size, b + wide * b_n)
+            ahead = Ahead(following, b_n, width * b_ahead, deep * size, turns)
+            with f.loop(0, height, _STRIP) as strip:
+                end = (strip + _STRIP).at_most(height)
+                rows_at = product + ((k > deep).select(strip, 0) if finish else strip) * LINE
+                with f.loop(strip, end, tile.rows) as i:
+                    rows = [a + a_rows[(i + r).at_most(height - 1)] for r in range(tile.rows)]
+                    with f.loop(0, width, tile.width) as j:
+                        ahead.fetch()
+                        totals = multiply(tile, block + j // tile.width * tile.panel, rows, a_sums.__getitem__, depth)
+                        deposit(tile, totals, rows_at + (i - strip) * LINE + j * size, LINE, done > 0)
+                if finish:
+                    row = Variable(strip)
+                    with f.repeat(lambda: (row.get() < end) & (done + depth).eq(k)):
+                        line, x = (top + row.get()) // pixels, (top + row.get()) % pixels
+                        count, corner = (pixels - x).at_most(end - row.get()), (line // lines, line % lines, x, out)
+                        finish(rows_at + (row.get() - strip) * LINE, data + 16, corner, (1, count, width))
+                        row.set(row.get() + count)
+        if not finish:
+            _offsets(out_rows, row_axes, row_rank, 2, top, height)
+            _write(tile, product, out, out_rows, out_n, height, width)
     return module(f)
 
 
-def _merged(axes: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
-    """Sizes with their strides, innermost first, joined where one axis runs on into the next."""
-    merged: list[tuple[int, ...]] = []
-    for size, *strides in reversed([axis for axis in axes if axis[0] > 1]):
-        if merged and strides == [merged[-1][0] * stride for stride in merged[-1][1:]]:
-            merged[-1] = (merged[-1][0] * size, *merged[-1][1:])
-        else:
-            merged.append((size, *strides))
-    return merged
+@functools.cache
+def _summed_product(dtype: np.dtype) -> Program:
+    return Program("contract", (dtype,) * 2, (call("sum", operand(0, dtype) * operand(1, dtype)),))
 
 
-@functools.lru_cache(maxsize=1024)
-def prepare_contraction(a: Layout, b: Layout, out: Layout, axes: tuple[int, ...]) -> Callable[..., None]:
-    """Plan `launch(a, b, out)`, which stores the sum of `a * b` over `axes`. All three have one rank and one dtype.
+def is_tiled(dtype: np.dtype, columns: int) -> bool:
+    return columns >= 3 and dtype.itemsize >= 4
 
-    The tiled kernel needs one axis that only `b` has, and `b` packed along the summed axes but for the outermost.
+
+def contract(steps: Steps, a: Part, b: Part, out: Part | Epilogue, axes: Sequence[int]) -> None:
+    """Add the sum of `a * b` over `axes`. All have one rank, and at most one axis is `b`'s alone.
+
+    An epilogue's arrays are [images, channels, lines, pixels], and that axis with those that both share are channels.
     """
-    shape = tuple(map(max, a.shape, b.shape))
-    every = list(zip(shape, *(x.spread(shape) for x in (a, b, out)), strict=True))
-    summed = [every[axis] for axis in axes]
-    kept = [(every[d], a.shape[d] > 1, b.shape[d] > 1) for d in range(-len(shape), 0) if d not in axes]
-    rows, columns, batch = (
-        _merged([axis for axis, *flags in kept if flags == wanted])
-        for wanted in ([True, False], [False, True], [True, True])
-    )
-    runs, size = _merged([(n, step) for n, _, step, _ in summed]), a.dtype.itemsize
-    runs = runs if runs and runs[0][1] == size else [(1, size), *runs]
-    if len(columns) != 1 or columns[0][0] < 3 or len(runs) > 2 or size < 4:
-        product = Program("contract", (a.dtype,) * 2, (call("sum", operand(0, a.dtype) * operand(1, a.dtype)),))
-        return prepare(product, (a, b), shape, axes, [out]).into
-    if any(x.dtype != a.dtype for x in (b, out)) or out.shape != tuple(
-        1 if d in axes else n for d, n in enumerate(shape, -len(shape))
-    ):
-        raise ValueError(f"cannot store a contraction of shape {shape} over {axes} in {out.dtype} {out.shape}")
-
-    ((n, _, b_n, out_n),), sums = columns, _merged([(n, step, 0) for n, step, _, _ in summed])
+    shape, size = tuple(map(max, a.shape, b.shape)), a.dtype.itemsize
+    summed = tuple(axis - len(shape) for axis in axes)
+    column = next((d for d in range(len(shape)) if a.shape[d] < b.shape[d] and d not in axes), None)
+    if isinstance(out, Part) and (column is None or not is_tiled(a.dtype, shape[column])):
+        steps.source = add_program(steps, _summed_product(a.dtype), [a, b, out], shape, summed)
+        return
+    assert column is not None
+    n, by_out = shape[column], out.spread(row_shape(shape, summed)) if isinstance(out, Part) else None
+    every = list(zip(shape, a.spread(shape), b.spread(shape), by_out or [0] * len(shape), strict=True))
+    kept = [(every[d], b.shape[d] > 1) for d in range(len(shape)) if d != column and d not in axes]
+    rows = merged(sorted([(*axis[:2], axis[3]) for axis, both in kept if not both], key=lambda axis: -axis[2]))
+    batch = merged([axis if by_out else (*axis[:3], n) for axis, both in kept if both])
+    sums = merged(sorted([every[d][:3] for d in axes], key=lambda axis: -abs(axis[2])))
+    (run, b_k), *others = merged([axis[::2] for axis in sums[::-1]]) or [(1, size)]
+    rows, sums, (_, _, b_n, out_n) = rows or [(1, 0, 0)], sums or [(1, 0, 0)], every[column]
     m, k, matrices = (math.prod(axis[0] for axis in group) for group in (rows, sums, batch))
-    tile, wide = Tile.choose(a.dtype, n, "k"), LINE // size
-    units, team = matrices * -(-n // wide), threads.get_num_threads()
-    down = -(-m // MOST_ROWS)
-    while m // down >= 48 and units * down < 4 * team and units * down % team:
-        down += 1
-    tall, wide = even(m, -(-m // down), 24), even(n, wide, tile.width)
-    params = [m, n, k, tall, wide, even(k, DEPTH, 16), runs[0][0], runs[-1][1], b_n, out_n]
-    params += [len(rows), len(sums), len(batch), *(word for n, a_m, _, out_m in rows for word in (n, a_m, out_m))]
-    params += [word for axis in (*sums, *batch) for word in axis]
-    kernel = jit.kernel("contract", _build, tile)
-    work = matrices * m * max(n, tile.width) * (k + 16) // 4
-    return native.bind(kernel, params, matrices * -(-m // tall) * -(-n // wide), work, (a, b), (out,))
+    tile = Tile.choose(a.dtype, n, "n" if b_n == size else "k" if b_k == size else "", snug=True)
+    tall, wide = blocks(tile, m, n, matrices)
+    tail, lines, pixels, steps.source = list[int](), 1, m, SOURCE
+    if isinstance(out, Epilogue):
+        strides = [x.strides for x in out.arrays]
+        images = [(out.arrays[0].shape[d], *(x[d] for x in strides)) for d in (0, 2, 3)]
+        images = [*merged(images), *[(1, *[0] * len(strides))] * 3][2::-1]
+        columns = [(*(axis[i] for axis in images), x[1]) for i, x in enumerate(strides, 1)]
+        (tail, source), lines, pixels = out.plan(columns, 0, LINE), images[1][0], images[2][0]
+        steps.source += f"\n{source}"
+    params = [m, n, k, tall, wide, even(k, DEPTH, 16), run, b_k, b_n, out_n, lines, pixels, len(rows), len(sums)]
+    params += [
+        len(batch),
+        tile.packed == "k" and not others,
+        *(word for axis in (*rows, *sums, *batch) for word in axis),
+    ]
+    kernel, work = (
+        jit.kernel("contract", _build, tile, bool(tail)),
+        matrices * (m + 8) * max(n, tile.width) * (k + 16) // 4,
+    )
+    inputs, outputs = ([a, b, *out.operands], out.outputs) if isinstance(out, Epilogue) else ([a, b], [out])
+    units = matrices * -(-m // tall) * -(-n // wide)
+    steps.add(native.bind(kernel, params + tail, units, work, inputs, outputs), *inputs, *outputs)

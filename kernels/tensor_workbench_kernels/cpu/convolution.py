@@ -1,119 +1,313 @@
-"""Convolutions and their gradients, as contractions of an image's windows."""
+"""Convolution, its gradients and pooling: which kernel takes each, and on which views and copies."""
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from .. import memory
 from ..backend import Launch
-from ..layout import Ints, Layout
-from ..windows import Windows, count_windows
-from .contract import SOURCE, prepare_contraction
-from .launch import copy, kernels, prepare, this
-from .structured import numeric, total
+from ..layout import Ints, Layout, is_contiguous, view_strides
+from ..rewrite import identity
+from ..windows import Windows, channels_last
+from . import sliding, winograd
+from .contract import contract, is_tiled
+from .epilogue import Epilogue
+from .launch import add_copy, add_fill, add_program, laid
+from .steps import Part, Steps
+from .structured import numeric, scalar_windows, total, with_epilogue
 
-Array = np.ndarray
 _SHORTEST_PART, _PARTIAL_ELEMENTS = 1024, 1 << 19
+_FLAG = Layout.dense((1,), np.dtype(np.int64))
 
 
-def _kernel(function: Callable[..., Array]) -> None:
-    def planner(out: Layout, *args: Any) -> Launch:
-        launch = kernels.calling(function, out, *args)
-        return Launch(launch.run, launch.into, launch.engine, SOURCE)
-
-    planner.__name__ = function.__name__
-    numeric(planner)
+def _by_pixel(steps: Steps, x: Part) -> Part:
+    """With its channels packed."""
+    return x if x.strides[1] == x.dtype.itemsize else laid(steps, x, channels_last(x.ndim))
 
 
-def _packed(x: Array) -> Array:
-    if x.flags.c_contiguous:
+def _planar(x: Part) -> Part:
+    """A sequence as an image of one line."""
+    return x if x.ndim == 4 else x.arranged(0, 1, None, 2)
+
+
+def _on_a_plane(windows: Windows) -> Windows:
+    if len(windows.size) != 1:
+        return windows
+    return Windows(*((word, *rest) for word, rest in zip((1, 1, 1, 0, 1, 1), windows, strict=True)))
+
+
+def _slides(x: Layout, windows: Windows) -> bool:
+    return x.ndim <= 4 and sliding.fits(x, _on_a_plane(windows))
+
+
+def _padded(steps: Steps, x: Part, windows: Windows, outside: Any = 0) -> Part:
+    if not windows.leave_the_image:
         return x
-    copy(out := memory.empty(x.shape, x.dtype), x)
-    return out
+    padded = steps.temporary(windows.padded(x))
+    source, target = windows.overlap(x, padded)
+    add_fill(steps, padded, outside)
+    add_copy(steps, x.view(*source), padded.view(*target))
+    return padded
 
 
-def _region(x: Array, last_axes: Iterable[slice]) -> Array:
-    index: Any = (..., *last_axes)
-    return x[index]
+def _finishing(steps: Steps, y: Layout, out: Epilogue, by_pixel: bool, add: Callable[[Any], None]) -> None:
+    """`add` is given an epilogue if its kernel works by pixel, and else an array, on which the epilogue then runs."""
+    arrays = [x.broadcast(y.shape) for x in out.arrays]
+    if by_pixel and y.ndim <= 4 and all(x.strides[1] in (0, x.dtype.itemsize) for x in arrays):
+        return add(Epilogue(out.program, arrays))
+    plain = out.program is Epilogue.storing(y).program
+    if plain and not by_pixel:
+        return add(arrays[0])
+    product = steps.temporary(Layout.dense(y.shape, y.dtype, channels_last(y.ndim)) if by_pixel else y)
+    add(Epilogue.storing(product) if by_pixel else product)
+    source = add_program(steps, out.program, [product, *out.arrays], y.shape, ())
+    steps.source += "" if plain else f"\n{source}"
 
 
-def _contract(a: Array, b: Array, out: Array, axes: Iterable[int]) -> None:
-    prepare_contraction(Layout.of(a), Layout.of(b), Layout.of(out), tuple(d - a.ndim for d in axes))(a, b, out)
+def _each(out: Any, view: Callable[[Part], Part]) -> Any:
+    return Epilogue(out.program, [*map(view, out.arrays)]) if isinstance(out, Epilogue) else view(out)
 
 
-def _grouped(x: Array, groups: int) -> Array:
-    """[N, C, ...] as [N, groups, C / groups, ...]."""
-    return x.reshape(len(x), groups, -1, *x.shape[2:])
+def _correlate(steps: Steps, x: Part, w: Part, windows: Windows, out: Any) -> None:
+    """`w` is [groups, outputs, inputs, *kernel]. All are seen as [images, groups, outputs, inputs, *kernel, *size]."""
+    rank, groups = len(windows.size), w.shape[0]
+    x = _padded(steps, x, windows)
+    view = x.view(*windows.within(x)).arranged(0, (1, groups), *range(2, 2 + 2 * rank))
+    a, b = view.arranged(0, 1, None, *range(2, view.ndim)), w.arranged(None, *range(w.ndim), *[None] * rank)
+    if isinstance(out, Epilogue):
+        return contract(steps, a, b, _each(out, _planar), range(3, 4 + rank))
+    contract(steps, a, b, out.arranged(0, (1, groups), *[None] * (1 + rank), *range(2, out.ndim)), range(3, 4 + rank))
 
 
-# Convolutions contract arrays whose axes are [images, groups, outputs, inputs, *kernel, *positions].
+def _tiles_by_pixel(y: Layout, groups: int) -> bool:
+    return (
+        y.ndim <= 4
+        and y.spread(y.shape)[1] == y.dtype.itemsize * (y.shape[1] > 1)
+        and is_tiled(y.dtype, y.shape[1] // groups)
+    )
 
 
-def _correlate(x: Array, w: Array, out: Array, stride: Ints, padding: Ints, dilation: Ints) -> None:
-    """`w` is packed, as [groups, outputs, inputs, *kernel]."""
-    kernel, rank, groups = w.shape[3:], w.ndim - 3, len(w)
-    view = Windows(x.shape[2:], kernel, stride, padding, dilation, out.shape[2:]).of(this, x)
-    windows = _grouped(view, groups)[:, :, None]
-    target = _grouped(out, groups)[(slice(None),) * 3 + (None,) * (1 + rank)]
-    _contract(windows, w.reshape(1, *w.shape, *[1] * rank), target, range(3, 4 + rank))
+def _packed_filters(steps: Steps, w: Part) -> Part:
+    return w if is_contiguous(Layout(w.shape[2:], w.strides[2:], w.dtype)) else laid(steps, w, None)
 
 
-@_kernel
-def conv(x: Array, w: Array, stride: Ints, padding: Ints, dilation: Ints, groups: int) -> Array:
-    """Cross-correlate x [N, C, *size] with w [O, C / groups, *kernel]."""
-    size = count_windows(x.shape[2:], w.shape[2:], stride, padding, dilation)
-    out = memory.empty((len(x), len(w), *size), x.dtype)
-    if out.size:
-        _correlate(x, _packed(w).reshape(groups, -1, *w.shape[1:]), out, stride, padding, dilation)
-    return out
+def _unless_not_finite(steps: Steps, results: int, direct: Callable[[], Launch]) -> Launch:
+    """The first of the steps' arrays is the flag that Winograd's kernels set."""
+    fast, planned = steps.function(), functools.cache(direct)
+
+    def into(*arrays: Any) -> None:
+        fast(flag := np.zeros(1, np.int64), *arrays)
+        if flag[0]:
+            planned().into(*arrays)
+
+    return steps.launch(results, into)
 
 
-@_kernel
-def conv_input_grad(
-    g: Array, w: Array, input_size: Ints, stride: Ints, padding: Ints, dilation: Ints, groups: int
-) -> Array:
-    """The transpose of `conv` in x. `input_size` holds x's spatial sizes.
+def _by_winograd(
+    y: Layout, x: Layout, w: Layout, padding: Ints, out: Epilogue, transposed: bool, direct: Callable[[], Launch]
+) -> Launch:
+    steps = Steps(_FLAG, x, w, *out.arrays)
+    flag, image, weight, *arrays = steps.given
+    weight = _packed_filters(steps, weight).arranged(*((1, 0) if transposed else (0, 1)), 2, 3)
+    add = functools.partial(winograd.convolve, steps, _by_pixel(steps, image), weight, transposed, padding, flag)
+    _finishing(steps, y, Epilogue(out.program, arrays), True, add)
+    return _unless_not_finite(steps, len(out.outputs), direct)
 
-    Positions that are a stride apart meet the same taps of the kernel, so each such set is a convolution of its own.
-    """
-    out = memory.empty((len(g), w.shape[1] * groups, *input_size), g.dtype)
-    turned = w.reshape(groups, -1, *w.shape[1:]).swapaxes(1, 2)
-    axes = list(zip(w.shape[2:], stride, padding, dilation, strict=True))
-    for phase in itertools.product(*(range(min(s, n)) for s, n in zip(stride, input_size, strict=True))):
-        part = _region(out, (slice(start, None, s) for start, s in zip(phase, stride, strict=True)))
-        taps = [[t for t in range(k) if not (i + p - t * d) % s] for i, (k, s, p, d) in zip(phase, axes, strict=True)]
-        if not all(taps):
-            copy(part, np.zeros((), g.dtype))
-            continue
-        backwards, margins, gaps = zip(
-            *(
-                (slice(ts[-1], None, -s // math.gcd(s, d)), (ts[-1] * d - i - p) // s, d // math.gcd(s, d))
-                for ts, i, (_, s, p, d) in zip(taps, phase, axes, strict=True)
-            ),
-            strict=True,
+
+def _is_three_by_three(kernel: Ints, stride: Ints, dilation: Ints, groups: int) -> bool:
+    return (kernel, stride, dilation, groups) == ((3, 3), (1, 1), (1, 1), 1)
+
+
+@with_epilogue
+def conv(
+    y: Layout, x: Layout, w: Layout, stride: Ints, padding: Ints, dilation: Ints, groups: int, out: Epilogue
+) -> Launch:
+    def direct() -> Launch:
+        steps, windows = (
+            Steps(x, w, *out.arrays),
+            Windows(x.shape[2:], w.shape[2:], stride, padding, dilation, y.shape[2:]),
         )
-        _correlate(g, _packed(_region(turned, backwards)), part, (1,) * len(axes), margins, gaps)
-    return out
+        image, weight, *arrays = steps.given
+        if depthwise := groups == x.shape[1] == y.shape[1] and _slides(x, windows):
+            image, weight = _planar(_by_pixel(steps, image)), _packed_filters(steps, weight)
+
+        def add(to: Any) -> None:
+            if not depthwise:
+                return _correlate(steps, image, weight.arranged((0, groups), *range(1, w.ndim)), windows, to)
+            sliding.slide(steps, "multiply_add", image, _on_a_plane(windows), _each(to, _planar), weight, range(w.size))
+
+        _finishing(steps, y, Epilogue(out.program, arrays), depthwise or _tiles_by_pixel(y, groups), add)
+        return steps.launch(len(out.outputs))
+
+    if _is_three_by_three(w.shape[2:], stride, dilation, groups) and winograd.pays(x.shape[1], y):
+        return _by_winograd(y, x, w, padding, out, False, direct)
+    return direct()
 
 
-@_kernel
+def _phases(windows: Windows) -> Iterator[tuple[list[range], list[range], Windows | None]]:
+    """Positions that are a stride apart meet the same taps, so in the transpose each such set is a convolution.
+
+    Gives the positions, their taps from last to first, and the windows over the output if there are any taps.
+    """
+    size, kernel, stride, padding, dilation, number = windows
+    for phase in itertools.product(*(range(min(s, n)) for s, n in zip(stride, size, strict=True))):
+        places, taps, margins = [range(i, n, s) for i, n, s in zip(phase, size, stride, strict=True)], [], []
+        for i, k, s, p, d in zip(phase, kernel, stride, padding, dilation, strict=True):
+            last = max((t for t in range(k) if not (i + p - t * d) % s), default=-1)
+            taps.append(range(last, -1, -s // math.gcd(s, d)))
+            margins.append((last * d - i - p) // s)
+        gaps = tuple(d // math.gcd(s, d) for s, d in zip(stride, dilation, strict=True))
+        own = Windows(number, tuple(map(len, taps)), (1,) * len(size), tuple(margins), gaps, tuple(map(len, places)))
+        yield places, taps, own if all(taps) else None
+
+
+@with_epilogue
+def conv_input_grad(
+    y: Layout, g: Layout, w: Layout, size: Ints, stride: Ints, padding: Ints, dilation: Ints, groups: int, out: Epilogue
+) -> Launch:
+    def direct() -> Launch:
+        steps, rank = Steps(g, w, *out.arrays), len(size)
+        image, weight, *arrays = steps.given
+        phases = list(_phases(Windows(size, w.shape[2:], stride, padding, dilation, g.shape[2:])))
+        used = [windows for _, _, windows in phases if windows]
+        small = math.prod(w.shape[2:]) <= sliding.MOST_TAPS
+        if depthwise := groups == g.shape[1] == y.shape[1] and small and all(_slides(g, each) for each in used):
+            image, weight, before = _planar(_by_pixel(steps, image)), _packed_filters(steps, weight), (0,) * rank
+        else:  # One padded copy serves every phase.
+            before = tuple(max([0, *(each.padding[d] for each in used)]) for d in range(rank))
+            span = tuple(max([1, *(each.span[d] - each.padding[d] + before[d] for each in used)]) for d in range(rank))
+            image = _padded(steps, image, Windows.plain(g.shape[2:], (1,) * rank, (1,) * rank, before, span))
+            if w.strides[1] != w.dtype.itemsize and w.shape[1] > 1:
+                weight = laid(steps, weight, channels_last(w.ndim))
+            weight = weight.arranged((0, groups), *range(1, w.ndim)).arranged(0, 2, 1, *range(3, 3 + rank))
+
+        def add(whole: Any) -> None:
+            if len(used) < len(phases):
+                add_fill(steps, whole.arrays[0] if isinstance(whole, Epilogue) else whole)
+            for places, taps, windows in phases:
+                to = _each(whole, lambda x: x.sliced(*places))  # noqa: B023
+                if windows and depthwise:
+                    picks = [int(np.ravel_multi_index(tap, w.shape[2:])) for tap in itertools.product(*taps)]
+                    sliding.slide(steps, "multiply_add", image, _on_a_plane(windows), _each(to, _planar), weight, picks)
+                elif windows:
+                    margins = tuple(p - added for p, added in zip(windows.padding, before, strict=True))
+                    _correlate(
+                        steps, image, weight.sliced(*taps), windows._replace(size=image.shape[2:], padding=margins), to
+                    )
+
+        by_pixel = bool(depthwise) or _tiles_by_pixel(y, groups)
+        if len(used) == len(phases) or out.program is Epilogue.storing(y).program:
+            _finishing(steps, y, Epilogue(out.program, arrays), by_pixel, add)
+        else:
+            _finishing(steps, y, Epilogue.storing(product := steps.temporary(y)), by_pixel, add)
+            add_program(steps, out.program, [product, *arrays], y.shape, ())
+        return steps.launch(len(out.outputs))
+
+    if _is_three_by_three(w.shape[2:], stride, dilation, groups) and winograd.pays(g.shape[1], y):
+        return _by_winograd(y, g, w, tuple(2 - p for p in padding), out, True, direct)
+    return direct()
+
+
+def _sum_parts(steps: Steps, totals: Part, out: Part) -> None:
+    if totals.shape[0] == 1:
+        return add_copy(steps, totals.arranged(*range(1, totals.ndim)), out)
+    add_program(steps, total(out.dtype), [totals, out], totals.shape, (-totals.ndim,))
+
+
+@numeric
 def conv_weight_grad(
-    g: Array, x: Array, kernel_size: Ints, stride: Ints, padding: Ints, dilation: Ints, groups: int
-) -> Array:
-    """The transpose of `conv` in w. Parts of the batch are summed apart, so that a small weight fills the threads."""
-    rank, shape = len(kernel_size), (g.shape[1], x.shape[1] // groups, *kernel_size)
-    most = min(g.size // g.shape[1] // _SHORTEST_PART, _PARTIAL_ELEMENTS // math.prod(shape), 64)
-    parts = next((n for n in range(most, 1, -1) if not len(g) % n), 1)
-    view = Windows(x.shape[2:], kernel_size, stride, padding, dilation, g.shape[2:]).of(this, x)
-    windows = _grouped(view, groups)[:, :, None]
-    factor = _grouped(_packed(g), groups)[(slice(None),) * 3 + (None,) * (1 + rank)]
-    totals = memory.empty((parts, *shape), g.dtype)
-    a, b = (y.reshape(parts, -1, *y.shape[1:]) for y in (windows, factor))
-    _contract(a, b, totals.reshape(parts, 1, groups, -1, *shape[1:], *[1] * rank), (1, *range(5 + rank, a.ndim)))
-    summed = Layout.dense(shape, g.dtype)
-    return prepare(total(g.dtype), [Layout.of(totals)], totals.shape, (-totals.ndim,), [summed]).run(totals)
+    out: Layout, g: Layout, x: Layout, size: Ints, stride: Ints, padding: Ints, dilation: Ints, groups: int
+) -> Launch:
+    """Parts of the batch are summed apart, so that a small weight fills the threads."""
+
+    def direct() -> Launch:
+        steps, windows, rank = (
+            Steps(g, x, out),
+            Windows(x.shape[2:], size, stride, padding, dilation, g.shape[2:]),
+            len(size),
+        )
+        factor, image, result = steps.given
+        if groups == x.shape[1] == g.shape[1] and _slides(x, windows):
+            factor, image = (_planar(_by_pixel(steps, each)) for each in (factor, image))
+            _sum_parts(steps, sliding.weight_gradients(steps, factor, image, _on_a_plane(windows)), _planar(result))
+            return steps.launch()
+        most = min(g.size // g.shape[1] // _SHORTEST_PART, _PARTIAL_ELEMENTS // out.size, 64)
+        parts = next((n for n in range(most, 1, -1) if not g.shape[0] % n), 1)
+        # Neighbouring rows of the product are neighbours in the image.
+        order = (0, *(axis + 1 for axis in channels_last(x.ndim))) if x.strides[1] < x.strides[-1] else None
+        planned = Layout.dense((parts, *out.shape), out.dtype, order)
+        in_place = parts == 1 and planned.spread(planned.shape)[1:] == out.spread(out.shape)
+        totals = result.arranged(None, *range(out.ndim)) if in_place else steps.temporary(planned)
+        factor = factor if g.dtype.itemsize in (g.strides[1], g.strides[-1]) else laid(steps, factor, None)
+        image = _padded(steps, image, windows)
+        a = image.view(*windows.within(image)).arranged((0, parts), (1, groups), *range(2, 2 + 2 * rank))
+        b = factor.arranged((0, parts), (1, groups), *[None] * (1 + rank), *range(2, 2 + rank))
+        to = totals.arranged(0, None, (1, groups), *range(2, totals.ndim), *[None] * rank)
+        contract(steps, a.arranged(0, 1, 2, None, *range(3, a.ndim)), b, to, (1, *range(5 + rank, b.ndim)))
+        if not in_place:
+            _sum_parts(steps, totals, result)
+        return steps.launch()
+
+    if not (_is_three_by_three(size, stride, dilation, groups) and winograd.pays(x.shape[1], g)):
+        return direct()
+    steps = Steps(_FLAG, g, x, out)
+    flag, factor, image, result = steps.given
+    totals = winograd.weight_gradients(steps, _by_pixel(steps, factor), _by_pixel(steps, image), padding, flag, result)
+    if totals.slot != result.slot:
+        _sum_parts(steps, totals, result)
+    return _unless_not_finite(steps, 1, direct)
+
+
+def _pool(mode: str, out: Layout, x: Layout, windows: Windows) -> Launch | None:
+    """By the sliding kernel, if it takes this."""
+    rank = len(windows.size)
+    shapes = [(math.prod(y.shape[: -rank - 1]), *(1, *y.shape)[-rank - 1 :]) for y in (x, out)]
+    strides = [view_strides(y, shape) for y, shape in zip((x, out), shapes, strict=True)]
+    if None in strides or not _slides(Layout.dense(shapes[0], x.dtype), windows):
+        return None
+    steps = Steps(x, out)
+    image, result = (y.view(*view) for y, *view in zip(steps.given, shapes, strides, strict=True))  # type: ignore[arg-type]
+    image = _planar(_by_pixel(steps, image))
+    add = lambda to: sliding.slide(steps, mode, image, _on_a_plane(windows), _each(to, _planar))  # noqa: E731
+    _finishing(steps, result, Epilogue.storing(result), True, add)
+    return steps.launch()
+
+
+def _reduce_windows(reduction: str, out: Layout, x: Layout, windows: Windows) -> Launch:
+    steps, rank = Steps(x, out), len(windows.size)
+    image, result = steps.given
+    image = _padded(steps, image, windows, identity(reduction, x.dtype))
+    view, rows = (
+        image.view(*windows.within(image)),
+        result.arranged(*range(x.ndim - rank), *[None] * rank, *range(-rank, 0)),
+    )
+    steps.source = add_program(steps, total(x.dtype, reduction), [view, rows], view.shape, windows.kernel_axes)
+    return steps.launch()
+
+
+@numeric
+def window_sum(out: Layout, x: Layout, kernel: Ints, stride: Ints, padding: Ints, size: Ints) -> Launch:
+    windows = Windows.plain(x.shape[-len(kernel) :], kernel, stride, padding, size)
+    return _pool("add", out, x, windows) or _reduce_windows("sum", out, x, windows)
+
+
+@numeric
+def window_max(out: Layout, x: Layout, kernel: Ints, *rest: Ints) -> Launch:
+    windows = Windows(x.shape[-len(kernel) :], kernel, *rest)
+    return _pool("max", out, x, windows) or _reduce_windows("amax", out, x, windows)
+
+
+@numeric
+def pool_argmax(out: Layout, x: Layout, kernel: Ints, *rest: Ints) -> Launch:
+    windows = Windows(x.shape[-len(kernel) :], kernel, *rest)
+    return _pool("argmax", out, x, windows) or scalar_windows("pool_argmax", out, x, windows)
+
+
+@numeric
+def window_spread(out: Layout, g: Layout, kernel: Ints, stride: Ints, padding: Ints, size: Ints) -> Launch:
+    return scalar_windows("spread", out, g, Windows.plain(size, kernel, stride, padding, g.shape[-len(kernel) :]))

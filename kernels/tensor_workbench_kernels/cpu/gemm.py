@@ -7,7 +7,6 @@ of work is a block of the result: its part of B is packed on the stack, and each
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,10 +14,11 @@ import numpy as np
 from ..backend import Launch
 from ..expr import Program, call, operand
 from ..layout import Layout
-from . import generate, jit, native, schedule, threads
-from .ir import I64, Function, Value, Variable, module
+from . import jit, native
+from .epilogue import Epilogue, Finisher
+from .ir import Function, Value, Variable, module
 from .launch import prepare
-from .tiles import DEPTH, LINE, MOST_ROWS, Tile, deposit, even, multiply, pack
+from .tiles import DEPTH, LINE, MOST_ROWS, Tile, blocks, deposit, even, multiply, pack
 
 _IN_PLACE, _BY_ROWS, _BY_COLUMNS = range(3)  # Whether A is copied first, and along which of its lines.
 _GROUP = 8  # Tiles of A that are copied at once.
@@ -87,19 +87,15 @@ def _finish_edge(tile: Tile, spare: Value, c: Value, c_m: Value, height: Value, 
 
 
 def _build(tile: Tile, symbol: str) -> str:
-    """Parameters: 12 words; each array's strides in m and n; the epilogue's; each batch axis's size and strides."""
+    """Parameters: 11 words; each array's strides in m and n; each batch axis's size and strides; the epilogue's."""
     f = Function(symbol, 4)
     params, data, first, last = f.parameters
-    m, n, k, tall, wide, deep, a_k, b_k, mode, arrays, axes, epilogue = (params[i] for i in range(12))
-    by_m = params + 12 * 8
-    by_n, tail_params = by_m + arrays * 8, by_m + arrays * 16
-    loop_words = arrays + 4  # The epilogue's loops have three words, the product, the other arrays and two counters.
-    batch = tail_params + loop_words * 16
-    size, plain = tile.dtype.itemsize, epilogue.eq(0)
+    m, n, k, tall, wide, deep, a_k, b_k, mode, arrays, axes = (params[i] for i in range(11))
+    by_m = params + 11 * 8
+    by_n, batch = by_m + arrays * 8, by_m + arrays * 16
+    finish = Finisher(batch + axes * (arrays + 1) * 8)
+    size, plain, places = tile.dtype.itemsize, finish.kernel.eq(0), f.words(arrays)
     block, product, spare = f.buffer(tile.block), f.buffer(MOST_ROWS * LINE), f.buffer(tile.rows * tile.line)
-    places, own_data, own_params = f.words(arrays), f.words(arrays), f.words(loop_words * 2)
-    with f.loop(0, loop_words * 2) as i:
-        (own_params + i * 8).store(tail_params[i])
     a_rows = _Rows(tile, mode, by_m[0], a_k)
 
     def strip(a: Value, i: Value, height: Value, width: Value, done: Value, depth: Value) -> None:
@@ -120,12 +116,7 @@ def _build(tile: Tile, symbol: str) -> str:
             with f.when(~whole):
                 _finish_edge(tile, spare, c + j * size, c_m, height, (width - j).at_most(tile.width), done > 0)
         with f.when(~plain & (done + depth).eq(k)):
-            own_params.store(height)
-            (own_params + loop_words * 8).store(width)
-            own_data.store(c)
-            with f.loop(2, arrays) as array:
-                (own_data + (array - 1) * 8).store(places[array] + i * by_m[array])
-            f.call(epilogue, I64, own_params, own_data, f.constant(0), f.constant(1))
+            finish(c, places + 16, (0, 0, i, 0), (1, height, width))
 
     across, down = (n + wide - 1) // wide, (m + tall - 1) // tall
     with f.loop(first, last) as unit:
@@ -152,39 +143,11 @@ def _build(tile: Tile, symbol: str) -> str:
     return module(f)
 
 
-def _blocks(tile: Tile, m: int, n: int, matrices: int) -> tuple[int, int]:
-    """The rows and columns of a unit: many, to pay for packing, unless threads would then go idle."""
-    down, across, team = -(-m // MOST_ROWS), -(-n * tile.dtype.itemsize // LINE), threads.get_num_threads()
-    while team > 1 and matrices * down * across < 4 * team and n // across >= 4 * tile.width:
-        across *= 2  # This packs nothing twice, and lets a quicker thread take over from a slower one.
-    while (units := matrices * down * across) < 4 * team and units % team:
-        if m // down >= max(n // across, 48):
-            down += 1
-        elif n // across >= 2 * tile.width:
-            across += 1
-        else:
-            break
-    return even(m, -(-m // down), tile.rows), even(n, -(-n // across), tile.width)
-
-
 def _copying(tile: Tile, n: int, a_m: int, a_k: int) -> int:
     size = tile.dtype.itemsize
     if a_m == size and abs(a_k) >= 1024:
         return _BY_COLUMNS
     return _BY_ROWS if a_k == size and a_m and not a_m % 4096 and n > 2 * tile.width else _IN_PLACE
-
-
-def _epilogue(program: Program, tile: Tile, columns: list[list[int]]) -> tuple[int, list[int], str]:
-    """Compile a pointwise program for a few rows of the product: its address, parameters and source."""
-    strides = [[LINE, tile.dtype.itemsize], *(column[-2:] for column in columns), [0, 0], [0, 0]]
-    itemsizes = [x.itemsize for x in (*program.operands, *(node.dtype for node in program.outputs))] + [1, 1]
-    loops = [schedule.Loop(LINE, [pair[d] for pair in strides], LINE) for d in (0, 1)]
-    steps = tuple(schedule.letters(loop, itemsizes, d == 1) for d, loop in enumerate(loops))
-    pattern = schedule.Pattern(
-        steps, 2, 1, tile.lanes * schedule.interleaving(program), False, (False,) * len(program.outputs)
-    )
-    kernel, source = generate.load(program, pattern)
-    return kernel, schedule.Schedule(pattern, loops, 0).params, source
 
 
 def _swapped(sizes: tuple[int, ...]) -> tuple[int, ...]:
@@ -210,23 +173,14 @@ def supports_matmul(a: Any, b: Any) -> bool:
     return a.dtype == b.dtype and a.dtype.kind in "iuf" and a.dtype.itemsize in (4, 8) and 0 not in (*a.shape, *b.shape)
 
 
-def prepare_matmul(a: Any, b: Any, epilogue: Program | None = None, operands: Sequence[Any] = ()) -> Launch:
-    """Plan `launch(a, b, *operands)`, whose outputs are C-contiguous and must not overlap `a` or `b`.
-
-    Without an epilogue the one output is the product. An epilogue is a pointwise program of the product and then
-    `operands`, which broadcast to it; it runs on each tile while that is still in the cache.
-    """
-    inputs = [Layout.of(x) for x in (a, b, *operands)]
+def prepare_matmul(a: Any, b: Any, epilogue: Epilogue | None = None) -> Launch:
+    """Plan `launch(a, b, *operands)`, whose outputs must not overlap `a` or `b`. A plain product is C-contiguous."""
+    inputs = [Layout.of(x) for x in (a, b, *(epilogue.operands if epilogue else ()))]
     if not supports_matmul(a, b) or min(len(a.shape), len(b.shape)) < 2 or a.shape[-1] != b.shape[-2]:
         raise ValueError(f"cannot multiply {a.dtype} {a.shape} by {b.dtype} {b.shape}")
     (m, k), n = a.shape[-2:], b.shape[-1]
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    dtypes = [node.dtype for node in epilogue.outputs] if epilogue else [a.dtype]
-    if (epilogue.operands if epilogue else (a.dtype,)) != tuple(x.dtype for x in inputs[1:]):
-        raise TypeError("an epilogue takes the product, then the operands")
-    if epilogue and (epilogue.reduces or any(node.op == "position" for node in epilogue.nodes)):
-        raise ValueError("an epilogue can neither reduce nor use the position")
-    outputs = [Layout.dense((*batch, m, n), dtype) for dtype in dtypes]
+    outputs = list(epilogue.outputs) if epilogue else [Layout.dense((*batch, m, n), a.dtype)]
     if k == 1 and not epilogue:
         outer = Program("matmul", (a.dtype, b.dtype), (operand(0, a.dtype) * operand(1, b.dtype),))
         return prepare(outer, inputs, outputs[0].shape, (), outputs)
@@ -246,14 +200,12 @@ def prepare_matmul(a: Any, b: Any, epilogue: Program | None = None, operands: Se
     tile = Tile.choose(a.dtype, n, "n" if b_n == size or n == 1 else "k" if b_k == size else "")
     source = _source(tile)
     kernel = jit.kernel("matmul", _build, tile)
-    tail, tail_params, tail_source = 0, [0] * 2 * (len(columns) + 4), ""
-    if epilogue:
-        tail, tail_params, tail_source = _epilogue(epilogue, tile, columns[2:])
+    tail, tail_source = epilogue.plan([(0, 0, *x[-2:]) for x in columns[2:]], 0, LINE) if epilogue else ([0, 0], "")
     matrices = math.prod(axis[0] for axis in axes)
-    tall, wide = _blocks(tile, m, n, matrices)
+    tall, wide = blocks(tile, m, n, matrices)
     params = [m, n, k, tall, wide, even(k, DEPTH, 16), a_k, b_k, _copying(tile, n, columns[0][-2], a_k)]
-    params += [len(columns), len(axes), tail, *(column[d] for d in (-2, -1) for column in columns), *tail_params]
-    params += [word for axis in axes for word in axis]
+    params += [len(columns), len(axes), *(column[d] for d in (-2, -1) for column in columns)]
+    params += [word for axis in axes for word in axis] + tail
     work = matrices * (m + 8) * max(n, tile.width) * (k + 16) // 4
     into = native.bind(kernel, params, matrices * -(-m // tall) * -(-n // wide), work, inputs, outputs)
     return native.launch(into, outputs, f"{source}\n{tail_source}".strip())

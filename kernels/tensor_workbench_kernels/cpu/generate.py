@@ -213,7 +213,7 @@ class _Generator:
             if self.rows and not along_row and not pattern.short:
                 # Going down columns, the next lanes' part of this line.
                 self.prefetch(inner, lambda column: pattern.lanes * self.itemsize(column), -1)
-            elif not pattern.short:
+            elif pattern.streams and not pattern.short:
                 self.prefetch(inner, lambda column: 1024, -1)  # The processor itself stops at the end of a page.
             elif along_row and pattern.kept and nodes and self.generation[nodes[0]] == 2:
                 # A second pass finds its row in the cache, and would leave the memory bus idle.
@@ -277,7 +277,9 @@ def describe(program: Program, pattern: Pattern) -> str:
     for i, (node, once) in enumerate(zip(program.outputs, pattern.once, strict=True)):
         lines.append(f"{place(f'out{i}', inputs + i)} = {names[node]}{'  # once per row' * once}")
     head = [f"# {', '.join(f'x{i}: {dtype.name}' for i, dtype in enumerate(program.operands)) or 'no operands'}"]
-    head.append(f"# {pattern.lanes} lanes along {letters[pattern.vector]}{', short rows' * pattern.short}")
+    head.append(
+        f"# {pattern.lanes} lanes along {letters[pattern.vector]}{', short rows' * pattern.short}{', in the cache' * (not pattern.streams)}"
+    )
     if not pattern.kept:
         return "\n".join(head + lines)
     return "\n".join([*head, f"for {', '.join(letters[: pattern.kept])} in tile:", *(f"    {x}" for x in lines)])

@@ -166,8 +166,8 @@ class Value:
         """The int64 at this address plus `index` words."""
         return (self + index * 8).load()
 
-    def prefetch(self) -> None:
-        self.f.call("llvm.prefetch.p0", None, self.pointer(), "i32 0", "i32 3", "i32 1")
+    def prefetch(self, near: bool = True) -> None:
+        self.f.call("llvm.prefetch.p0", None, self.pointer(), "i32 0", f"i32 {2 + near}", "i32 1")
 
 
 class Variable:

@@ -56,6 +56,11 @@ class Target:
         return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
 
     @cached_property
+    def registers(self) -> int:
+        """For vectors."""
+        return 32 if self.has("avx512f") or self.is_arm else 16
+
+    @cached_property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86")
 

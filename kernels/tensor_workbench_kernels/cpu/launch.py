@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from .. import reference, rewrite
-from ..backend import Kernels, Launch, prepare_copy
-from ..expr import Program
+from ..backend import Kernels, Launch, conversion, prepare_copy
+from ..expr import Program, constant
 from ..layout import Ints, Layout, row_shape
 from ..reference import allocator, look, nonzero, read
-from . import generate, native, schedule
+from . import generate, native, schedule, transpose
+from .steps import Part, Steps
 
 __all__ = ["allocator", "copy", "kernels", "look", "nonzero", "prepare", "read", "supports", "this"]
 
@@ -39,33 +40,28 @@ def _bind(program: Program, plan: schedule.Schedule, given: Sequence[Layout]) ->
 def _split(program: Program, plan: schedule.Schedule, given: list[Layout], shape: Ints, axes: Ints) -> Into:
     """Reduce pieces of each row on all threads, then finish from their results."""
     (first, *later), scratch = rewrite.split_rows(program, plan.pattern.once)
-    kept, count = row_shape(shape, axes), len(given)
+    kept, steps = row_shape(shape, axes), Steps(*given)
     layouts = [*given, *(Layout.dense(kept, dtype) for dtype, _ in scratch.values())]
     once = tuple(k in scratch for k in first.values[len(first.program.operands) :])
     begin = schedule.plan(first.program, [layouts[k] for k in first.values], shape, axes, once, plan.parts)
+    for dtype, for_each_part in scratch.values():
+        steps.temporary(Layout.dense((begin.parts, *kept) if for_each_part else kept, dtype))
     for column, k in enumerate(first.values):
         if k in scratch:
-            layouts[k] = Layout.dense((begin.parts, *kept), layouts[k].dtype)
-            begin.loops[begin.pattern.kept].strides[column] = layouts[k].strides[0]
-    steps = [(_bind(first.program, begin, [layouts[k] for k in first.values])[0], first.values)]
+            begin.loops[begin.pattern.kept].strides[column] = steps.parts[k].strides[0]
+    own = [steps.parts[k] for k in first.values]
+    steps.add(_bind(first.program, begin, own)[0], *own)
     for stage, values, over_parts in later:
-        own = [layouts[k] for k in values]
+        own = [steps.parts[k] for k in values]
         if not over_parts:
-            steps.append((_prepare(stage, own, shape, axes)[0], values))
+            add_program(steps, stage, own, shape, axes)
             continue
-        if any(x.spread(shape)[axis] for k, x in zip(values, own, strict=True) if k < count for axis in axes):
+        if any(x.spread(shape)[axis] for x in own if x.slot < len(given) for axis in axes):
             raise ValueError(f"an output of {program.name} varies along the row, and has no room to")
         cut = [Layout(row_shape(x.shape, axes), *x[1:]) for x in own]
         finish = schedule.plan(stage, cut, (begin.parts, *kept), (0,), (True,) * len(stage.outputs), 1)
-        steps.append((_bind(stage, finish, own)[0], values))
-    allocators = [*map(allocator, layouts[count:])]
-
-    def into(*given: Any) -> None:
-        arrays = [*given, *[allocate() for allocate in allocators]]
-        for step, values in steps:
-            step(*[arrays[k] for k in values])
-
-    return into, generate.describe(program, plan.pattern)
+        steps.add(_bind(stage, finish, own)[0], *own)
+    return steps.function(), generate.describe(program, plan.pattern)
 
 
 def _worth_turning(inputs: list[Layout], shape: tuple[int, ...], axes: tuple[int, ...]) -> list[int]:
@@ -79,23 +75,16 @@ def _worth_turning(inputs: list[Layout], shape: tuple[int, ...], axes: tuple[int
 
 def _turned(program: Program, given: list[Layout], shape: Ints, which: list[int]) -> Into:
     """Copy some operands with their last two axes swapped in memory, then launch."""
-    layouts, copies = list(given), []
+    steps = Steps(*given)
+    parts = list(steps.given)
     for i in which:
         sizes, _, dtype = given[i]
         # Padding keeps the lines of the copy out of one another's cache sets.
-        padded = Layout.dense((*sizes[:-2], sizes[-1], sizes[-2] // 32 * 32 + 48), dtype)
-        layouts[i] = Layout(sizes, (*padded.strides[:-2], dtype.itemsize, padded.strides[-2]), dtype)
-        copies.append((i, allocator(padded), prepare_copy(this, given[i], layouts[i]).into))
-    launch, source = _prepare(program, layouts, shape, (-1,))
-
-    def into(*arrays: Any) -> None:
-        arguments = list(arrays)
-        for i, allocate, fill in copies:
-            arguments[i] = allocate()[..., : given[i].shape[-2]].mT
-            fill(arrays[i], arguments[i])
-        launch(*arguments)
-
-    return into, source
+        padded = steps.temporary(Layout.dense((*sizes[:-2], sizes[-1], sizes[-2] // 32 * 32 + 48), dtype))
+        parts[i] = padded.view(sizes, (*padded.strides[:-2], dtype.itemsize, padded.strides[-2]))
+        add_copy(steps, steps.given[i], parts[i])
+    source = add_program(steps, program, parts, shape, (-1,))
+    return steps.function(), source
 
 
 def _prepare(program: Program, given: list[Layout], shape: Ints, axes: Ints) -> Into:
@@ -104,6 +93,9 @@ def _prepare(program: Program, given: list[Layout], shape: Ints, axes: Ints) -> 
     for node, x in zip(program.outputs, given[count:], strict=True):
         if x.dtype != node.dtype or (1,) * (len(shape) - x.ndim) + x.shape not in (shape, kept):
             raise ValueError(f"{program.name} cannot store {node.dtype} {shape} in {x.dtype} {x.shape}")
+    copies = count == len(given) - 1 == 1 and program.outputs[0].op == "operand"
+    if copies and (into := transpose.prepare_transposition(given[0], given[1], shape)):
+        return into, transpose.SOURCE
     once = tuple(
         program.reduces and x.size == math.prod(kept) and (per_row or kept != shape)
         for x, per_row in zip(given[count:], program.per_row, strict=True)
@@ -141,3 +133,30 @@ def copy(target: Any, source: Any) -> None:
         copy(aside := allocator(Layout.of(source).packed())(), source)
         source = aside
     _copier((source.shape, source.strides, source.dtype), (target.shape, target.strides, target.dtype))(source, target)
+
+
+def add_program(steps: Steps, program: Program, parts: Sequence[Part], shape: Ints, axes: Ints) -> str:
+    """`parts` are the operands, then the outputs. Gives the source."""
+    into, source = _prepare(program, [*parts], shape, axes) if math.prod(shape) else (None, "")
+    if into:
+        steps.add(into, *parts)
+    return source
+
+
+def add_copy(steps: Steps, source: Part, target: Part) -> None:
+    add_program(steps, conversion(source.dtype, target.dtype), [source, target], target.shape, ())
+
+
+@functools.cache
+def _filling(value: Any, dtype: np.dtype) -> Program:
+    return Program("fill", (), (constant(value, dtype),))
+
+
+def add_fill(steps: Steps, target: Part, value: Any = 0) -> None:
+    add_program(steps, _filling(value, target.dtype), [target], target.shape, ())
+
+
+def laid(steps: Steps, x: Part, order: Ints | None) -> Part:
+    """A copy with its axes in this order."""
+    add_copy(steps, x, copy := steps.temporary(Layout.dense(x.shape, x.dtype, order)))
+    return copy

@@ -18,6 +18,7 @@ from ..layout import Layout
 from ..memory import allocator
 from . import jit, threads
 from .ir import I32, I64, Function, Value, Variable, module
+from .steps import Part
 
 PARALLEL_FROM = 200_000  # Work, in simple operations on one element, from which threads pay.
 _UNLOCKED_FROM = 20_000  # The same, for releasing the GIL.
@@ -45,19 +46,19 @@ def _launcher(symbol: str) -> str:
     cursor = Variable(plan + checks * 8)
     with f.loop(0, count) as i:
         item, check = args[i], cursor.get()
-        itemsize, flags, ndim = check[0], check[1], check[2]
+        itemsize, flags, offset, ndim = check[0], check[1], check[2], check[3]
         is_array = f.call("PyType_IsSubtype", I32, item[_TYPE], array_type).ne(0)
         with f.when(is_array):
             require((item + 8 * _NDIM).load(I32).to(I64).eq(ndim) & item[_DTYPE][_ITEMSIZE].eq(itemsize))
             require(((item + 8 * _FLAGS).load(I32).to(I64) & flags).eq(flags))
             with f.loop(0, ndim) as axis:
-                size, stride = check[3 + axis], check[3 + ndim + axis]
+                size, stride = check[4 + axis], check[4 + ndim + axis]
                 require(item[_SHAPE][axis].eq(size) & (item[_STRIDES][axis].eq(stride) | (size <= 1)))
-            (data + i * 8).store(item[_DATA])
+            (data + i * 8).store(item[_DATA] + offset)
         with f.when(~is_array):
             require(f.call("PyType_IsSubtype", I32, item[_TYPE], scalar_type).ne(0) & (ndim | flags).eq(0))
             (data + i * 8).store(item + 8 * _DATA)  # A scalar holds its value where an array holds its address.
-        cursor.set(check + (3 + 2 * ndim) * 8)
+        cursor.set(check + (4 + 2 * ndim) * 8)
     params = plan + 11 * 8
     with f.when(work < _UNLOCKED_FROM):
         f.call(kernel, I64, params, data, f.constant(0), units)
@@ -96,8 +97,9 @@ def bind(
     plan += [_POOL, id(np.ndarray), id(np.generic), id(ValueError), ctypes.addressof(_MISMATCH)]
     plan += [id(None), *params]
     for flags, layouts in ((0, inputs), (_WRITEABLE, outputs)):
-        for shape, strides, dtype in layouts:
-            plan += [dtype.itemsize, flags, len(shape), *shape, *strides]
+        for x in layouts:
+            (shape, strides, dtype), offset = (x.whole, x.offset) if isinstance(x, Part) else (x, 0)
+            plan += [dtype.itemsize, flags, offset, len(shape), *shape, *strides]
     return _binder()(np.array(plan, np.int64))
 
 

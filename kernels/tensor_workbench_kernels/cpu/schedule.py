@@ -32,6 +32,7 @@ class Pattern(NamedTuple):
     lanes: int
     short: bool  # A row is one loop, so short that no lane adds more than SHORT_COLUMN values.
     once: tuple[bool, ...]  # The outputs that have one value per row.
+    streams: bool = True  # Its arrays come from memory, so that fetching ahead pays.
 
 
 @dataclass
@@ -86,12 +87,15 @@ def interleaving(program: Program) -> int:
     return 4 if 0 < sum(costly) <= 8 and max(costly) == 4 else 1
 
 
-def _can_split(program: Program, once: Sequence[bool]) -> bool:
-    """Whether pieces of a row can be reduced apart, with one pass to finish."""
-    late = {node for node, passes in program.generations.items() if passes}
-    return all(flag or node not in late for node, flag in zip(program.outputs, once, strict=True)) and not any(
-        node.op.startswith("arg") or node.args[0] in late for node in program.nodes if node.op in REDUCTIONS
+def _can_split(program: Program, once: Sequence[bool], along_row: bool) -> bool:
+    """Whether it pays to reduce pieces of a row apart. Each further pass is then a launch of its own."""
+    if any(node.op.startswith("arg") for node in program.nodes if node.op in REDUCTIONS):
+        return False
+    depth = program.generations
+    simple = max(depth.values()) == 1 and all(
+        flag or not depth[x] for x, flag in zip(program.outputs, once, strict=True)
     )
+    return simple or not along_row
 
 
 def _arrange(loops: list[Loop], arrays: int, ordered: bool) -> list[Loop]:
@@ -180,7 +184,7 @@ def plan(
         lanes *= interleaving(program)
 
     few = count < 16 if along_row else row_size >= 512
-    if parts is None and rows and few and count * row_size >= _SPLIT_FROM and _can_split(program, once):
+    if parts is None and rows and few and count * row_size >= _SPLIT_FROM and _can_split(program, once, along_row):
         # Reading down columns, a piece is as many lines as the caches can follow at once.
         lines = max(_STREAMS, (1 << 15) // max(*map(abs, rows[-1].strides), 1))
         parts = min(64, row_size // SHORT_ROW) if along_row else min(1024, row_size // lines)

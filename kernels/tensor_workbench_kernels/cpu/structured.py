@@ -17,10 +17,12 @@ from ..layout import Ints, Layout, is_contiguous, is_half, view_strides, with_si
 from ..reference.structured import check_indices
 from ..windows import Windows
 from . import jit, native
+from .epilogue import Epilogue
 from .gemm import prepare_matmul, supports_matmul
-from .launch import allocator, kernels, prepare, this
+from .launch import allocator, kernels, this
 
 FLOAT32 = np.dtype(np.float32)
+FUSING: dict[str, Callable[..., Launch]] = {"matmul": lambda out, a, b, epilogue: prepare_matmul(a, b, epilogue)}
 
 
 def numeric(planner: Planner) -> Planner:
@@ -40,9 +42,33 @@ def numeric(planner: Planner) -> Planner:
     return kernels.planner(choose)
 
 
+def with_epilogue(planner: Callable[..., Launch]) -> Callable[..., Launch]:
+    """Add a planner whose last argument is an epilogue."""
+
+    @functools.wraps(planner)
+    def storing(out: Layout, *args: Any) -> Launch:
+        return planner(out, *args, Epilogue.storing(out))
+
+    numeric(storing)
+    FUSING[planner.__name__] = planner
+    return planner
+
+
+def takes_epilogue(name: str, out: Layout, *args: Any) -> bool:
+    """Whether `prepare_with_epilogue` takes this. A product with a vector is better done as a sum."""
+    plain = all(x.size and x.dtype == out.dtype for x in (out, *args) if type(x) is Layout)
+    fits = name in FUSING and plain and out.dtype.kind in "iuf" and out.dtype.itemsize >= 4
+    return fits and (name != "matmul" or 1 not in out.shape[-2:])
+
+
+def prepare_with_epilogue(name: str, out: Layout, args: Sequence[Any], epilogue: Epilogue) -> Launch:
+    """The launch takes the primitive's arrays, then the epilogue's. Only a product's outputs may be its operands."""
+    return FUSING[name](out, *args, epilogue)
+
+
 @functools.cache
-def total(dtype: np.dtype) -> Program:
-    return Program("sum", (dtype,), (call("sum", operand(0, dtype)),))
+def total(dtype: np.dtype, reduction: str = "sum") -> Program:
+    return Program(reduction, (dtype,), (call(reduction, operand(0, dtype)),))
 
 
 def _numba_kernel(name: str, dtype: np.dtype, options: tuple[str, ...], symbol: str) -> str:
@@ -145,7 +171,7 @@ def cumprod(out: Layout, x: Layout, axis: int) -> Launch:
     return _scan(out, x, axis, "prod")
 
 
-def _slide(name: str, out: Layout, x: Layout, windows: Windows) -> Launch:
+def scalar_windows(name: str, out: Layout, x: Layout, windows: Windows) -> Launch:
     """A window kernel of `loops`."""
     size, kernel, stride, padding, dilation, number = windows
     words: Sequence[Ints] = list(zip(size, number, kernel, stride, padding, dilation, strict=True))
@@ -155,24 +181,3 @@ def _slide(name: str, out: Layout, x: Layout, windows: Windows) -> Launch:
     channels, planned = math.prod(x.shape[: -len(size)]), (_contiguous(x), _contiguous(out))
     work = 8 * channels * math.prod(number) * math.prod(kernel)
     return staged(this, _loop((name, x.dtype), sum(words, ()), channels, work, *planned), (x, out), planned)
-
-
-@numeric
-def pool_argmax(
-    out: Layout, x: Layout, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, size: Ints
-) -> Launch:
-    return _slide("pool_argmax", out, x, Windows(x.shape[-len(kernel) :], kernel, stride, padding, dilation, size))
-
-
-@numeric
-def window_spread(out: Layout, g: Layout, kernel: Ints, stride: Ints, padding: Ints, size: Ints) -> Launch:
-    return _slide("spread", out, g, Windows.plain(size, kernel, stride, padding, g.shape[-len(kernel) :]))
-
-
-@numeric
-def window_sum(out: Layout, x: Layout, kernel: Ints, stride: Ints, padding: Ints, size: Ints) -> Launch:
-    windows, rank = Windows.plain(x.shape[-len(kernel) :], kernel, stride, padding, size), len(kernel)
-    shape, strides, _ = windows.within(windows.padded(x) if windows.leave_the_image else x)
-    rows = Layout(*((*part[:-rank], *(1,) * rank, *part[-rank:]) for part in out[:2]), out.dtype)  # type: ignore
-    launch = prepare(total(x.dtype), [Layout(shape, strides, x.dtype)], shape, windows.kernel_axes, [rows])
-    return native.launch(lambda x, y: launch.into(windows.of(this, x), this.look(y, *rows[:2])), [out], launch.source)

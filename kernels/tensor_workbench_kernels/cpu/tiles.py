@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from . import jit
+from . import jit, threads
 from .ir import Value, Variable
 
 DEPTH = 256  # Rows of B in a packed block. A tile's part of A then stays in the first cache.
@@ -23,13 +23,18 @@ class Tile(NamedTuple):
     packed: str  # The axis of B that is packed in memory: "n", "k" or neither.
 
     @classmethod
-    def choose(cls, dtype: np.dtype, n: int, packed: str) -> Tile:
-        """As many accumulators as the registers hold."""
-        vector_bytes = jit.target().vector_bytes
-        lanes = vector_bytes // dtype.itemsize
-        widths = (1, 2, 4) if vector_bytes == 64 or not jit.target().is_x86 else (1, 2)
-        vectors = next((v for v in widths if v * lanes >= n), widths[-1])
-        return cls(dtype, 6 if vectors == widths[-1] else 8, vectors, lanes, packed)
+    def choose(cls, dtype: np.dtype, n: int, packed: str, snug: bool = False) -> Tile:
+        """As many accumulators as the registers hold, unless a narrower tile wastes much less on `n` columns.
+
+        Unless `snug`, all large `n` share one kernel.
+        """
+        lanes = jit.target().vector_bytes // dtype.itemsize
+        # By the number of vectors in a row: the rows, and the cost of a column.
+        shapes = {4: (6, 1.0), 3: (8, 1.01), 2: (8, 1.1), 1: (8, 1.4)}
+        shapes = shapes if jit.target().registers == 32 else {2: (6, 1.0), 1: (8, 1.4)}
+        allowed = [v for v in shapes if snug or (v != 3 and (n <= 6 * lanes or v == max(shapes)))]
+        vectors = min(allowed, key=lambda v: -(-n // (v * lanes)) * v * shapes[v][1])
+        return cls(dtype, shapes[vectors][0], vectors, lanes, packed)
 
     @property
     def width(self) -> int:
@@ -55,6 +60,65 @@ def even(total: int, most: int, multiple: int = 1) -> int:
     return -(-total // (-(-total // most) * multiple)) * multiple
 
 
+def blocks(tile: Tile, m: int, n: int, matrices: int) -> tuple[int, int]:
+    """The rows and columns of a unit: many, to pay for packing, unless threads would then go idle."""
+    down, across, team = -(-m // MOST_ROWS), -(-n // (LINE // tile.line * tile.width)), threads.get_num_threads()
+    while team > 1 and matrices * down * across < 4 * team and n // across >= 4 * tile.width:
+        across *= 2  # This packs nothing twice, and lets a quicker thread take over from a slower one.
+    while (units := matrices * down * across) < 4 * team and units % team:
+        if m // down >= max(n // across, 48):
+            down += 1
+        elif n // across >= 2 * tile.width:
+            across += 1
+        else:
+            break
+    return even(m, -(-m // down), tile.rows), even(n, -(-n // across), tile.width)
+
+
+def merged(axes: Iterable[tuple[int, ...]]) -> list[tuple[int, ...]]:
+    """Sizes with their strides, turned to come innermost first, and joined where one axis runs on into the next."""
+    joined: list[tuple[int, ...]] = []
+    for size, *strides in reversed([axis for axis in axes if axis[0] > 1]):
+        if joined and strides == [joined[-1][0] * stride for stride in joined[-1][1:]]:
+            joined[-1] = (joined[-1][0] * size, *joined[-1][1:])
+        else:
+            joined.append((size, *strides))
+    return joined
+
+
+def place_in_batch(origins: Sequence[Value], index: Value, axes: Value, rank: Value) -> list[Value]:
+    """Advance each origin to a flat index. `axes` is the address of what `merged` gave, with a stride for each."""
+    places, rest = [Variable(origin) for origin in origins], Variable(index)
+    with index.f.loop(0, rank) as axis:
+        words, left = axes + axis * (8 + 8 * len(origins)), rest.get()
+        digit = left % words[0]
+        rest.set(left // words[0])
+        for word, place in enumerate(places, 1):
+            place.set(place.get() + digit * words[word])
+    return [place.get() for place in places]
+
+
+class Ahead:
+    """Fetches `runs` stretches of `length` bytes, `step` apart, spread evenly over `turns` calls of `fetch`."""
+
+    def __init__(self, start: Value, step: Value, runs: Value, length: Value, turns: Value) -> None:
+        self.step, self.length, self.start, self.offset = (
+            step,
+            length + 63,
+            Variable(start),
+            Variable(start.f.constant(0)),
+        )
+        self.each = ((self.length + 63) // 64 * runs + turns - 1) // turns
+
+    def fetch(self) -> None:
+        with self.step.f.loop(0, self.each):
+            start, offset = self.start.get(), self.offset.get()
+            (start + offset).prefetch(near=False)
+            ended = offset + 64 >= self.length
+            self.start.set(ended.select(start + self.step, start))
+            self.offset.set(ended.select(0, offset + 64))
+
+
 def transposed(rows: list[Value]) -> list[Value]:
     lanes = len(rows)
     zips = [[i // 2 + half + lanes * (i % 2) for i in range(lanes)] for half in (0, lanes // 2)]
@@ -68,9 +132,9 @@ def pack(tile: Tile, block: Value, b: Value, b_k: Value, b_n: Value, depth: Valu
     f, lanes, size = block.f, tile.lanes, tile.dtype.itemsize
 
     def place(k: Value, j: Value) -> Value:
-        return block + j // tile.width * tile.panel + k * tile.line + (j & (tile.width - 1)) * size
+        return block + j // tile.width * tile.panel + k * tile.line + j % tile.width * size
 
-    padded = (width + (tile.width - 1)) & -tile.width
+    padded = (width + (tile.width - 1)) // tile.width * tile.width
     if tile.packed == "k":
         with f.loop(0, padded, lanes) as j:
             starts, target = [b + (j + i).at_most(width - 1) * b_n for i in range(lanes)], place(f.constant(0), j)

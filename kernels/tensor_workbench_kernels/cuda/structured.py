@@ -281,6 +281,17 @@ def pool_argmax(x: Array, kernel: Ints, stride: Ints, padding: Ints, dilation: I
     return reshape(found, *x.shape[: -len(kernel)], *out)
 
 
+def _window_max(x: E.Expr) -> E.Expr:
+    return E.call("amax", x.to(np.float32) if is_half(x.dtype) else x).to(x.dtype)
+
+
+@kernels.function
+def window_max(x: Array, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, out: Ints) -> Array:
+    windows = Windows(x.shape[-len(kernel) :], kernel, stride, padding, dilation, out)
+    values = windows.of(this, x, identity("amax", x.dtype))
+    return reshape(apply(_window_max, [values], values.shape, axes=windows.kernel_axes), *x.shape[: -len(kernel)], *out)
+
+
 @kernels.function
 def window_sum(x: Array, kernel: Ints, stride: Ints, padding: Ints, out: Ints) -> Array:
     windows = Windows.plain(x.shape[-len(kernel) :], kernel, stride, padding, out)

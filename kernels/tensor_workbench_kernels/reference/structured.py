@@ -13,6 +13,7 @@ import numpy as np
 from .. import memory
 from ..backend import Launch, Refused, source_of
 from ..layout import Ints, Layout, is_contiguous, is_half, with_size
+from ..rewrite import identity
 from ..windows import Windows, count_windows
 from .arrays import kernels, this
 
@@ -244,6 +245,14 @@ def pool_argmax(x: Array, kernel: Ints, stride: Ints, padding: Ints, dilation: I
         np.copyto(old, new, where=better)
         np.copyto(found[chosen], flat[elements], where=better)
     return np.maximum(found, 0)
+
+
+@_arithmetic
+def window_max(x: Array, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, out_size: Ints) -> Array:
+    out = np.full((*x.shape[: -len(kernel)], *out_size), identity("amax", x.dtype), x.dtype)
+    for _, chosen, elements in _taps(x.shape[-len(kernel) :], kernel, stride, padding, dilation, out_size):
+        np.maximum(out[chosen], x[elements], out=out[chosen])
+    return out
 
 
 @_arithmetic

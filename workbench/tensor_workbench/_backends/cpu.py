@@ -1,7 +1,7 @@
 """The CPU, on which the commonest small operators skip planning and make their tensor in place.
 
-A call would cost a tenth of their time. They take only contiguous operands, whose results NumPy lays out as the
-formula's plan would.
+A call would cost a tenth of their time. They keep only results that NumPy lays out as the formula's
+plan would.
 """
 
 from __future__ import annotations
@@ -76,9 +76,11 @@ def _binary(ufunc: np.ufunc, planned: Kernel) -> Kernel:
             like = a
             if b.shape != a.shape and b.ndim:
                 return planned(x, y)
-        if like.size >= jit.threshold or recorders or dtype.itemsize == 2 or not like.flags.c_contiguous:
+        if like.size >= jit.threshold or recorders or dtype.itemsize == 2:
             return planned(x, y)
         data = quietly().run(ufunc, a, b)
+        if not like.flags.c_contiguous and (data.strides != like.strides or 1 in like.shape):
+            return planned(x, y)
         out = _new(Tensor)
         out._data, out._keys = data if type(data) is ndarray else _as_array(data), CPU
         out.dtype = dtype if data.dtype is dtype._numpy else dtypes.BY_NUMPY[data.dtype]

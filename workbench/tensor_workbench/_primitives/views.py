@@ -9,6 +9,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from tensor_workbench_kernels.layout import memory_order
+
 from .._base import dtypes
 from .._base.errors import ArgumentError, IndexingError, ShapeError
 from .._core.layout import Ints, MetaArray, view_strides, with_size
@@ -251,7 +253,11 @@ def flip(x: Tensor, axes: Ints) -> Spec:
     return x._data.shape, x.dtype
 
 
-@declare(batching.expanding, work=lambda out, axis, *parts: out.size // len(parts))
+@declare(
+    batching.expanding,
+    work=lambda out, axis, *parts: out.size // len(parts),
+    free_order=lambda out, axis, *parts: memory_order(parts, out.shape),
+)
 def cat(axis: int, *parts: Tensor) -> Spec:
     first = parts[0]._data.shape
     for part in parts:

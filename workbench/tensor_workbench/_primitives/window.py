@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from tensor_workbench_kernels.windows import count_windows
+from tensor_workbench_kernels.layout import Layout
+from tensor_workbench_kernels.windows import channels_last, count_windows, is_channels_last
 
 from .._base import dtypes
 from .._base.errors import ArgumentError, DTypeError, ShapeError
@@ -13,7 +14,8 @@ from .._core.layout import Ints
 from .._core.primitive import Spec
 from .._core.tensor import Tensor
 from . import batching
-from .linear import Call, bilinear, declare, linear
+from .index import gather, scatter
+from .linear import Call, bilinear, declare, linear, primitive_of, zeros
 
 
 def _conv_shape(x: Ints, w: Ints, stride: Ints, padding: Ints, dilation: Ints, groups: int) -> Ints:
@@ -38,6 +40,26 @@ def _require_output(y: Tensor, expected: Ints) -> None:
         raise ShapeError(f"expected a tensor of shape {list(expected)}, not {list(y.shape)}")
 
 
+def _as_either(x: Layout, w: Layout, *_: Any) -> Ints | None:
+    """Images and volumes stay channels-last, or become so under such a weight."""
+    return channels_last(x.ndim) if x.ndim > 3 and any(is_channels_last(y, x.ndim - 2) for y in (x, w)) else None
+
+
+def _by_pixel(out: Layout, *_: Any) -> Ints | None:
+    return channels_last(out.ndim) if out.shape[1] >= 8 and out.ndim < 5 else None
+
+
+def _as_image(x: Layout, kernel: Ints, *_: Any) -> Ints | None:
+    return channels_last(x.ndim, len(kernel)) if is_channels_last(x, len(kernel)) else None
+
+
+_CONVOLVING: dict[str, Any] = {"order": _as_either, "free_order": _by_pixel}
+_POOLING: dict[str, Any] = {
+    "order": lambda x, kernel, *_: _as_image(x, kernel) if len(kernel) > 1 else None,
+    "free_order": lambda out, *signature: _as_image(*signature),
+}
+
+
 def _grouping(*roles: int) -> Any:
     """Batch a convolution. `roles` gives the axis that groups divide in each operand and in the result."""
 
@@ -60,12 +82,12 @@ def _grouping(*roles: int) -> Any:
     return family
 
 
-@declare(_grouping(1, 0, 1), flops=lambda out, x, w, *_: 2 * out.size * math.prod(w.shape[1:]))
+@declare(_grouping(1, 0, 1), flops=lambda out, x, w, *_: 2 * out.size * math.prod(w.shape[1:]), **_CONVOLVING)
 def conv(x: Tensor, w: Tensor, stride: Ints, padding: Ints, dilation: Ints, groups: int) -> Spec:
     return _conv_shape(x._data.shape, w._data.shape, stride, padding, dilation, groups), _common_dtype(x, w)
 
 
-@declare(_grouping(1, 0, 1), flops=lambda out, y, w, *_: 2 * y.size * math.prod(w.shape[1:]))
+@declare(_grouping(1, 0, 1), flops=lambda out, y, w, *_: 2 * y.size * math.prod(w.shape[1:]), **_CONVOLVING)
 def conv_input_grad(y: Tensor, w: Tensor, size: Ints, stride: Ints, padding: Ints, dilation: Ints, groups: int) -> Spec:
     """The transposed convolution, to an input of spatial `size`."""
     shape = (y._data.shape[0], w._data.shape[1] * groups, *size)
@@ -115,18 +137,18 @@ def _pooled(x: Tensor, kernel: Ints, stride: Ints, padding: Ints, size: Ints) ->
     return x._data.shape[: -len(size)] + size
 
 
-@declare(batching.trailing)
+@declare(batching.trailing, **_POOLING)
 def pool_argmax(x: Tensor, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, size: Ints) -> Spec:
     """For each window, the flat spatial position of its first maximum."""
     return _pooled(x, kernel, stride, padding, size), dtypes.int64
 
 
-@declare(batching.trailing)
+@declare(batching.trailing, **_POOLING)
 def window_sum(x: Tensor, kernel: Ints, stride: Ints, padding: Ints, size: Ints) -> Spec:
     return _pooled(x, kernel, stride, padding, size), x.dtype
 
 
-@declare(batching.trailing)
+@declare(batching.trailing, **_POOLING)
 def window_spread(x: Tensor, kernel: Ints, stride: Ints, padding: Ints, size: Ints) -> Spec:
     return _pooled(x, kernel, stride, padding, size), x.dtype
 
@@ -139,3 +161,23 @@ linear(
     window_spread,
     x=lambda g, x_shape, kernel, stride, padding: window_sum(g, kernel, stride, padding, x_shape[-len(kernel) :]),
 )
+
+
+@declare(batching.trailing, **_POOLING)
+def window_max(x: Tensor, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, size: Ints) -> Spec:
+    return _pooled(x, kernel, stride, padding, size), x.dtype
+
+
+def pick(x: Tensor, places: Tensor, rank: int) -> Tensor:
+    """The elements at flat positions in the last `rank` axes."""
+    return gather(x.flatten(-rank), places.flatten(-rank), -1).reshape(places.shape)
+
+
+def _to_maxima(g: Tensor, x: Tensor, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, size: Ints) -> Tensor:
+    rank, places = len(kernel), pool_argmax(x, kernel, stride, padding, dilation, size)
+    blank = zeros((*x.shape[:-rank], math.prod(x.shape[-rank:])), g)
+    return scatter(blank, places.flatten(-rank), g.flatten(-rank), -1, "sum").reshape(x.shape)
+
+
+primitive_of(window_max).differentiate(x=_to_maxima)
+primitive_of(window_max).jvp = lambda t, out, x, *window: pick(t[0], pool_argmax(x, *window), len(window[0]))

@@ -33,12 +33,13 @@ def _windows(rank: int, input: Tensor, kernel: Any, stride: Any, padding: Any, d
 
 
 def _pick(input: Tensor, rank: int, positions: Tensor, with_positions: bool) -> Any:
-    values = input.flatten(-rank).gather(-1, positions.flatten(-rank)).reshape(positions.shape)
+    values = P.pick(input, positions, rank)
     return (values, positions) if with_positions else values
 
 
 def _max_pool(rank: int, input: Tensor, return_indices: bool, *window: Any) -> Any:
-    return _pick(input, rank, P.pool_argmax(input, *_windows(rank, input, *window)), return_indices)
+    windows = _windows(rank, input, *window)
+    return _pick(input, rank, P.pool_argmax(input, *windows), True) if return_indices else P.window_max(input, *windows)
 
 
 @rounded_once

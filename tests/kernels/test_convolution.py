@@ -1,0 +1,103 @@
+"""Each convolution kernel against the direct sum, in each layout and with an epilogue."""
+
+import numpy as np
+import pytest
+
+from launching import structured
+from tensor_workbench import _primitives as P
+from tensor_workbench_kernels import cpu, reference
+from tensor_workbench_kernels.expr import Program, call, operand
+from tensor_workbench_kernels.layout import Layout
+
+F32 = np.dtype("f4")
+PLAIN = ((1, 1), (1, 1), (1, 1), 1)
+# The bound in the manual: the error is at most this share of the sum of |x| |w| over the largest window in the patch.
+WINOGRAD_ERROR = 1e-5
+
+
+def image(rng, shape, channels_last):
+    x = rng.integers(-3, 4, shape).astype(F32)
+    return np.moveaxis(np.moveaxis(x, 1, -1).copy(), -1, 1) if channels_last else x
+
+
+def three_ways(backend, x, w, g, window):
+    calls = [("conv", x, w), ("conv_input_grad", g, w, x.shape[2:]), ("conv_weight_grad", g, x, w.shape[2:])]
+    return [structured(backend, *args, *window) for args in calls]
+
+
+def case(rng, kind):
+    rank = 2 if kind == "winograd" else int(rng.integers(1, 3))
+    size, kernel, *window = (
+        tuple(rng.integers(*pair, rank).tolist()) for pair in ((9, 23), (1, 5), (1, 4), (0, 4), (1, 3))
+    )
+    groups, inputs, outputs = int(rng.integers(1, 3)), *rng.choice([3, 16, 40, 70], 2).tolist()
+    if kind == "depthwise":
+        groups, inputs, outputs = int(rng.choice([8, 11, 16, 37])), 1, 1
+    elif kind == "winograd":
+        kernel, window, groups, (inputs, outputs) = (
+            (3, 3),
+            [(1, 1), window[1], (1, 1)],
+            1,
+            rng.choice([32, 48, 80], 2).tolist(),
+        )
+    x = image(rng, (3, inputs * groups, *size), rng.random() < 0.7)
+    w, window = image(rng, (outputs * groups, inputs, *kernel), rng.random() < 0.2), (*window, groups)
+    return x, w, image(rng, structured(reference, "conv", x, w, *window).shape, rng.random() < 0.7), window
+
+
+@pytest.mark.parametrize("kind", ["direct", "depthwise", "winograd"])
+def test_a_convolution_and_its_gradients(kind):
+    rng = np.random.default_rng(0)
+    for _ in range(12):
+        x, w, g, window = case(rng, kind)
+        for got, expected in zip(*(three_ways(each, x, w, g, window) for each in (cpu, reference)), strict=True):
+            np.testing.assert_allclose(got, expected, 0, 0.02 * (kind == "winograd"))
+
+
+@pytest.mark.parametrize("kind", ["direct", "depthwise", "winograd"])
+def test_epilogues(kind):
+    rng, linear = np.random.default_rng(1), operand(0, F32) * operand(1, F32)
+    program = Program("tail", (F32,) * 3, (call("maximum", linear + operand(2, F32), 0), linear > 0.5))
+    for _ in range(6):
+        x, w, g, window = case(rng, kind)
+        for name, args in {"conv": (x, w, *window), "conv_input_grad": (g, w, x.shape[2:], *window)}.items():
+            y, signature = structured(reference, name, *args), [*map(Layout.of, args[:2]), *args[2:]]
+            scale, rest = image(rng, y.shape[:2] + (1,) * (y.ndim - 2), False), image(rng, y.shape, rng.random() < 0.8)
+            out = Layout.of(rest)
+            epilogue = cpu.Epilogue(program, [Layout.of(scale), out, out, out.packed(np.dtype(bool))])
+            assert cpu.takes_epilogue(name, out, *signature)
+            value, mask = cpu.prepare_with_epilogue(name, out, signature, epilogue).run(*args[:2], scale, rest)
+            np.testing.assert_allclose(value, np.maximum(y * scale + rest, 0), 0, 0.02 * (kind == "winograd"))
+            np.testing.assert_array_equal(mask, y * scale > 0.5)
+
+
+def winograd_operands(rng):
+    x, w, g = (rng.standard_normal(shape, F32) for shape in ((2, 64, 16, 16), (64, 64, 3, 3), (2, 64, 16, 16)))
+    signature = (Layout.of(x), Layout.of(w), *PLAIN)
+    assert "Winograd" in cpu.kernels["conv"](*P.conv._operator.layouts(*signature), *signature).source
+    return x, w, g
+
+
+@pytest.mark.parametrize("shape", [lambda x: x, np.abs, lambda x: x**5, lambda x: x * (x > 2.5)])
+def test_winograds_error_is_within_the_stated_bound(shape):
+    x, w, g = map(shape, winograd_operands(np.random.default_rng(2)))
+    exact = three_ways(reference, *(y.astype("f8") for y in (x, w, g)), PLAIN)
+    sizes = three_ways(reference, *map(np.abs, (x, w, g)), PLAIN)
+    for got, expected, size in zip(three_ways(cpu, x, w, g, PLAIN), exact, sizes, strict=True):
+        assert np.abs(got - expected).max() <= WINOGRAD_ERROR * size.max()
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, 3e38])
+@pytest.mark.parametrize("which", range(3))
+def test_what_is_not_finite_lands_where_the_direct_sum_puts_it(which, value):
+    operands = [y / 8 for y in winograd_operands(np.random.default_rng(3))]
+    operands[which][1, 5, 2, 1] = value
+    for got, expected in zip(*(three_ways(each, *operands, PLAIN) for each in (cpu, reference)), strict=True):
+        for test in (np.isnan, np.isposinf, np.isneginf):
+            np.testing.assert_array_equal(test(got), test(expected))
+
+
+def test_double_precision_takes_the_direct_sum():
+    operands = [y.astype("f8") for y in winograd_operands(np.random.default_rng(4))]
+    for got, expected in zip(*(three_ways(each, *operands, PLAIN) for each in (cpu, reference)), strict=True):
+        np.testing.assert_allclose(got, expected, 0, 1e-12)
