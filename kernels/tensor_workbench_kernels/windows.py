@@ -87,7 +87,8 @@ class Windows(NamedTuple):
         """What takes that view of an array."""
         look, padded, filler = backend.look, self.padded(image), np.array(outside, image.dtype)
         if not self.leave_the_image:
-            return lambda x, region=self.within(image): look(x, *region)  # type: ignore[misc]
+            own = self.within(image)
+            return lambda x: look(x, *own)
         (source, target), allocate, region = self.overlap(image, padded), backend.allocator(padded), self.within(padded)
         whole, copy = (
             source[0] == image.shape,
@@ -106,4 +107,4 @@ class Windows(NamedTuple):
         return _viewer(self, backend, Layout.of(image), outside)(image)
 
 
-_viewer = functools.lru_cache(maxsize=1024)(Windows.viewer)
+_viewer: Any = functools.lru_cache(maxsize=1024)(Windows.viewer)

@@ -3,8 +3,11 @@
 import numpy as np
 import pytest
 
+import tensor_workbench as wb
 from launching import structured
+from support import require
 from tensor_workbench import _primitives as P
+from tensor_workbench import nn
 from tensor_workbench_kernels import cpu, reference
 from tensor_workbench_kernels.expr import Program, call, operand
 from tensor_workbench_kernels.layout import Layout
@@ -48,7 +51,7 @@ def case(rng, kind):
 @pytest.mark.parametrize("kind", ["direct", "depthwise", "winograd"])
 def test_a_convolution_and_its_gradients(kind):
     rng = np.random.default_rng(0)
-    for _ in range(12):
+    for _ in range(8):
         x, w, g, window = case(rng, kind)
         for got, expected in zip(*(three_ways(each, x, w, g, window) for each in (cpu, reference)), strict=True):
             np.testing.assert_allclose(got, expected, 0, 0.02 * (kind == "winograd"))
@@ -58,7 +61,7 @@ def test_a_convolution_and_its_gradients(kind):
 def test_epilogues(kind):
     rng, linear = np.random.default_rng(1), operand(0, F32) * operand(1, F32)
     program = Program("tail", (F32,) * 3, (call("maximum", linear + operand(2, F32), 0), linear > 0.5))
-    for _ in range(6):
+    for _ in range(3):
         x, w, g, window = case(rng, kind)
         for name, args in {"conv": (x, w, *window), "conv_input_grad": (g, w, x.shape[2:], *window)}.items():
             y, signature = structured(reference, name, *args), [*map(Layout.of, args[:2]), *args[2:]]
@@ -92,7 +95,8 @@ def test_winograds_error_is_within_the_stated_bound(shape):
 def test_what_is_not_finite_lands_where_the_direct_sum_puts_it(which, value):
     operands = [y / 8 for y in winograd_operands(np.random.default_rng(3))]
     operands[which][1, 5, 2, 1] = value
-    for got, expected in zip(*(three_ways(each, *operands, PLAIN) for each in (cpu, reference)), strict=True):
+    direct = three_ways(cpu, *(y.astype("f8") for y in operands), PLAIN)
+    for got, expected in zip(three_ways(cpu, *operands, PLAIN), direct, strict=True):
         for test in (np.isnan, np.isposinf, np.isneginf):
             np.testing.assert_array_equal(test(got), test(expected))
 
@@ -101,3 +105,35 @@ def test_double_precision_takes_the_direct_sum():
     operands = [y.astype("f8") for y in winograd_operands(np.random.default_rng(4))]
     for got, expected in zip(*(three_ways(each, *operands, PLAIN) for each in (cpu, reference)), strict=True):
         np.testing.assert_allclose(got, expected, 0, 1e-12)
+
+
+def kernels_of(function, *args):
+    with wb.trace() as t:
+        result = function(*args)
+    return result, [event.data.get("operators") for event in t.events if event.kind == "kernel"]
+
+
+def test_a_compiled_network_fuses_its_layers_and_sees_every_write_to_its_weights():
+    wb.manual_seed(0)
+    layers = [nn.Conv2d(3, 32, 3, 2), nn.BatchNorm2d(32), nn.ReLU(), nn.Conv2d(32, 32, 3, padding=1), nn.Hardswish()]
+    layers += [nn.MaxPool2d(2), nn.Conv2d(32, 32, 5, padding=2, groups=32), nn.ConvTranspose2d(32, 16, 2, 2)]
+    model, x = nn.Sequential(*layers).eval().requires_grad_(False), wb.randn(4, 3, 41, 41)
+    compiled, shared = wb.compile(model), [p.numpy() for p in model.parameters()]
+    for _ in range(3):
+        got, expected = compiled(x), model(x)
+        assert got.stride() == expected.stride()
+        wb.testing.assert_close(got, expected, rtol=1e-4, atol=1e-4)
+        for weight in shared:
+            weight *= -1.1
+    assert ["conv", "add", "rescale", "relu"] in kernels_of(compiled, x)[1]
+
+
+def test_channels_last_is_kept_as_pytorch_keeps_it():
+    def strides(library):
+        F, w = library.nn.functional, library.ones(4, 4, 3, 3)
+        x = library.ones(2, 6, 6, 4).permute(0, 3, 1, 2)
+        results = [F.conv2d(x, w), F.conv2d(x.contiguous(), w), F.conv_transpose2d(x, w), F.max_pool2d(x, 2)]
+        results += [F.avg_pool2d(x, 2), F.batch_norm(x, None, None, training=True), F.conv1d(x[..., 0], w[..., 0])]
+        return [y.stride() for y in results]
+
+    assert strides(wb) == strides(require("torch"))

@@ -8,7 +8,7 @@ from layouts import POINTWISE, everything, operands
 from support import require
 from tensor_workbench._backends import prepare
 from tensor_workbench._core.primitive import Structured
-from tensor_workbench._dispatch.keys import CPU
+from tensor_workbench._dispatch.keys import CPU, EXPLICIT
 from tensor_workbench._dispatch.operator import operators
 from tensor_workbench._primitives import batching
 from tensor_workbench._primitives.linear import declare
@@ -58,7 +58,11 @@ def test_a_new_primitive_needs_only_its_declaration_and_a_kernel(monkeypatch):
 def test_each_structured_primitive_has_a_kernel_in_each_backend():
     from tensor_workbench_kernels.cuda import backend as cuda
 
-    names = {op.name.removeprefix("prim.") for op in operators.values() if isinstance(op, Structured)}
+    names = {
+        op.name.removeprefix("prim.")
+        for op in operators.values()
+        if isinstance(op, Structured) and not op.latest(EXPLICIT)
+    }
     assert set(cuda.kernels) == names == {*reference.kernels, "transfer"} >= set(cpu.kernels)
 
 

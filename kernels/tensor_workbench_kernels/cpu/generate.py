@@ -277,9 +277,8 @@ def describe(program: Program, pattern: Pattern) -> str:
     for i, (node, once) in enumerate(zip(program.outputs, pattern.once, strict=True)):
         lines.append(f"{place(f'out{i}', inputs + i)} = {names[node]}{'  # once per row' * once}")
     head = [f"# {', '.join(f'x{i}: {dtype.name}' for i, dtype in enumerate(program.operands)) or 'no operands'}"]
-    head.append(
-        f"# {pattern.lanes} lanes along {letters[pattern.vector]}{', short rows' * pattern.short}{', in the cache' * (not pattern.streams)}"
-    )
+    notes = ", short rows" * pattern.short + ", in the cache" * (not pattern.streams)
+    head.append(f"# {pattern.lanes} lanes along {letters[pattern.vector]}{notes}")
     if not pattern.kept:
         return "\n".join(head + lines)
     return "\n".join([*head, f"for {', '.join(letters[: pattern.kept])} in tile:", *(f"    {x}" for x in lines)])

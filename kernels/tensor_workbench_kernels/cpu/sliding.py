@@ -171,7 +171,7 @@ def fits(x: Layout, windows: Windows) -> bool:
 
 
 def _plan(x: Part, windows: Windows, weights: Sequence[int]) -> tuple[int, int, Callable[..., list[int]], int]:
-    """The lanes, the number of tiles, what makes the parameters from the kernel's own five words, and a tile's pixels."""
+    """The lanes, the number of tiles, what makes the parameters from a kernel's own words, and a tile's pixels."""
     tile, lanes = (
         _tile(windows) or (1, 1),
         min(jit.target().vector_bytes // x.dtype.itemsize, 8 if x.shape[1] < 16 else 16),

@@ -41,7 +41,7 @@ class Part(Layout):
                 pairs += [(axis[1], size * stride), (size, stride)]
             else:
                 pairs.append((1, 0) if axis is None else (self.shape[axis], self.strides[axis]))  # type: ignore[index]
-        return self.view(*zip(*pairs, strict=True))
+        return self.view([size for size, _ in pairs], [stride for _, stride in pairs])
 
     def sliced(self, *last: range) -> Part:
         """Of the last axes."""

@@ -17,7 +17,7 @@ _BLOCK = 128
 
 
 def _build(dtype: np.dtype, lanes: int, symbol: str) -> str:
-    """The source is `height` lines of `width` elements. Parameters: 5 words, then each other axis's size and strides."""
+    """The source is `height` lines of `width` elements. After 5 parameters come the other axes."""
     f, size = Function(symbol, 4), dtype.itemsize
     params, data, first, last = f.parameters
     height, width, source_line, target_line, rank = (params[i] for i in range(5))
@@ -41,9 +41,9 @@ def _build(dtype: np.dtype, lanes: int, symbol: str) -> str:
                     transposed([(start + source_line * r).load(dtype, lanes, mask) for r in lines])
                 ):
                     (spare + r * lanes * size).store(line)
-                with f.loop(0, (width - j).at_most(lanes)) as r:
-                    line = (spare + r * (lanes * size)).load(dtype, lanes)
-                    (corner + r * target_line).store(line, f.first(height - i, lanes))
+                with f.loop(0, (width - j).at_most(lanes)) as row:
+                    line = (spare + row * (lanes * size)).load(dtype, lanes)
+                    (corner + row * target_line).store(line, f.first(height - i, lanes))
     return module(f)
 
 

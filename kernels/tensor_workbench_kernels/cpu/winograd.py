@@ -4,7 +4,7 @@ A 6 × 6 patch and a filter are each carried to 36 values, whose products, summe
 outputs. A unit of work transforms its own patches and filters a few channels at a time, so they never leave the cache,
 and nothing is kept between calls that could go stale. Images are channels-last, in multiples of a vector.
 
-The transforms would spread an infinity or a NaN over a whole patch. A kernel that meets one sets its last array, and the
+The transforms would spread an infinity or a NaN over a whole patch. A kernel that meets one sets a flag, and the
 caller then takes the direct sum.
 """
 

@@ -19,6 +19,7 @@ from ..._core.layout import Ints
 from ..._dispatch.keys import CPU
 from .. import tape as T
 from ..tape import Node, Tape, refs
+from .orders import reordered
 
 _MOST_INLINED, _MOST_OPERATIONS, _MOST_READS = 24, 160, 24
 _RECENT = 64  # A kernel may be put off by this many nodes. More would keep its operands alive for too long.
@@ -41,7 +42,7 @@ class Member(NamedTuple):
 
 
 class Group:
-    """One kernel: a loop nest, a matrix product with its epilogue, or another structured primitive."""
+    """One kernel: a loop nest, a product or a convolution with its epilogue, or another structured primitive."""
 
     def __init__(self, index: int, shape: Ints, device: int, head: Node | None = None) -> None:
         self.index, self.shape, self.device, self.head = index, shape, device, head
@@ -51,8 +52,12 @@ class Group:
         self.read: dict[int, Ints] = {}
         self.onto: int | None = None  # The value whose memory this kernel takes over, to write a region of it.
         self.sealed = False
-        self.movable = head is None
+        self.movable = True  # Nothing reads its results yet, so it may run later.
         self.order = self.operations = 0
+
+    def operands(self) -> list[int]:
+        reads = [value for member in self.members for value, _, _ in member.reads if value not in self.made]
+        return reads + [ref.value for ref in refs(self.head)] if self.head else reads
 
 
 class _Draft:
@@ -89,19 +94,15 @@ def _written_strides(node: Node, layout: Layout) -> Ints:
     return tuple(strides)
 
 
-def has_epilogue(node: Node) -> bool:
-    """Whether this is a product that our own kernel takes, and that is not better done as a sum."""
-    if node.name != "matmul" or node.device != CPU:
-        return False
-    a, b = (Layout(x.shape, x.strides, node.results[0].dtype) for x in node.operands)
-    return cpu.supports_matmul(a, b) and 1 not in node.results[0].shape[-2:]
+def takes_epilogue(node: Node, layouts: list[Layout]) -> bool:
+    return node.device == CPU and cpu.takes_epilogue(node.name, *node.results, *T.signature(node, layouts))
 
 
 class Fusion:
     """`groups` are the kernels in the order in which they run; `layouts` has each value's layout."""
 
     def __init__(self, tape: Tape) -> None:
-        self.nodes = nodes = tape.nodes
+        self.nodes = nodes = reordered(tape).nodes
         self.layouts = [layout for node in nodes for layout in node.results]
         self.maker = [index for index, node in enumerate(nodes) for _ in node.results]
         self.first = [0, *itertools.accumulate(len(node.results) for node in nodes)]
@@ -236,7 +237,7 @@ class Fusion:
             layout = node.results[0]
             group = self.home[first] = self.start(index, layout.shape, node)
             group.made[first] = (spread(layout.shape, layout.strides, layout.shape), 0)
-            group.sealed = not has_epilogue(node)
+            group.sealed = not takes_epilogue(node, self.layouts)
             for ref in refs(node):
                 self.note_read(group, ref.value)
             self.last_check = group if node.can_fail else self.last_check
@@ -293,10 +294,8 @@ class Fusion:
             if (fitted := _fit(group, draft, member, axes, place, self.layouts[place[0]].dtype.itemsize)) is not None:
                 group.order = next(self.clock) if late else group.order
                 self.add(group, fitted[0], draft.operations).axes = fitted[1]
-                if late:
-                    for earlier in group.members:
-                        for value, _, _ in earlier.reads:
-                            self.note_read(group, value)
+                for value in group.operands() if late else ():
+                    self.note_read(group, value)
                 return True
         return False
 
@@ -337,7 +336,7 @@ def _fit(
         return None
     row = group.axes
     if group.head:
-        packed = T.row_major(shape)
+        packed = next(iter(group.made.values()))[0]
         if axes is not None or any(
             column != tuple(s * max(column) // max(packed) for s in packed) for _, column, _ in writes
         ):

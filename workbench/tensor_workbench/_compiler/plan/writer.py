@@ -22,8 +22,8 @@ from ..._base import events, kinds
 from ..._core.layout import Ints
 from ..._dispatch.keys import CPU
 from .. import tape as T
-from ..tape import Node, Ref, Tape, refs
-from .fusion import Fusion, Group, Place, Term, has_epilogue
+from ..tape import Ref, Tape, refs
+from .fusion import Fusion, Group, Place, Term
 from .interpreter import structured_launch
 
 
@@ -124,9 +124,7 @@ class _Memory:
 
 
 def _uses(group: Group) -> list[int]:
-    reads = [value for member in group.members for value, _, _ in member.reads if value not in group.made]
-    reads += [ref.value for ref in refs(group.head)] if group.head else []
-    return reads if group.onto is None else [*reads, group.onto]
+    return group.operands() if group.onto is None else [*group.operands(), group.onto]
 
 
 class _Writer:
@@ -228,7 +226,8 @@ class _Writer:
 
         choices = [self.destination[value]] if value in self.destination and step >= self.safe_from else []
         choices += [self.memory[read] for read, _, _ in reads if not self.memory[read].is_input]
-        memory = next(filter(is_free, choices), None)
+        # A convolution may have to start again, by another method.
+        memory = next(filter(is_free, choices), None) if not group.head or group.head.name == "matmul" else None
         if memory is None:
             shape = tuple(n if stride else 1 for n, stride in zip(group.shape, strides, strict=True))
             if shape != (1,) * (len(shape) - len(layout.shape)) + layout.shape:
@@ -240,7 +239,7 @@ class _Writer:
 
     def emit(self, step: int, group: Group) -> None:
         head, first = group.head, next(iter(group.made))
-        if head and not (head.name == "matmul" and head.device == CPU and cpu.supports_matmul(*self.factors(head))):
+        if head and not group.members:
             self.memory[first] = _Memory(f"t{first}", head.results[0], first, head.device)
             self.lines.append(f"t{first} = k{len(self.kernels)}({', '.join(map(self.exactly, refs(head)))})")
             signature = T.signature(head, self.layouts)
@@ -268,34 +267,25 @@ class _Writer:
                 self.memory[value].holds = value
         if group.onto is None and (source := _copied(group)) is not None and self.memory[source] is self.memory[first]:
             return
-        outputs = [self.output(group, value) for value in expression.stored]
+        outputs = [self.argument((value, *group.made[value]), group.shape) for value in expression.stored]
         program, layouts = expression.program, list[Any](layout for _, layout in inputs)
+        written = [layout for _, layout in outputs]
         flops = program.arithmetic * math.prod(group.shape) or None
         if head:
-            a, b = self.factors(head)
-            launch = cpu.prepare_matmul(a, b, program if has_epilogue(head) and group.members else None, layouts)
-            inputs = [*zip(map(self.exactly, refs(head)), (a, b), strict=True), *inputs]
-            flops = 2 * math.prod(group.shape) * a.shape[-1]
+            signature, epilogue = T.signature(head, self.layouts), cpu.Epilogue(program, layouts + written)
+            launch = cpu.prepare_with_epilogue(head.name, head.results[0], signature, epilogue)
+            inputs = [*zip(map(self.exactly, refs(head)), signature, strict=False), *inputs]
+            flops = head.detail.flops(*head.results, *signature)
         else:
             if group.device != CPU:  # It takes numbers by value, and what is on the CPU too.
                 by_value = [type(key) is not tuple or self.memory[key[0]].device == CPU for key in keys]
                 layouts = [None if flag else layout for flag, layout in zip(by_value, layouts, strict=True)]
-            written = [layout for _, layout in outputs]
             launch = backend(group.device).prepare(program, layouts, group.shape, group.axes or (), written)
         self.lines.append(f"k{len(self.kernels)}({', '.join(text for text, _ in inputs + outputs)})")
         moved = sum(layout.nbytes for _, layout in inputs + outputs)
         self.kernels.append(
             Kernel(program.name, expression.operators, launch.source, moved, flops, launch.into, launch.engine)
         )
-
-    def output(self, group: Group, value: int) -> tuple[str, Layout]:
-        if not group.head:
-            return self.argument((value, *group.made[value]), group.shape)
-        layout = Layout.dense(group.shape, self.layouts[value].dtype)
-        return self.exactly(T.whole(value, layout)), layout
-
-    def factors(self, product: Node) -> list[Layout]:
-        return [Layout(x.shape, x.strides, product.results[0].dtype) for x in product.operands]
 
 
 def _copied(group: Group) -> int | None:
