@@ -141,6 +141,8 @@ for order in (0, 1, 3, -1.5, math.inf):
     rows("norm linalg.vector_norm", CUBE, order, -1)
 rows("dist cdist", X, Y, 3)
 rows("cdist", X, Y, compute_mode="use_mm_for_euclid_dist")
+for order in (0.5, 1, 2, math.inf):
+    rows("cdist", CUBE, Y[:2], order)
 rows("renorm", X, 2, 0, 1.5)
 
 rows("matmul", CUBE, real(4, 2))
@@ -202,6 +204,7 @@ rows("index_add index_copy", X, 0, PLACES, real(2, 4))
 rows("index_reduce", X, 0, PLACES, real(2, 4), "amax")
 rows("index_fill", X, 1, PLACES - 1, 2)
 rows("index_put", X, (np.array([1, 1]), PLACES // 3), real(2), True)
+rows("put", X, PLACES - 1, real(2), True)
 rows("masked_select", X, MASK)
 rows("masked_scatter", X, MASK, CUBE)
 rows("nonzero argwhere", BITS)

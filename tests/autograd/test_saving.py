@@ -16,6 +16,9 @@ def leaf(*values):
 WRITES = {
     "slice": lambda x, column: x.data[:, column].fill_(7),
     "view": lambda x, column: x[:, column].data.mul_(2),
+    "index": lambda x, column: x.data.__setitem__((slice(None), wb.tensor([column])), 7),
+    "index_add": lambda x, column: x.data.index_add_(1, wb.tensor([column]), x.new_ones(2, 1)),
+    "mask": lambda x, column: x.data.__setitem__((wb.arange(2) == column).expand(2, 2), 7),
 }
 
 

@@ -1,9 +1,12 @@
 """Writes reach the right memory, at a cost that follows what is written."""
 
+import tracemalloc
+
 import pytest
 
 import tensor_workbench as wb
 from tensor_workbench._autograd.chains import steps_to
+from tensor_workbench_kernels import memory
 
 
 @pytest.mark.parametrize("route", [lambda x: x, wb.detach, lambda x: x.data])
@@ -37,7 +40,7 @@ def peel(x):
     for _ in range(12):
         view = view[1:].T.unsqueeze(0)[0]
         view[0] += view[-1].clone().sin()
-    assert len(steps_to(view)) <= 8 or x._wrapped
+    assert len(steps_to(view)) <= 4 or x._wrapped
     return whole
 
 
@@ -73,3 +76,83 @@ def test_functionalize_writes_only_to_arguments_and_only_at_the_end(remove):
 
     outside = wb.tensor([1.0, 2.0])
     assert wb.func.functionalize(f, remove=remove)(outside).tolist() == [11, 10] and outside.tolist() == [1, 7]
+
+
+def peak_bytes(work):
+    memory.release()  # An idle buffer could hide a copy.
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+ROWS = wb.tensor([3, 9, 3])
+FEW_ROWS = {
+    "setitem": lambda x, v: x.__setitem__(ROWS[:2], v[:2]),
+    "apart": lambda x, v: x.__setitem__((ROWS[:2], slice(None), ROWS[:2] - 1), v[:2, :, 0]),
+    "index_put_": lambda x, v: x.index_put_((ROWS,), v, accumulate=True),
+    "index_add_": lambda x, v: x.index_add_(0, ROWS, v, alpha=2),
+    "index_copy_": lambda x, v: x.index_copy_(0, ROWS[:2], v[:2]),
+    "index_fill_": lambda x, v: x.index_fill_(0, ROWS, v[0, 0, 0]),
+    "scatter_": lambda x, v: x.scatter_(0, ROWS[:2].view(1, 2, 1).expand(1, 2, 5), v),
+    "scatter_add_": lambda x, v: x.scatter_add_(0, (v.detach() > 0).long(), v),
+    "put_": lambda x, v: x.put_(ROWS, v[:, 0, 0], True),
+}
+
+
+@pytest.mark.parametrize("name", FEW_ROWS)
+def test_writing_a_few_rows_copies_nothing(name):
+    def written(x, v):
+        FEW_ROWS[name](x := x.clone(), v)
+        return x
+
+    x, v = wb.randn(2000, 4, 16, requires_grad=True), wb.randn(3, 4, 16, requires_grad=True)
+    expected, pull = wb.func.vjp(written, x, v)  # A transform's writes are pure.
+    wb.testing.assert_close(actual := written(x, v), expected)
+    wb.testing.assert_close(wb.autograd.grad(actual, (x, v), x), pull(x))
+    table = x.detach().clone()
+    assert peak_bytes(lambda: FEW_ROWS[name](table, v.detach())) < x.nbytes / 10
+    wb.testing.assert_close(table, expected.detach())
+
+
+def test_a_bad_index_writes_nothing():
+    x = wb.zeros(5000, 2)
+    with pytest.raises(IndexError):
+        x.index_add_(0, wb.tensor([1, 5000]), wb.ones(2, 2))
+    assert not x.any()
+
+
+EVERY_ELEMENT = {
+    "mul_": lambda x: x.mul_(2),
+    "addcmul_": lambda x: x.addcmul_(x, wb.arange(2500.0), value=2),
+    "masked": lambda x: x.__setitem__(wb.tensor([True, False]), 3),
+    "copy_": lambda x: x.copy_(wb.arange(2500)),
+    "elu": lambda x: wb.nn.functional.elu(x, inplace=True),
+    "normal_": lambda x: x.normal_(1, 2),
+    "uniform_": lambda x: x.uniform_(),
+    "bernoulli_": lambda x: x.bernoulli_(),
+}
+
+
+@pytest.mark.parametrize("name", EVERY_ELEMENT)
+def test_a_large_tensor_changes_in_pieces(name):
+    x = wb.linspace(-1, 1, 4_000_000).view(2, 800, 2500)
+    wb.manual_seed(0), wb.func.functionalize(EVERY_ELEMENT[name])(expected := x.clone())
+    EVERY_ELEMENT[name](x.clone())  # Its kernels are compiled.
+    wb.manual_seed(0)
+    assert peak_bytes(lambda: EVERY_ELEMENT[name](x)) < x.nbytes / 2
+    assert wb.allclose(x, expected, atol=1e-5)
+
+
+def test_an_operand_that_overlaps_a_large_target_is_read_first():
+    x = wb.ones(3_000_000)
+    x[1:].add_(x[:-1])
+    assert (x[1:] == 2).all()
+
+
+def test_distances_hold_a_block_of_differences_at_a_time():
+    x = wb.randn(400, 128, requires_grad=True)
+    wb.cdist(x, x, 1).sum().backward()
+    assert peak_bytes(lambda: wb.cdist(x, x, 1).sum().backward()) < 400 * x.nbytes / 3

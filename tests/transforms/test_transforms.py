@@ -19,7 +19,7 @@ def normal(*shape, seed=0):
 
 def test_every_primitive_that_makes_a_value_has_a_batching_rule():
     lacking = {name for name, op in operators.items() if isinstance(op, Primitive) and op.batch is None}
-    assert lacking == {"prim.read", "prim.store", "prim.store_results"}
+    assert lacking == {"prim.read", "prim.store", "prim.store_results", "prim.store_scatter"}
 
 
 class Softplus(wb.autograd.Function):

@@ -88,7 +88,7 @@ def functional_call(
             table[key] = given[name]
         return module(*(args if isinstance(args, tuple) else () if args is None else (args,)), **(kwargs or {}))
     finally:
-        last = {name: slots[name][0].get(slots[name][1]) for name in given}
+        last: dict[str, Any] = {name: slots[name][0].get(slots[name][1]) for name in given}
         for name, value in last.items():
             table, key = slots[name]
             table[key] = own.get(name)

@@ -125,6 +125,22 @@ def scatter(x: Array, index: Array, source: Array, axis: int, mode: str) -> Arra
     return out
 
 
+def store_scatter(x: Array, index: Array, source: Array, axis: int, mode: str) -> None:
+    """`scatter` with the mode "set" or "sum", in place. Where `x` has more axes, those ending at `axis` are as one."""
+    first, stop = index.ndim + axis, x.ndim + axis + 1
+    check_indices(index, math.prod(x.shape[first:stop]))
+    if index.size == index.shape[axis]:  # Whole slices, which NumPy copies as blocks.
+        places: list[Any] = [slice(None)] * index.ndim
+        index = np.broadcast_to(index.ravel(), max(index.size, source.shape[axis]))
+    else:
+        places = list(np.indices((*x.shape[:first], 1, *x.shape[stop:]), sparse=True))
+    places[first : first + 1] = np.unravel_index(index, x.shape[first:stop]) if stop > first + 1 else [index]
+    if mode == "set":
+        x[tuple(places)] = source
+    else:
+        np.add.at(x, tuple(places), source)
+
+
 def _scan(x: Array, axis: int, kind: str) -> Array:
     """Single precision accumulates in double."""
     wide = np.result_type(x.dtype, np.float64) if x.dtype.kind in "fc" else x.dtype

@@ -13,7 +13,7 @@ from .._primitives.linear import primitive_of
 from .._primitives.views import View
 
 Step = tuple[View, tuple[Any, ...]]
-_LONGEST_CHAIN = 8
+_LONGEST_CHAIN = 4
 
 
 def steps_to(view: Tensor, start: Tensor | None = None) -> list[Step]:

@@ -41,15 +41,14 @@ def store(target: Tensor, value: Tensor) -> None:
         return store(source, whole)
     count_write(target)
     P.store(target, value)
-    if target._storage.lends_data and (target._view or target._is_data):  # type: ignore[union-attr]
-        _note_if_data(target)
-    return None
+    return _note_if_data(target)
 
 
-def _note_if_data(target: Tensor, *scattered: Any) -> None:
-    base = base_of(target)
-    if base._is_data and (scattered or target._data.size < base._data.size or base._is_part):
-        note_data_write(target, *scattered)
+def _note_if_data(target: Tensor) -> None:
+    if target._storage.lends_data and (target._view or target._is_part):  # type: ignore[union-attr]
+        base = base_of(target)
+        if base._is_part or (base._is_data and target._data.size < base._data.size):
+            note_data_write(target)
 
 
 def _split_gradient(node: Node, grads: list[Any], needed: list[bool]) -> list[Any]:
@@ -67,7 +66,7 @@ def require_not_leaf(base: Tensor, target: Tensor) -> None:
         )
 
 
-def _require_recordable(target: Tensor) -> None:
+def require_recordable(target: Tensor) -> None:
     base = base_of(target)
     require_not_leaf(base, target)
     if base._cut_from_graph:
@@ -76,7 +75,7 @@ def _require_recordable(target: Tensor) -> None:
 
 def record_write(target: Tensor, value: Tensor) -> None:
     """The target's memory has taken `value`, so give its base the history of that."""
-    _require_recordable(target)
+    require_recordable(target)
     steps, base = steps_to(target), base_of(target)
     edges = [edge_of(x) if x._keys & K.AUTOGRAD else None for x in (base, value)]
     if not steps:
@@ -89,7 +88,7 @@ def record_write(target: Tensor, value: Tensor) -> None:
 
 
 def store_with_history(target: Tensor, value: Tensor) -> None:
-    _require_recordable(target)
+    require_recordable(target)
     store(target, value)
     record_write(target, value)
 
@@ -110,17 +109,19 @@ def update(formula: Callable[..., Any], targets: tuple[Tensor, ...], *args: Any)
     state, op = local.get(), primitive_of(formula)
     if (K.keys_in(targets) | K.keys_in(args) | state.added) & state.allowed in (K.CPU, K.CUDA, K.CPU | K.CUDA):
         specs = tuple([(target._data.shape, target.dtype) for target in targets])
-        if op.plan(args).results == specs and not _entangled(targets, args):  # type: ignore[attr-defined]
+        if op.plan(args).results == specs and not entangled(targets, args):  # type: ignore[attr-defined]
             for target in targets:
                 count_write(target)
             P.store_results(op, targets, *args)
+            for target in targets:
+                _note_if_data(target)
             return
     results = formula(*args)
     for target, value in zip(targets, results if isinstance(results, tuple) else (results,), strict=True):
         write(target, value.to(target.dtype))
 
 
-def _entangled(targets: tuple[Tensor, ...], args: tuple[Any, ...]) -> bool:
+def entangled(targets: tuple[Tensor, ...], args: tuple[Any, ...]) -> bool:
     others = {id(x): x._data for x in (*targets, *args) if isinstance(x, Tensor)}
     for target in targets:
         data = others.pop(id(target), target._data)

@@ -9,6 +9,7 @@ from typing import Any
 
 from tensor_workbench_kernels.layout import Layout
 from tensor_workbench_kernels.numpy_target import quietly
+from tensor_workbench_kernels.reference import structured
 
 from .. import _primitives as P
 from .._base import dtypes, events, kinds
@@ -161,7 +162,10 @@ def _memory_kernels(device: int) -> tuple[Kernel, ...]:
     def read(x: Tensor) -> Any:
         return x._data if device == CPU else own.read(x._data, "Python reads a value")
 
-    return store, store_results, nonzero, read
+    def store_scatter(target: Tensor, index: Tensor, source: Tensor, *how: Any) -> None:
+        quietly().run(in_our_words(structured.store_scatter), _writable(target), index._data, source._data, *how)
+
+    return store, store_results, nonzero, read, *[store_scatter] * (device == CPU)
 
 
 def register(device: int, adapt: Callable[[Any, Kernel], Kernel]) -> None:

@@ -8,7 +8,7 @@ from .._base.errors import DTypeError, ShapeError
 from .._core.methods import expose
 from .._core.tensor import Tensor, copied_from, link_view, storage_of
 from .promotion import to_floating
-from .registry import export, function, operator, plain_method, updating
+from .registry import elementwise, export, function, operator, plain_method
 
 
 def _complex_only(x: Tensor) -> Tensor:
@@ -51,7 +51,7 @@ def conj(input: Tensor) -> Tensor:
     return out
 
 
-@updating
+@elementwise
 def conj_physical(input: Tensor) -> Tensor:
     """The complex conjugate in new memory, or a real tensor itself."""
     return P.conj(input) if input.dtype.is_complex else input
@@ -104,7 +104,7 @@ def angle(input: Tensor) -> Tensor:
     return P.atan2(0.0, to_floating(input) + 0.0)  # Adding zero clears the sign of -0.
 
 
-@updating
+@elementwise
 def sgn(input: Tensor) -> Tensor:
     """`input / abs(input)`, and zero at zero."""
     if not input.dtype.is_complex:

@@ -8,9 +8,9 @@ from typing import Any
 from .. import _primitives as P
 from .._base import dtypes
 from .._base.errors import ArgumentError, DTypeError, ShapeError
-from .._core.layout import axes_of, each_axis
+from .._core.layout import axes_of, broadcast, each_axis
 from .._core.tensor import Axes, DType, Operand, Tensor
-from .promotion import cast, floating_only, require, rounded_once
+from .promotion import cast, floating_only, promote, require, rounded_once
 from .reductions import count
 from .registry import declare, function, operator
 
@@ -113,7 +113,7 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_fo
     """The distance between each row of `x1` and each row of `x2`."""
     if min(x1.ndim, x2.ndim) < 2 or x1.shape[-1] != x2.shape[-1]:
         raise ShapeError(f"shapes {list(x1.shape)} and {list(x2.shape)} must be rows of the same length")
-    x1, x2 = floating_only(x1), floating_only(x2)
+    x1, x2 = promote(floating_only(x1), floating_only(x2))
     by_product = {
         "use_mm_for_euclid_dist_if_necessary": max(x1.shape[-2], x2.shape[-2]) > 25,
         "use_mm_for_euclid_dist": True,
@@ -124,4 +124,5 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_fo
     if p == 2 and by_product[compute_mode]:
         squares = x1.square().sum(-1, True) + x2.square().sum(-1).unsqueeze(-2) - 2 * (x1 @ x2.mT)
         return P.root_of_spread(squares.clamp(0))
-    return vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p if x1.shape[-1] else 1, -1)
+    batch = broadcast(x1.shape[:-2], x2.shape[:-2])
+    return P.distances(x1.expand(*batch, -1, -1), x2.expand(*batch, -1, -1), float(p) if x1.shape[-1] else 1.0)

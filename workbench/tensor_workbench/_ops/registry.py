@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from .._autograd.write import write
+from .._autograd.in_place import LARGE, Scatter, each_slab, plain_keys
+from .._autograd.write import update, write
 from .._base import dtypes
 from .._base.errors import DTypeError, ShapeError, warn
+from .._core.layout import broadcast
 from .._core.methods import Methods, expose
 from .._core.tensor import Tensor
 from .._dispatch import local
-from .._dispatch.keys import IMPLICIT
+from .._dispatch.keys import CPU, CUDA, IMPLICIT
 from .._dispatch.operator import Operator
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_SMALL = 1 << 14  # Up to this many elements, a copy costs less than avoiding it.
 
 # What `wb` exports, by name.
 exported: dict[str, Any] = {}
@@ -64,8 +69,25 @@ def _receive(out: Tensor, result: Tensor) -> Tensor:
     return assign(out, result)
 
 
-def _in_place(pure: Any, saves_input: bool) -> Callable[..., Any]:
+def _is_plain(target: Tensor, other: Any, options: dict[str, Any]) -> bool:
+    """Whether arithmetic on these needs no conversion, no option and no history."""
+    if isinstance(other, Tensor):
+        agrees = other.dtype is target.dtype and broadcast(other._data.shape, target._data.shape) == target._data.shape
+    else:
+        agrees = type(other) in (int, float)
+    no_option = all(value is None or (type(value) is int and value == 1) for value in options.values())
+    return agrees and no_option and target.dtype.is_floating_point and plain_keys(target, other) in (CPU, CUDA)
+
+
+def in_place(pure: Any, saves_input: bool = True, elementwise: bool = True, formula: Any = None) -> Callable[..., Any]:
+    """The function that leaves what `pure` gives in its first argument."""
+
     def kernel(target: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if formula and target._data.size > _SMALL and _is_plain(target, args[0], kwargs):
+            update(formula, (target,), target, args[0] if isinstance(args[0], Tensor) else float(args[0]))
+            return target
+        if elementwise and target._data.size > LARGE and each_slab(kernel, target, *args, **kwargs):
+            return target
         source = target
         if saves_input and local.get().record_from != local.NEVER:
             tensors = [x for x in (target, *args, *kwargs.values()) if isinstance(x, Tensor)]
@@ -73,9 +95,13 @@ def _in_place(pure: Any, saves_input: bool) -> Callable[..., Any]:
                 source = target.clone()  # The derivative needs the values that are about to be overwritten.
         return assign(target, pure(source, *args, **kwargs))
 
+    return kernel
+
+
+def _named_in_place(pure: Any, kernel: Any) -> Callable[..., Any]:
     kernel.__name__ = kernel.__qualname__ = f"{pure.__name__}_"
     kernel.__doc__ = f"`{pure.__name__}`, in place."
-    kernel.__signature__ = inspect.signature(pure)  # type: ignore[attr-defined]
+    kernel.__signature__ = inspect.signature(pure)
     return kernel
 
 
@@ -85,14 +111,17 @@ def declare(
     method: bool = True,
     inplace: bool = False,
     saves_input: bool = True,
+    elementwise: bool = False,
+    formula: Any = None,
     symbol: str = "",
     namespace: str = "",
 ) -> Callable[[F], F]:
     """Make a composite operator of a function.
 
     It becomes `wb.name` if `function`, `Tensor.name` if `method`, `Tensor.name_` if `inplace`, and Python's operator
-    `__symbol__`. `saves_input=False` says that its derivative never reads the first argument. A `namespace` keeps its
-    name apart from a namesake's.
+    `__symbol__`. `saves_input=False` says that its derivative never reads the first argument, and `elementwise`
+    that any part of the result needs only that part of each operand. In the plain case that is the
+    one binary `formula`. A `namespace` keeps its name apart from a namesake's.
     """
 
     def decorate(body: F) -> F:
@@ -107,7 +136,9 @@ def declare(
             expose(f"__{symbol}__", op.call)
         if inplace:
             augmented = f"i{symbol}" if symbol and op.schema.names[1:] else ""
-            declare(function=False, symbol=augmented)(_in_place(op.call, saves_input))
+            declare(function=False, symbol=augmented)(
+                _named_in_place(op.call, in_place(op.call, saves_input, elementwise))
+            )
         return cast(F, op.call)
 
     return decorate
@@ -115,6 +146,23 @@ def declare(
 
 operator = declare()  # `wb.name` and `Tensor.name`
 updating = declare(inplace=True)  # The same, and `Tensor.name_`
+elementwise = declare(inplace=True, elementwise=True)  # The same, for a function of each element
 function = declare(method=False)  # Only `wb.name`
 method = declare(function=False)  # Only `Tensor.name`
 functional = declare(function=False, method=False, namespace="nn")  # For `wb.nn.functional` to export
+
+
+def scattering(describe: Callable[..., Scatter]) -> Callable[..., Tensor]:
+    """Make an operator, and an in-place method that copies nothing, of a function that describes a scatter."""
+
+    @functools.wraps(describe)
+    def pure(*args: Any, **kwargs: Any) -> Tensor:
+        return describe(*args, **kwargs).result()
+
+    def kernel(target: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        describe(target, *args, **kwargs).store()
+        return target
+
+    pure.__signature__ = inspect.signature(describe).replace(return_annotation="Tensor")  # type: ignore[attr-defined]
+    method(_named_in_place(pure, kernel))
+    return operator(pure)

@@ -7,15 +7,17 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _primitives as P
+from .._autograd.in_place import slabs
 from .._base import dtypes
 from .._base.errors import ArgumentError, ShapeError
 from .._core.layout import as_int, as_shape, broadcast
 from .._core.tensor import DType, Operand, Shape, Tensor
+from .._dispatch import local
 from .checks import check
 from .complex_numbers import view_as_complex
 from .creation import finished, sizes_of
 from .promotion import as_operand, cast, floating_only, int_range, require, tensor_pair, widened
-from .random import Generator, draw
+from .random import Generator, default_generator, draw
 from .registry import function, method, operator
 from .search import searchsorted
 
@@ -151,7 +153,10 @@ def bernoulli(input: Tensor, p: Operand | None = None, *, generator: Generator |
 @method
 def bernoulli_(input: Tensor, p: Operand = 0.5, *, generator: Generator | None = None) -> Tensor:
     """Fill with ones with probability `p`, and zeros otherwise."""
-    return input.copy_(_trials(input, p, generator))
+    if isinstance(p, Tensor) or not 0 <= p <= 1:  # type: ignore[operator]
+        return input.copy_(_trials(input, p, generator))
+    wide = dtypes.float64 if input.dtype is dtypes.float64 else dtypes.float32
+    return _filled(input, generator, P.uniform, wide, lambda u: u < p)
 
 
 @method
@@ -161,7 +166,7 @@ def uniform_(input: Tensor, start: float = 0.0, to: float = 1.0, *, generator: G
         raise ArgumentError(f"the lower bound {start} is above the upper bound {to}")
     _require_held(start, to, input.dtype)
     offset = start * (1 + 1j) if input.is_complex() else start
-    return input.copy_(widened(rand_like(input, generator=generator)) * (to - start) + offset)
+    return _filled(input, generator, P.uniform, input.dtype, lambda u: u * (to - start) + offset)
 
 
 @method
@@ -169,12 +174,35 @@ def normal_(input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Ge
     """Fill with draws from a normal distribution."""
     if not std >= 0:
         raise ArgumentError(f"std must not be negative, but is {std}")
-    return input.copy_(widened(randn_like(input, generator=generator)) * std + mean)
+    return _filled(input, generator, P.normal, input.dtype, lambda z: z * std + mean)
 
 
 def _uniform(like: Tensor, shape: Any, generator: Generator | None) -> Tensor:
     """Draws from (0, 1), in double precision."""
     return rand(shape, dtype=dtypes.float64, device=like.device, generator=generator).clamp(2.0**-54)
+
+
+def _filled(
+    input: Tensor,
+    generator: Generator | None,
+    primitive: Callable[..., Tensor],
+    dtype: DType,
+    finish: Callable[..., Tensor],
+) -> Tensor:
+    """Fill with `finish` of one uniform or normal draw for each element, a piece at a time if there are many."""
+    require(dtype, dtypes.FLOATING, dtypes.COMPLEX, "use random_ for integers")
+    if dtype.is_complex or local.get().levels or (pieces := slabs(input)) is None:
+        sampler = rand_like if primitive is P.uniform else randn_like
+        return input.copy_(finish(widened(sampler(input, generator=generator, dtype=dtype))))
+    start = (generator or default_generator)._reserve(2 * input.numel())
+    for position, index in pieces:
+        piece, offset = input[index], position * (1 if primitive is P.uniform else 2)  # A normal draw takes two.
+        piece.copy_(finish(widened(primitive(start + offset, dtype, piece._data.shape, input.device))))
+    return input
+
+
+def _filled_by_inverse(input: Tensor, generator: Generator | None, quantile: Callable[[Tensor], Tensor]) -> Tensor:
+    return _filled(input, generator, P.uniform, dtypes.float64, lambda u: quantile(u.clamp(2.0**-54)))
 
 
 @operator
@@ -240,22 +268,21 @@ def _positive(**values: float) -> None:
 def exponential_(input: Tensor, lambd: float = 1.0, *, generator: Generator | None = None) -> Tensor:
     """Fill with draws from the exponential distribution of rate `lambd`."""
     _positive(lambd=lambd)
-    return floating_only(input).copy_(_uniform(input, input.shape, generator).log() / -lambd)
+    return _filled_by_inverse(floating_only(input), generator, lambda u: u.log() / -lambd)
 
 
 @method
 def log_normal_(input: Tensor, mean: float = 1.0, std: float = 2.0, *, generator: Generator | None = None) -> Tensor:
     """Fill with draws whose logarithm has this mean and standard deviation."""
     _positive(std=std)
-    return input.normal_(mean, std, generator=generator).exp_()
+    return _filled(input, generator, P.normal, input.dtype, lambda z: (z * std + mean).exp())
 
 
 @method
 def cauchy_(input: Tensor, median: float = 0.0, sigma: float = 1.0, *, generator: Generator | None = None) -> Tensor:
     """Fill with draws from a Cauchy distribution."""
     _positive(sigma=sigma)
-    angles = (_uniform(input, input.shape, generator) - 0.5) * math.pi
-    return floating_only(input).copy_(angles.tan() * sigma + median)
+    return _filled_by_inverse(floating_only(input), generator, lambda u: ((u - 0.5) * math.pi).tan() * sigma + median)
 
 
 @method
@@ -263,4 +290,4 @@ def geometric_(input: Tensor, p: float, *, generator: Generator | None = None) -
     """Fill with the number of trials, each of probability `p`, up to the first success."""
     if not 0 < p < 1:
         raise ArgumentError(f"p must be between 0 and 1, not {p}")
-    return input.copy_((_uniform(input, input.shape, generator).log() / math.log1p(-p)).ceil())
+    return _filled_by_inverse(input, generator, lambda u: (u.log() / math.log1p(-p)).ceil())

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from .. import _primitives as P
+from .._autograd.in_place import Scatter
 from .._base import dtypes
 from .._base.errors import ArgumentError, DTypeError, ShapeError
 from .._core.layout import as_int, axis_of, broadcast, with_size
@@ -13,12 +14,10 @@ from .._core.tensor import Axis, Number, Operand, Tensor
 from .checks import check
 from .gathering import covered_by, index_along, take, with_rank
 from .pointwise.comparison import as_mask
-from .promotion import as_fill, as_index, as_number, as_operand, cast, require, rounded_once
-from .registry import declare, operator, updating
+from .promotion import as_fill, as_index, as_number, as_operand, cast, require, rounded_once, widened
+from .registry import declare, operator, scattering, updating
 from .subscripts import as_value
 from .views import ALL, put_view
-
-_overwriting = declare(inplace=True, saves_input=False)
 
 
 def _same_dtype(x: Tensor, source: Tensor) -> Tensor:
@@ -29,23 +28,43 @@ def _same_dtype(x: Tensor, source: Tensor) -> Tensor:
     return source
 
 
-def scattered(input: Tensor, dim: Axis, index: Tensor, src: Operand, mode: str) -> Tensor:
+def _scatter(input: Tensor, dim: Axis, index: Tensor, src: Operand, mode: str) -> Scatter:
     x, axis = with_rank(input), axis_of(dim, input.ndim)
     if not index.numel():
-        return P.clone(input)
+        index = index.new_empty(with_size(x.shape, axis, 0))
+        src = x.new_empty(index.shape)
     positions = with_rank(as_index(index))
     if isinstance(src, Tensor):
         source = covered_by(with_rank(_same_dtype(x, src)), positions, None)
     else:
         source = as_value(as_fill(src, x.dtype), x).expand(positions.shape)
     corner = covered_by(x, positions, axis)
-    out = P.scatter(corner, positions, source, axis, mode)
-    if corner is not x:
-        out = put_view(P.subview, x, out, tuple((0, n, 1) for n in corner.shape))
-    return out if input.ndim else out.view(())
+
+    def restore(out: Tensor) -> Tensor:
+        out = out if corner is x else put_view(P.subview, x, out, tuple((0, n, 1) for n in corner.shape))
+        return out if input.ndim else out.view(())
+
+    return Scatter(input, corner, positions, source, axis, mode, restore)
 
 
-@declare(inplace=True, saves_input=False)
+def scattered(input: Tensor, dim: Axis, index: Tensor, src: Operand, mode: str) -> Tensor:
+    return _scatter(input, dim, index, src, mode).result()
+
+
+def _into_slices(input: Tensor, dim: Axis, index: Tensor, source: Tensor, mode: str) -> Scatter:
+    x, axis, source = with_rank(input), axis_of(dim, input.ndim), with_rank(source)
+    if source._data.shape != with_size(x._data.shape, axis, index.numel()):
+        raise ShapeError(
+            f"a source of shape {list(source.shape)} does not fit {index.numel()} slices of {list(x.shape)}"
+        )
+
+    def restore(out: Tensor) -> Tensor:
+        return cast(out if input.ndim else out.view(()), input.dtype)
+
+    return Scatter(input, cast(x, source.dtype), index_along(x, axis, index), source, axis, mode, restore)
+
+
+@scattering
 def scatter(
     input: Tensor,
     dim: Axis,
@@ -54,18 +73,18 @@ def scatter(
     *,
     value: Number | None = None,
     reduce: str | None = None,
-) -> Tensor:
+) -> Scatter:
     """A copy with `out[index[i][j]][j] = src[i][j]` for `dim=0`. `reduce` may be `"add"` or `"multiply"`."""
     modes = {None: "set", "add": "sum", "multiply": "prod"}
     if reduce not in modes:
         raise ArgumentError(f"reduce must be None, 'add' or 'multiply', not {reduce!r}")
-    return scattered(input, dim, index, as_operand(value if src is None else src), modes[reduce])
+    return _scatter(input, dim, index, as_operand(value if src is None else src), modes[reduce])
 
 
-@declare(inplace=True, saves_input=False)
-def scatter_add(input: Tensor, dim: Axis, index: Tensor, src: Tensor) -> Tensor:
+@scattering
+def scatter_add(input: Tensor, dim: Axis, index: Tensor, src: Tensor) -> Scatter:
     """`scatter`, adding to what is there."""
-    return scattered(input, dim, index, src, "sum")
+    return _scatter(input, dim, index, src, "sum")
 
 
 def _neutral(reduce: str, dtype: dtypes.dtype) -> float:
@@ -101,35 +120,37 @@ def _slices(x: Tensor, dim: Axis, index: Tensor) -> Tensor:
     return index_along(x, axis, index).expand(with_size(x.shape, axis, index.numel()))
 
 
-@declare(inplace=True, saves_input=False)
-@rounded_once
-def index_add(input: Tensor, dim: Axis, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Tensor:
+@scattering
+def index_add(input: Tensor, dim: Axis, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Scatter:
     """A copy with `alpha * source` added to the slices along `dim` at `index`."""
-    x, axis, source = with_rank(input), axis_of(dim, input.ndim), with_rank(_same_dtype(input, source))
-    if source._data.shape != with_size(x._data.shape, axis, index.numel()):
-        raise ShapeError(
-            f"a source of shape {list(source.shape)} does not fit {index.numel()} slices of {list(x.shape)}"
-        )
-    source = source if alpha == 1 else source * as_number(alpha, x.dtype)
-    return P.scatter(x, index_along(x, axis, index), source, axis, "sum").view(input.shape)
+    _same_dtype(input, source)
+    source = source if alpha == 1 else widened(source) * as_number(alpha, input.dtype)
+    return _into_slices(input, dim, index, source, "sum")
 
 
-@_overwriting
-def index_copy(input: Tensor, dim: Axis, index: Tensor, source: Tensor) -> Tensor:
+@scattering
+def index_copy(input: Tensor, dim: Axis, index: Tensor, source: Tensor) -> Scatter:
     """A copy with the slices along `dim` at `index` replaced by those of `source`."""
-    slices = _slices(input, dim, index)
-    if (source.shape or (1,)) != slices.shape:
-        raise ShapeError(f"the source must have shape {list(slices.shape)}, not {list(source.shape)}")
-    return scattered(input, dim, slices, source, "set")
+    return _into_slices(input, dim, index, _same_dtype(input, source), "set")
 
 
-@_overwriting
-def index_fill(input: Tensor, dim: Axis, index: Tensor, value: Operand) -> Tensor:
+@scattering
+def index_fill(input: Tensor, dim: Axis, index: Tensor, value: Operand) -> Scatter:
     """A copy with the slices along `dim` at `index` filled with `value`."""
-    size = input.size(dim) if input.ndim else 1
-    chosen = input.new_zeros(size, dtype=dtypes.bool)
-    chosen = chosen.scatter(0, P.wrap_index(index_along(chosen, -1, index), size), True)
-    return input.masked_fill(chosen.view(with_size((1,) * input.ndim, dim, size) if input.ndim else ()), value)
+    x, axis = with_rank(input), axis_of(dim, input.ndim)
+    index, fill = P.wrap_index(as_index(index), x.shape[axis]), as_value(as_fill(value, x.dtype), x)
+    if fill.requires_grad:  # A slice that is named twice is filled once.
+        times = index.new_zeros(x.shape[axis]).index_add(0, index, index.new_ones(index.numel()))[index]
+        fill = P.share_gradient(fill.expand(index.shape), 1 / times.to(x.dtype)).view(index_along(x, axis, index).shape)
+    return _into_slices(input, dim, index, fill.expand(with_size(x.shape, axis, index.numel())), "set")
+
+
+@scattering
+def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Scatter:
+    """A copy with `source` stored at, or added to, positions in the flattened tensor."""
+    flat, places = input.flatten(), P.wrap_index(as_index(index).flatten(), input.numel())
+    into = _into_slices(flat, 0, places, _same_dtype(input, source).flatten(), "sum" if accumulate else "set")
+    return into._replace(whole=input, restore=lambda out: out.view(input.shape))
 
 
 @updating
@@ -140,7 +161,7 @@ def index_reduce(
     return scatter_reduce(input, dim, _slices(input, dim, index), source, reduce, include_self=include_self)
 
 
-@_overwriting
+@declare(inplace=True, saves_input=False)
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """`input`, with the elements of `source` in turn where the mask is true."""
     shape = broadcast(input._data.shape, mask._data.shape)

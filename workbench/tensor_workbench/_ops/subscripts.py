@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import _primitives as P
+from .._autograd.in_place import LARGE, Scatter, each_slab, merged, plain_keys
 from .._autograd.write import write
 from .._base import dtypes
 from .._base.errors import ArgumentError, IndexingError, ShapeError
-from .._core.layout import as_int, broadcast, with_size
-from .._core.tensor import Index, Operand, Tensor, Tensors
+from .._core.layout import as_int, broadcast
+from .._core.tensor import Index, Operand, Tensor, Tensors, base_of
+from .._dispatch.keys import CPU
 from .creation import tensor
 from .promotion import as_fill, as_operand, cast
-from .registry import declare, method
+from .registry import method, scattering
 from .views import ALL, at
 
 
@@ -113,17 +115,20 @@ class _Selection:
             flat = index if flat is None else flat * size + index
         before, after = [sizes[axis] for axis in rest[:place]], [sizes[axis] for axis in rest[place:]]
         self.moved = x if self.order == sorted(self.order) else x.permute(self.order)
-        self.rows = self.moved.reshape(*before, math.prod(sizes[axis] for axis in indices), *after)
         self.index = flat.reshape(*[1] * place, math.prod(picked), *[1] * len(after))
         self.axis, self.shape = -1 - len(after), (*before, *picked, *after)
+        self.flat_shape = (*before, math.prod(picked), *after)
 
     def get(self) -> Tensor:
-        return P.gather(self.rows, self.index, self.axis).reshape(self.shape)
+        return P.gather(merged(self.moved, self.index.ndim, self.axis), self.index, self.axis).reshape(self.shape)
 
-    def put(self, value: Tensor, mode: str) -> Tensor:
-        rows = with_size(self.rows._data.shape, self.axis, self.index.numel())
-        result = P.scatter(self.rows, self.index, _fitted(value, self.shape).reshape(rows), self.axis, mode)
-        return result.reshape(self.moved.shape).permute([self.order.index(axis) for axis in range(len(self.order))])
+    def put(self, whole: Tensor, value: Tensor, mode: str) -> Scatter:
+        source = _fitted(value, self.shape).reshape(self.flat_shape)
+        return Scatter(whole, self.moved, self.index, source, self.axis, mode, lambda out: self._restored(out, whole))
+
+    def _restored(self, result: Tensor, whole: Tensor) -> Tensor:
+        order = [self.order.index(axis) for axis in range(len(self.order))]
+        return result.reshape(self.moved.shape).permute(order).reshape(whole.shape)
 
 
 def _fitted(value: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -144,12 +149,28 @@ def as_value(value: Any, like: Tensor) -> Tensor:
     return P.full(as_fill(value, dtypes.for_computing(like.dtype)), like.dtype, (), like.device)
 
 
-def _assigned(x: Tensor, advanced: dict[int, Tensor], value: Tensor, mode: str) -> Tensor:
+class _Filling(NamedTuple):
+    """One value under a mask needs no positions, so it works where shapes must not depend on data."""
+
+    whole: Tensor
+    view: Tensor
+    mask: Tensor
+    value: Tensor
+
+    def result(self) -> Tensor:
+        return self.view.masked_fill(self.mask, self.value).view(self.whole.shape)
+
+    def store(self) -> None:
+        self.view.masked_fill_(self.mask, self.value)
+
+
+def _assignment(whole: Tensor, view: Tensor, advanced: dict[int, Tensor], value: Tensor, mode: str) -> Any:
     (axis, mask), *others = advanced.items()
-    if mask.dtype is dtypes.bool and not others and value.numel() == 1 and mode == "set":
-        # One value under a mask needs no positions, so it works where shapes must not depend on data.
-        return P.where(mask[(..., *[None] * (x.ndim - axis - mask.ndim))], value.view(()), x)
-    return _Selection(x, advanced).put(value, mode)
+    # For `.data`, positions tell autograd which elements the write touches.
+    lone = mask.dtype is dtypes.bool and not others and not (base_of(view)._is_data and plain_keys(view, mask) == CPU)
+    if lone and value.numel() == 1 and mode == "set":
+        return _Filling(whole, view, mask[(..., *[None] * (view.ndim - axis - mask.ndim))], value.view(()))
+    return _Selection(view, advanced).put(whole, value, mode)
 
 
 @method
@@ -166,22 +187,27 @@ def __setitem__(input: Tensor, index: Index, value: Operand) -> None:
     """Write `value`, broadcast, to what the index selects."""
     view, advanced = _basic(input, index)
     value = as_value(value, input)
-    write(view, _assigned(view, advanced, value, "set") if advanced else _fitted(value, view._data.shape))
+    if advanced:
+        _assignment(view, view, advanced, value, "set").store()
+    else:
+        write(view, _fitted(value, view._data.shape))
 
 
-@declare(inplace=True, saves_input=False)
-def index_put(input: Tensor, indices: Tensors, values: Tensor, accumulate: bool = False) -> Tensor:
+@scattering
+def index_put(input: Tensor, indices: Tensors, values: Tensor, accumulate: bool = False) -> Scatter:
     """A copy after `copy[indices] = values`, or `+=` with repeats counted if `accumulate`."""
     view, advanced = _basic(input, tuple(slice(None) if index is None else index for index in indices))
     if not advanced:
         raise IndexingError("indices must hold at least one tensor")
-    return _assigned(view, advanced, as_value(values, input), "sum" if accumulate else "set").view(input.shape)
+    return _assignment(input, view, advanced, as_value(values, input), "sum" if accumulate else "set")
 
 
 @method
 def copy_(input: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
     """Overwrite this tensor with `src`, converted and broadcast."""
-    write(input, as_value(src, input))
+    converts = isinstance(src, Tensor) and src.ndim and src.dtype is not input.dtype
+    if not (converts and input._data.size > LARGE and each_slab(copy_, input, src)):
+        write(input, as_value(src, input))
     return input
 
 

@@ -1,5 +1,6 @@
 """Every primitive, by name. `_core/primitive.py` says what one is."""
 
+from .distances import *  # noqa: F403
 from .factory import *  # noqa: F403
 from .index import *  # noqa: F403
 from .linalg import *  # noqa: F403

@@ -72,7 +72,7 @@ def wide_matmul(a: Tensor, b: Tensor) -> Spec:
 
 def _in_float32(a: Tensor, b: Tensor) -> Tensor:
     primitive_of(wide_matmul).infer(a, b)
-    return folded_matmul(a.float(), b.float())
+    return folded_matmul(a.detach().float(), b.detach().float())
 
 
 primitive_of(matmul).batch = fold_into_matmul

@@ -31,6 +31,11 @@ def store_results(formula: Formula, targets: tuple[Tensor, ...], *args: Tensor) 
     """Run a pointwise formula straight into the targets' memory. Only `update` calls this."""
 
 
+@effect
+def store_scatter(target: Tensor, index: Tensor, source: Tensor, axis: int, mode: str) -> None:
+    """`scatter` with the mode "set" or "sum", straight into the target's memory. Only `write_scatter` calls this."""
+
+
 @declare(batching.trailing, order=lambda x, *_: memory_order((x,), x.shape))
 def transfer(x: Tensor, source: Device, device: Device) -> Spec:
     """A copy on another device."""

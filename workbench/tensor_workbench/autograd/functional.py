@@ -99,7 +99,7 @@ def jacobian(
         with set_grad_enabled(create_graph):
             return differentiate.jacfwd(func, _like(inputs, range(len(given))))(*given)
     output, pull = _linearize(func, inputs, create_graph, strict)
-    outputs, blocks = _as_tuple(output, "the output"), []
+    outputs, blocks = _as_tuple(output, "the output"), list[Any]()
     for y in outputs:
 
         def row(v: Tensor, number: int = len(blocks)) -> Tensors:

@@ -15,7 +15,7 @@ from ..._base.errors import ArgumentError, ShapeError, warn
 from ..._core.tensor import Axis, DType, Tensor
 from ..._primitives.formula import formula
 from ..promotion import floating_only, require, rounded_once
-from ..registry import assign, declare, functional
+from ..registry import declare, functional, in_place
 
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
@@ -28,16 +28,15 @@ def per_channel(values: Tensor, input: Tensor, name: str) -> Tensor:
 
 
 def applied(function: Callable[..., Tensor], input: Tensor, inplace: bool, *settings: Any) -> Tensor:
-    # The derivative needs the input as it was.
-    return input.copy_(function(input.clone(), *settings)) if inplace else function(input, *settings)
+    return (in_place(function) if inplace else function)(input, *settings)
 
 
-@declare(inplace=True, saves_input=False)
+@declare(inplace=True, elementwise=True, saves_input=False)
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """`max(input, 0)`."""
     if not input.dtype.is_floating_point:
         require(input.dtype, dtypes.INTEGER, dtypes.FLOATING)
-    return assign(input, P.relu(input)) if inplace else P.relu(input)
+    return input.relu_() if inplace else P.relu(input)
 
 
 @functional
@@ -51,8 +50,7 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
 @functional
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * sigmoid(input)`."""
-    floating_only(input)
-    return assign(input, P.silu(input.clone() if input.requires_grad else input)) if inplace else P.silu(input)
+    return applied(P.silu, floating_only(input), inplace)
 
 
 def _log_sigmoid(x: Expr) -> Expr:

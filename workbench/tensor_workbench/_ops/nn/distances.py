@@ -7,6 +7,7 @@ import numpy as np
 from ..._base.errors import ShapeError
 from ..._core.layout import broadcast
 from ..._core.tensor import Axes, Axis, Tensor
+from ..norms import cdist
 from ..promotion import rounded_once
 from ..registry import functional
 from .padding import constant
@@ -40,5 +41,5 @@ def pdist(input: Tensor, p: float = 2) -> Tensor:
     """The `p`-norm distance between each two rows."""
     if input.ndim != 2:
         raise ShapeError("the input must be a matrix, with a point in each row")
-    first, second = (constant(rows, input) for rows in np.triu_indices(len(input), 1))
-    return (input[first] - input[second]).norm(p, -1)
+    first, second = np.triu_indices(len(input), 1)
+    return cdist(input, input, p, "donot_use_mm_for_euclid_dist").view(-1)[constant(first * len(input) + second, input)]

@@ -24,7 +24,7 @@ from ..promotion import (
     rounded_once,
     to_floating,
 )
-from ..registry import declare, function, operator, synonym, updating
+from ..registry import declare, elementwise, function, operator, synonym
 from .comparison import ge, isnan, ordered, where
 from .logic import integer_pair
 
@@ -36,7 +36,7 @@ def numeric(*operands: Any) -> Any:
     return operands
 
 
-@declare(inplace=True, saves_input=False, symbol="neg")
+@declare(inplace=True, elementwise=True, saves_input=False, symbol="neg")
 def neg(input: Tensor) -> Tensor:
     """`-input`."""
     if input.dtype is dtypes.bool:
@@ -54,7 +54,7 @@ def positive(input: Tensor) -> Tensor:
     return input
 
 
-@declare(inplace=True, symbol="abs")
+@declare(inplace=True, elementwise=True, symbol="abs")
 def abs(input: Tensor) -> Tensor:
     """The absolute value."""
     return P.hypot(P.real(input), P.imag(input)) if input.dtype.is_complex else P.abs(input)
@@ -63,7 +63,7 @@ def abs(input: Tensor) -> Tensor:
 absolute = synonym("absolute", abs)
 
 
-@updating
+@elementwise
 def sign(input: Tensor) -> Tensor:
     """-1, 0 or 1. NaN gives 0."""
     if ordered(input)[0].dtype is dtypes.bool:
@@ -96,13 +96,13 @@ def _factor(value: Any, dtype: DType) -> Any:
     return cast(value.detach().view(()), dtype) if isinstance(value, Tensor) else as_number(value, dtype)
 
 
-@declare(inplace=True, saves_input=False, symbol="add")
+@declare(inplace=True, elementwise=True, saves_input=False, formula=P.add, symbol="add")
 def add(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
     """`input + alpha * other`."""
     return _promoting(P.add, input, other) if type(alpha) is int and alpha == 1 else _scaled(P.add, input, other, alpha)
 
 
-@declare(inplace=True, saves_input=False, symbol="sub")
+@declare(inplace=True, elementwise=True, saves_input=False, formula=P.sub, symbol="sub")
 def sub(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
     """`input - alpha * other`."""
     if getattr(input, "dtype", dtypes.bool) is getattr(other, "dtype", dtypes.bool) is dtypes.bool:
@@ -119,7 +119,7 @@ def rsub(input: Tensor, other: Operand, *, alpha: Number = 1) -> Tensor:
     return sub(other, input, alpha=alpha)
 
 
-@declare(inplace=True, symbol="mul")
+@declare(inplace=True, elementwise=True, formula=P.mul, symbol="mul")
 def mul(input: Operand, other: Operand) -> Tensor:
     """`input * other`."""
     return _promoting(P.mul, input, other)
@@ -128,7 +128,7 @@ def mul(input: Operand, other: Operand) -> Tensor:
 multiply = synonym("multiply", mul)
 
 
-@declare(inplace=True, symbol="truediv")
+@declare(inplace=True, elementwise=True, formula=P.div, symbol="truediv")
 def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
     """`input / other`, rounded if `rounding_mode` is `"floor"` or `"trunc"`."""
     if rounding_mode is None:
@@ -158,37 +158,37 @@ def _divisible(input: Operand, other: Operand) -> Any:
     return x, y
 
 
-@updating
+@elementwise
 def true_divide(input: Operand, other: Operand) -> Tensor:
     """`input / other`."""
     return div(input, other)
 
 
-@declare(inplace=True, symbol="floordiv")
+@declare(inplace=True, elementwise=True, symbol="floordiv")
 def floor_divide(input: Operand, other: Operand) -> Tensor:
     """`input // other`."""
     return P.floor_divide(*_divisible(input, other))
 
 
-@declare(inplace=True, symbol="mod")
+@declare(inplace=True, elementwise=True, symbol="mod")
 def remainder(input: Operand, other: Operand) -> Tensor:
     """`input % other`, with the sign of `other`."""
     return P.remainder(*_divisible(input, other))
 
 
-@updating
+@elementwise
 def fmod(input: Operand, other: Operand) -> Tensor:
     """The remainder of division, with the sign of `input`."""
     return P.fmod(*_divisible(input, other))
 
 
-@updating
+@elementwise
 def reciprocal(input: Tensor) -> Tensor:
     """`1 / input`."""
     return P.div(1.0, to_floating(input))
 
 
-@declare(inplace=True, symbol="pow")
+@declare(inplace=True, elementwise=True, symbol="pow")
 def pow(input: Operand, exponent: Operand) -> Tensor:
     """`input ** exponent`."""
     x, y = pair(input, exponent)
@@ -208,20 +208,20 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
 _POWERS = {2: P.square, 3: P.cube, 0.5: P.sqrt, -0.5: P.rsqrt}
 
 
-@updating
+@elementwise
 def square(input: Tensor) -> Tensor:
     """`input * input`."""
     return pow(input, 2)
 
 
-@updating
+@elementwise
 def float_power(input: Operand, exponent: Operand) -> Tensor:
     """`input ** exponent`, in double precision."""
     wide = dtypes.promote_types(result_type(input, exponent), dtypes.float64)
     return pow(*[cast(x, wide) if isinstance(x, Tensor) else x for x in (input, exponent)])
 
 
-@updating
+@elementwise
 @rounded_once
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """`input + weight * (end - input)`, exact at both ends."""
@@ -232,7 +232,7 @@ def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     return where(near, input, end) + where(near, weight, weight - 1) * (end - input)
 
 
-@updating
+@elementwise
 @rounded_once
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     """`input + value * tensor1 * tensor2`."""
@@ -240,14 +240,14 @@ def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 
     return P.add(x, P.mul(P.mul(a, _factor(value, x.dtype)), b))
 
 
-@updating
+@elementwise
 @rounded_once
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     """`input + value * tensor1 / tensor2`."""
     return input + tensor1 * value / tensor2
 
 
-@updating
+@elementwise
 def gcd(input: Tensor, other: Tensor) -> Tensor:
     """The greatest common divisor."""
     x, y = integer_pair(input, other)
@@ -256,7 +256,7 @@ def gcd(input: Tensor, other: Tensor) -> Tensor:
     return x.abs()
 
 
-@updating
+@elementwise
 def lcm(input: Tensor, other: Tensor) -> Tensor:
     """The least common multiple."""
     return (input // gcd(input, other).clamp(1) * other).abs()

@@ -24,7 +24,7 @@ from ..promotion import (
     tensor_pair,
     to_floating,
 )
-from ..registry import declare, function, operator, synonym, updating
+from ..registry import declare, elementwise, function, operator, synonym
 
 
 def ordered(*operands: Any) -> Any:
@@ -49,7 +49,7 @@ def eq(input: Operand, other: Operand) -> Tensor:
     return P.eq(*_comparable(input, other))
 
 
-@updating
+@elementwise
 def ne(input: Operand, other: Operand) -> Tensor:
     """`input != other`."""
     return P.ne(*_comparable(input, other))
@@ -58,7 +58,7 @@ def ne(input: Operand, other: Operand) -> Tensor:
 not_equal = synonym("not_equal", ne)
 
 
-@updating
+@elementwise
 def lt(input: Operand, other: Operand) -> Tensor:
     """`input < other`."""
     return P.lt(*ordered(*_comparable(input, other)))
@@ -67,7 +67,7 @@ def lt(input: Operand, other: Operand) -> Tensor:
 less = synonym("less", lt)
 
 
-@updating
+@elementwise
 def le(input: Operand, other: Operand) -> Tensor:
     """`input <= other`."""
     return P.le(*ordered(*_comparable(input, other)))
@@ -76,7 +76,7 @@ def le(input: Operand, other: Operand) -> Tensor:
 less_equal = synonym("less_equal", le)
 
 
-@updating
+@elementwise
 def gt(input: Operand, other: Operand) -> Tensor:
     """`input > other`."""
     return P.lt(*ordered(*_comparable(input, other))[::-1])
@@ -85,7 +85,7 @@ def gt(input: Operand, other: Operand) -> Tensor:
 greater = synonym("greater", gt)
 
 
-@updating
+@elementwise
 def ge(input: Operand, other: Operand) -> Tensor:
     """`input >= other`."""
     return P.le(*ordered(*_comparable(input, other))[::-1])
@@ -180,7 +180,7 @@ def fmin(input: Operand, other: Operand) -> Tensor:
     return where((x <= y) | isnan(y), x, y)
 
 
-@updating
+@elementwise
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """Limit each element to `[min, max]`. Where they cross, `max` wins."""
     if min is None and max is None:
@@ -197,13 +197,13 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
 clip = synonym("clip", clamp)
 
 
-@updating
+@elementwise
 def clamp_min(input: Tensor, min: Operand) -> Tensor:
     """Raise each element to at least `min`."""
     return clamp(input, min)
 
 
-@updating
+@elementwise
 def clamp_max(input: Tensor, max: Operand) -> Tensor:
     """Lower each element to at most `max`."""
     return clamp(input, None, max)
@@ -235,13 +235,13 @@ def _where_method(self: Tensor, condition: Tensor, other: Operand) -> Tensor:
 expose("where", _where_method)
 
 
-@declare(inplace=True, saves_input=False)
+@declare(inplace=True, elementwise=True, saves_input=False)
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     """`input`, with `value` where the mask is true."""
     return P.where(as_mask(mask), as_fill(value, input.dtype), input)
 
 
-@updating
+@elementwise
 def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
@@ -256,7 +256,7 @@ def nan_to_num(
     return where(isnan(input), nan or 0.0, x)
 
 
-@updating
+@elementwise
 def heaviside(input: Tensor, values: Tensor) -> Tensor:
     """0 below zero, `values` at zero and 1 above."""
     return where(input == 0, values, (input > 0).to(input.dtype))

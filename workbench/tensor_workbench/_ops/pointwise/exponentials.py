@@ -6,58 +6,58 @@ from ... import _primitives as P
 from ..._base.dtypes import FLOATING
 from ..._core.tensor import Operand, Tensor
 from ..promotion import dtype_of, pair, require, rounded_once, to_floating
-from ..registry import operator, updating
+from ..registry import elementwise, operator
 
 
-@updating
+@elementwise
 def exp(input: Tensor) -> Tensor:
     """e to the power of each element."""
     return P.exp(to_floating(input))
 
 
-@updating
+@elementwise
 def exp2(input: Tensor) -> Tensor:
     """2 to the power of each element."""
     return P.exp2(to_floating(input))
 
 
-@updating
+@elementwise
 def expm1(input: Tensor) -> Tensor:
     """`exp(input) - 1`, accurate near zero."""
     return P.expm1(to_floating(input))
 
 
-@updating
+@elementwise
 def log(input: Tensor) -> Tensor:
     """The natural logarithm."""
     return P.log(to_floating(input))
 
 
-@updating
+@elementwise
 def log1p(input: Tensor) -> Tensor:
     """`log(1 + input)`, accurate near zero."""
     return P.log1p(to_floating(input))
 
 
-@updating
+@elementwise
 def log2(input: Tensor) -> Tensor:
     """The logarithm to base 2."""
     return P.log2(to_floating(input))
 
 
-@updating
+@elementwise
 def log10(input: Tensor) -> Tensor:
     """The logarithm to base 10."""
     return P.log10(to_floating(input))
 
 
-@updating
+@elementwise
 def sqrt(input: Tensor) -> Tensor:
     """The square root."""
     return P.sqrt(to_floating(input))
 
 
-@updating
+@elementwise
 def rsqrt(input: Tensor) -> Tensor:
     """`1 / sqrt(input)`."""
     return P.rsqrt(to_floating(input))

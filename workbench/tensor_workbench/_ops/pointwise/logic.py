@@ -10,29 +10,29 @@ from ..._base.dtypes import BOOLEAN, INTEGER
 from ..._core.methods import expose
 from ..._core.tensor import Operand, Tensor
 from ..promotion import cast, dtype_of, pair, require
-from ..registry import declare, updating
+from ..registry import declare, elementwise
 from .comparison import eq
 
 
-@updating
+@elementwise
 def logical_not(input: Tensor) -> Tensor:
     """Whether each element is zero."""
     return eq(input, False)
 
 
-@updating
+@elementwise
 def logical_and(input: Tensor, other: Tensor) -> Tensor:
     """Whether both are nonzero."""
     return P.bitwise_and(cast(input, dtypes.bool), cast(other, dtypes.bool))
 
 
-@updating
+@elementwise
 def logical_or(input: Tensor, other: Tensor) -> Tensor:
     """Whether either is nonzero."""
     return P.bitwise_or(cast(input, dtypes.bool), cast(other, dtypes.bool))
 
 
-@updating
+@elementwise
 def logical_xor(input: Tensor, other: Tensor) -> Tensor:
     """Whether exactly one is nonzero."""
     return P.bitwise_xor(cast(input, dtypes.bool), cast(other, dtypes.bool))
@@ -43,25 +43,25 @@ def _whole(*operands: Any) -> Any:
     return operands
 
 
-@declare(inplace=True, symbol="invert")
+@declare(inplace=True, elementwise=True, symbol="invert")
 def bitwise_not(input: Tensor) -> Tensor:
     """Flip every bit."""
     return P.bitwise_not(*_whole(input))
 
 
-@declare(inplace=True, symbol="and")
+@declare(inplace=True, elementwise=True, symbol="and")
 def bitwise_and(input: Operand, other: Operand) -> Tensor:
     """`input & other`."""
     return P.bitwise_and(*_whole(*pair(input, other)))
 
 
-@declare(inplace=True, symbol="or")
+@declare(inplace=True, elementwise=True, symbol="or")
 def bitwise_or(input: Operand, other: Operand) -> Tensor:
     """`input | other`."""
     return P.bitwise_or(*_whole(*pair(input, other)))
 
 
-@declare(inplace=True, symbol="xor")
+@declare(inplace=True, elementwise=True, symbol="xor")
 def bitwise_xor(input: Operand, other: Operand) -> Tensor:
     """`input ^ other`."""
     return P.bitwise_xor(*_whole(*pair(input, other)))
@@ -73,13 +73,13 @@ def integer_pair(input: Operand, other: Operand) -> tuple[Tensor, Tensor]:
     return x, y
 
 
-@declare(inplace=True, symbol="lshift")
+@declare(inplace=True, elementwise=True, symbol="lshift")
 def bitwise_left_shift(input: Operand, other: Operand) -> Tensor:
     """`input << other`."""
     return P.shift_left(*integer_pair(input, other))
 
 
-@declare(inplace=True, symbol="rshift")
+@declare(inplace=True, elementwise=True, symbol="rshift")
 def bitwise_right_shift(input: Operand, other: Operand) -> Tensor:
     """`input >> other`."""
     return P.shift_right(*integer_pair(input, other))

@@ -9,7 +9,7 @@ from ..._base.dtypes import FLOATING
 from ..._base.errors import DTypeError
 from ..._core.tensor import Operand, Tensor
 from ..promotion import cast, dtype_of, floating_only, require, rounded_once, tensor_pair, widened
-from ..registry import synonym, updating
+from ..registry import elementwise, synonym
 from .arithmetic import numeric
 from .exponentials import real_pair
 
@@ -18,19 +18,19 @@ def _rounded(x: Tensor, primitive: Callable[[Tensor], Tensor]) -> Tensor:
     return primitive(x) if numeric(x)[0].dtype.is_floating_point else P.clone(x)
 
 
-@updating
+@elementwise
 def floor(input: Tensor) -> Tensor:
     """Round down."""
     return _rounded(input, P.floor)
 
 
-@updating
+@elementwise
 def ceil(input: Tensor) -> Tensor:
     """Round up."""
     return _rounded(input, P.ceil)
 
 
-@updating
+@elementwise
 def trunc(input: Tensor) -> Tensor:
     """Round towards zero."""
     return _rounded(input, P.trunc)
@@ -39,7 +39,7 @@ def trunc(input: Tensor) -> Tensor:
 fix = synonym("fix", trunc)
 
 
-@updating
+@elementwise
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """Round to the nearest value with `decimals` decimal places, and ties to even."""
     if not decimals:
@@ -50,19 +50,19 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     return cast(P.round(x * scale) / scale if decimals > 0 else P.round(x / scale) * scale, input.dtype)
 
 
-@updating
+@elementwise
 def frac(input: Tensor) -> Tensor:
     """The part after the point, with the sign of `input`."""
     return input - P.trunc(floating_only(input))
 
 
-@updating
+@elementwise
 def copysign(input: Operand, other: Operand) -> Tensor:
     """The size of `input` with the sign of `other`."""
     return P.copysign(*real_pair(input, other))
 
 
-@updating
+@elementwise
 def nextafter(input: Operand, other: Operand) -> Tensor:
     """The floating-point value next to `input` in the direction of `other`."""
     x, y = real_pair(input, other)
@@ -71,7 +71,7 @@ def nextafter(input: Operand, other: Operand) -> Tensor:
     return P.nextafter(x, y)
 
 
-@updating
+@elementwise
 @rounded_once
 def ldexp(input: Tensor, other: Tensor) -> Tensor:
     """`input * 2**other`."""

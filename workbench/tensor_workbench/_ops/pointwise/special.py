@@ -10,18 +10,18 @@ from ..._core.layout import as_int
 from ..._core.methods import expose
 from ..._core.tensor import Operand, Tensor
 from ..promotion import real_floating, rounded_once, to_floating
-from ..registry import function, updating
+from ..registry import elementwise, function
 from .comparison import clamp, where
 from .exponentials import real_pair
 
 
-@updating
+@elementwise
 def sigmoid(input: Tensor) -> Tensor:
     """`1 / (1 + exp(-input))`."""
     return P.sigmoid(to_floating(input))
 
 
-@updating
+@elementwise
 @rounded_once
 def logit(input: Tensor, eps: float | None = None) -> Tensor:
     """The inverse of `sigmoid`, of values kept `eps` away from 0 and 1."""
@@ -31,31 +31,31 @@ def logit(input: Tensor, eps: float | None = None) -> Tensor:
     return P.log(x / (1 - x))
 
 
-@updating
+@elementwise
 def erf(input: Tensor) -> Tensor:
     """The error function."""
     return P.erf(to_floating(input))
 
 
-@updating
+@elementwise
 def erfc(input: Tensor) -> Tensor:
     """`1 - erf(input)`, accurate for large input."""
     return P.erfc(real_floating(input))
 
 
-@updating
+@elementwise
 def erfinv(input: Tensor) -> Tensor:
     """The inverse of `erf`."""
     return P.erfinv(real_floating(input))
 
 
-@updating
+@elementwise
 def lgamma(input: Tensor) -> Tensor:
     """The logarithm of the size of the gamma function."""
     return P.lgamma(real_floating(input))
 
 
-@updating
+@elementwise
 def digamma(input: Tensor) -> Tensor:
     """The derivative of `lgamma`."""
     return P.polygamma(real_floating(input), 0)
@@ -72,7 +72,7 @@ def polygamma(n: int, input: Tensor) -> Tensor:
 expose("polygamma", lambda self, n: polygamma(n, self))
 
 
-@updating
+@elementwise
 @rounded_once
 def sinc(input: Tensor) -> Tensor:
     """`sin(πx) / (πx)`, and 1 at zero."""
@@ -82,7 +82,7 @@ def sinc(input: Tensor) -> Tensor:
     return where(small, 1 + near * (near / 120 - 1 / 6), far.sin() / far)
 
 
-@updating
+@elementwise
 def xlogy(input: Operand, other: Operand) -> Tensor:
     """`input * log(other)`, and zero where `input` is."""
     return P.xlogy(*real_pair(input, other))

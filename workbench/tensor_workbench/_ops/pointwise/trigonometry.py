@@ -7,29 +7,29 @@ import math
 from ... import _primitives as P
 from ..._core.tensor import Operand, Tensor
 from ..promotion import real_floating, to_floating
-from ..registry import synonym, updating
+from ..registry import elementwise, synonym
 from .exponentials import real_pair
 
 
-@updating
+@elementwise
 def sin(input: Tensor) -> Tensor:
     """The sine, of radians."""
     return P.sin(to_floating(input))
 
 
-@updating
+@elementwise
 def cos(input: Tensor) -> Tensor:
     """The cosine, of radians."""
     return P.cos(to_floating(input))
 
 
-@updating
+@elementwise
 def tan(input: Tensor) -> Tensor:
     """The tangent, of radians."""
     return P.tan(to_floating(input))
 
 
-@updating
+@elementwise
 def asin(input: Tensor) -> Tensor:
     """The inverse sine."""
     return P.asin(to_floating(input))
@@ -38,7 +38,7 @@ def asin(input: Tensor) -> Tensor:
 arcsin = synonym("arcsin", asin)
 
 
-@updating
+@elementwise
 def acos(input: Tensor) -> Tensor:
     """The inverse cosine."""
     return P.acos(to_floating(input))
@@ -47,7 +47,7 @@ def acos(input: Tensor) -> Tensor:
 arccos = synonym("arccos", acos)
 
 
-@updating
+@elementwise
 def atan(input: Tensor) -> Tensor:
     """The inverse tangent."""
     return P.atan(to_floating(input))
@@ -56,7 +56,7 @@ def atan(input: Tensor) -> Tensor:
 arctan = synonym("arctan", atan)
 
 
-@updating
+@elementwise
 def atan2(input: Operand, other: Operand) -> Tensor:
     """The angle of the point `(other, input)`."""
     return P.atan2(*real_pair(input, other))
@@ -65,31 +65,31 @@ def atan2(input: Operand, other: Operand) -> Tensor:
 arctan2 = synonym("arctan2", atan2)
 
 
-@updating
+@elementwise
 def hypot(input: Operand, other: Operand) -> Tensor:
     """`sqrt(input**2 + other**2)`, without overflow."""
     return P.hypot(*real_pair(input, other))
 
 
-@updating
+@elementwise
 def sinh(input: Tensor) -> Tensor:
     """The hyperbolic sine."""
     return P.sinh(to_floating(input))
 
 
-@updating
+@elementwise
 def cosh(input: Tensor) -> Tensor:
     """The hyperbolic cosine."""
     return P.cosh(to_floating(input))
 
 
-@updating
+@elementwise
 def tanh(input: Tensor) -> Tensor:
     """The hyperbolic tangent."""
     return P.tanh(to_floating(input))
 
 
-@updating
+@elementwise
 def asinh(input: Tensor) -> Tensor:
     """The inverse hyperbolic sine."""
     return P.asinh(to_floating(input))
@@ -98,7 +98,7 @@ def asinh(input: Tensor) -> Tensor:
 arcsinh = synonym("arcsinh", asinh)
 
 
-@updating
+@elementwise
 def acosh(input: Tensor) -> Tensor:
     """The inverse hyperbolic cosine."""
     return P.acosh(to_floating(input))
@@ -107,7 +107,7 @@ def acosh(input: Tensor) -> Tensor:
 arccosh = synonym("arccosh", acosh)
 
 
-@updating
+@elementwise
 def atanh(input: Tensor) -> Tensor:
     """The inverse hyperbolic tangent."""
     return P.atanh(to_floating(input))
@@ -116,13 +116,13 @@ def atanh(input: Tensor) -> Tensor:
 arctanh = synonym("arctanh", atanh)
 
 
-@updating
+@elementwise
 def deg2rad(input: Tensor) -> Tensor:
     """Degrees as radians."""
     return real_floating(input) * (math.pi / 180)
 
 
-@updating
+@elementwise
 def rad2deg(input: Tensor) -> Tensor:
     """Radians as degrees."""
     return real_floating(input) * (180 / math.pi)
