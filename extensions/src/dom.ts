@@ -24,6 +24,15 @@ export function fill(element: HTMLElement, ...children: Child[]): HTMLElement {
   return element;
 }
 
+/** Plain keys are ours: in a notebook, "x" would cut the cell. Saving and running still get through. */
+export function keepKeys(element: HTMLElement): void {
+  element.addEventListener("keydown", (event) => {
+    const passes =
+      event.ctrlKey || event.metaKey || event.key === "Escape" || (event.shiftKey && event.key === "Enter");
+    if (!passes) event.stopPropagation();
+  });
+}
+
 /** A sentence in which backticks mark code. */
 export function prose(text: string): Child[] {
   return text.split("`").map((part, i) => (i % 2 ? h("code", part) : part));

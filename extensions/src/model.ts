@@ -12,6 +12,13 @@ export interface Place {
   text: string;
 }
 
+/** The notebook cell that a place's file stands for, with its source as it was numbered when it ran. */
+export interface Cell {
+  notebook: string;
+  id: string;
+  source?: string;
+}
+
 export interface Report {
   id: string;
   title: string;
@@ -27,8 +34,16 @@ export interface Payload {
   preferred: string;
   notes: string[];
   places: Place[];
+  /** By `Place.file`. */
+  cells?: Record<string, Cell>;
   views: Report[];
+  /** The text form, which an exported page carries for `tensor-workbench view`. */
+  text?: string;
 }
+
+/** What a search may find a place by: its code, and its name as links and as sentences write it. */
+export const placeText = (place?: Place): string =>
+  place ? `${place.text} ${place.label}:${place.line} ${place.label} line ${place.line}` : "";
 
 /** What all tabs have selected: an index into the trace's events, a place, or both. */
 export interface Selection {

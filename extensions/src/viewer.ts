@@ -1,6 +1,6 @@
 /** One trace on screen: a tab for each view, and the selection that they share. */
 
-import { fill, h, prose } from "./dom";
+import { fill, h, keepKeys, prose } from "./dom";
 import { Context, Drawing, PAYLOAD_VERSION, Payload, Place, Report, Selection } from "./model";
 import css from "./viewer.css";
 import { VIEWS } from "./views";
@@ -31,6 +31,7 @@ export class Viewer {
   private probe = h("i", { hidden: true });
   private resized = new ResizeObserver(() => this.refresh());
   private themed = new MutationObserver(() => this.refresh());
+  private scheme = matchMedia("(prefers-color-scheme: dark)");
 
   constructor(
     private payload: Payload,
@@ -61,16 +62,12 @@ export class Viewer {
       ),
       this.tabs.map((tab) => tab.panel),
     );
-    // Plain keys are ours: in a notebook, "x" would cut the cell. Saving and running still get through.
-    this.node.addEventListener("keydown", (event) => {
-      const passes =
-        event.ctrlKey || event.metaKey || event.key === "Escape" || (event.shiftKey && event.key === "Enter");
-      if (!passes) event.stopPropagation();
-    });
+    keepKeys(this.node);
     const find = (id?: string) => this.tabs.find((tab) => tab.report.id === id);
     this.open(find(options.tab) ?? find(payload.preferred) ?? this.tabs[0]);
     this.resized.observe(this.node);
-    this.themed.observe(document.body, { attributeFilter: ["data-jp-theme-name"] });
+    this.themed.observe(document.body, { attributeFilter: ["data-jp-theme-name", "data-vscode-theme-name"] });
+    this.scheme.onchange = () => this.refresh();
   }
 
   get tab(): string | undefined {
@@ -80,6 +77,7 @@ export class Viewer {
   dispose(): void {
     this.resized.disconnect();
     this.themed.disconnect();
+    this.scheme.onchange = null;
     for (const tab of this.tabs) tab.drawing?.dispose?.();
   }
 

@@ -60,6 +60,42 @@ class Lab:
     def wait_for_selected_code(self, text):
         self.page.wait_for_function("text => getSelection().toString() === text", arg=text)
 
+    def cell(self, index):
+        return self.current.locator(".jp-Cell").nth(index)
+
+    def edit(self, index, source):
+        script = "([i, text]) => jupyterapp.shell.currentWidget.model.cells.get(i).sharedModel.setSource(text)"
+        self.page.evaluate(script, [index, source])
+
+    def activate(self, index):
+        self.page.evaluate("i => { jupyterapp.shell.currentWidget.content.activeCellIndex = i }", index)
+
+    def wait_for_cursor(self, cell, line):
+        """Wait until that line of that cell, both counted from 0, is selected."""
+        self.page.wait_for_function(
+            """([cell, line]) => {
+                const { activeCellIndex, activeCell } = jupyterapp.shell.currentWidget.content;
+                const { start, end } = activeCell.editor.getSelection();
+                return activeCellIndex === cell && start.line === line && end.column > start.column;
+            }""",
+            arg=[cell, line],
+        )
+
+    def reload(self, *names):
+        """Reload the page, once JupyterLab has stored a layout with these documents."""
+        stored = """async names => {
+            const { workspaces } = jupyterapp.serviceManager;
+            const layouts = (await workspaces.list()).values.map(each => each.data["layout-restorer:data"]);
+            return names.every(name => JSON.stringify(layouts).includes(name));
+        }"""
+        deadline = time.monotonic() + 60
+        while not self.page.evaluate(stored, names):
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
+        self.page.reload()
+        self.page.wait_for_function("window.jupyterapp")
+        self.page.evaluate("jupyterapp.restored.then(() => {})")
+
     def change_theme(self, theme):
         name = f"JupyterLab {theme}"
         self.command("apputils:change-theme", theme=name)

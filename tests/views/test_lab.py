@@ -35,7 +35,7 @@ def test_tour(lab, browser):
     lab.run("01-tour.ipynb")
     expect(lab.current).to_contain_text(re.compile(r"Held-out accuracy: (9[5-9]|100)\."))
     expect(lab.current.locator(".js-plotly-plot")).to_have_count(1)
-    expect(lab.current.locator(".tensor-workbench-tensor img")).to_have_count(6)
+    expect(lab.current.locator(".tensor-workbench-card").first.locator("canvas")).to_have_count(7)
 
     step = lab.current.locator(".jp-CodeCell", has_text="batch = train[:64]").locator(".tensor-workbench")
     line = step.get_by_role("treeitem").filter(has_text="loss = F.cross_entropy(logits, y)").first
@@ -58,7 +58,7 @@ def test_tour(lab, browser):
     expect(lab.viewer("prim.add").get_by_role("table")).to_contain_text("Autograd")
 
     lab.current.get_by_label("grad mode").select_option("backward")
-    explored = lab.current.locator(".jupyter-widgets .tensor-workbench")
+    explored = lab.current.locator(".jp-CodeCell", has_text="wb.explore").locator(".tensor-workbench")
     expect(explored.get_by_role("tree")).to_contain_text("backward of")
 
     lab.command("docmanager:save")

@@ -1,13 +1,12 @@
 """The magics and displays, in an IPython shell."""
 
-import base64
 import pickle
-import struct
 
 import pytest
 from IPython.core.error import UsageError
 
 import tensor_workbench as wb
+from support import require
 from tensor_workbench._traces.display import MIME_TYPE
 
 
@@ -90,62 +89,6 @@ def test_dispatch_table_gives_each_key_and_its_reason(ipython):
         assert entry["key"] in text and entry["reason"] in text
 
 
-def test_a_tensor_shows_its_statistics_and_bad_values():
-    x = wb.arange(600.0).reshape(20, 30)
-    x[0, :2], x[-1, -1] = float("nan"), float("inf")
-    card = x._repr_html_()
-    for part in ("20 × 30", "float32", "cpu", "2 NaN", "1 inf", "min</span> 2 ", "max</span> 598 ", "mean</span> 300 "):
-        assert part in card
-    png = base64.b64decode(card.split("base64,")[1].split('"')[0])
-    width, height = struct.unpack(">II", png[16:24])
-    assert width * 20 == height * 30
-
-
-@pytest.mark.parametrize("shape", [(10**9,), (10**5, 10**5), (1000, 1000, 1000), (4000, 10**6, 2)])
-def test_a_huge_tensor_is_sampled(shape):
-    card = wb.ones(()).expand(shape)._repr_html_()
-    assert "in a sample of" in card and len(card) < 50_000
-
-
-@pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "float16", "float64"])
-@pytest.mark.parametrize("shape", [(), (0, 3), (1,), (5000, 1), (2, 2, 2, 2, 2)])
-@pytest.mark.parametrize("device", ["cpu", "meta"])
-def test_any_tensor_can_be_shown(dtype, shape, device):
-    card = wb.zeros(shape, dtype=getattr(wb, dtype), device=device)._repr_html_()
-    assert dtype in card and device in card
-
-
-def test_a_tensor_shows_its_named_dims():
-    row = wb.dim.dims(1)
-    assert "row=4" in wb.ones(4, 6)[row]._repr_html_()
-
-
-def test_explore_follows_its_controls(ipython):
-    explorer = wb.explore(lambda x, w: x @ w, ("batch", "n"), ("n", 3), batch=4, n=(2, 10))
-    assert "matmul(float32[4, 6], float32[6, 3])" in str(explorer.trace)
-    for name, value in {"batch": 7, "dtype": "float64", "grad": "backward"}.items():
-        explorer.controls[name].value = value
-    [output] = explorer.children[-1].outputs
-    assert "matmul(float64[7, 6], float64[6, 3])" in output["data"]["text/plain"]
-    assert any(event.kind == "backward" for event in explorer.trace.events)
-
-
-def test_explore_shows_the_guard_that_a_control_broke(ipython):
-    explorer = wb.explore(lambda x: x.exp(), wb.ones(5))
-    explorer.controls["compile"].value = True
-    explorer.controls["dtype"].value = "float64"
-    assert "float32" in str(explorer.trace).splitlines()[0]
-
-
-def test_explore_shows_an_error_and_leaves_a_module_alone(ipython):
-    model = wb.nn.Linear(4, 2)
-    explorer = wb.explore(model, (3, "n"), n=4)
-    for name, value in {"dtype": "float64", "grad": "backward", "n": 5}.items():
-        explorer.controls[name].value = value
-    assert "ShapeError" in explorer.children[-1].outputs[0]["text"]
-    assert model.weight.dtype == wb.float32 and model.weight.grad is None
-
-
 def test_any_error_in_a_cell_is_shown_without_the_magic_and_can_still_be_pickled(ipython):
     result, captured = ipython("%%trace\nx = wb.ones(2)\n{}['key']")
     assert "----> 3 {}['key']" in captured.stdout and "run_cell_magic" not in captured.stdout
@@ -168,6 +111,36 @@ def test_an_error_that_the_code_caught_is_a_note(ipython):
 def test_dispatch_table_takes_the_users_name_for_a_function(ipython):
     table = ipython("from tensor_workbench.nn import functional as F\n%dispatch_table F.gelu")[0].result
     assert str(table).startswith("`nn.gelu` is written with `prim.gelu`, which runs")
+
+
+def test_dispatch_table_takes_the_users_name_for_a_function_of_pytorchs(ipython):
+    require("torch")
+    ipython("import torch as T, torch.nn.functional as F\nfrom torch import softmax\nact, x = F.relu, T.ones(1)")
+    operators = {
+        "F.gelu": "gelu",
+        "act": "relu",
+        "softmax": "softmax.int",
+        "T.linalg.norm": "linalg_norm",
+        "F.cross_entropy": "cross_entropy_loss",
+        "F.max_pool2d": "max_pool2d",
+        "x.add_": "add_.Tensor",
+        "T.Tensor.__matmul__": "matmul",
+        "T.ops.aten.add.Scalar": "add.Scalar",
+    }
+    for name, operator in operators.items():
+        result, _ = ipython(f"%dispatch_table {name}")
+        result.raise_error()
+        assert result.result.meta["table"]["operator"] == f"aten::{operator}"
+    assert "not one operator" in str(ipython("%dispatch_table F.normalize")[0].error_in_exec)
+
+
+def test_each_place_keeps_its_cell(ipython):
+    helper, cell = "def f():\n    return wb.ones(2)", "pass\n%trace f().exp()"
+    ipython.shell.run_cell(f"\n\n{helper}", store_history=True, cell_id="first")
+    payload = shown(ipython(cell)[1])[MIME_TYPE]
+    found = {place["text"]: (place["line"], payload["cells"][place["file"]]) for place in payload["places"]}
+    assert found["return wb.ones(2)"] == (2, {"notebook": "", "id": "first", "source": helper})
+    assert found["f().exp()"] == (2, {"notebook": "", "id": "", "source": cell})
 
 
 INTERRUPTED_ON_ENTRY = """

@@ -10,6 +10,7 @@ import numpy as np
 from . import _ops as ops
 from ._base import dtypes
 from ._base.errors import ArgumentError, ArgumentTypeError
+from ._base.foreign import is_pytorch_tensor
 from ._core.tensor import Tensor
 
 __all__ = ["assert_close"]
@@ -40,6 +41,7 @@ def _pairs(actual: Any, expected: Any, path: str = "") -> Iterator[tuple[Any, An
 def _difference(actual: Any, expected: Any, tolerances: Any, equal_nan: bool, checked: list[str]) -> str | None:
     if actual is None or expected is None or isinstance(actual, set):
         return None if type(actual) is type(expected) and actual == expected else f"{actual} is not {expected}"
+    actual, expected = (ops.as_tensor(x) if is_pytorch_tensor(x) else x for x in (actual, expected))
     if not all(isinstance(x, Tensor | np.ndarray | np.generic | int | float | complex) for x in (actual, expected)):
         raise ArgumentTypeError(f"cannot compare {type(actual).__name__} with {type(expected).__name__}")
     if isinstance(actual, int | float | complex):
@@ -70,7 +72,7 @@ def assert_close(
 ) -> None:  # fmt: skip
     """Raise AssertionError unless `|actual - expected| <= atol + rtol * |expected|`, through lists and dicts.
 
-    The tolerances default to what suits the dtype.
+    The tolerances default to what suits the dtype. Either side may hold tensors of real PyTorch.
     """
     if (rtol is None) != (atol is None):
         raise ArgumentError("give both rtol and atol, or neither")

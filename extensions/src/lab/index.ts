@@ -1,94 +1,71 @@
 /** The JupyterLab plugin: trace outputs, the side panel, trace files and palette commands. */
 
-import { JupyterFrontEnd, JupyterFrontEndPlugin } from "@jupyterlab/application";
+import { ILayoutRestorer, JupyterFrontEnd, JupyterFrontEndPlugin } from "@jupyterlab/application";
 import { ICommandPalette, MainAreaWidget } from "@jupyterlab/apputils";
-import { CodeCell } from "@jupyterlab/cells";
+import { PathExt } from "@jupyterlab/coreutils";
 import { INotebookTracker, NotebookPanel } from "@jupyterlab/notebook";
-import { OutputArea } from "@jupyterlab/outputarea";
 import { IRenderMime, IRenderMimeRegistry } from "@jupyterlab/rendermime";
 import { MIME_TYPE, Payload } from "../model";
+import { Options } from "../viewer";
+import { renderCards } from "./cards";
+import { addCommands } from "./commands";
+import { followExplorers } from "./explorers";
 import { exportPage, openTraceFiles } from "./files";
-import { jump } from "./jump";
-import { Sidebar, tracesOf } from "./sidebar";
-import { icon, TraceWidget } from "./widget";
-
-const CELL_COMMANDS = {
-  trace: "Trace Current Cell",
-  magic_trace: "Profile Current Cell",
-  nans: "Find NaNs in Current Cell",
-};
-
-/** Run the active cell under a magic, leaving its source as it is. */
-async function runUnder(magic: string, notebook: NotebookPanel): Promise<void> {
-  const cell = notebook.content.activeCell as CodeCell;
-  const source = cell.model.sharedModel.getSource();
-  const own = /^\s*%%(trace|batching|guards|magic_trace|nans)\b.*\n/.exec(source);
-  const code = own ? `%%${magic}\n${source.slice(own[0].length)}` : `%%${magic} --first-line 1\n${source}`;
-  const { sessionContext } = notebook;
-  await sessionContext.session!.kernel!.requestExecute({ code: "%load_ext tensor_workbench", silent: true }).done;
-  const reply = await OutputArea.execute(code, cell.outputArea, sessionContext, { cellId: cell.model.id });
-  cell.model.executionCount = reply?.content.execution_count ?? null;
-}
+import { jump, Origin } from "./jump";
+import { payloadOf, Sidebar } from "./sidebar";
+import { icon, traceName, TraceWidget } from "./widget";
 
 function activate(
   app: JupyterFrontEnd,
   rendermime: IRenderMimeRegistry,
   notebooks: INotebookTracker,
   palette: ICommandPalette | null,
+  restorer: ILayoutRestorer | null,
 ): void {
-  const showFull = (widget: TraceWidget, payload: Payload, notebook?: NotebookPanel | null, tab?: string) =>
-    widget.display(payload, {
-      full: true,
-      tab,
-      jump: (place) => jump(app, place, notebook ?? notebooks.currentWidget),
-      actions: { export: () => exportPage(payload) },
-    });
+  const originOf = (notebook?: NotebookPanel | null): Origin => ({ notebook, path: notebook?.context.localPath ?? "" });
+  const jumping =
+    (payload: Payload, origin: () => Origin): Options["jump"] =>
+    (place) =>
+      jump(app, place, origin(), payload.cells?.[place.file]);
+
+  const showFull = (widget: TraceWidget, payload: Payload, origin: Origin, tab?: string) => {
+    const actions = { export: () => exportPage(payload, widget.name) };
+    widget.display(payload, { full: true, tab, jump: jumping(payload, () => origin), actions });
+  };
 
   const openInMain = (payload: Payload, notebook?: NotebookPanel | null, tab?: string) => {
     const widget = new MainAreaWidget({ content: new TraceWidget() });
     widget.toolbar.hide();
-    widget.title.label = payload.title || "Trace";
+    widget.title.label = widget.content.name = traceName(payload, notebook);
     widget.title.icon = icon;
-    showFull(widget.content, payload, notebook, tab);
+    showFull(widget.content, payload, originOf(notebook), tab);
     app.shell.add(widget, "main");
   };
 
   class Output extends TraceWidget implements IRenderMime.IRenderer {
     async renderModel(model: IRenderMime.IMimeModel): Promise<void> {
-      const payload = model.data[MIME_TYPE] as unknown as Payload;
-      const notebook = () => notebooks.find((panel) => panel.node.contains(this.node)) ?? notebooks.currentWidget;
+      const payload = payloadOf(model.data);
+      const notebook = () => notebooks.find((panel) => panel.node.contains(this.node));
       this.display(payload, {
-        jump: (place) => jump(app, place, notebook()),
-        actions: { open: () => openInMain(payload, notebook(), this.viewer?.tab), export: () => exportPage(payload) },
+        jump: jumping(payload, () => originOf(notebook() ?? notebooks.currentWidget)),
+        actions: {
+          open: () => openInMain(payload, notebook(), this.viewer?.tab),
+          export: () => exportPage(payload, traceName(payload, notebook())),
+        },
       });
     }
   }
 
   // Safe, because a viewer writes strings only as text: it works in notebooks that are not trusted.
   rendermime.addFactory({ safe: true, mimeTypes: [MIME_TYPE], createRenderer: () => new Output() }, 0);
-  openTraceFiles(app, showFull);
+  renderCards(rendermime, notebooks);
+  followExplorers(notebooks);
+  openTraceFiles(app, restorer, (widget, payload, path) => {
+    widget.name = PathExt.basename(path).replace(/\.\w+?(\.gz)?$/, "");
+    showFull(widget, payload, { path });
+  });
+  addCommands(app, notebooks, palette);
   app.shell.add(new Sidebar(notebooks, openInMain), "left", { rank: 450 });
-
-  const addCommand = (name: string, label: string, isEnabled: () => boolean, execute: () => unknown) => {
-    const command = `tensor-workbench:${name}`;
-    app.commands.addCommand(command, { label, isEnabled, execute });
-    palette?.addItem({ command, category: "Tensor Workbench" });
-  };
-  const runnable = () =>
-    notebooks.activeCell?.model.type === "code" && !!notebooks.currentWidget?.sessionContext.session?.kernel;
-  for (const [magic, label] of Object.entries(CELL_COMMANDS)) {
-    addCommand(magic, label, runnable, () => runnable() && runUnder(magic, notebooks.currentWidget!));
-  }
-  const currentTrace = (): Payload | undefined => {
-    const content = (app.shell.currentWidget as MainAreaWidget | null)?.content;
-    return content instanceof TraceWidget ? content.payload : tracesOf(notebooks.activeCell?.model).at(-1);
-  };
-  addCommand(
-    "export",
-    "Export Trace as HTML",
-    () => !!currentTrace(),
-    () => currentTrace() && exportPage(currentTrace()!),
-  );
 }
 
 const plugin: JupyterFrontEndPlugin<void> = {
@@ -96,7 +73,7 @@ const plugin: JupyterFrontEndPlugin<void> = {
   description: "Draws Tensor Workbench's traces.",
   autoStart: true,
   requires: [IRenderMimeRegistry, INotebookTracker],
-  optional: [ICommandPalette],
+  optional: [ICommandPalette, ILayoutRestorer],
   activate,
 };
 

@@ -2,6 +2,7 @@
 
 import { ICellModel, ICodeCellModel } from "@jupyterlab/cells";
 import { INotebookTracker, NotebookPanel } from "@jupyterlab/notebook";
+import { IRenderMime } from "@jupyterlab/rendermime";
 import { Widget } from "@lumino/widgets";
 import { fill, h, prose } from "../dom";
 import { MIME_TYPE, Payload } from "../model";
@@ -9,11 +10,18 @@ import shared from "../viewer.css";
 import css from "./sidebar.css";
 import { icon } from "./widget";
 
+/** An output's payload, with its text form. */
+export const payloadOf = (data: IRenderMime.IMimeModel["data"]): Payload => ({
+  ...(data[MIME_TYPE] as unknown as Payload),
+  text: String(data["text/plain"] ?? ""),
+});
+
 export function tracesOf(cell?: ICellModel): Payload[] {
   if (cell?.type !== "code") return [];
   const { outputs } = cell as ICodeCellModel;
-  const found = Array.from({ length: outputs.length }, (_, i) => outputs.get(i).data[MIME_TYPE] as unknown as Payload);
-  return found.filter((payload) => Array.isArray(payload?.views));
+  return Array.from({ length: outputs.length }, (_, i) => payloadOf(outputs.get(i).data)).filter((payload) =>
+    Array.isArray(payload.views),
+  );
 }
 
 export class Sidebar extends Widget {

@@ -1,3 +1,5 @@
+import { PathExt } from "@jupyterlab/coreutils";
+import { NotebookPanel } from "@jupyterlab/notebook";
 import { LabIcon } from "@jupyterlab/ui-components";
 import { Widget } from "@lumino/widgets";
 import { h } from "../dom";
@@ -11,10 +13,16 @@ export const icon = new LabIcon({
     'fill="#616161" d="M2 4h20v4H2zm0 6h11v4H2zm13 0h7v4h-7zM5 16h5v4H5zm10 0h4v4h-4z"/></svg>',
 });
 
+/** `training In[7]`, for a trace in `training.ipynb`. */
+export const traceName = (payload: Payload, notebook?: NotebookPanel | null): string =>
+  `${notebook ? PathExt.basename(notebook.context.path, ".ipynb") : ""} ${payload.title || "trace"}`.trim();
+
 /** A viewer wherever JupyterLab wants a widget. */
 export class TraceWidget extends Widget {
   payload?: Payload;
   viewer?: Viewer;
+  /** What its tab and its exported page are called. */
+  name = "Trace";
 
   display(payload: Payload, options: Options): void {
     const tab = options.tab ?? (payload?.preferred === this.payload?.preferred ? this.viewer?.tab : undefined);
@@ -25,6 +33,8 @@ export class TraceWidget extends Widget {
   }
 
   say(message: string): void {
+    this.viewer?.dispose();
+    this.payload = undefined;
     this.node.replaceChildren(
       h("p", { role: "status", style: "padding:24px;color:var(--jp-ui-font-color1)" }, message),
     );

@@ -1,7 +1,7 @@
 /** The timeline's behaviour: zooming, panning, pointing, selecting and searching. */
 
 import { count, duration, fill, h, size } from "../dom";
-import { Context } from "../model";
+import { Context, placeText } from "../model";
 import { Bars, Label, Lane, ROW_HEIGHT, firstAbove } from "./bars";
 import { AXIS_HEIGHT, Mark, Memory, Painter, Scene, span } from "./painter";
 
@@ -20,7 +20,7 @@ export class Timeline {
   private status = h("div.status", { "aria-live": "polite" });
   private range = h("span.range.muted.figure");
   private found = h("span.found.muted");
-  private search = h("input", { type: "search", placeholder: "Search spans", "aria-label": "Search spans" });
+  private search = h("input", { type: "search", placeholder: "Search spans and lines", "aria-label": "Search spans" });
   private painter: Painter;
   private scene: Scene;
   private matches: number[] = [];
@@ -236,7 +236,8 @@ export class Timeline {
     scroller.onkeydown = (event) => this.press(event);
     this.search.oninput = () => {
       const query = (this.search as HTMLInputElement).value.trim().toLowerCase();
-      this.highlight(query ? ([name]) => name.toLowerCase().includes(query) : undefined);
+      const text = (name: string, place?: number | null) => `${name} ${placeText(this.context.places[place ?? -1])}`;
+      this.highlight(query ? ([name, , place]) => text(name, place).toLowerCase().includes(query) : undefined);
     };
     this.search.onkeydown = (event) => (event.key === "Enter" && !event.shiftKey ? this.nextMatch() : undefined);
   }

@@ -178,7 +178,7 @@ export const dispatch: View<Data> = {
     };
     const search = (query: string) => {
       input.value = query;
-      const matches = tree.search(query);
+      const matches = tree.search(query, context.places);
       fill(found, query.trim() && `${matches.length.toLocaleString("en")} found`);
       list.node.scrollTop = 0;
       update();

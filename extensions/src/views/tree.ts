@@ -1,6 +1,6 @@
 /** The rows of the dispatch view, and which of them are in sight. */
 
-import { Selection } from "../model";
+import { Place, placeText, Selection } from "../model";
 import { Step } from "./route";
 
 export interface Value {
@@ -143,11 +143,11 @@ export class Tree {
   }
 
   /** Keep the nodes that have every word of the query, and return them. */
-  search(query: string): TreeNode[] {
+  search(query: string, places: Place[]): TreeNode[] {
     const words = query.toLowerCase().split(/\s+/).filter(Boolean);
     this.searching = words.length > 0;
     for (const node of this.nodes) {
-      const text = this.searching ? searchText(node) : "";
+      const text = this.searching ? searchText(node, places) : "";
       node.leads = node.matches = this.searching && words.every((word) => text.includes(word));
       if (this.searching) node.open = false;
       if (node.matches) for (let above = node.parent; above; above = above.parent) above.open = above.leads = true;
@@ -161,8 +161,10 @@ export class Tree {
   }
 }
 
-function searchText(node: TreeNode): string {
+/** A line is found in the outermost node that ran on it. */
+function searchText(node: TreeNode, places: Place[]): string {
+  const line = node.place === node.parent?.place ? "" : placeText(places[node.place ?? -1]);
   const values = node.values ? [...node.values.inputs, ...node.values.outputs] : [];
-  const parts = [node.name, node.path, node.engine, node.error, ...node.route.map((step) => step.key)];
+  const parts = [line, node.name, node.path, node.engine, node.error, ...node.route.map((step) => step.key)];
   return [...parts, ...values.flatMap((value) => [describe(value), value.dtype])].join(" ").toLowerCase();
 }

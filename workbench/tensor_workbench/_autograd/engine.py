@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import _primitives as P
 from .._base import dtypes, events, kinds
-from .._base.errors import ArgumentTypeError, AutogradError, ShapeError, TransformError, ends_at_user_line
+from .._base.errors import ArgumentTypeError, AutogradError, ShapeError, TransformError, ends_at_user_line, type_name
 from .._base.location import describe
 from .._core.device import memory_format
 from .._core.layout import Ints, is_contiguous
@@ -29,7 +29,7 @@ _callbacks: ContextVar[list[Callable[[], None]]] = ContextVar("tensor_workbench_
 def conform(grad: Tensor, shape: Ints, dtype: dtypes.dtype, source: str = "a hook") -> Tensor:
     """Undo broadcasting and promotion."""
     if not isinstance(grad, Tensor):
-        raise ArgumentTypeError(f"{source} must give a Tensor or None as a gradient, not {type(grad).__name__}")
+        raise ArgumentTypeError(f"{source} must give a Tensor or None as a gradient, not {type_name(grad)}")
     found = grad._data.shape
     if found != shape:
         padded = (1,) * (len(found) - len(shape)) + shape
@@ -195,7 +195,7 @@ def _edges(tensors: tuple[Any, ...], role: str) -> list[Edge]:
         raise AutogradError("inputs is empty, so no gradient would be computed; name at least one tensor")
     for number, x in enumerate(tensors):
         if not isinstance(x, Tensor):
-            raise ArgumentTypeError(f"{role} {number} must be a Tensor, not {type(x).__name__}")
+            raise ArgumentTypeError(f"{role} {number} must be a Tensor, not {type_name(x)}")
         if fresh(x)._keys & DIMS:
             raise AutogradError(f"{role} {number} has first-class dims; sum over them or .order() them first")
         if x._keys & WRAPPERS:

@@ -107,3 +107,11 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     location = locate(user_site())
     file, line = (real_file(location.file), location.line) if location else ("<unknown>", 0)
     warnings.warn_explicit(message, category, file, line)
+
+
+def type_name(value: Any) -> str:
+    """A value's type as errors name it. Another library's `Tensor` or `Parameter` is told from ours by its package."""
+    kind = type(value)
+    package = kind.__module__.partition(".")[0]
+    alike = kind.__name__ in ("Tensor", "Parameter") and package != "tensor_workbench"
+    return f"{package}.{kind.__name__}" if alike else kind.__name__

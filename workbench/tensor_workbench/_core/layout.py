@@ -17,7 +17,7 @@ from tensor_workbench_kernels.layout import view_strides as view_strides
 from tensor_workbench_kernels.layout import with_size as with_size
 
 from .._base import dtypes
-from .._base.errors import ArgumentError, ArgumentTypeError, IndexingError, OutOfMemoryError, ShapeError
+from .._base.errors import ArgumentError, ArgumentTypeError, IndexingError, OutOfMemoryError, ShapeError, type_name
 
 _LARGEST = 1 << 46  # Elements. No machine holds more, and sizes beyond it overflow inside kernels.
 
@@ -88,7 +88,7 @@ def as_int(value: Any, what: str) -> int:
     try:
         return operator.index(value)
     except TypeError:
-        raise ArgumentTypeError(f"{what} must be an integer, not {type(value).__name__}") from None
+        raise ArgumentTypeError(f"{what} must be an integer, not {type_name(value)}") from None
 
 
 def axis_of(dim: Any, ndim: int) -> int:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._base.errors import AutogradError
+from .._base.errors import AutogradError, type_name
 from .._base.location import describe
 from .._dispatch import local
 from .._dispatch.keys import AUTOGRAD, META, WRAPPERS
@@ -62,7 +62,7 @@ class _Packed:
     def unpack(self) -> Tensor:
         tensor = self.hook(self.value)
         if not isinstance(tensor, Tensor):
-            raise AutogradError(f"an unpack hook must return a Tensor, not {type(tensor).__name__}")
+            raise AutogradError(f"an unpack hook must return a Tensor, not {type_name(tensor)}")
         tensor = alias(tensor)
         if self.edge is not None:
             if tensor._storage is getattr(self.edge[0], "_storage", None):

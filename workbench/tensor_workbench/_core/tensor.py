@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from .._base import dtypes
-from .._base.errors import AutogradError, DTypeError, ShapeError, UnsupportedError
+from .._base.errors import AutogradError, DTypeError, ShapeError, UnsupportedError, type_name
+from .._base.foreign import is_pytorch_function
 from .._dispatch import local
 from .._dispatch.keys import AUTOGRAD, BACKENDS, CUDA, FUNCTION, META, PYTHON, RECORD, STALE_VIEW, SUBCLASSES, WRAPPERS
 from . import device as devices
@@ -86,6 +87,11 @@ class Tensor(Methods):
                 return getattr(value, "_make", tuple)(map(converted, value))
             return value.as_subclass(cls) if type(value) is Tensor and not value._wrapped else value
 
+        if is_pytorch_function(func):  # PyTorch offers its calls to any argument that has this method.
+            raise DTypeError(
+                f"PyTorch's {func.__name__} was given a tensor of Tensor Workbench; "
+                "convert it with torch.from_dlpack(x.detach()), or PyTorch's with wb.tensor()"
+            )
         state = local.get()
         return local.run(
             state.but(excluded=state.excluded | FUNCTION), lambda: converted(func(*args, **(kwargs or {})))
@@ -255,7 +261,7 @@ class Tensor(Methods):
     @data.setter
     def data(self, value: Tensor) -> None:
         if not isinstance(value, Tensor):
-            raise DTypeError(f"data must be a Tensor, not {type(value).__name__}")
+            raise DTypeError(f"data must be a Tensor, not {type_name(value)}")
         if (self._keys | fresh(value)._keys) & WRAPPERS:
             raise UnsupportedError(".data cannot be assigned under a transform or on dims; use .copy_()")
         if self._keys & AUTOGRAD and value.dtype._category < dtypes.FLOATING:

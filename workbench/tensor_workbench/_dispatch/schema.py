@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from inspect import Parameter
 from typing import Any
 
-from .._base.errors import ArgumentTypeError, OutOfMemoryError, ShapeError, WorkbenchError, user_frames
+from .._base.errors import ArgumentTypeError, OutOfMemoryError, ShapeError, WorkbenchError, type_name, user_frames
 from . import local
 from .keys import Keyed, keys_in
 
@@ -63,7 +63,7 @@ def _annotate(op: Any, error: BaseException, arguments: dict[str, Any]) -> None:
     tensors = {p.name: arguments[p.name] for p in op.schema.parameters if _is_one_tensor(p)}
     for name, value in tensors.items():
         if not isinstance(value, Keyed) and value is not _ABSENT:
-            message = f"argument '{name}' must be a Tensor, not {type(value).__name__}; convert it with wb.tensor()"
+            message = f"argument '{name}' must be a Tensor, not {type_name(value)}; convert it with wb.tensor()"
             raise ArgumentTypeError(f"{op.name}: {message}") from None
     if isinstance(error, MemoryError) and not isinstance(error, WorkbenchError):
         raise OutOfMemoryError(f"{op.name}: out of memory ({error}); use smaller tensors") from None

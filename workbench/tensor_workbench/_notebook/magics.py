@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ast
 import re
+import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import partial, reduce
+from functools import partial
 from types import CodeType
 from typing import Any
 
@@ -23,14 +24,14 @@ from IPython.core.magic import (
 )
 from IPython.display import display
 
+from .._base import cells
 from .._base.errors import DispatchError
-from .._dispatch.operator import Operator, describe_table
-from .._observers import pytorch
 from .._observers.nans.engine import find_nans
 from .._observers.profiler.magic_trace import magic_trace
 from .._traces import formats
 from .._traces.trace import Trace, trace
 from . import tracebacks
+from .tables import table_of
 
 Recording = Callable[..., AbstractContextManager[Trace]]
 
@@ -77,6 +78,19 @@ def _compile(shell: Any, source: str, first_line: int) -> list[CodeType]:
     return [shell.compile(tree, file, "exec")]
 
 
+def _home(header: str, body: str | None, first_line: int | None) -> tuple[cells.Cell | None, int]:
+    """The cell that holds a magic's code, and the line of that cell on which the code starts."""
+    if body is not None:
+        first_line, running = first_line or 2, cells.running()
+        above = f"{header}{chr(10) * (first_line - 1)}" if first_line > 1 else ""
+        return running and running._replace(source=above + body), first_line
+    frame = sys._getframe(2)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("IPython.", "decorator")):
+        frame = frame.f_back
+    home = cells.cell_of(frame.f_code.co_filename)
+    return home, first_line or (frame.f_lineno if home else 1)
+
+
 def _magic(name: str, summary: str, recording: Recording, **own_options: Callable[[str], Any]) -> Any:
     def run(self: Any, line: str, cell: str | None = None, local_ns: dict[str, Any] | None = None) -> Any:
         __tracebackhide__ = True
@@ -95,9 +109,12 @@ def _magic(name: str, summary: str, recording: Recording, **own_options: Callabl
                 raise UsageError(str(error)) from None
         shell = self.shell
         try:
-            codes = _compile(shell, cell or rest, options.pop("first_line", 1 if cell is None else 2))
+            home, first_line = _home(f"%%{name} {line}".rstrip(), cell, options.pop("first_line", None))
+            codes = _compile(shell, cell or rest, first_line)
         except SyntaxError as error:
             raise UsageError(f"{error.msg} on line {error.lineno}: {(error.text or '').strip()}".rstrip(": ")) from None
+        if home:
+            cells.assign(codes[0].co_filename, home)
         recorded = result = None
         try:
             with recording(**options) as recorded:
@@ -130,22 +147,6 @@ def _exception(name: str) -> Any:
 
 def _profile(no_python: bool = False, **options: Any) -> AbstractContextManager[Trace]:
     return magic_trace(python=not no_python, **options)
-
-
-def _table(name: str, names: dict[str, Any]) -> dict[str, Any]:
-    """The table of an operator, given its own name or the user's name for its function, such as `F.conv2d`."""
-    first, *attributes = name.split(".")
-    function = reduce(lambda owner, attribute: getattr(owner, attribute, None), attributes, names.get(first))
-    if isinstance(getattr(function, "_operator", None), Operator):
-        return describe_table(function)
-    if name.startswith(("aten::", "aten.", "torch.")) and pytorch.is_imported():
-        return pytorch.describe_table(name)
-    try:
-        return describe_table(name)
-    except DispatchError:
-        if name.startswith("aten::") or ("::" in name and pytorch.is_imported()):
-            return pytorch.describe_table(name)
-        raise
 
 
 @magics_class
@@ -195,6 +196,6 @@ class WorkbenchMagics(Magics):
         if not line.strip():
             raise UsageError("name an operator, as in %dispatch_table add")
         try:
-            return Trace(meta={"table": _table(line.strip(), self.shell.user_ns)}, view="table")
+            return Trace(meta={"table": table_of(line.strip(), self.shell.user_ns)}, view="table")
         except DispatchError as error:
             raise UsageError(str(error)) from None

@@ -16,7 +16,9 @@ from .._base.errors import (
     DTypeError,
     ShapeError,
     ends_at_user_line,
+    type_name,
 )
+from .._base.foreign import is_pytorch_tensor, values_of
 from .._core import device as devices
 from .._core.device import CPU
 from .._core.device import memory_format as Format
@@ -191,7 +193,7 @@ expose("__reversed__", lambda self: self.flip(0) if self.ndim else self)
 def from_numpy(ndarray: np.ndarray) -> Tensor:
     """A tensor that shares the array's memory."""
     if not isinstance(ndarray, np.ndarray):
-        raise ArgumentTypeError(f"from_numpy takes an ndarray, not {type(ndarray).__name__}; use wb.tensor()")
+        raise ArgumentTypeError(f"from_numpy takes an ndarray, not {type_name(ndarray)}; use wb.tensor()")
     dtype = dtypes.from_numpy(ndarray.dtype)
     if not ndarray.flags.aligned or any(stride < 0 or stride % dtype.itemsize for stride in ndarray.strides):
         raise ArgumentError("the array has negative or unaligned strides, which a tensor cannot share; pass a .copy()")
@@ -223,6 +225,8 @@ def from_dlpack(ext_tensor: Any) -> Tensor:
 @export
 def as_tensor(data: Any, dtype: DType | None = None, device: Any = None) -> Tensor:
     """`data` as a tensor, sharing its memory and history where it can."""
+    if is_pytorch_tensor(data):
+        data = data.detach() if data.is_cuda else values_of(data)
     if isinstance(data, np.ndarray) and data.dtype.isnative and min(data.strides, default=0) >= 0:
         data = from_numpy(data)
     elif not isinstance(data, Tensor) and hasattr(data, "__cuda_array_interface__"):

@@ -12,6 +12,7 @@ import numpy as np
 from .. import _primitives as P
 from .._base import dtypes
 from .._base.errors import ArgumentError, ArgumentTypeError, DTypeError, ShapeError, ends_at_user_line
+from .._base.foreign import is_pytorch_tensor, values_of
 from .._core import device as devices
 from .._core.device import CPU
 from .._core.device import memory_format as Format
@@ -49,6 +50,8 @@ def _leaves(data: Any, depth: int = 0) -> Any:
 def _dtype_of_data(value: Any) -> DType:
     if isinstance(value, Tensor):
         return value.dtype
+    if is_pytorch_tensor(value):
+        return dtypes.from_numpy(values_of(value).dtype)
     if isinstance(value, (np.ndarray, np.generic)) or hasattr(value, "__array__"):
         return dtypes.from_numpy(np.asarray(value).dtype.newbyteorder("="))
     try:
@@ -57,11 +60,15 @@ def _dtype_of_data(value: Any) -> DType:
         raise DTypeError(f"a tensor cannot be made from {type(value).__name__}; give numbers") from None
 
 
+def _is_tensor(value: Any) -> bool:
+    return isinstance(value, Tensor) or is_pytorch_tensor(value)
+
+
 def _plain(data: Any) -> Any:
     """The data with each tensor in it as Python values. One with a single element is a number, whatever its shape."""
     if isinstance(data, _ROWS):
         return [_plain(item) for item in data]
-    return data if not isinstance(data, Tensor) else data.item() if data.numel() == 1 else data.tolist()
+    return data if not _is_tensor(data) else data.item() if data.numel() == 1 else data.tolist()
 
 
 def _array_of(data: Any, dtype: DType | None) -> np.ndarray:
@@ -72,7 +79,7 @@ def _array_of(data: Any, dtype: DType | None) -> np.ndarray:
     wanted = dtypes.resolve(dtype, found[0])._numpy
     try:
         with np.errstate(all="ignore"):
-            return np.array(_plain(data) if any(isinstance(x, Tensor) for x in leaves) else data, wanted, order="C")
+            return np.array(_plain(data) if any(map(_is_tensor, leaves)) else data, wanted, order="C")
     except ValueError as error:
         raise ShapeError(f"the data must be numbers in rows of equal length ({error})") from None
     except OverflowError as error:
@@ -84,9 +91,11 @@ def _array_of(data: Any, dtype: DType | None) -> np.ndarray:
 def tensor(
     data: Any, *, dtype: DType | None = None, device: Any = None, requires_grad: bool = False, pin_memory: bool = False
 ) -> Tensor:
-    """A new tensor that holds a copy of `data`: a number, nested lists, an array or a tensor."""
+    """A new tensor that holds a copy of `data`: a number, nested lists, an array, or a tensor of ours or PyTorch's."""
     if isinstance(data, Tensor):
         return finished(data.detach().to(device, dtype, copy=True), requires_grad)
+    if is_pytorch_tensor(data):
+        data, device = values_of(data), "cuda" if device is None and data.is_cuda else device
     values = _array_of(data, dtype)
     made = make(values, dtypes.BY_NUMPY[values.dtype], CPU._keys)
     if local.get().included & RECORD:

@@ -60,12 +60,15 @@ def _formatter(shown: np.ndarray) -> Callable[[Any], str]:
     return lambda value: text(value).rjust(width)
 
 
-def _values(array: np.ndarray) -> str:
-    edge, shown = _options["edgeitems"], array
-    summarised = array.size > _options["threshold"]
+def _values(x: Tensor) -> str:
+    edge, summarised = _options["edgeitems"], x.numel() > _options["threshold"]
+    # One position more than is shown keeps the ellipsis, without reading the rest.
+    kept = [np.r_[: edge + 1, n - edge : n] if n > 2 * edge else np.arange(n) for n in x.shape] if summarised else []
+    if summarised and not x.is_cpu:
+        shown = array = P.read(x.detach()[np.ix_(*kept)])
+    else:
+        shown = array = P.read(x)[np.ix_(*kept)] if summarised else P.read(x)
     if summarised:
-        # One position more than is shown keeps the ellipsis, without reading the rest.
-        array = array[np.ix_(*[np.r_[: edge + 1, n - edge : n] if n > 2 * edge else np.arange(n) for n in array.shape])]
         shown = array[np.ix_(*[np.r_[:edge, edge + 1 : n] if n > 2 * edge else np.arange(n) for n in array.shape])]
     if array.dtype.name.startswith(("bfloat", "float8")):
         array, shown = array.astype(np.float32), shown.astype(np.float32)
@@ -87,7 +90,7 @@ def __repr__(self: Tensor) -> str:
         if level is None:
             return f"{inner!r}\nwith dims={(*extra, *range(self.ndim))} sizes={tuple(inner.shape)}"
         return f"{level.name}({inner!r}, shape={tuple(self.shape)})"
-    parts = ["..." if self.is_meta else _values(P.read(self))]
+    parts = ["..." if self.is_meta else _values(self)]
     if not self.is_cpu:
         parts.append(f"device='{self.device}'")
     if self.is_meta or (not self.numel() and self.ndim > 1):

@@ -13,7 +13,7 @@ import numpy as np
 from .. import _primitives as P
 from .._base import dtypes
 from .._base.dtypes import BOOLEAN, COMPLEX, FLOATING, INTEGER
-from .._base.errors import ArgumentError, ArgumentTypeError, DTypeError, ShapeError
+from .._base.errors import ArgumentError, ArgumentTypeError, DTypeError, ShapeError, type_name
 from .._core.device import CPU
 from .._core.tensor import DType, Operand, Tensor, make
 from .checks import check
@@ -35,7 +35,7 @@ def as_operand(value: Any) -> Any:
     for kind, convert in _CONVERSIONS:
         if isinstance(value, kind):
             return convert(value)
-    raise ArgumentTypeError(f"expected a Tensor or a number, not {type(value).__name__}; convert it with wb.tensor()")
+    raise ArgumentTypeError(f"expected a Tensor or a number, not {type_name(value)}; convert it with wb.tensor()")
 
 
 def common_dtype(operands: Any) -> DType:

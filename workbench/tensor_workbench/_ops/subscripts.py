@@ -11,7 +11,7 @@ from .. import _primitives as P
 from .._autograd.in_place import LARGE, Scatter, each_slab, merged, plain_keys
 from .._autograd.write import write
 from .._base import dtypes
-from .._base.errors import ArgumentError, IndexingError, ShapeError
+from .._base.errors import ArgumentError, IndexingError, ShapeError, type_name
 from .._core.layout import as_int, broadcast
 from .._core.tensor import Index, Operand, Tensor, Tensors, base_of
 from .._dispatch.keys import CPU
@@ -47,7 +47,7 @@ def _entry(i: Any, x: Tensor) -> Any:
         elif hasattr(i, "__index__"):
             return as_int(i, "an index")
         else:
-            raise IndexingError(f"an index must be an integer, a slice, None, ... or a tensor, not {type(i).__name__}")
+            raise IndexingError(f"an index must be an integer, a slice, None, ... or a tensor, not {type_name(i)}")
     if i.dtype._category > dtypes.INTEGER:
         raise IndexingError(f"a tensor used as an index must hold integers or bools, not {i.dtype}; use .long()")
     i = i.to(x.device) if x.is_cuda and i.is_cpu else i

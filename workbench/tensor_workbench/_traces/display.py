@@ -24,6 +24,7 @@ PAYLOAD_VERSION = 1
 # An output holds the payload twice, once compressed, and a notebook file indents it. All that must fit in 2 MB.
 INLINE_BUDGET = 700_000
 PAGE_BUDGET = 64_000_000
+_CELLS_BUDGET = 60_000
 _OUTLINE_LINES = 200
 _LINE_LENGTH = 240
 
@@ -92,13 +93,28 @@ def _envelope(trace: Recording, reports: dict[str, Report], page: Page) -> dict[
         "preferred": next(iter(reports)),
         "notes": _notes(trace),
         "places": page.places,
+        "cells": _cells(trace, page),
         "views": views,
     }
 
 
+def _cells(trace: Recording, page: Page) -> dict[str, Any]:
+    """The cells that the places lie in. One that does not fit is known by its id alone."""
+    known, room = trace.meta.get("cells"), _CELLS_BUDGET
+    cells = {}
+    for file in dict.fromkeys(str(place.get("file")) for place in page.places):
+        if isinstance(known, dict) and isinstance(cell := known.get(file), dict):
+            fields = {key: str(cell.get(key, "")) for key in ("notebook", "id", "source")}
+            fits = json_size(fields) <= room
+            cells[file] = fields if fits else {key: fields[key][:256] for key in ("notebook", "id")}
+            room -= json_size(cells[file])
+    return cells
+
+
 def payload(trace: Recording, budget: int = PAGE_BUDGET) -> dict[str, Any]:
-    """The JSON value that the viewer draws."""
-    return _envelope(trace, *_reports(trace, budget))
+    """The JSON value that the viewer draws, with the text form for a page that is exported from it."""
+    reports, page = _reports(trace, budget)
+    return _envelope(trace, reports, page) | {"text": _text(trace, reports)}
 
 
 def mime_bundle(trace: Recording) -> dict[str, Any]:

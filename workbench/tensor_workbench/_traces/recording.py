@@ -6,6 +6,7 @@ import linecache
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from .._base.cells import cell_of
 from .._base.events import Event, Recorder
 from .._base.location import USER, cell_number, file_label, owner, real_file
 from .heap import collector_paused
@@ -55,6 +56,8 @@ class Recording:
             name: "".join(linecache.getlines(file)) for name, file in files.items() if cell_number(file) is not None
         }
         self.meta["sources"] = {name: text for name, text in cells.items() if len(text) <= _LONGEST_CELL}
+        if homes := {name: cell._asdict() for name, file in files.items() if (cell := cell_of(file))}:
+            self.meta["cells"] = homes
         if not self._live:
             self._recorder = None
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from .._autograd.engine import Pass
 from .._base import events, kinds
-from .._base.errors import TransformError, ends_at_user_line
+from .._base.errors import TransformError, ends_at_user_line, type_name
 from .._core.tensor import Tensor, fresh
 from .._dispatch import local
 from .._dispatch.keys import DIMS
@@ -26,7 +26,7 @@ Argnums = int | tuple[int, ...]
 def _differentiable(leaves: list[Any], what: str) -> list[Tensor]:
     for x in leaves:
         if not is_differentiable(x):
-            found = f"a tensor of {x.dtype}" if isinstance(x, Tensor) else f"a {type(x).__name__}"
+            found = f"a tensor of {x.dtype}" if isinstance(x, Tensor) else f"a {type_name(x)}"
             raise TransformError(f"{what} must be floating-point tensors, but one is {found}; see argnums and has_aux")
     return leaves
 
@@ -58,7 +58,7 @@ def _positional(x: Tensor) -> Tensor:
 def _laid_out_as(given: Any, x: Tensor, what: str) -> Tensor:
     """A tangent or cotangent for `x`, with the axes of any dims as `x` has them."""
     if not isinstance(given, Tensor) or given._data.shape != x._data.shape:
-        found = list(given.shape) if isinstance(given, Tensor) else type(given).__name__
+        found = list(given.shape) if isinstance(given, Tensor) else type_name(given)
         raise TransformError(f"a {what} must be a tensor of shape {list(x.shape)}, not {found}")
     dims = _dims_of(x)
     if not set(_dims_of(given)) <= set(dims):
@@ -143,7 +143,7 @@ def grad_and_value(func: Function, argnums: Argnums = 0, has_aux: bool = False) 
     def differentiated(*args: Any, **kwargs: Any) -> Any:
         output, aux, pull = _linearize(*_of_chosen(func, argnums, args, kwargs), has_aux)
         if not isinstance(output, Tensor) or output.ndim:
-            found = f"shape {list(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
+            found = f"shape {list(output.shape)}" if isinstance(output, Tensor) else f"a {type_name(output)}"
             raise TransformError(f"grad needs a function that returns one scalar, not {found}; use .sum() or jacrev")
         _real([output], "the output of grad")
         return _as_asked(argnums, pull([output.new_ones(())], False)), (output, aux) if has_aux else output

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from .._base.errors import TransformError, ends_at_user_line
+from .._base.errors import TransformError, ends_at_user_line, type_name
 from .._base.location import describe, user_site
 from .._core.tensor import Tensor, fresh
 from .._ops.joining import cat
@@ -55,7 +55,7 @@ def _unwrapped(level: BatchLevel, y: Any, axis: int | None) -> Any:
     if not isinstance(y, Tensor):
         if axis is None:
             return y
-        raise _misuse(f"the function returned a {type(y).__name__}; return tensors, or give it None in out_dims")
+        raise _misuse(f"the function returned a {type_name(y)}; return tensors, or give it None in out_dims")
 
     def unwrap(x: Tensor, dims: int) -> Tensor:
         if axis is None:

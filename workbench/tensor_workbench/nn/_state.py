@@ -8,9 +8,11 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from .._autograd.modes import no_grad
-from .._base.errors import ArgumentError, ArgumentTypeError, warn
+from .._base.errors import ArgumentError, ArgumentTypeError, type_name, warn
+from .._base.foreign import is_pytorch_tensor
 from .._base.hooks import RemovableHandle, add_hook
 from .._core.tensor import Tensor
+from .._ops import as_tensor
 from ._members import Members
 from .parameter import Parameter
 
@@ -126,7 +128,7 @@ class Stateful(Members):
             if key not in state_dict:
                 missing_keys.append(key)
             elif not isinstance(value, Tensor):
-                error_msgs.append(f"{key} must be a Tensor, not {type(value).__name__}")
+                error_msgs.append(f"{key} must be a Tensor, not {type_name(value)}")
             elif value.shape != tensor.shape and (value.shape, tensor.shape) != ((1,), ()):
                 error_msgs.append(f"size mismatch for {key}: given {list(value.shape)}, needs {list(tensor.shape)}")
             elif local_metadata.get("assign_to_params_buffers"):
@@ -167,9 +169,10 @@ class Stateful(Members):
         if not isinstance(state_dict, Mapping):
             raise ArgumentTypeError(f"a state dict is a mapping of names to tensors, not {type(state_dict).__name__}")
         keys = IncompatibleKeys([], [])
+        state = {key: as_tensor(value) if is_pytorch_tensor(value) else value for key, value in state_dict.items()}
         errors: list[str] = []
         metadata, options = getattr(state_dict, "_metadata", {}), {"assign_to_params_buffers": assign, "adopted": {}}
-        self._load(dict(state_dict), "", lambda path: {**metadata.get(path, {}), **options}, keys, errors)
+        self._load(state, "", lambda path: {**metadata.get(path, {}), **options}, keys, errors)
         for label, names in zip(("Missing", "Unexpected"), keys, strict=True):
             if strict and names:
                 errors.append(f"{label} key(s): {', '.join(names)}")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 from .. import _ops as ops
-from .._base.errors import ArgumentError, ArgumentTypeError
+from .._base.errors import ArgumentError, ArgumentTypeError, type_name
 from .._core.tensor import Tensor
 from .._dispatch import local
 from .._dispatch.keys import FUNCTION
@@ -24,7 +24,7 @@ __dir__ = __all__.copy
 
 def _contents(owner: type, data: Tensor | None) -> Tensor:
     if data is not None and not isinstance(data, Tensor):
-        raise ArgumentTypeError(f"{owner.__name__} wraps a Tensor, not {type(data).__name__}. Call wb.tensor first.")
+        raise ArgumentTypeError(f"{owner.__name__} wraps a Tensor, not {type_name(data)}. Call wb.tensor first.")
     return ops.empty(0) if data is None else data
 
 

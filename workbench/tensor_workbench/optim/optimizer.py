@@ -10,7 +10,7 @@ from typing import Any
 
 import optree
 
-from .._base.errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from .._base.errors import ArgumentError, ArgumentTypeError, UnsupportedError, type_name
 from .._core.tensor import Tensor
 
 __all__ = ["Optimizer"]
@@ -57,7 +57,7 @@ class Optimizer:
         taken = set(map(id, self._parameters()))
         for parameter in params:
             if not isinstance(parameter, Tensor):
-                raise ArgumentTypeError(f"an optimizer can only optimize tensors, not {type(parameter).__name__}")
+                raise ArgumentTypeError(f"an optimizer can only optimize tensors, not {type_name(parameter)}")
             if not parameter.is_leaf:
                 raise ArgumentError("can't optimize a non-leaf Tensor. Make it a leaf with .detach().requires_grad_()")
             if id(parameter) in taken:

@@ -49,7 +49,10 @@ def folded(name: str) -> dict[str, Any]:
     if not hasattr(packet, "overloads"):
         raise DispatchError(f"PyTorch has no operator {namespace}::{operator}")
     assert packet is not None
-    chosen = overload or next((known for known in ("Tensor", "default") if known in packet.overloads()), "")
+    dispatched = [each for each in packet.overloads() if torch._C._dispatch_has_kernel(getattr(packet, each).name())]
+    chosen = overload or min(
+        dispatched, key=lambda each: (each != "Tensor", each != "default", "out" in each), default=""
+    )
     if chosen not in packet.overloads():
         raise DispatchError(f"{namespace}::{operator} has the overloads {', '.join(packet.overloads())}; name one")
     found = getattr(packet, chosen)

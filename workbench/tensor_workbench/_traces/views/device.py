@@ -111,7 +111,7 @@ def _gap(work: DeviceWork, gap: Gap, page: Page) -> Row:
         "why": why,
         "before": None if gap.before is None else clipped(short_name(work.events[gap.before].name), 200),
         "event": wait.event,
-        "place": page.place(event and event.location),
+        "place": page.place(event.location if event else None),
     }
 
 
