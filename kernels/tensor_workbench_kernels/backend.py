@@ -19,6 +19,8 @@ from .layout import Ints, Layout, spread
 
 Call = Callable[..., Any]
 F = TypeVar("F", bound=Call)
+# Whether a kernel must give the same bits on every run, at some cost where atomic sums would race.
+repeatable = False
 
 
 class Refused(ValueError):

@@ -191,3 +191,22 @@ def test_random_launches_agree_with_numpy():
         expected = numpy_target.run(program, [np.broadcast_to(x, shape) for x in hosts], shape, axes)
         for got, want in zip(launch.run(program, devices, shape, axes), expected, strict=True):
             np.testing.assert_array_equal(array.download(got), want, f"seed {seed}", strict=True)
+
+
+def test_deterministic_sums_take_turns_and_give_the_same_values(actions):
+    import tensor_workbench as wb
+
+    def sums(device):
+        image = wb.arange(50.0, device=device).view(1, 2, 5, 5).requires_grad_()
+        wb.nn.functional.avg_pool2d(image, 3, 1, 1).square().sum().backward()
+        rows = wb.tensor([1, 0, 1, 1], device=device)
+        return image.grad.cpu(), wb.zeros(2, 3, device=device).index_add(0, rows, image.detach()[0, 0, :4, :3]).cpu()
+
+    sums("cuda")
+    racing = len(actions)
+    wb.use_deterministic_algorithms(True)
+    try:
+        wb.testing.assert_close(sums("cuda"), sums("cpu"))
+    finally:
+        wb.use_deterministic_algorithms(False)
+    assert len(actions) - racing >= racing + (9 - 1) + (4 - 1)

@@ -46,7 +46,7 @@ _OWN = {
     "bamba": {"attn_layer_indices": [1]},
     "codegen": {"n_head": 4},
     "dbrx": {"attn_config": {"rope_theta": 1e4, "clip_qkv": 8, "kv_n_heads": 1}},
-    "dory": {"n_input_layers": 1, "n_recurrent_layers": 1, "n_output_layers": 0},
+    "dory": {"n_input_layers": 1, "n_recurrent_layers": 1, "n_output_layers": 0, "num_hidden_layers": 2},
     "esm": {"vocab_size": 128, "pad_token_id": 1, "mask_token_id": 2},
     "esmc": {"vocab_size": 128},
     "falcon_h1": {"mamba_d_ssm": 64, "mamba_n_heads": 4, "mamba_d_head": 16},
@@ -84,10 +84,10 @@ def _shrunk(settings):
     layers = next((settings[key] for key in ("num_hidden_layers", "num_layers") if key in settings), None)
     small = {}
     for key, value in settings.items():
+        if key in ("per_layer_config", "stage_names", "out_features", "out_indices"):  # They are derived again.
+            continue
         if isinstance(value, dict) and (key.endswith("config") or "model_type" in value):
             value = _shrunk(value)
-        elif key == "per_layer_config":
-            continue
         elif key == "head_dim" and value == settings.get("qk_rope_head_dim", ()):
             value = _SIZE["qk_rope_head_dim"]
         elif key in _SIZE and (type(value) is int or (value is None and key in _NEVER_NONE)):
@@ -107,7 +107,7 @@ def tiny(family, class_name, **settings):
     config = kind.from_dict(_shrunk(kind().to_dict()) | _OWN.get(kind.model_type, {}) | settings)
     with torch.device("meta"):
         count = sum(weight.numel() for weight in getattr(transformers, class_name)(config).parameters())
-    if count > 30e6:
+    if count > 100e6:
         raise ValueError(f"it still has {count} weights")
     return fill(getattr(transformers, class_name)(config)).eval()
 
@@ -127,7 +127,7 @@ def _case(kind, family, class_name):
     inputs = {"input_ids": tokens("input", 2, 8), "attention_mask": (torch.arange(8) < torch.tensor([[8], [6]])).long()}
     if kind == "image":
         side = getattr(getattr(model.config, "vision_config", model.config), "image_size", 64)
-        inputs = {"pixel_values": torch.from_numpy(noise("image", 1, 3, *np.broadcast_to(side, 2)))}
+        inputs = {"pixel_values": torch.from_numpy(noise("image", 2, 3, *np.broadcast_to(side, 2)))}
     elif kind == "speech":
         encoder = getattr(model.config, "encoder_config", model.config)
         bins = getattr(encoder, "num_mel_bins", None) or getattr(encoder, "feature_projection_input_dim", None)

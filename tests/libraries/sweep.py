@@ -8,7 +8,6 @@ import collections
 import sys
 from pathlib import Path
 
-import numpy as np
 from either import difference, run
 
 
@@ -17,7 +16,7 @@ def sweep(folder, program, names):
     usable = {
         name: result
         for name, result in sorted(expected.items())
-        if isinstance(result, dict) and all(np.isfinite(values).all() for values in result.values())
+        if isinstance(result, dict) and difference(result, result) is None  # It is finite.
     }
     wanted = [name for name in usable if not names or {name, name.partition("-")[0]} & set(names)]
     found = run("workbench", program, folder, wanted)

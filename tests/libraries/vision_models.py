@@ -19,7 +19,8 @@ def _likely_size(name):
 
 
 def _check(model, side):
-    output = fill(model).eval()(torch.from_numpy(noise("image", 1, 3, side, side)))
+    """Two images, since with one PyTorch can get the gradient of a batch norm before a transpose wrong."""
+    output = fill(model).eval()(torch.from_numpy(noise("image", 2, 3, side, side)))
     return forward_and_backward(model, output["out"] if isinstance(output, dict) else output)
 
 
@@ -42,9 +43,25 @@ def _from_torchvision(name):
     return _check(model, 224 if "vit" in name else 96)
 
 
+def _transforms():
+    from torchvision import transforms, tv_tensors
+    from torchvision.transforms import v2
+
+    pixels = torch.from_numpy((noise("pixels", 3, 40, 50) * 50 + 128).clip(0, 255)).byte()
+    scaling = ([0.4, 0.5, 0.6], [0.2, 0.3, 0.4])
+    older = [transforms.ToPILImage(), transforms.CenterCrop(32), transforms.ToTensor(), transforms.Normalize(*scaling)]
+    newer = [v2.ToDtype(torch.float32, True), v2.Resize(24), v2.RandomHorizontalFlip(1), v2.GaussianBlur(3, 1.0)]
+    boxes = tv_tensors.BoundingBoxes([[4.0, 6, 20, 30]], format="XYXY", canvas_size=(40, 50))
+    sample = v2.Compose([*newer, v2.RandomRotation((20, 20), v2.InterpolationMode.BILINEAR)])(
+        {"image": tv_tensors.Image(pixels), "boxes": boxes}
+    )
+    assert isinstance(sample["boxes"], tv_tensors.BoundingBoxes)
+    return {"older": transforms.Compose(older)(pixels).numpy()} | {key: value.numpy() for key, value in sample.items()}
+
+
 def cases(names):
     found = {f"timm-{family}": functools.partial(_from_timm, family) for family in timm.list_modules()}
-    families = {}
+    found["torchvision-transforms"], families = _transforms, {}
     for package in (torchvision.models, torchvision.models.segmentation):
         for name in torchvision.models.list_models(package):
             families.setdefault(torchvision.models.get_model_builder(name).__module__.rpartition(".")[2], []).append(

@@ -4,6 +4,7 @@ import json
 import tempfile
 from pathlib import Path
 
+import language_models
 import numpy as np
 import torch
 import transformers
@@ -156,6 +157,10 @@ def safetensors_files():
         results = {name: tensor.double().numpy().copy() for name, tensor in load_file(path).items() if tensor.numel()}
         with safe_open(path, "pt") as file:
             results["slice"] = file.get_slice("float32")[1:3, 2:].numpy().copy()
+        data = path.read_bytes()  # Older writers did not pad the header, so the tensors lie at odd places.
+        size = int.from_bytes(data[:8], "little")
+        Path(folder, "odd").write_bytes((size + 1).to_bytes(8, "little") + data[8 : 8 + size] + b" " + data[8 + size :])
+        results["misaligned"] = load_file(Path(folder, "odd"))["float32"].clone().numpy()
     assert load(save(tensors))["bfloat16"].equal(tensors["bfloat16"])
     return results | {"bytes": np.frombuffer(save(tensors), np.uint8)}
 
@@ -197,4 +202,6 @@ CASES = (
 
 
 def cases(names):
-    return [(case.__name__, case) for case in CASES if not names or case.__name__ in names]
+    """The architectures that are named join in, which saves importing transformers again."""
+    own = [(case.__name__, case) for case in CASES if not names or case.__name__ in names]
+    return [*own, *(language_models.cases(names) if names else ())]

@@ -35,6 +35,7 @@ CLAIMS = {
     "06-nan-hunt": ["infinity was born in `exp`", "unselected-branch trap", "No NaN", "Every score of this row"],
     "10-distributed": ["The others wait most for rank 1", "overlapped backward", "after the rebuild"],
     "08-gpt2": ["machine is to [a-z]", "replay"],
+    "11-lora": ["Its capital is Tokyo", "lora_A", "lm_head", "Same answer after merging: True"],
 }
 
 

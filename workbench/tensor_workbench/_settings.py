@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from types import SimpleNamespace
 from typing import Any
 
+from tensor_workbench_kernels import backend
+
 from . import accelerator
 from ._base.errors import ArgumentError
 from ._core.device import device as _device
@@ -22,7 +24,7 @@ __all__ = [
     "use_deterministic_algorithms",
 ]  # fmt: skip
 
-_now = SimpleNamespace(precision="highest", deterministic=False, warn_only=False, interop_threads=1)
+_now = SimpleNamespace(precision="highest", warn_only=False, interop_threads=1)
 _DEBUG_MODES = ("default", "warn", "error")
 
 
@@ -38,12 +40,12 @@ def get_float32_matmul_precision() -> str:
 
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
-    """Refuse, or warn of, what may not repeat its result: sums that CUDA adds with atomics. CPU kernels all repeat."""
-    _now.deterministic, _now.warn_only = bool(mode), warn_only
+    """Make CUDA add into one place in a fixed order, which is slower. CPU kernels repeat their results anyway."""
+    backend.repeatable, _now.warn_only = bool(mode), warn_only
 
 
 def are_deterministic_algorithms_enabled() -> bool:
-    return _now.deterministic
+    return backend.repeatable
 
 
 def is_deterministic_algorithms_warn_only_enabled() -> bool:
@@ -58,7 +60,7 @@ def set_deterministic_debug_mode(debug_mode: int | str) -> None:
 
 
 def get_deterministic_debug_mode() -> int:
-    return 0 if not _now.deterministic else 1 if _now.warn_only else 2
+    return 0 if not backend.repeatable else 1 if _now.warn_only else 2
 
 
 def set_flush_denormal(mode: bool) -> bool:

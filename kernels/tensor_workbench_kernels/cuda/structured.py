@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import backend
 from .. import expr as E
 from ..backend import Refused
 from ..layout import Ints, dense_strides, is_half, with_size
@@ -145,6 +146,11 @@ def _iota() -> E.Expr:
     return E.position()
 
 
+def _slice(x: Array, axis: int, position: int) -> Array:
+    """One position of an axis, along which `x` may broadcast."""
+    return x.narrow(axis, min(position, x.shape[axis] - 1), 1)
+
+
 def _combine_at(out: Array, index: Array, source: Array, shape: Ints, axis: int, mode: str) -> None:
     for target, part in zip(out.parts(), source.parts(), strict=True):
         first, along = _along(target, axis, 2)
@@ -171,7 +177,12 @@ def scatter(x: Array, index: Array, source: Array, axis: int, mode: str) -> Arra
         return _pick(source.look(shape, steps), last, axis, x)
     _require_real_product(x, mode)
     out = compact(x) if x.dtype.itemsize >= 4 else widened(x)
-    _combine_at(out, index, source, shape, axis, mode)
+    if backend.repeatable and mode in ("sum", "prod"):  # Within one slice, no two elements go to one place.
+        for turn in range(count):
+            places, values = _slice(index, axis, turn), _slice(source, axis, turn)
+            _combine_at(out, places, values, with_size(shape, axis, 1), axis, mode)
+    else:
+        _combine_at(out, index, source, shape, axis, mode)
     return contiguous(out, x.dtype)
 
 
@@ -218,7 +229,11 @@ def _spread(windows: Windows, values: Array) -> Array:
     image = full((*lead, *windows.size), 0, wide.dtype)
     total = full((*lead, *windows.span), 0, wide.dtype) if windows.leave_the_image else image
     view = total.look(*windows.within(total))
-    apply(convert, [wide], view.shape, wide.dtype, out=[view], store="atomic_sum")
+    turns = [(wide, view)]
+    for axis, size in enumerate(windows.kernel, len(lead)) if backend.repeatable else ():  # One offset at a time.
+        turns = [(_slice(a, axis, i), _slice(b, axis, i)) for a, b in turns for i in range(size)]
+    for part, target in turns:
+        apply(convert, [part], target.shape, wide.dtype, out=[target], store="atomic_sum")
     if total is not image:
         inside, spanned = windows.overlap(image, total)
         copied(image.look(*inside), total.look(*spanned))

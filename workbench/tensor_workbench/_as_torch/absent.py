@@ -31,11 +31,10 @@ PACKAGES = {
 NAMES = {
     module: frozenset(names.split())
     for module, names in {
-        "torch": "ScriptFunction ScriptModule ScriptObject SymBool SymFloat SymInt qint8 qint32 quint8 quint4x2",
+        "torch": """svd_lowrank ScriptFunction ScriptModule ScriptObject SymBool SymFloat SymInt
+            qint8 qint32 quint8 quint4x2""",
         "torch._C": "DispatchKey DispatchKeySet Graph ScriptFunction ScriptModule ScriptObject Value",
-        "torch.autograd.graph": "save_on_cpu",
         "torch.nn": "SyncBatchNorm",
-        "torch.multiprocessing": "Process spawn",
         "torch.profiler": "ProfilerActivity profile schedule",
         "torch.distributions.constraints": "positive_definite",
         "torch.cuda": """BoolTensor ByteTensor DoubleTensor FloatTensor HalfTensor IntTensor LongTensor

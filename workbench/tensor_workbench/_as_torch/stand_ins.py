@@ -84,6 +84,7 @@ STAND_INS: dict[str, dict[str, Any]] = {
         **_of(compiler, "allow_in_graph assume_constant_result disable is_compiling reset set_stance"),
         **_each("graph_break mark_dynamic mark_static mark_static_address maybe_mark_dynamic", _hint),
     },
+    "torch._dynamo._trace_wrapped_higher_order_op": {"TransformGetItemToIndex": _within},  # Indexing batches as it is.
     "torch._dynamo.config": {**_each("cache_size_limit recompile_limit", 8), "patch": _within},
     "torch._dynamo.eval_frame": {"is_dynamo_supported": lambda: True},
     "torch._inductor.config": {"patch": _within},

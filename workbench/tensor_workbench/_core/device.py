@@ -11,6 +11,8 @@ from .._dispatch import keys as K
 from .._dispatch.operator import _invalidate
 
 _KEYS = {"cpu": K.CPU, "meta": K.META, "cuda": K.CUDA}
+# PyTorch's other devices, which programs name in order to compare. No tensor can be put on one.
+_ELSEWHERE = ("hpu", "ipu", "mps", "mtia", "xla", "xpu")
 
 
 class device(K.Keyed):
@@ -22,9 +24,9 @@ class device(K.Keyed):
 
     def __init__(self, type: str | int | device, index: int | None = None) -> None:
         name, _, number = (f"cuda:{type}" if isinstance(type, int) else str(type)).partition(":")
-        if name not in _KEYS or (number and not number.isdigit()):
+        if (name not in _KEYS and name not in _ELSEWHERE) or (number and not number.isdigit()):
             raise DeviceError(f"there is no device {type!r}; choose from {', '.join(_KEYS)}")
-        self.type, self.index, self._keys = name, int(number) if number else index, _KEYS[name]
+        self.type, self.index, self._keys = name, int(number) if number else index, _KEYS.get(name, 0)
 
     def __str__(self) -> str:
         return self.type if self.index is None else f"{self.type}:{self.index}"
@@ -80,6 +82,8 @@ def resolve(given: Any, otherwise: device | None = None) -> device:
         return otherwise or default
     asked = given if isinstance(given, device) else device(given)
     key = asked._keys
+    if not key:
+        raise DeviceError(f"there is no device '{given}'; choose from {', '.join(_KEYS)}")
     if not key & available and (missing := start_cuda()):
         raise DeviceError(f"device '{given}' is not available: {missing}")
     if asked.index and key == K.CUDA:

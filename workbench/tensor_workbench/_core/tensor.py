@@ -71,6 +71,8 @@ class Tensor(Methods):
         return cls._make_subclass(cls, cls._construct(dtypes.default, args, device))
 
     def __init_subclass__(cls) -> None:
+        if isinstance(own := vars(cls).get("dtype"), property):  # It must not keep the engine from filling the slot.
+            cls.dtype = own.setter(vars(Tensor)["dtype"].__set__)  # type: ignore[assignment]
         dispatches = hasattr(cls, "__torch_dispatch__")
         handler = getattr(cls.__torch_function__, "__func__", None)
         inherited = handler is vars(Tensor)["__torch_function__"].__func__

@@ -18,6 +18,7 @@ from . import local
 from .keys import Keyed, keys_in
 
 _SPELLINGS = {"axis": "dim", "from": "start", "keepdims": "keepdim", "split_size": "split_size_or_sections"}
+_SPELLINGS |= dict.fromkeys(("indices", "sections"), "indices_or_sections")
 # The default of a required parameter whose argument may come under another spelling.
 _ABSENT: Any = object()
 

@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from .. import _primitives as P
 from .._base.errors import ArgumentError, ArgumentTypeError, IndexingError, ShapeError
 from .._core import layout
@@ -54,6 +56,14 @@ def with_axes(x: Tensor) -> Tensor:
 def view(input: Tensor, *shape: Shape, size: Shape = None, dtype: DType | None = None) -> Tensor:
     """The same memory in another shape, of which one size may be -1; or, given a dtype, as that dtype."""
     if dtype := shape[0] if shape and isinstance(shape[0], DType) else dtype:
+        size, on_host = dtype.itemsize, type(input._data) is np.ndarray and not input._wrapped
+        if (
+            on_host
+            and size > input.itemsize
+            and input.data_ptr() % size
+            and not input.storage_offset() * input.itemsize % size
+        ):
+            input = input.clone()  # Its storage is a misaligned stretch of a file, as in older safetensors files.
         return P.reinterpret(input.detach(), dtype) if dtype is not input.dtype else view_as(input, input)
     return P.view(input, _filled_in(_sizes(shape, size), input._data.size))
 

@@ -43,6 +43,8 @@ def _share(g: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
 def _cast(x: E.Expr, *, dtype: Any) -> E.Expr:
     if dtype.name == "float8_e4m3fn":  # It has no infinity, and saturates.
         x = E.call("minimum", E.call("maximum", x.to(dtypes.float32._numpy), -448), 448)
+    elif dtype.name == "float8_e8m0fnu":  # It is only an exponent, with no sign and no zero.
+        x = E.call("maximum", E.call("abs", x.to(dtypes.float32._numpy)), 2.0**-127)
     return x.to(dtype)
 
 

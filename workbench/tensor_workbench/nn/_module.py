@@ -1,7 +1,6 @@
 """The base class of layers and models."""
 
-from __future__ import annotations
-
+# Annotations here are objects, not text: libraries call get_type_hints, which would look them up in `nn`.
 import textwrap
 import types
 from collections.abc import Callable
@@ -21,7 +20,7 @@ _DICTS = """_parameters _buffers _modules _forward_pre_hooks _forward_hooks _bac
 _state_dict_pre_hooks _state_dict_hooks _load_state_dict_pre_hooks _load_state_dict_post_hooks""".split()  # noqa: SIM905
 
 
-def _forward(self: Module, /, *args: Any, **kwargs: Any) -> Any:
+def _forward(self: "Module", /, *args: Any, **kwargs: Any) -> Any:
     """Looked up on each call, so that a compiled module sees its class's `forward` replaced."""
     return type(self).forward(self, *args, **kwargs)
 
@@ -54,7 +53,10 @@ class Module(Hooked, Stateful):
             return call_with_hooks(self, args, kwargs)
         return self.forward(*args, **kwargs)
 
-    def apply(self, fn: Callable[[Module], Any]) -> Self:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+
+    def apply(self, fn: Callable[["Module"], Any]) -> Self:
         """Call `fn` on every module in the tree, children first."""
         for child in self.children():
             child.apply(fn)

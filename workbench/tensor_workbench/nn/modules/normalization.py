@@ -76,7 +76,4 @@ class LocalResponseNorm(Configured, function=F.local_response_norm):
 
 
 class CrossMapLRN2d(LocalResponseNorm):
-    """`LocalResponseNorm` of images. PyTorch centres a window of even size one channel later."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        return super().forward(input.flip(1)).flip(1)
+    """The older name of `LocalResponseNorm`, for images."""
