@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import itertools
 import math
@@ -15,7 +16,7 @@ import numpy as np
 from .layout import Layout, dense_strides
 from .locks import process_lock
 
-POOLED_FROM = 1 << 20
+ALIGNED_FROM, POOLED_FROM = 1 << 15, 1 << 20
 POOL_LIMIT = 1 << 30
 _ALIGNMENT, _PAGE = 64, 4096
 # Buffers start at different places in a page, or a kernel's streams would compete for the same cache sets.
@@ -25,6 +26,8 @@ _starts = itertools.count(0, 9 * _ALIGNMENT)
 # holds a reference to it, so its reference count says whether it is free.
 _pool: dict[int, list[tuple[np.ndarray, int]]] = {}
 _parts: dict[int, slice] = {}  # By the id of a live buffer.
+_SPACIOUS = np.dtype("u1", metadata={})  # Marks a buffer that has room to align its array.
+_word_at = ctypes.c_size_t.from_address
 _held = 0
 _new: Any = np.ndarray
 _lock = process_lock()
@@ -76,11 +79,20 @@ def _take(capacity: int) -> tuple[np.ndarray, int]:
     return entry
 
 
+def _gap(buffer: np.ndarray) -> int:
+    return -_word_at(id(buffer) + 16).value % _ALIGNMENT  # Ten times quicker than `buffer.ctypes.data`.
+
+
+def _aligned(size: int, shape: Sequence[int], dtype: Any, strides: Sequence[int] | None) -> np.ndarray:
+    """NumPy aligns to 16 bytes, so that wide vectors would straddle two cache lines."""
+    return _new(shape, dtype, buffer := np.empty(size + _ALIGNMENT, _SPACIOUS), _gap(buffer), strides)
+
+
 def empty(shape: Sequence[int], dtype: Any, strides: Sequence[int] | None = None) -> np.ndarray:
     """An uninitialised array, C-contiguous unless `strides` (in bytes) lay it out densely in another order."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if size < POOLED_FROM:
-        return np.empty(shape, dtype) if strides is None else np.ndarray(shape, dtype, None, 0, strides)
+        return _aligned(size, shape, dtype, strides) if size >= ALIGNED_FROM else _new(shape, dtype, None, 0, strides)
     try:
         if size > sys.maxsize // 2:
             raise MemoryError
@@ -97,13 +109,17 @@ def allocator(layout: Layout) -> Callable[[], np.ndarray]:
     shape, strides, dtype = layout
     if layout.nbytes >= POOLED_FROM:
         return functools.partial(empty, shape, dtype, strides)
+    if layout.nbytes >= ALIGNED_FROM:
+        return functools.partial(_aligned, layout.nbytes, shape, dtype, strides)
     if strides == dense_strides(shape, dtype.itemsize):
         return functools.partial(np.empty, shape, dtype)
     return functools.partial(_new, shape, dtype, None, 0, strides)
 
 
 def in_use(buffer: np.ndarray) -> np.ndarray | None:
-    """The part of one of the pool's buffers that was last handed out, or None for any other array."""
+    """The part of one of these buffers that was last handed out, or None for any other array."""
+    if buffer.dtype is _SPACIOUS and buffer.base is None:
+        return buffer[(start := _gap(buffer)) : start + len(buffer) - _ALIGNMENT].view(np.uint8)
     return buffer[_parts[id(buffer)]] if id(buffer) in _parts else None
 
 

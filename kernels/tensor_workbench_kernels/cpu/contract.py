@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..expr import Program, call, operand
-from ..layout import row_shape
+from ..layout import Layout, row_shape
 from . import jit, native
 from .epilogue import Epilogue, Finisher
 from .ir import I64, Function, Value, Variable, module
@@ -22,13 +22,13 @@ from .tiles import (
     DEPTH,
     LINE,
     MOST_ROWS,
-    Ahead,
     Tile,
     blocks,
     deposit,
     even,
     merged,
     multiply,
+    next_block,
     pack,
     place_in_batch,
     transposed,
@@ -39,7 +39,7 @@ for i in blocks of rows, k in blocks of the summed axes:
     block = pack(b[k, j])
     for i, j in tiles:
         x0[i, j] += a[row_offset[i] + sum_offset[k]] @ block[j]  # in registers"""
-_WORDS = 16  # Parameters before the lists of axes.
+_WORDS = 15  # Parameters before the lists of axes.
 _STRIP = 24  # Rows that are finished at once.
 
 
@@ -74,7 +74,7 @@ def _build(tile: Tile, finishing: bool, symbol: str) -> str:
     """With an epilogue, the rows are images of `lines` by `pixels`, and the batch's last stride counts channels."""
     f = Function(symbol, 4)
     params, data, first, last = f.parameters
-    m, n, k, tall, wide, deep, run, b_k, b_n, out_n, lines, pixels, row_rank, sum_rank, batch_rank, b_ahead = (
+    m, n, k, tall, wide, deep, run, b_k, b_n, out_n, lines, pixels, row_rank, sum_rank, batch_rank = (
         params[i] for i in range(_WORDS)
     )
     row_axes = params + _WORDS * 8
@@ -101,17 +101,15 @@ def _build(tile: Tile, finishing: bool, symbol: str) -> str:
                 )
                 pack(tile, block + filled.get() * tile.line, source, b_k, b_n, count, width)
                 filled.set(filled.get() + count)
-            turns = (height + (tile.rows - 1)) // tile.rows * ((width + (tile.width - 1)) // tile.width)
-            following = (done + depth < k).select(b + (done + depth) * size, b + wide * b_n)
-            ahead = Ahead(following, b_n, width * b_ahead, deep * size, turns)
+            ahead = next_block(tile, b, b_k, b_n, (height, depth, width, done), (done + depth).eq(k))
             with f.loop(0, height, _STRIP) as strip:
                 end = (strip + _STRIP).at_most(height)
                 rows_at = product + ((k > deep).select(strip, 0) if finish else strip) * LINE
                 with f.loop(strip, end, tile.rows) as i:
                     rows = [a + a_rows[(i + r).at_most(height - 1)] for r in range(tile.rows)]
                     with f.loop(0, width, tile.width) as j:
-                        ahead.fetch()
-                        totals = multiply(tile, block + j // tile.width * tile.panel, rows, a_sums.__getitem__, depth)
+                        panel = block + j // tile.width * tile.panel
+                        totals = multiply(tile, panel, rows, a_sums.__getitem__, depth, ahead, height - i)
                         deposit(tile, totals, rows_at + (i - strip) * LINE + j * size, LINE, done > 0)
                 if finish:
                     row = Variable(strip)
@@ -131,8 +129,9 @@ def _summed_product(dtype: np.dtype) -> Program:
     return Program("contract", (dtype,) * 2, (call("sum", operand(0, dtype) * operand(1, dtype)),))
 
 
-def is_tiled(dtype: np.dtype, columns: int) -> bool:
-    return columns >= 3 and dtype.itemsize >= 4
+def is_tiled(out: Layout, columns: int) -> bool:
+    """With one row or too few columns, packing cannot pay."""
+    return out.size > columns >= 3 and out.dtype.itemsize >= 4
 
 
 def contract(steps: Steps, a: Part, b: Part, out: Part | Epilogue, axes: Sequence[int]) -> None:
@@ -143,7 +142,7 @@ def contract(steps: Steps, a: Part, b: Part, out: Part | Epilogue, axes: Sequenc
     shape, size = tuple(map(max, a.shape, b.shape)), a.dtype.itemsize
     summed = tuple(axis - len(shape) for axis in axes)
     column = next((d for d in range(len(shape)) if a.shape[d] < b.shape[d] and d not in axes), None)
-    if isinstance(out, Part) and (column is None or not is_tiled(a.dtype, shape[column])):
+    if isinstance(out, Part) and (column is None or not is_tiled(out, shape[column])):
         steps.source = add_program(steps, _summed_product(a.dtype), [a, b, out], shape, summed)
         return
     assert column is not None
@@ -153,7 +152,7 @@ def contract(steps: Steps, a: Part, b: Part, out: Part | Epilogue, axes: Sequenc
     rows = merged(sorted([(*axis[:2], axis[3]) for axis, both in kept if not both], key=lambda axis: -axis[2]))
     batch = merged([axis if by_out else (*axis[:3], n) for axis, both in kept if both])
     sums = merged(sorted([every[d][:3] for d in axes], key=lambda axis: -abs(axis[2])))
-    (run, b_k), *others = merged([axis[::2] for axis in sums[::-1]]) or [(1, size)]
+    (run, b_k), *_ = merged([axis[::2] for axis in sums[::-1]]) or [(1, size)]
     rows, sums, (_, _, b_n, out_n) = rows or [(1, 0, 0)], sums or [(1, 0, 0)], every[column]
     m, k, matrices = (math.prod(axis[0] for axis in group) for group in (rows, sums, batch))
     tile = Tile.choose(a.dtype, n, "n" if b_n == size else "k" if b_k == size else "", snug=True)
@@ -169,7 +168,6 @@ def contract(steps: Steps, a: Part, b: Part, out: Part | Epilogue, axes: Sequenc
     params = [m, n, k, tall, wide, even(k, DEPTH, 16), run, b_k, b_n, out_n, lines, pixels, len(rows), len(sums)]
     params += [
         len(batch),
-        tile.packed == "k" and not others,
         *(word for axis in (*rows, *sums, *batch) for word in axis),
     ]
     kernel, work = (

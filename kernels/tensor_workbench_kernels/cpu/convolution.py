@@ -88,7 +88,7 @@ def _tiles_by_pixel(y: Layout, groups: int) -> bool:
     return (
         y.ndim <= 4
         and y.spread(y.shape)[1] == y.dtype.itemsize * (y.shape[1] > 1)
-        and is_tiled(y.dtype, y.shape[1] // groups)
+        and is_tiled(y, y.shape[1] // groups)
     )
 
 

@@ -87,6 +87,13 @@ def _power_by_squaring(base: Value, exponent: Value) -> Value:
     return result.get()
 
 
+def _extreme(a: Value, b: Value, beats: Callable[..., Value], loses: Callable[..., Value]) -> Value:
+    """A NaN wins. Against a constant number, which is usual, one comparison is enough."""
+    if b.dtype.kind == "f" and b.ref.startswith("0x") and not b.ref.startswith(("0x7ff", "0xfff")):
+        return loses(a, b).select(b, a)
+    return a.ne(a).select(a, beats(a, b).select(a, b))
+
+
 def _intrinsic(name: str) -> Callable[..., Value]:
     return lambda x, *others: x.intrinsic(name, *others)
 
@@ -117,8 +124,8 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "eq": Value.eq,
     "ne": Value.ne,
     "nextafter": _nextafter,
-    "maximum": lambda a, b: a.ne(a).select(a, (a > b).select(a, b)),
-    "minimum": lambda a, b: a.ne(a).select(a, (a < b).select(a, b)),
+    "maximum": lambda a, b: _extreme(a, b, operator.gt, operator.le),
+    "minimum": lambda a, b: _extreme(a, b, operator.lt, operator.ge),
     "where": Value.select,
     "bitwise_and": operator.and_,
     "bitwise_or": operator.or_,

@@ -18,7 +18,7 @@ from . import jit, native
 from .epilogue import Epilogue, Finisher
 from .ir import Function, Value, Variable, module
 from .launch import prepare
-from .tiles import DEPTH, LINE, MOST_ROWS, Tile, blocks, deposit, even, multiply, pack
+from .tiles import DEPTH, LINE, MOST_ROWS, Ahead, Tile, blocks, deposit, even, multiply, next_block, pack
 
 _IN_PLACE, _BY_ROWS, _BY_COLUMNS = range(3)  # Whether A is copied first, and along which of its lines.
 _GROUP = 8  # Tiles of A that are copied at once.
@@ -98,7 +98,7 @@ def _build(tile: Tile, symbol: str) -> str:
     block, product, spare = f.buffer(tile.block), f.buffer(MOST_ROWS * LINE), f.buffer(tile.rows * tile.line)
     a_rows = _Rows(tile, mode, by_m[0], a_k)
 
-    def strip(a: Value, i: Value, height: Value, width: Value, done: Value, depth: Value) -> None:
+    def strip(a: Value, i: Value, height: Value, width: Value, done: Value, depth: Value, ahead: Ahead) -> None:
         """Rows from `i` on, across the block."""
         rows = [a + (height - 1).at_most(r) * a_rows.across for r in range(tile.rows)]  # The last repeats to fill.
         c_m = plain.select(by_m[2], LINE)
@@ -110,7 +110,9 @@ def _build(tile: Tile, symbol: str) -> str:
                     for offset in range(0, tile.line, 64):
                         (start + step * row + offset).prefetch()
             a_rows.prefetch()
-            totals = multiply(tile, block + j // tile.width * tile.panel, rows, lambda k: k * a_rows.along, depth)
+            totals = multiply(
+                tile, block + j // tile.width * tile.panel, rows, lambda k: k * a_rows.along, depth, ahead, height
+            )
             whole = ~plain | (height.eq(tile.rows) & (j + tile.width <= width))
             deposit(tile, totals, whole.select(c + j * size, spare), whole.select(c_m, tile.line), whole & (done > 0))
             with f.when(~whole):
@@ -132,6 +134,7 @@ def _build(tile: Tile, symbol: str) -> str:
         with f.loop(0, k, deep) as done:
             depth = (k - done).at_most(deep)
             pack(tile, block, places[1] + done * b_k, b_k, by_n[1], depth, width)
+            b_ahead = next_block(tile, places[1], b_k, by_n[1], (height, depth, width, done), (done + depth).eq(k))
             with f.loop(0, height, _GROUP * tile.rows) as group:
                 count = (height - group).at_most(_GROUP * tile.rows)
                 a = a_rows.fetch(places[0] + group * by_m[0] + done * a_k, count, depth)
@@ -139,7 +142,7 @@ def _build(tile: Tile, symbol: str) -> str:
                 a_rows.expect(places[0] + ahead, depth, (width + (tile.width - 1)) // tile.width * _GROUP)
                 with f.loop(0, count, tile.rows) as i:
                     start = a + i // tile.rows * a_rows.next_tile
-                    strip(start, group + i, (count - i).at_most(tile.rows), width, done, depth)
+                    strip(start, group + i, (count - i).at_most(tile.rows), width, done, depth, b_ahead)
     return module(f)
 
 

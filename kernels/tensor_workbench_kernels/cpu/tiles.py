@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import jit, threads
-from .ir import Value, Variable
+from .ir import BOOL, Value, Variable
 
 DEPTH = 256  # Rows of B in a packed block. A tile's part of A then stays in the first cache.
 LINE = 512  # Bytes in a row of that block, which stays in the second.
 MOST_ROWS = 384
+TURN = 32  # Steps of a tile between two requests for what comes next.
 
 
 class Tile(NamedTuple):
@@ -102,12 +103,8 @@ class Ahead:
     """Fetches `runs` stretches of `length` bytes, `step` apart, spread evenly over `turns` calls of `fetch`."""
 
     def __init__(self, start: Value, step: Value, runs: Value, length: Value, turns: Value) -> None:
-        self.step, self.length, self.start, self.offset = (
-            step,
-            length + 63,
-            Variable(start),
-            Variable(start.f.constant(0)),
-        )
+        self.step, self.length = step, length
+        self.start, self.offset = Variable(start), Variable(start.f.constant(0))
         self.each = ((self.length + 63) // 64 * runs + turns - 1) // turns
 
     def fetch(self) -> None:
@@ -117,6 +114,17 @@ class Ahead:
             ended = offset + 64 >= self.length
             self.start.set(ended.select(start + self.step, start))
             self.offset.set(ended.select(0, offset + 64))
+
+
+def next_block(tile: Tile, b: Value, b_k: Value, b_n: Value, sizes: Sequence[Value], is_last: Value) -> Ahead:
+    """While a block is multiplied, fetch the one below it, or after the last the top one of the next columns.
+
+    `sizes` are the rows of A, and the block's depth, width and distance from the top.
+    """
+    (height, depth, width, done), size = sizes, tile.dtype.itemsize
+    turns = (height // tile.rows).at_least(1) * ((width - 1) // tile.width + 1) * ((depth - 1) // TURN + 1)
+    start = b + is_last.select(width * b_n, (done + depth) * b_k)
+    return Ahead(start, *((b_n, width, depth * size) if tile.packed == "k" else (b_k, depth, width * size)), turns)
 
 
 def transposed(rows: list[Value]) -> list[Value]:
@@ -151,18 +159,38 @@ def pack(tile: Tile, block: Value, b: Value, b_k: Value, b_n: Value, depth: Valu
 
 
 def multiply(
-    tile: Tile, panel: Value, rows: list[Value], offset: Callable[[Value], Value], depth: Value
+    tile: Tile,
+    panel: Value,
+    rows: list[Value],
+    offset: Callable[[Value], Value],
+    depth: Value,
+    ahead: Ahead | None = None,
+    height: Value | None = None,
 ) -> list[Variable]:
-    """A tile's totals, row by row. Element k of a row of A lies `offset(k)` bytes from the row's address."""
+    """A tile's totals, row by row. Element k of a row of A lies `offset(k)` bytes from the row's address.
+
+    Where `height` says that at most two rows are wanted, the others stay zero.
+    """
     f, step = panel.f, tile.lanes * tile.dtype.itemsize
     totals = [[Variable(f.constant(0, tile.dtype, tile.lanes)) for _ in range(tile.vectors)] for _ in rows]
-    with f.loop(0, depth) as k:
-        b_row = [(panel + k * tile.line + j * step).load(tile.dtype, tile.lanes) for j in range(tile.vectors)]
-        along = offset(k)
-        for address, row in zip(rows, totals, strict=True):
-            a = (address + along).load(tile.dtype).splat(tile.lanes)
-            for b, total in zip(b_row, row, strict=True):
-                total.set(a.fma(b, total.get()) if tile.dtype.kind == "f" else a * b + total.get())
+
+    def steps(start: Any, stop: Value, count: int) -> None:
+        with f.loop(start, stop) as k:
+            b_row = [(panel + k * tile.line + j * step).load(tile.dtype, tile.lanes) for j in range(tile.vectors)]
+            along = offset(k)
+            for address, row in zip(rows[:count], totals, strict=False):
+                a = (address + along).load(tile.dtype).splat(tile.lanes)
+                for b, total in zip(b_row, row, strict=True):
+                    total.set(a.fma(b, total.get()) if tile.dtype.kind == "f" else a * b + total.get())
+
+    few = f.constant(False, BOOL) if height is None else height <= 2
+    if height is not None:
+        with f.when(few):
+            steps(0, depth, 2)
+    with f.when(~few), f.loop(0, depth, TURN) as start:
+        if ahead:
+            ahead.fetch()
+        steps(start, (start + TURN).at_most(depth), len(rows))
     return [total for row in totals for total in row]
 
 

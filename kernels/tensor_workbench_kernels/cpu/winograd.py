@@ -127,11 +127,9 @@ class _Products:
         """Rows and columns beyond `sizes` are computed from copies of the last ones, and never used."""
         f, tile, (height, depth, width) = self.f, self.tile, sizes
         with f.loop(0, 36) as i, f.loop(0, width, tile.width) as j, f.loop(0, height, tile.rows) as row:
-            if ahead:
-                ahead.fetch()
             rows = [self.v + i * self.planes[0] + (row + r).at_most(height - 1) * by_row for r in range(tile.rows)]
             panel = self.in_u(f.constant(0), j) + i * self.planes[1]
-            totals = multiply(tile, panel, rows, lambda k: k * by_depth, depth)
+            totals = multiply(tile, panel, rows, lambda k: k * by_depth, depth, ahead)
             deposit(tile, totals, self.m + i * self.planes[2] + row * (4 * WIDE) + j * 4, 4 * WIDE, adding)
 
     def results(self, matrix: Matrix, row: Value, column: Value) -> list[Value]:

@@ -1,0 +1,231 @@
+"""Time every row of the operator table, and the layers' functions, beside PyTorch.
+
+Each is timed forward and with its backward pass, small and large, contiguous and not, at shapes drawn from a seed. A
+ratio is PyTorch's time over ours. `--sizes tenfold` runs at ten times the large size, and adds our peak memory.
+"""
+
+import argparse
+import contextlib
+import importlib
+import json
+import math
+import multiprocessing
+import os
+import re
+import statistics
+import sys
+import time
+import tracemalloc
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import optree
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from layer_table import layers
+
+import operator_table as table
+
+LARGE = 1 << 18  # Elements in the largest operand or result.
+SCALES = {"small": 0, "large": 1, "tenfold": 10}
+
+
+def grown(row, scale, seed):
+    """The row with each size n above 1 made about `scale * n`, and with values of the same range."""
+    rng = np.random.default_rng(seed)
+    sizes = {n: max(round(n * scale * rng.uniform(0.8, 1.25)), n) if 1 < n < 32 else n for n in range(1000)}
+
+    def grow(x):
+        if not isinstance(x, np.ndarray) or not x.size:
+            return x
+        shape = tuple(sizes.get(n, n) for n in x.shape) if scale > 1 else x.shape
+        if scale > 1 and x.dtype.kind in "iu":
+            x = rng.integers(x.min(), sizes[x.max() + 1] if 0 < x.max() < 4 else x.max() + 1, shape)
+        elif scale > 1 and x.dtype.kind == "b":
+            x = rng.random(shape) < 0.5
+        elif scale > 1:
+            is_square = x.ndim > 1 and shape[-1] == shape[-2]
+            parts = [rng.uniform(x.real.min(), x.real.max(), shape) for _ in range(1 + (x.dtype.kind == "c"))]
+            x = parts[0] + 1j * parts[1] if parts[1:] else parts[0]
+            x = x / shape[-1] + np.eye(shape[-1]) if is_square else x
+        return np.asarray(x, {"f": np.float32, "c": np.complex64}.get(x.dtype.kind))
+
+    args, kwargs = optree.tree_map(grow, (row.args, row.kwargs))
+    return replace(row, args=args, kwargs=kwargs, after=None)
+
+
+def tensors_in(value):
+    return [
+        x for x in optree.tree_leaves(value, lambda x: not isinstance(x, tuple | list | dict)) if hasattr(x, "numel")
+    ]
+
+
+class Library:
+    def __init__(self, module, threads, seed):
+        self.t, self.seed = importlib.import_module(module), seed
+        self.t.set_num_threads(threads)
+
+    def row(self, number, scale):
+        if number < len(table.ROWS):
+            return grown(table.ROWS[number], scale, self.seed)
+        return layers(scale, self.seed)[number - len(table.ROWS)]()
+
+    def call(self, row, contiguous, backward):
+        """A function of no arguments, and its operands."""
+
+        def convert(x):
+            if not isinstance(x, np.ndarray):
+                return x
+            turned = not contiguous and x.ndim > 1
+            tensor = self.t.tensor(np.array(x.swapaxes(-1, -2) if turned else x, order="C"))
+            tensor = tensor.mT if turned else tensor if contiguous or not x.ndim else tensor.repeat_interleave(2)[::2]
+            return tensor.detach().requires_grad_(backward and x.dtype.kind in "fc")
+
+        args, kwargs = optree.tree_map(convert, (row.args, row.kwargs))
+        if row.before:
+            args = (row.before(args[0].detach()).requires_grad_(args[0].requires_grad), *args[1:])
+        function, operands = row.resolve(self.t), tensors_in((args, kwargs))
+        if not backward:
+            return lambda: function(*args, **kwargs), operands
+        inputs = [x for x in operands if x.requires_grad] + list(getattr(function, "parameters", list)())
+        seeds = [self.t.ones_like(y) for y in tensors_in(function(*args, **kwargs)) if y.requires_grad]
+
+        def both():
+            out = function(*args, **kwargs)
+            outputs = [y for y in (tensors_in(out) if isinstance(out, tuple | list) else (out,)) if y.requires_grad]
+            return self.t.autograd.grad(outputs, inputs, seeds, allow_unused=True)
+
+        return both if seeds else None, operands
+
+    def scales(self, number):
+        """By the name of a size, what to grow the row by. A row whose arguments are tied to its shapes stays small."""
+        if number >= len(table.ROWS):
+            return SCALES
+        counts = []
+        with contextlib.suppress(Exception):
+            for scale in (2, 4):
+                function, operands = self.call(self.row(number, scale), True, False)
+                counts.append(max(x.numel() for x in operands + tensors_in(function())))
+        if len(counts) < 2 or counts[1] < 1.5 * counts[0]:
+            return {"small": 0}
+        power = max(round(math.log2(counts[1] / counts[0])), 1)
+        return {name: 4 * (times * LARGE / counts[1]) ** (1 / power) for name, times in SCALES.items()}
+
+    def time(self, number, scale, variants, seconds):
+        row, times = self.row(number, scale), []
+        for variant in variants:
+            times.append(None)
+            with contextlib.suppress(Exception):  # PyTorch does not differentiate all that we do.
+                function, best, calls = self.call(row, *variant)[0], math.inf, 1
+                for _ in range(3 if not scale else 2):
+                    function()
+                end, rounds = time.perf_counter() + seconds, 0
+                while rounds < 3 or time.perf_counter() < end:
+                    start = time.perf_counter()
+                    for _ in range(calls):
+                        function()
+                    elapsed, rounds = time.perf_counter() - start, rounds + 1
+                    best, calls = min(best, elapsed / calls), calls * (1 + (elapsed < 1e-4))
+                times[-1] = best
+        return times
+
+    def peak(self, number, scale, variant):
+        """The most that a call holds at once, over the bytes of its operands and results."""
+        function, operands = self.call(self.row(number, scale), *variant)
+        importlib.import_module("tensor_workbench_kernels.memory").release()
+        tracemalloc.start()
+        results, peak = tensors_in(function()), tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak / sum(x.numel() * x.element_size() for x in operands + results)
+
+
+def serve(connection, *how):
+    warnings.simplefilter("ignore")
+    library = Library(*how)
+    with contextlib.suppress(EOFError):
+        while True:
+            method, calls = connection.recv()
+            connection.send([getattr(library, method)(*args) for args in calls])
+
+
+def start(module, options):
+    os.environ["OMP_NUM_THREADS"] = str(options.threads)
+    ours, theirs = multiprocessing.Pipe()
+    arguments = (theirs, module, options.threads, options.seed)
+    multiprocessing.get_context("spawn").Process(target=serve, args=arguments, daemon=True).start()
+    theirs.close()
+    return lambda method, calls: (ours.send((method, calls)), ours.recv())[1]
+
+
+def describe(row):
+    def show(x):
+        return "×".join(map(str, x.shape)) if isinstance(x, np.ndarray) else type(x).__name__ if type(x) is list else x
+
+    arguments = [*map(show, row.args), *(f"{name}={show(x)}" for name, x in row.kwargs.items())]
+    return f"{row.name}({', '.join(map(str, arguments))})"[:90]
+
+
+def measure(options):
+    names = [row.name for row in table.ROWS] + [make().name for make in layers(0, 0)]
+    numbers = [number for number, name in enumerate(names) if re.search(options.k, name)]
+    ours, theirs, shapes = (
+        start("tensor_workbench", options),
+        start("torch", options),
+        Library("tensor_workbench", 1, options.seed),
+    )
+    for first in range(0, len(numbers), 8):  # In turns, so that a change in the machine's speed reaches both.
+        chosen, cases = numbers[first : first + 8], []
+        for number, scales in zip(chosen, theirs("scales", [(number,) for number in chosen]), strict=True):
+            for size in set(options.sizes) & set(scales):
+                variants = [(c, b) for c in (True, False)[: 2 - (size == "tenfold")] for b in (False, True)]
+                cases.append((size, (number, scales[size], variants, options.seconds)))
+        times = [ask("time", [call for _, call in cases]) for ask in (theirs, ours)]
+        for (size, (number, scale, variants, _)), *both in zip(cases, *times, strict=True):
+            work = describe(shapes.row(number, scale))
+            for variant, peer, own in zip(variants, *both, strict=True):
+                name = work + ", strided" * (not variant[0]) + ", with backward" * variant[1]
+                if peer and not own:
+                    print(f"We raise an error on {name}")
+                elif peer:
+                    peak = ours("peak", [(number, scale, variant)])[0] if size == "tenfold" else None
+                    yield {"work": name, "size": size, "ours": own, "ratio": peer / own, "peak": peak}
+
+
+def report(rows, worst):
+    print("\n| Size | Rows | At 0.8× or better | Below 0.4× | Geometric mean, capped at 4× |\n|---|--:|--:|--:|--:|")
+    for size in (*SCALES, "all"):
+        if ratios := [row["ratio"] for row in rows if size in (row["size"], "all")]:
+            good, mean = (
+                sum(x >= 0.8 for x in ratios) / len(ratios),
+                statistics.geometric_mean(min(x, 4) for x in ratios),
+            )
+            print(f"| {size} | {len(ratios)} | {good:.0%} | {sum(x < 0.4 for x in ratios)} | {mean:.2f}× |")
+    for size in SCALES:
+        if chosen := sorted((row for row in rows if row["size"] == size), key=lambda row: row["ratio"])[:worst]:
+            print(f"\n| Worst of the {size} | Ours, µs | Ratio |\n|---|--:|--:|")
+            print(*(f"| {row['work']} | {row['ours'] * 1e6:.0f} | {row['ratio']:.2f}× |" for row in chosen), sep="\n")
+    if chosen := sorted((row for row in rows if row["peak"]), key=lambda row: -row["peak"])[:worst]:
+        print("\n| Greediest | Peak memory over operands and results |\n|---|--:|")
+        print(*(f"| {row['work']} | {row['peak']:.1f}× |" for row in chosen), sep="\n")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("-k", default="", metavar="REGEX", help="only the operators whose name matches")
+    parser.add_argument("--sizes", nargs="+", choices=SCALES, default=["small", "large"])
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--threads", type=int, default=os.cpu_count())
+    parser.add_argument("--seconds", type=float, default=0.004, help="the least time for a row; the best call counts")
+    parser.add_argument("--worst", type=int, default=15, help="how many rows to list")
+    parser.add_argument("--json", type=Path, help="a file for every row")
+    options = parser.parse_args()
+    rows = list(measure(options))
+    report(rows, options.worst)
+    if options.json:
+        options.json.write_text(json.dumps(rows))
+
+
+if __name__ == "__main__":
+    main()
