@@ -9,6 +9,12 @@ from tensor_workbench._core import device as devices
 from tensor_workbench_kernels.cuda import runtime, schedule
 
 
+def pytest_runtest_logreport(report):
+    """A stage that is stopped never comes to its summary, so each failure is told as it happens."""
+    if report.failed and os.environ.get("TEST_ON_HARDWARE") and not os.environ.get("PYTEST_XDIST_WORKER"):
+        print(f"\nFAILED {report.nodeid}\n{report.longreprtext}", flush=True)
+
+
 def forget_the_device():
     for cached in (cuda_start._attempt, runtime.default_stream):
         cached.cache_clear()

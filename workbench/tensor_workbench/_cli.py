@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import codecs
 import contextlib
 import importlib.metadata
 import io
@@ -10,6 +11,7 @@ import os
 import platform
 import runpy
 import shutil
+import subprocess
 import sys
 import tempfile
 import traceback
@@ -25,6 +27,7 @@ from ._observers.profiler.magic_trace import magic_trace
 from ._traces import formats
 from ._traces.trace import Trace, load_trace, trace
 
+_ASCII = {"µ": "u", "→": "->", "×": "x", "…": "...", "−": "-", "·": "-", "±": "+-"}
 _TOUR = "01-tour.ipynb"
 
 
@@ -46,6 +49,8 @@ def _lab(options: argparse.Namespace) -> int:
         command = [sys.executable, "-m", "jupyterlab", f"--notebook-dir={folder.resolve()}", *options.rest]
         if source / _TOUR in missing:
             command.append(f"--LabApp.default_url=/lab/tree/{_TOUR}")
+        if sys.platform == "win32":  # There `execv` would hand the console back while the server runs.
+            return subprocess.call(command)
         os.execv(sys.executable, command)
     return 0
 
@@ -186,10 +191,16 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _in_ascii(error: Any) -> tuple[str, int]:
+    """Summaries hold signs that some consoles cannot encode."""
+    return "".join(_ASCII.get(sign, "?") for sign in error.object[error.start : error.end]), error.end
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
-    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict" and arguments[:1] != ["run"]:
-        sys.stdout.reconfigure(errors="replace")  # Summaries hold µ and →, which some terminals lack.
+    if isinstance(sys.stdout, io.TextIOWrapper) and arguments[:1] != ["run"]:
+        codecs.register_error("tensor-workbench", _in_ascii)
+        sys.stdout.reconfigure(errors="tensor-workbench")
     if arguments[:1] == ["demo"]:
         from . import _demo
 

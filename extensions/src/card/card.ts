@@ -81,8 +81,7 @@ export class Card {
           h("header", h("div.grow", this.heading(), this.figures()), !small && this.histogram()),
           (!small || data.shape.length > 2) && this.controls(),
           this.pictures,
-          this.status,
-          small ? listing : h("details", h("summary.muted", "values"), listing),
+          h("footer", small ? listing : h("details", h("summary.muted", "values"), listing), this.status),
         ),
       );
     keepKeys(this.node);
@@ -221,7 +220,7 @@ export class Card {
       };
       const pooled = this.grid(all, drawn, this.touched && !!grid);
       const corner = shape.map(() => 0);
-      const map = pooled && picture(pooled, corner, axes, shading(pooled, false), box, this.pointing(pooled));
+      const map = pooled && picture(pooled, corner, axes, { ...shading(pooled, false), opacity: 0.6 }, box, this.pointing(pooled));
       figures.push(
         map && h("figure", { title: "Every element, on a scale of its own" }, map, h("figcaption", "all, pooled")),
       );

@@ -16,6 +16,8 @@ export interface Shading {
   image: boolean;
   low: number;
   high: number;
+  /** Under 1 for a picture that is strong everywhere, so that a NaN stands out. */
+  opacity?: number;
 }
 
 export function shading(grid: Grid, image: boolean): Shading {
@@ -25,11 +27,11 @@ export function shading(grid: Grid, image: boolean): Shading {
 }
 
 /** A heat map shows strength by opacity, so that it suits light and dark themes. */
-function pixel(values: number[], { image, low, high }: Shading): number[] {
+function pixel(values: number[], { image, low, high, opacity = 1 }: Shading): number[] {
   if (values.some(Number.isNaN)) return [...COLOURS.NaN, 255];
   if (!values.every(Number.isFinite)) return [...COLOURS.inf, 255];
   if (image) return [...[0, 1, 2].map((i) => (255 * ((values[i] ?? values[0]) - low)) / (high - low || 1)), 255];
-  const alpha = 255 * (Math.abs(values[0]) / (Math.max(high, -low) || 1)) ** 0.7;
+  const alpha = 255 * opacity * (Math.abs(values[0]) / (Math.max(high, -low) || 1)) ** 0.7;
   return [...(values[0] < 0 ? COLOURS.negative : COLOURS.positive), alpha];
 }
 
@@ -85,7 +87,7 @@ export function picture(
   const [down, across] = [span(axes.rows, height), span(axes.columns, width)];
   const zoom = Math.min(20, mostWidth / across, mostHeight / down);
   const size = (elements: number, n: number, most: number) =>
-    Math.round(Math.max(elements * zoom, Math.min(n, most), 20));
+    Math.round(Math.max(elements * zoom, shades.image ? 0 : Math.min(n, most / 2), 20));
   canvas.style.width = `${size(across, width, mostWidth)}px`;
   canvas.style.height = `${size(down, height, mostHeight)}px`;
   return canvas;

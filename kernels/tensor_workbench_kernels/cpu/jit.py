@@ -82,7 +82,10 @@ def _llvm() -> Any:
 @functools.cache
 def target() -> Target:
     llvm, cpu = _llvm(), os.environ.get("NUMBA_CPU_NAME")
-    features = os.environ.get("NUMBA_CPU_FEATURES", "" if cpu else llvm.get_host_cpu_features().flatten())
+    detected = ""
+    with contextlib.suppress(RuntimeError):  # On some systems LLVM cannot tell, and goes by the processor's name.
+        detected = "" if cpu else llvm.get_host_cpu_features().flatten()
+    features = os.environ.get("NUMBA_CPU_FEATURES", detected)
     return Target(llvm.get_process_triple(), cpu or llvm.get_host_cpu_name(), features)
 
 
@@ -136,7 +139,11 @@ def _compile(text: str, symbol: str) -> bytes:
 def provide(*names: str) -> None:
     """Let kernels call these functions of the interpreter or the C library."""
     for name in names:
-        _llvm().add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
+        if sys.platform == "win32" and name == "sched_yield":
+            function = ctypes.windll.kernel32.SwitchToThread
+        else:
+            function = getattr(ctypes.pythonapi, name)
+        _llvm().add_symbol(name, ctypes.cast(function, ctypes.c_void_p).value)
 
 
 def load(name: str, description: str, build: Callable[[str], str]) -> int:

@@ -8,6 +8,8 @@ from typing import Any
 from . import runtime
 from .runtime import Unavailable
 
+_OLDEST = (7, 5)
+
 
 def _driver(mode: str) -> Any:
     if mode == "emulate":
@@ -24,7 +26,14 @@ def _driver(mode: str) -> Any:
         from . import hardware
     except ImportError as error:
         raise Unavailable(f"CuPy does not load ({error}); install the cuda extra in a new environment") from None
-    return hardware.Driver(cautious=mode == "numba")
+    driver = hardware.Driver(cautious=mode == "numba")
+    if driver.capability < _OLDEST:
+        has, needs = (".".join(map(str, capability)) for capability in (driver.capability, _OLDEST))
+        raise Unavailable(
+            f"the {driver.name} has compute capability {has}, and CUDA 13 compiles only for {needs} and later: "
+            "use a T4, an RTX 20 or a newer card"
+        )
+    return driver
 
 
 def connect(mode: str) -> None:

@@ -306,4 +306,4 @@ class Driver:
         return _Finished()
 
     def elapsed_ms(self, start: _Finished, end: _Finished) -> float:
-        return (end.time_ns - start.time_ns) / 1e6
+        return float(np.float32((end.time_ns - start.time_ns) / 1e6))  # As coarse as a real device gives it.

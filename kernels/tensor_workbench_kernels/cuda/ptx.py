@@ -224,7 +224,7 @@ def assemble(text: str, capability: tuple[int, int], *options: str) -> tuple[byt
 
 @functools.cache
 def _toolchain() -> str:
-    return f"{importlib.metadata.version('numba-cuda')} {nvjitlink.version()} {Path(__file__).read_text()}"
+    return f"{importlib.metadata.version('numba-cuda')} {nvjitlink.version()} {Path(__file__).read_text('utf-8')}"
 
 
 def compiled(source: Source, capability: tuple[int, int]) -> tuple[str, bytes]:

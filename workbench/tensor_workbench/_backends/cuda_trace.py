@@ -13,35 +13,54 @@ from .._base import events, kinds
 from .._base.events import Data, Span
 from .._base.location import user_site
 
-_origin: list[tuple[Any, int]] = []  # A device event, and the host's time when it happened.
+_NEAR_NS = 100_000_000
+
+
+class _Clock:
+    """Gives the host's time of device events.
+
+    The time between two comes as a float32, which after 33 s steps by 4 µs. So each is measured from one that is near.
+    """
+
+    def __init__(self) -> None:
+        self._known = _marker()
+        self._known.synchronize()
+        self._known_ns = time.perf_counter_ns()
+
+    def ns(self, event: Any) -> int:
+        since = round(runtime.driver().elapsed_ms(self._known, event) * 1e6)
+        found = self._known_ns + since
+        if abs(since) > _NEAR_NS:
+            self._known, self._known_ns = event, found
+        return int(found)
+
+
+_clocks: list[_Clock] = []  # One, from a recording's first work on the device.
 
 
 def _marker() -> Any:
     return runtime.current_stream().marker(timing=True)
 
 
-def _timed(span: Span, data: Data, origin: tuple[Any, int], start: Any, end: Any) -> Data:
+def _timed(span: Span, data: Data, clock: _Clock, start: Any, end: Any) -> Data:
     """Move a span to when the device ran it. This waits for the device, so it is left until the trace is read."""
     end.synchronize()
-    elapsed = runtime.driver().elapsed_ms
-    span.start_ns = origin[1] + round(elapsed(origin[0], start) * 1e6)
-    span.end_ns = span.start_ns + round(elapsed(start, end) * 1e6)
+    span.start_ns, span.end_ns = clock.ns(start), clock.ns(end)
     return data
 
 
 @contextlib.contextmanager
 def _queued(recorder: events.Recorder, kind: kinds.Kind[Any], name: str, data: Data, site: Any) -> Iterator[None]:
     """Work in the current stream's lane."""
-    if not _origin:
-        (event := _marker()).synchronize()
-        _origin.append((event, time.perf_counter_ns()))
-    origin, lane = _origin[0], f"cuda stream {data['stream']}" + " (emulated)" * runtime.driver().emulated
+    if not _clocks:
+        _clocks.append(_Clock())
+    clock, lane = _clocks[0], f"cuda stream {data['stream']}" + " (emulated)" * runtime.driver().emulated
     span, start = recorder.begin(kind, name, data | {"lane": lane}, site), _marker()
     recorder.end(span)
     try:
         yield
     finally:
-        span.data = (_timed, span, span.data, origin, start, _marker())
+        span.data = (_timed, span, span.data, clock, start, _marker())
 
 
 @contextlib.contextmanager
@@ -82,7 +101,7 @@ def _listen(action: str, data: Data) -> Any:
 def _switch(recording: bool) -> None:
     if recording != (_listen in runtime.listeners):
         (runtime.listeners.append if recording else runtime.listeners.remove)(_listen)
-        _origin.clear()
+        _clocks.clear()
 
 
 def install() -> None:
