@@ -39,6 +39,13 @@ def test_a_scripted_model_has_its_own_mode_and_a_frozen_one_its_own_weights():
     assert not scripted.train()(ONES).all()
 
 
+def test_a_traced_or_scripted_function_keeps_the_values_that_it_saw():
+    scale = 2
+    traced, scripted = torch.jit.trace(lambda x: x * scale, ONES), torch.jit.script(lambda x: x * scale)
+    scale = 3
+    assert traced(ONES)[0] == scripted(ONES)[0] == 2
+
+
 DECORATED = """compiler.disable(fn=abs) compiler.disable(recursive=False)(abs) _dynamo.allow_in_graph(fn=abs)
     jit.ignore(abs) jit.ignore(True)(abs) jit.ignore(drop=True)(abs) jit.unused(fn=abs) fx.wrap(fn_or_name=abs)"""
 

@@ -56,6 +56,7 @@ F.fractional_max_pool3d(r(2, 2, 7, 8, 9), 2, output_ratio=0.5, _random_samples=r
 F.lp_pool2d(r(1, 5, 5), float("inf"), 2), F.lp_pool1d(r(1, 5), 2, 2, ceil_mode=True)
 F.triplet_margin_with_distance_loss(r(4, 3), r(4, 3), r(4, 3), distance_function=F.cosine_similarity, swap=True)
 F.multi_head_attention_forward(*[r(3, 2, 4)] * 3, 4, 2, r(12, 4), None, None, None, True, 0, r(4, 4), None, static_k=r(4, 5, 2), static_v=r(4, 5, 2))
+nn.modules.conv._ConvNd(2, 4, (3, 1), (1, 1), (0, 0), (1, 1), True, (0, 0), 2, True, 'zeros').weight * 0
 nn.grad.conv2d_input((1, 2, 6, 6), r(3, 2, 3, 3), r(1, 3, 2, 2), 2), nn.grad.conv1d_weight(r(1, 2, 5), (3, 2, 2), r(1, 3, 4))
 nn.CrossMapLRN2d(5, 0.5)(r(1, 3, 2, 2))
 weighted(nn.AdaptiveLogSoftmaxWithLoss(8, 9, [3, 6], 2), lib)(r(4, 8), lib.tensor([0, 8, 4, 7]))
@@ -177,6 +178,16 @@ def test_an_encoder_in_inference_gives_pytorchs_values_at_padded_positions(paddi
             return encoder(lib.arange(16.0).sin().view(1, 4, 4), None, lib.tensor([padding]).bool()).numpy()
 
     np.testing.assert_allclose(result(wb), result(torch), atol=1e-5)
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("size", [(13, 17), (40, 64), (64, 30)])
+def test_bytes_are_resized_to_the_same_bytes_as_in_pytorch(mode, size, torch):
+    pixels = np.random.default_rng(0).integers(0, 256, (1, 3, 40, 50), np.uint8)
+    found, wanted = (
+        lib.nn.functional.interpolate(lib.tensor(pixels), size, mode=mode, antialias=True) for lib in (wb, torch)
+    )
+    np.testing.assert_array_equal(found.numpy(), wanted.numpy(), strict=True)
 
 
 def test_a_module_takes_a_memory_format():

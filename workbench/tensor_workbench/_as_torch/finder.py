@@ -39,6 +39,7 @@ _HOMES = {
     "torch.nn.utils.convert_parameters": "nn.utils",
     "torch.nn.utils.stateless": "func",
     "torch.storage": "",
+    "torch.torch": "",
     "torch.utils._pytree": "utils._pytree",
     "torch.utils._python_dispatch": "utils._python_dispatch",
     "torch.utils.data._utils": "utils.data",

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import copy
 import functools
+import types
 import typing
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .._autograd.modes import no_grad
 from .._base.errors import ArgumentError
+from .._base.location import is_library
 from ..nn import Module
 from ..nn.modules.module import register_module_forward_pre_hook
 from .absent import only_imported
@@ -28,6 +29,24 @@ def _own_copy(module: Module) -> Any:
         made._modules.update({name: copies.get(child) for name, child in original._modules.items()})
     vars(copies[module]).setdefault("save", only_imported("torch.jit.ScriptModule.save"))
     return copies[module]
+
+
+def _names(code: types.CodeType) -> set[str]:
+    return set(code.co_names).union(*(_names(inner) for inner in code.co_consts if isinstance(inner, types.CodeType)))
+
+
+def _with_present_values(function: Any) -> Any:
+    """A function whose own globals and free variables stay what they are now."""
+    if not isinstance(function, types.FunctionType) or is_library[function.__code__.co_filename]:
+        return function
+    wanted = _names(function.__code__) | {"__builtins__", "__name__", "__package__"}
+    known = {name: value for name, value in function.__globals__.items() if name in wanted}
+    cells = tuple(
+        cell if cell == types.CellType() else types.CellType(cell.cell_contents) for cell in function.__closure__ or ()
+    )
+    kept = types.FunctionType(function.__code__, known, function.__name__, function.__defaults__, cells)
+    kept.__kwdefaults__ = function.__kwdefaults__
+    return functools.update_wrapper(kept, function)
 
 
 class _InModes:
@@ -50,7 +69,7 @@ class _InModes:
 
 def _traced(function: Callable[..., Any], modes: _Modes, inputs: Any, named: Any = None) -> _InModes:
     if inputs is not None or named is not None:
-        with no_grad(), register_module_forward_pre_hook(lambda module, _: modes.update({module: module.training})):
+        with register_module_forward_pre_hook(lambda module, _: modes.update({module: module.training})):
             function(
                 *(inputs if isinstance(inputs, (tuple, list)) else () if inputs is None else [inputs]), **named or {}
             )
@@ -78,12 +97,12 @@ def trace(
         by_name = example_kwarg_inputs is not None
         example = example_kwarg_inputs if by_name else example_inputs
         return trace_module(owner, {"forward": example}, example_inputs_is_kwarg=by_name)
-    return _traced(func, {}, example_inputs, example_kwarg_inputs)
+    return _traced(_with_present_values(func), {}, example_inputs, example_kwarg_inputs)
 
 
 def script(obj: Any, *args: Any, **options: Any) -> Any:
-    """A function or class as it is. A module gets its own mode and settings, and shares its tensors."""
-    return _own_copy(obj) if isinstance(obj, Module) else obj
+    """A function keeps the values of its variables. A module gets its own mode and settings, and shares its tensors."""
+    return _own_copy(obj) if isinstance(obj, Module) else _with_present_values(obj)
 
 
 def freeze(mod: Module, preserved_attrs: Any = None, optimize_numerics: bool = True) -> Any:

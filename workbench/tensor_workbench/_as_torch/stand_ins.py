@@ -143,6 +143,7 @@ STAND_INS: dict[str, dict[str, Any]] = {
     "torchvision._meta_registrations": {},
     "torchvision.extension": {
         **_each("_has_ops _load_library", _no),
+        "_check_cuda_version": lambda: -1,
         "_assert_has_ops": only_imported("torchvision's C++ extension"),
     },
     "torchvision.ops._register_onnx_ops": {"_register_custom_op": _hint},

@@ -104,7 +104,7 @@ def is_our_function(value: Any) -> bool:
 
 def is_compiled(value: Any) -> bool:
     origin = value.__globals__.get("__name__", "") if type(value) is types.FunctionType else module_of(type(value))
-    return origin.startswith(f"{_PACKAGE}._compiler") and hasattr(value, "__wrapped__")
+    return origin.startswith((f"{_PACKAGE}._compiler", f"{_PACKAGE}.stored")) and hasattr(value, "__wrapped__")
 
 
 def operator_of(value: Any) -> dispatcher.Operator | None:

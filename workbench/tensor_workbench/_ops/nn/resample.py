@@ -67,18 +67,23 @@ def interpolate(
     if mode == "area":
         return adaptive_average(rank, input, counts)
     pixels = input.dtype is dtypes.uint8 and mode in _FILTERS
-    out = input.float() if pixels else widened(input) if mode in _FILTERS else input
-    for axis, (n, count, factor) in enumerate(zip(spatial, counts, factors, strict=True), -rank):
+    out = input.int() if pixels else widened(floating_only(input)) if mode in _FILTERS else input
+    axes = list(enumerate(zip(spatial, counts, factors, strict=True), -rank))
+    for axis, (n, count, factor) in reversed(axes) if pixels else axes:
         step = n / count if factor is None or recompute_scale_factor else 1 / factor
         if mode in _FILTERS:
             positions, weights = _taps(n, count, step, _FILTERS[mode][1], bool(align_corners), antialias)
-            scales = constant(weights.reshape(*weights.shape, *[1] * (-1 - axis)), floating_only(out))
+            if pixels:  # As in PyTorch and Pillow: weights in fixed point, and whole pixels after each axis.
+                bits = min(22, 14 - math.floor(math.log2(weights.max() + 2**-16)))
+                weights = np.trunc(weights * 2**bits + np.copysign(0.5, weights))
+            scales = constant(weights.reshape(*weights.shape, *[1] * (-1 - axis)), out).to(out.dtype)
             terms = (out.index_select(axis, at) * by for at, by in zip(constant(positions, input), scales, strict=True))
             out = functools.reduce(Tensor.add, terms)
+            out = ((out + 2 ** (bits - 1)) >> bits).clamp(0, 255) if pixels else out
         else:
             centres = np.arange(count, dtype=np.float32) + 0.5 * (mode == "nearest-exact")
             out = out.index_select(axis, constant((centres * np.float32(step)).astype(np.int64).clip(0, n - 1), input))
-    return cast((out + 0.5).clamp(0, 255) if pixels else out, input.dtype)
+    return cast(out, input.dtype)
 
 
 @functional

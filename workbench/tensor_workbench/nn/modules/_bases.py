@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
+import inspect
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, cast, dataclass_transform
+from typing import Any, ClassVar, dataclass_transform
 
 from ... import _ops as ops
 from ..._core.tensor import Tensor
@@ -42,11 +42,30 @@ class Affine(Module):
                 init.uniform_(parameter, -bound, bound)
 
 
+class _Constructor:
+    """Writes a class's `__init__` at its first use. Making every layer a dataclass would add a tenth to the import."""
+
+    def __init__(self, owner: Any) -> None:
+        self.owner = owner
+
+    def __get__(self, instance: Any, kind: Any = None) -> Any:
+        declared, scope = self.owner._settings_declared, {"__name__": __name__}
+        body = "".join(f"self.{name} = {name}; " for name in declared)
+        exec(f"def __init__(self, {', '.join(declared)}): {body}self.__post_init__()", scope)
+        made: Any = scope["__init__"]
+        made.__defaults__ = tuple(value for _, value in declared.values() if value is not inspect.Parameter.empty)
+        made.__annotations__ = {name: annotation for name, (annotation, _) in declared.items()}
+        made.__qualname__ = f"{self.owner.__name__}.__init__"
+        self.owner.__init__ = made
+        return made.__get__(instance, kind)
+
+
 @dataclass_transform(eq_default=False)
 class Configured(Module):
     """A function with its settings. A subclass names the `function`, and declares the settings as dataclass fields."""
 
     _function: ClassVar[Any]
+    _settings_declared: ClassVar[dict[str, tuple[str, Any]]] = {}  # The annotation and the default of each.
 
     def __init_subclass__(cls, function: Callable[..., Any] | None = None, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -54,8 +73,14 @@ class Configured(Module):
             cls.__doc__ = cls.__doc__ or function.__doc__
             cls._function = staticmethod(function)
         if cls.__module__.startswith(__package__):  # A user's subclass stays an ordinary class.
-            fields = dataclasses.fields(dataclasses.dataclass(cast(Any, cls), eq=False, repr=False))
-            cls._shown = tuple(field.name for field in fields)
+            cls._settings_declared = dict(cls._settings_declared)
+            for name, kind in inspect.get_annotations(cls).items():
+                if kind.startswith("ClassVar"):
+                    cls._settings_declared.pop(name, None)
+                else:
+                    cls._settings_declared[name] = kind, vars(cls).get(name, inspect.Parameter.empty)
+            cls._shown = tuple(cls._settings_declared)
+            cls.__init__ = _Constructor(cls)  # type: ignore[assignment,method-assign]
             # A default left on the class would hide a buffer of that name.
             for name in vars(cls).keys() & _BUFFERS:
                 delattr(cls, name)

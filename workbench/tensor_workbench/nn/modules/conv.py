@@ -21,34 +21,32 @@ __dir__ = __all__.copy
 
 
 class _ConvNd(Affine):
-    _rank: ClassVar[int]
+    """Its arguments are in PyTorch's order, because programs subclass it."""
+
     _shown = ("in_channels", "out_channels", "kernel_size", "stride", "padding", "dilation", "groups", "bias")
     transposed = False
 
     def __init__(
-        self, in_channels: int, out_channels: int, kernel_size: Sizes, stride: Sizes = 1, padding: Sizes | str = 0,
-        dilation: Sizes = 1, groups: int = 1, bias: bool = True, padding_mode: str = "zeros",
+        self, in_channels: int, out_channels: int, kernel_size: Any, stride: Sizes, padding: Sizes | str,
+        dilation: Sizes, transposed: bool, output_padding: Sizes, groups: int, bias: bool, padding_mode: str = "zeros",
         device: Any = None, dtype: Any = None,
     ) -> None:  # fmt: skip
         super().__init__()
+        self.transposed, rank = transposed, getattr(self, "_rank", None) or len(kernel_size)
         if groups < 1 or in_channels % groups or out_channels % groups:
             raise ArgumentError(f"groups={groups} must divide both {in_channels} and {out_channels} channels")
         modes = ("zeros",) if self.transposed else ("zeros", "reflect", "replicate", "circular")
         if padding_mode not in modes:
             raise ArgumentError(f"padding_mode must be one of {modes}, not {padding_mode!r}")
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
-        self.kernel_size = per_axis("kernel_size", kernel_size, self._rank, 1)
-        self.stride = per_axis("stride", stride, self._rank, 1)
-        self.dilation = per_axis("dilation", dilation, self._rank, 1)
-        self.padding: Any = padding if isinstance(padding, str) else per_axis("padding", padding, self._rank, 0)
-        self.padding_mode, self.output_padding = padding_mode, (0,) * self._rank
-        self._margins()
+        self.kernel_size = per_axis("kernel_size", kernel_size, rank, 1)
+        self.stride = per_axis("stride", stride, rank, 1)
+        self.dilation = per_axis("dilation", dilation, rank, 1)
+        self.padding: Any = padding if isinstance(padding, str) else per_axis("padding", padding, rank, 0)
+        self.padding_mode, self.output_padding = padding_mode, per_axis("output_padding", output_padding, rank, 0)
+        self._reversed_padding_repeated_twice = self._margins()
         channels = (in_channels, out_channels // groups) if self.transposed else (out_channels, in_channels // groups)
         self._create((*channels, *self.kernel_size), (out_channels,) if bias else None, device, dtype)
-
-    @property
-    def _reversed_padding_repeated_twice(self) -> list[int]:
-        return self._margins()
 
     def _margins(self) -> list[int]:
         """The padding, in the form that `pad` takes."""
@@ -57,6 +55,18 @@ class _ConvNd(Affine):
         else:
             pairs = [(margin, margin) for margin in self.padding]
         return [margin for pair in reversed(pairs) for margin in pair]
+
+
+class _Conv(_ConvNd):
+    _rank: ClassVar[int]
+
+    def __init__(
+        self, in_channels: int, out_channels: int, kernel_size: Sizes, stride: Sizes = 1, padding: Sizes | str = 0,
+        dilation: Sizes = 1, groups: int = 1, bias: bool = True, padding_mode: str = "zeros",
+        device: Any = None, dtype: Any = None,
+    ) -> None:  # fmt: skip
+        sizes = (in_channels, out_channels, kernel_size, stride, padding, dilation)
+        super().__init__(*sizes, False, 0, groups, bias, padding_mode, device, dtype)
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         padding = self.padding
@@ -70,6 +80,7 @@ class _ConvNd(Affine):
 
 
 class _ConvTransposeNd(_ConvNd):
+    _rank: ClassVar[int]
     transposed = True
 
     def __init__(
@@ -78,8 +89,7 @@ class _ConvTransposeNd(_ConvNd):
         padding_mode: str = "zeros", device: Any = None, dtype: Any = None,
     ) -> None:  # fmt: skip
         sizes = (in_channels, out_channels, kernel_size, stride, padding, dilation)
-        super().__init__(*sizes, groups, bias, padding_mode, device, dtype)
-        self.output_padding = per_axis("output_padding", output_padding, self._rank, 0)
+        super().__init__(*sizes, True, output_padding, groups, bias, padding_mode, device, dtype)
 
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
         extra = self.output_padding
@@ -94,7 +104,7 @@ class _ConvTransposeNd(_ConvNd):
         )
 
 
-class Conv1d(_ConvNd):
+class Conv1d(_Conv):
     """Convolution over sequences, with channels before positions."""
 
     _rank = 1
@@ -106,7 +116,7 @@ class ConvTranspose1d(_ConvTransposeNd):
     _rank = 1
 
 
-class Conv2d(_ConvNd):
+class Conv2d(_Conv):
     """Convolution over images, with channels before positions."""
 
     _rank = 2
@@ -118,7 +128,7 @@ class ConvTranspose2d(_ConvTransposeNd):
     _rank = 2
 
 
-class Conv3d(_ConvNd):
+class Conv3d(_Conv):
     """Convolution over volumes, with channels before positions."""
 
     _rank = 3

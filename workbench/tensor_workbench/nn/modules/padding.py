@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import field
 from typing import ClassVar
 
 from ..._core.tensor import Tensor
@@ -32,19 +31,19 @@ class _Pad(Configured):
         return F.pad(input, _repeated(2 * rank, self.padding), mode, getattr(self, "value", None))
 
 
-class _ConstantPad(_Pad):
+class _ConstantPadNd(_Pad):
     value: float
 
 
-class ConstantPad1d(_ConstantPad, function=F.pad):
+class ConstantPad1d(_ConstantPadNd, function=F.pad):
     _form = (1, "constant")
 
 
-class ConstantPad2d(_ConstantPad, function=F.pad):
+class ConstantPad2d(_ConstantPadNd, function=F.pad):
     _form = (2, "constant")
 
 
-class ConstantPad3d(_ConstantPad, function=F.pad):
+class ConstantPad3d(_ConstantPadNd, function=F.pad):
     _form = (3, "constant")
 
 
@@ -85,12 +84,12 @@ class CircularPad3d(_Pad, function=F.pad):
 
 
 class ZeroPad1d(ConstantPad1d, function=F.pad):
-    value: float = field(default=0.0, init=False)
+    value: ClassVar[float] = 0.0  # type: ignore[misc]
 
 
 class ZeroPad2d(ConstantPad2d, function=F.pad):
-    value: float = field(default=0.0, init=False)
+    value: ClassVar[float] = 0.0  # type: ignore[misc]
 
 
 class ZeroPad3d(ConstantPad3d, function=F.pad):
-    value: float = field(default=0.0, init=False)
+    value: ClassVar[float] = 0.0  # type: ignore[misc]

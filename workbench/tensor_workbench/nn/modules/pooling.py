@@ -29,91 +29,92 @@ class _Pool(Configured):
         self.stride = self.kernel_size if self.stride is None else self.stride
 
 
-class _MaxPool(_Pool):
+class _MaxPoolNd(_Pool):
     dilation: Sizes = 1
     return_indices: bool = False
     ceil_mode: bool = False
 
 
-class _AvgPool(_Pool):
+class _AvgPoolNd(_Pool):
     ceil_mode: bool = False
     count_include_pad: bool = True
 
 
-class _AdaptivePool(Configured):
+class _AdaptiveAvgPoolNd(Configured):
     output_size: Any
 
 
-class _AdaptiveMaxPool(_AdaptivePool):
+class _AdaptiveMaxPoolNd(Configured):
+    output_size: Any
     return_indices: bool = False
 
 
-class _MaxUnpool(_Pool):
+class _MaxUnpoolNd(_Pool):
     def forward(self, input: Tensor, indices: Tensor, output_size: Any = None) -> Tensor:  # type: ignore[override]
         return self._function(input, indices, **self._settings(), output_size=output_size)
 
 
-class MaxUnpool1d(_MaxUnpool, function=F.max_unpool1d): ...
+class MaxUnpool1d(_MaxUnpoolNd, function=F.max_unpool1d): ...
 
 
-class MaxUnpool2d(_MaxUnpool, function=F.max_unpool2d): ...
+class MaxUnpool2d(_MaxUnpoolNd, function=F.max_unpool2d): ...
 
 
-class MaxPool1d(_MaxPool, function=F.max_pool1d): ...
+class MaxPool1d(_MaxPoolNd, function=F.max_pool1d): ...
 
 
-class MaxPool2d(_MaxPool, function=F.max_pool2d): ...
+class MaxPool2d(_MaxPoolNd, function=F.max_pool2d): ...
 
 
-class MaxPool3d(_MaxPool, function=F.max_pool3d): ...
+class MaxPool3d(_MaxPoolNd, function=F.max_pool3d): ...
 
 
-class AvgPool1d(_AvgPool, function=F.avg_pool1d): ...
+class AvgPool1d(_AvgPoolNd, function=F.avg_pool1d): ...
 
 
-class AvgPool2d(_AvgPool, function=F.avg_pool2d):
+class AvgPool2d(_AvgPoolNd, function=F.avg_pool2d):
     divisor_override: int | None = None
 
 
-class AvgPool3d(_AvgPool, function=F.avg_pool3d):
+class AvgPool3d(_AvgPoolNd, function=F.avg_pool3d):
     divisor_override: int | None = None
 
 
-class AdaptiveAvgPool1d(_AdaptivePool, function=F.adaptive_avg_pool1d): ...
+class AdaptiveAvgPool1d(_AdaptiveAvgPoolNd, function=F.adaptive_avg_pool1d): ...
 
 
-class AdaptiveAvgPool2d(_AdaptivePool, function=F.adaptive_avg_pool2d): ...
+class AdaptiveAvgPool2d(_AdaptiveAvgPoolNd, function=F.adaptive_avg_pool2d): ...
 
 
-class AdaptiveAvgPool3d(_AdaptivePool, function=F.adaptive_avg_pool3d): ...
+class AdaptiveAvgPool3d(_AdaptiveAvgPoolNd, function=F.adaptive_avg_pool3d): ...
 
 
-class AdaptiveMaxPool1d(_AdaptiveMaxPool, function=F.adaptive_max_pool1d): ...
+class AdaptiveMaxPool1d(_AdaptiveMaxPoolNd, function=F.adaptive_max_pool1d): ...
 
 
-class AdaptiveMaxPool2d(_AdaptiveMaxPool, function=F.adaptive_max_pool2d): ...
+class AdaptiveMaxPool2d(_AdaptiveMaxPoolNd, function=F.adaptive_max_pool2d): ...
 
 
-class AdaptiveMaxPool3d(_AdaptiveMaxPool, function=F.adaptive_max_pool3d): ...
+class AdaptiveMaxPool3d(_AdaptiveMaxPoolNd, function=F.adaptive_max_pool3d): ...
 
 
-class MaxUnpool3d(_MaxUnpool, function=F.max_unpool3d): ...
+class MaxUnpool3d(_MaxUnpoolNd, function=F.max_unpool3d): ...
 
 
-class _LPPool(Configured):
+class _LPPoolNd(Configured):
     norm_type: float
     kernel_size: Sizes
     stride: Sizes | None = None
     ceil_mode: bool = False
 
 
-class LPPool1d(_LPPool, function=F.lp_pool1d): ...
+class LPPool1d(_LPPoolNd, function=F.lp_pool1d): ...
 
 
-class LPPool2d(_LPPool, function=F.lp_pool2d): ...
+class LPPool2d(_LPPoolNd, function=F.lp_pool2d): ...
 
 
-class LPPool3d(_LPPool, function=F.lp_pool3d): ...
+class LPPool3d(_LPPoolNd, function=F.lp_pool3d): ...
 
 
 class _FractionalMaxPool(Configured):
