@@ -69,6 +69,23 @@ def test_a_name_that_only_imports():
             use()
 
 
+def test_a_compiled_function_that_names_torch_replays():
+    compiled = torch.compile(lambda x: torch.nn.functional.relu(torch.sin(x)))
+    for _ in range(5):
+        compiled(ONES)
+    assert compiled.stats.replays >= 2
+
+
+def test_pytorchs_module_paths():
+    from torch.distributions.one_hot_categorical import OneHotCategorical
+    from torch.nn.modules.linear import Linear
+    from torch.optim.adamw import AdamW
+    from torch.utils.data._utils.collate import default_collate
+
+    assert (Linear, AdamW, default_collate) == (wb.nn.Linear, wb.optim.AdamW, wb.utils.data.default_collate)
+    assert OneHotCategorical is wb.distributions.OneHotCategorical
+
+
 def test_the_version_compares_as_a_version():
     version = torch.__version__
     assert version > "2.4" and version >= (2, 13) and version < "2.100" and version == "2.13.0"

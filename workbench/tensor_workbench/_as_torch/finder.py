@@ -42,16 +42,18 @@ _HOMES = {
     "torch.torch": "",
     "torch.utils._pytree": "utils._pytree",
     "torch.utils._python_dispatch": "utils._python_dispatch",
-    "torch.utils.data._utils": "utils.data",
-    "torch.utils.data._utils.collate": "utils.data",
-    "torch.utils.data.distributed": "utils.data",
+    "torch.utils.data._utils": "utils.data._utils",
 }
 # In these PyTorch gives a class a module of its own, such as `torch.optim.adamw` for `AdamW`.
-_ONE_MODULE_EACH = {f"torch.{name}" for name in "amp autograd cuda.amp distributions nn.utils optim utils.data".split()}  # noqa: SIM905
+_ONE_MODULE_EACH = {f"torch.{name}" for name in "amp autograd cuda.amp distributions optim".split()}  # noqa: SIM905
 
 
 def _plain(name: str) -> str:
     return name.replace("_", "").lower()
+
+
+def _classes(package: ModuleType) -> set[str]:
+    return {_plain(name) for name in dir(package) if name[0].isupper()}
 
 
 def _below(package: ModuleType, part: str) -> ModuleType | None:
@@ -74,19 +76,12 @@ def _home(name: str) -> ModuleType | None:
     package = _home(parent) if name.startswith("torch.") and not part.startswith("_") else None
     if package is None:
         return None
-    has_its_class = parent in _ONE_MODULE_EACH and part.islower() and _plain(part) in map(_plain, dir(package))
+    has_its_class = parent in _ONE_MODULE_EACH and part.islower() and _plain(part) in _classes(package)
     return _below(package, part) or (package if has_its_class else None)
 
 
 def _exists(name: str) -> bool:
     return name in STAND_INS or _home(name) is not None or name in absent.NAMES or absent.is_whole(name)
-
-
-class _Module(ModuleType):
-    def __setattr__(self, name: str, value: Any) -> None:
-        # Importing `torch.nn.utils.weight_norm` must not hide the function of that name.
-        if not (isinstance(value, _Module) and callable(vars(self).get(name))):
-            super().__setattr__(name, value)
 
 
 def _attribute(module: ModuleType, attribute: str) -> Any:
@@ -113,9 +108,6 @@ class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             raise ModuleNotFoundError(absent.lacking(name))  # With no `name`, `from torch import x` keeps the message.
         return importlib.machinery.ModuleSpec(name, self, is_package=True)
 
-    def create_module(self, spec: importlib.machinery.ModuleSpec) -> ModuleType:
-        return _Module(spec.name)
-
     def exec_module(self, module: ModuleType) -> None:
         home = _home(module.__name__)
         for key, value in vars(home).items() if home else ():
@@ -123,6 +115,8 @@ class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
                 vars(module)[key] = value
         vars(module).update(STAND_INS.get(module.__name__, {}), __version__=VERSION)
         vars(module)["__getattr__"] = lambda attribute: _attribute(module, attribute)
+        for function in ("spectral_norm", "weight_norm") if module.__name__ == "torch.nn.utils" else ():
+            sys.modules[f"{module.__name__}.{function}"] = module  # Or importing its module would hide it.
 
     def find_distributions(self, context: Any = None) -> Iterator[Distribution]:
         """Libraries ask the installer's records whether there is a `torch`, and of which version."""

@@ -97,9 +97,10 @@ def add_product(input: Tensor, product: Tensor, beta: Number, alpha: Number, dty
     """`beta * input + alpha * product`, rounded to `dtype`. With `beta=0`, a NaN in `input` does not spread."""
     if dtypes.promote_types(dtype, input.dtype) is not dtype:
         raise DTypeError(f"a tensor of {input.dtype} cannot be added to a product of {dtype}; convert it with .to()")
-    input = input.expand(product.shape)
+    if input.shape != product.shape[product.ndim - input.ndim :]:  # Otherwise the sum broadcasts it.
+        input = input.expand(product.shape)
     product = product if alpha == 1 else product * as_number(alpha, product.dtype)
-    total = product if beta == 0 else product.add(input, alpha=as_number(beta, product.dtype))
+    total = product if beta == 0 else product.add(input, alpha=1 if beta == 1 else as_number(beta, product.dtype))
     return cast(total, dtype)
 
 
