@@ -3,6 +3,7 @@ import weakref
 import pytest
 
 import tensor_workbench as wb
+from support import require
 from tensor_workbench import nn
 from tensor_workbench.nn import functional as F
 from tensor_workbench.testing import assert_close
@@ -71,3 +72,57 @@ def test_assert_close_says_what_differs():
     ]:
         with pytest.raises(AssertionError, match=message):
             assert_close([wb.ones(2)], other)
+
+
+def test_the_scaler_refuses_what_would_leave_gradients_scaled():
+    p = nn.Parameter(wb.ones(1))
+    optimizer, scaler = wb.optim.SGD([p], 0.1), wb.amp.GradScaler("cpu")
+    with pytest.raises(RuntimeError, match="nothing to update"):
+        scaler.update()
+    with pytest.raises(RuntimeError, match="closure"):
+        scaler.step(optimizer, lambda: None)
+    scaler.scale(p.sum()).backward()
+    scaler.step(optimizer)
+    with pytest.raises(RuntimeError, match="already been called"):
+        scaler.step(optimizer)
+    assert p.item() == pytest.approx(0.9) and scaler.scale(wb.ones((), dtype=wb.float16)).item() == 2**16
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "t.fft.rfft(h).abs()", "t.linalg.inv(h)", "t.linalg.solve(h, x)", "t.cdist(h, x)", "h.quantile(0.5)",
+        "t.nn.functional.grid_sample(h[None, None], t.zeros(1, 2, 2, 2), align_corners=True)", "t.linalg.det(x)",
+        "t.nn.functional.interpolate(x[None], 3, mode='linear')", "x.mv(x[0])", "h.softmax(0)",
+        "t.addbmm(x, x[None], x[None])", "t.cat([h, x])", "t.nn.functional.soft_margin_loss(h, h)",
+    ],
+)  # fmt: skip
+def test_autocast_chooses_pytorchs_dtypes(call):
+    def dtype(t):
+        x = t.eye(4) * 2
+        with t.autocast("cpu"):
+            return str(eval(call, {"t": t, "x": x, "h": x @ x}).dtype).partition(".")[2]
+
+    assert dtype(wb) == dtype(require("torch"))
+
+
+@pytest.mark.parametrize("cast, expected", [(None, wb.bfloat16), (wb.float32, wb.float32)])
+def test_a_custom_function_runs_both_ways_in_one_precision(cast, expected):
+    seen = []
+
+    class Square(wb.autograd.Function):
+        @staticmethod
+        @wb.amp.custom_fwd(device_type="cpu", cast_inputs=cast)
+        def forward(ctx, x):
+            return x @ x
+
+        @staticmethod
+        @wb.amp.custom_bwd(device_type="cpu")
+        def backward(ctx, grad):
+            seen.append((wb.eye(2) @ wb.eye(2)).dtype)
+            return grad
+
+    with wb.autocast("cpu"):
+        y = Square.apply(wb.eye(2, dtype=wb.bfloat16).requires_grad_())
+    y.sum().backward()
+    assert [y.dtype, *seen] == [expected] * 2

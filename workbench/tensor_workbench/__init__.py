@@ -55,6 +55,10 @@ from . import (
 from ._settings import *
 from .nn._aten import *
 from .amp import GradScaler, autocast, get_autocast_dtype, is_autocast_enabled
+from .amp.autocast_mode import clear_autocast_cache, get_autocast_cpu_dtype, get_autocast_gpu_dtype
+from .amp.autocast_mode import is_autocast_cache_enabled, is_autocast_cpu_enabled, set_autocast_cache_enabled
+from .amp.autocast_mode import set_autocast_cpu_dtype, set_autocast_cpu_enabled, set_autocast_dtype
+from .amp.autocast_mode import set_autocast_enabled, set_autocast_gpu_dtype
 from .serialization import load, save
 from ._as_torch import as_torch
 from . import autograd, dim, func, library, overrides

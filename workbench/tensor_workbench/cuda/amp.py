@@ -1,16 +1,27 @@
 """The older spellings of `wb.amp`, with the device fixed."""
 
 import functools
+from typing import Any
 
 from .. import amp as _amp
 from .._core.tensor import DType as _DType
 
-__all__ = ["GradScaler", "autocast"]
+__all__ = ["GradScaler", "autocast", "custom_bwd", "custom_fwd"]
 __dir__ = __all__.copy
 
-GradScaler = functools.partial(_amp.GradScaler, "cuda")
+custom_fwd = functools.partial(_amp.custom_fwd, device_type="cuda")
+custom_bwd = functools.partial(_amp.custom_bwd, device_type="cuda")
 
 
-def autocast(enabled: bool = True, dtype: _DType | None = None, cache_enabled: bool = True) -> _amp.autocast:
+class GradScaler(_amp.GradScaler):
+    """`wb.GradScaler("cuda")`."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__("cuda", *args, **kwargs)
+
+
+class autocast(_amp.autocast):
     """`wb.autocast("cuda")`."""
-    return _amp.autocast("cuda", dtype, enabled, cache_enabled)
+
+    def __init__(self, enabled: bool = True, dtype: _DType | None = None, cache_enabled: bool = True) -> None:
+        super().__init__("cuda", dtype, enabled, cache_enabled)

@@ -1,4 +1,4 @@
-"""Optimizers that treat each element alike, so that a parameter's whole update is one kernel.
+"""What the optimizers that treat each element alike have in common: a parameter's whole update is one kernel.
 
 `foreach`, `fused` and `capturable` are hints: the update is always fused, and its step count is always a tensor.
 """
@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 from tensor_workbench_kernels import expr as E
@@ -17,42 +17,40 @@ from .._autograd.modes import enable_grad, no_grad
 from .._autograd.write import update
 from .._base import dtypes
 from .._base.errors import ArgumentError, UnsupportedError
-from .._core.tensor import Tensor
-from .._primitives.formula import formula
-from .optimizer import Optimizer, rate_of
+from .._core.tensor import DType, Tensor
+from .optimizer import Optimizer, counter_device
 
 Group = dict[str, Any]
 Hint = bool | None
 Exprs = tuple[Expr, ...]
 
 
-class _Elementwise(Optimizer):
-    """`_rule(p, g, step, lr, sign, decay, *buffers, *settings)` gives the new parameter, then the new buffers.
-
-    A buffer that a group does not need is passed as 0 and not returned.
-    """
-
-    _rule: ClassVar[Any]
-    _counts_steps = True
+class Builtin(Optimizer):
+    """Its settings are its constructor's arguments, and `_update_group` is its step."""
 
     def __init__(self, arguments: dict[str, Any]) -> None:
         settings = {name: value for name, value in arguments.items() if name not in ("self", "params", "__class__")}
         for name, value in settings.items():
-            if isinstance(value, int | float) and not value >= 0:
+            if isinstance(value, Tensor) and value.numel() != 1:
+                raise ArgumentError(f"{name} must be one number, not a tensor of shape {list(value.shape)}")
+            if isinstance(value, int | float | Tensor) and name != "beta2_decay" and not value >= 0:
                 raise ArgumentError(f"{name} must not be negative, got {value}")
         if not all(0 <= beta < 1 for beta in settings.get("betas", ())):
             raise ArgumentError(f"betas must be at least 0 and below 1, got {settings['betas']}")
-        if settings["differentiable"]:
+        if settings.get("differentiable"):
             raise UnsupportedError("differentiable=True is not supported; write the update with wb.func.grad")
         super().__init__(arguments["params"], settings)
 
-    def _buffers(self, group: Group) -> dict[str, Any]:
-        """Each buffer's first value, or None if this group does not need it."""
-        raise NotImplementedError
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for parameter, entries in self.state.items():
+            for name in self._counters:  # PyTorch once kept these as Python numbers.
+                if isinstance(entries.get(name), int | float):
+                    entries[name] = counter(parameter, name, entries[name])
 
-    def _settings(self, group: Group, fresh: bool) -> tuple[Any, ...]:
-        """The rule's last arguments. `fresh` says that the buffers were just made."""
-        raise NotImplementedError
+    def _state_dtype(self, parameter: Tensor) -> DType:
+        """The square of an ordinary gradient is too small or too large for float16."""
+        return dtypes.float32 if parameter.dtype is dtypes.float16 else parameter.dtype
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None
@@ -65,274 +63,113 @@ class _Elementwise(Optimizer):
     @no_grad()
     def _update_all(self) -> None:
         for group in self.param_groups:
-            common = (rate_of(group), -1.0 if group["maximize"] else 1.0, group["weight_decay"])
-            buffers, settings = self._buffers(group), self._settings(group, False)
-            needed = [name for name, first in buffers.items() if first is not None]
-            for p in group["params"]:
-                if p.grad is None:
-                    continue
-                state = self.state[p] if needed else {}
-                missing = [name for name in needed if state.get(name) is None]
-                if missing:
-                    state.update({name: ops.full_like(p, buffers[name]) for name in missing})
-                    if self._counts_steps:
-                        place = "cpu" if p.is_cuda else p.device  # A kernel then takes it by value.
-                        state.setdefault("step", ops.zeros((), dtype=dtypes.float32, device=place))
-                step = state["step"].add_(1) if self._counts_steps else 0
-                tensors: list[Any] = [p, p.grad, *[state[name] if name in needed else 0 for name in buffers]]
-                self._update(tensors, (step, *common), self._settings(group, True) if missing else settings)
+            self._update_group(group)
 
-    def _update(self, tensors: list[Any], common: tuple[Any, ...], settings: tuple[Any, ...]) -> None:
-        p, g, *held = tensors
-        targets = (p, *[x for x in held if isinstance(x, Tensor)])
-        if not p.dtype.is_complex:
-            return update(self._rule, targets, p, g, *common, *held, *settings)
-        # The real and imaginary parts count as separate elements.
-        p, g, *held = (ops.view_as_real(x) if isinstance(x, Tensor) else x for x in tensors)
-        results = self._rule(p, g, *common, *held, *settings)
-        for target, parts in zip(targets, results if isinstance(results, tuple) else (results,), strict=True):
-            target.copy_(ops.view_as_complex(parts))
+    def _update_group(self, group: Group) -> None:
+        raise NotImplementedError
 
 
-def _sqrt(x: Expr) -> Expr:
+def counter(parameter: Tensor, name: str, value: Any) -> Tensor:
+    is_wide = name != "step" and parameter.dtype.to_real() is dtypes.float64
+    return ops.full((), value, dtype=dtypes.float64 if is_wide else dtypes.float32, device=counter_device(parameter))
+
+
+def scalar(setting: Any) -> Any:
+    return setting.reshape(()) if isinstance(setting, Tensor) and setting.ndim else setting
+
+
+class Elementwise(Builtin):
+    """`_rule(p, g, lr, decay, *counters, *buffers, *settings, form)` gives the new parameter, then the new buffers.
+
+    A buffer that a group does not need is passed as 0 and not returned. `form` is the last four, static, parameters:
+    see `gradient` and `stored`.
+    """
+
+    _rule: ClassVar[Any]
+
+    def _buffers(self, group: Group) -> dict[str, Any]:
+        """Each buffer's first value, or None if this group does not need it."""
+        raise NotImplementedError
+
+    def _settings(self, group: Group, fresh: bool) -> tuple[Any, ...]:
+        """The rule's own arguments. `fresh` says that the buffers were just made."""
+        raise NotImplementedError
+
+    def _first_counts(self, group: Group) -> dict[str, Any]:
+        return {"step": 0}
+
+    def _count(self, state: dict[str, Any], p: Tensor, group: Group) -> tuple[Any, ...]:
+        """Advance the state that is one number, and give what the rule takes of it."""
+        return (state["step"].add_(1),)
+
+    def _start(self, p: Tensor, group: Group) -> None:
+        state = self.state[p]
+        for name, first in self._first_counts(group).items():
+            state.setdefault(name, counter(p, name, first))
+        for name, first in self._buffers(group).items():
+            if first is not None and state.get(name) is None:
+                start = first * (1 + 1j) if p.is_complex() else first
+                state[name] = ops.empty_like(p, dtype=self._state_dtype(p)).fill_(start)
+
+    def _update_group(self, group: Group) -> None:
+        decay = scalar(group.get("weight_decay", 0))
+        kind = "" if not decay else "decoupled" if group.get("decoupled_weight_decay") else "coupled"
+        common, form = (scalar(group["lr"]), decay), (bool(group["maximize"]), kind)
+        buffers, settings, rule = self._buffers(group), self._settings(group, False), self._rule
+        names = [name if first is not None else None for name, first in buffers.items()]
+        needed = [name for name in names if name]
+        for p in group["params"]:
+            if (g := p.grad) is None:
+                continue
+            state = self.state[p] if needed else {}
+            held: list[Any] = [state.get(name) for name in needed]
+            if fresh := any(x is None for x in held):
+                self._start(p, group)
+                held = [state[name] for name in needed]
+            counts = self._count(state, p, group)
+            own = self._settings(group, True) if fresh else settings
+            operands = [state[name] if name else 0 for name in names]
+            if p.dtype.is_complex:
+                _update_pairs(rule, (p, *held), g, (*common, *counts), operands, (*own, *form))
+            else:
+                kept = held[0].dtype if held else p.dtype
+                update(rule, (p, *held), p, g, *common, *counts, *operands, *own, *form, p.dtype, kept)
+
+
+def _update_pairs(
+    rule: Any, targets: tuple[Tensor, ...], g: Tensor, before: tuple[Any, ...], held: list[Any], after: tuple[Any, ...]
+) -> None:
+    """The real and imaginary parts of a complex parameter count as separate elements."""
+    p, g, *held = (ops.view_as_real(x) if isinstance(x, Tensor) else x for x in (targets[0], g, *held))
+    results = rule(p, g, *before, *held, *after, p.dtype, p.dtype)
+    for target, parts in zip(targets, results if isinstance(results, tuple) else (results,), strict=True):
+        target.copy_(ops.view_as_complex(parts))
+
+
+def gradient(p: Expr, g: Expr, lr: Expr, decay: Expr, maximize: bool, decays: str) -> tuple[Expr, Expr]:
+    """The parameter and the gradient after weight decay. An infinite parameter, such as a masked logit, stays so."""
+    g = -g if maximize else g
+    if decays == "decoupled":
+        return p * (1 - lr.to(p.dtype) * decay.to(p.dtype)), g
+    return p, g + E.where(E.call("abs", p) < math.inf, decay.to(p.dtype) * p, 0) if decays else g
+
+
+def stored(dtype: Any, kept: Any, p: Expr, *buffers: Expr) -> Exprs:
+    return p.to(dtype), *[buffer.to(kept) for buffer in buffers]
+
+
+def sqrt(x: Expr) -> Expr:
     return E.call("sqrt", x)
 
 
-def _towards(old: Expr, new: Expr, rate: Expr) -> Expr:
-    return old + rate * (new - old)
+def towards(old: Expr, new: Expr, rate: Expr) -> Expr:
+    return (1 - rate) * old + rate * new
 
 
-def _log(beta: float) -> float:
-    return math.log(beta) if beta else -math.inf
+def towards_square(old: Expr, new: Expr, rate: Expr) -> Expr:
+    """The rate goes in first, so that only a result that is too large overflows. An infinite one then stays so."""
+    return (1 - rate) * old + (rate * new) * new
 
 
-def _debiased(x: Expr, step: Expr, log_beta: Expr) -> Expr:
-    """`x / (1 - beta ** step)`, in a form that float32 computes well for a beta near 1."""
-    return x * (-1 / E.call("expm1", step.to(x.dtype) * log_beta))
-
-
-def _moved(p: Expr, lr: Expr, direction: Expr) -> Expr:
+def moved(p: Expr, lr: Expr, direction: Expr) -> Expr:
     return p - lr.to(p.dtype) * direction
-
-
-def _sgd(
-    p: Expr, g: Expr, step: Expr, lr: Expr, sign: Expr, decay: Expr, velocity: Expr, momentum: Expr, share: Expr,
-    *, has_momentum: bool, nesterov: bool,
-) -> Exprs:  # fmt: skip
-    g = sign * g + decay * p
-    if not has_momentum:
-        return (_moved(p, lr, g),)
-    velocity = momentum * velocity + share * g
-    return _moved(p, lr, g + momentum * velocity if nesterov else velocity), velocity
-
-
-class SGD(_Elementwise):
-    """Stochastic gradient descent, with optional momentum."""
-
-    _rule, _counts_steps = staticmethod(formula("sgd", _sgd)), False
-
-    def __init__(
-        self, params: Iterable[Any], lr: float = 1e-3, momentum: float = 0, dampening: float = 0,
-        weight_decay: float = 0, nesterov: bool = False, *, maximize: bool = False, foreach: Hint = None,
-        differentiable: bool = False, fused: Hint = None,
-    ) -> None:  # fmt: skip
-        if nesterov and (not momentum or dampening):
-            raise ArgumentError("Nesterov momentum needs a momentum and no dampening")
-        super().__init__(locals())
-
-    def _buffers(self, group: Group) -> dict[str, Any]:
-        return {"momentum_buffer": 0 if group["momentum"] else None}
-
-    def _settings(self, group: Group, fresh: bool) -> tuple[Any, ...]:
-        return group["momentum"], 1.0 if fresh else 1 - group["dampening"], bool(group["momentum"]), group["nesterov"]
-
-
-def _adam(
-    p: Expr, g: Expr, step: Expr, lr: Expr, sign: Expr, decay: Expr, mean: Expr, square: Expr, peak: Expr,
-    rate1: Expr, rate2: Expr, log_beta1: Expr, log_beta2: Expr, eps: Expr, *, amsgrad: bool, decoupled: bool,
-) -> Exprs:  # fmt: skip
-    p, g = (_moved(p, lr, decay * p), sign * g) if decoupled else (p, sign * g + decay * p)
-    mean, square = _towards(mean, g, rate1), _towards(square, g * g, rate2)
-    peak = E.call("maximum", peak, square) if amsgrad else square
-    direction = _debiased(mean, step, log_beta1) / (_sqrt(_debiased(peak, step, log_beta2)) + eps)
-    return (_moved(p, lr, direction), mean, square, peak)[: 3 + amsgrad]
-
-
-class Adam(_Elementwise):
-    """Steps along the running mean of the gradient, divided by its running root mean square."""
-
-    _rule = staticmethod(formula("adam", _adam))
-
-    def __init__(
-        self, params: Iterable[Any], lr: float = 1e-3, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8,
-        weight_decay: float = 0, amsgrad: bool = False, *, foreach: Hint = None, maximize: bool = False,
-        capturable: bool = False, differentiable: bool = False, fused: Hint = None,
-        decoupled_weight_decay: bool = False,
-    ) -> None:  # fmt: skip
-        super().__init__(locals())
-
-    def _buffers(self, group: Group) -> dict[str, Any]:
-        return {"exp_avg": 0, "exp_avg_sq": 0, "max_exp_avg_sq": 0 if group["amsgrad"] else None}
-
-    def _settings(self, group: Group, fresh: bool) -> tuple[Any, ...]:
-        beta1, beta2 = group["betas"]
-        variant = (group["amsgrad"], group["decoupled_weight_decay"])
-        return 1 - beta1, 1 - beta2, _log(beta1), _log(beta2), group["eps"], *variant
-
-
-class AdamW(Adam):
-    """Adam whose weight decay shrinks the parameter itself, rather than joining the gradient."""
-
-    def __init__(
-        self, params: Iterable[Any], lr: float = 1e-3, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8,
-        weight_decay: float = 1e-2, amsgrad: bool = False, *, maximize: bool = False, foreach: Hint = None,
-        capturable: bool = False, differentiable: bool = False, fused: Hint = None,
-    ) -> None:  # fmt: skip
-        _Elementwise.__init__(self, locals() | {"decoupled_weight_decay": True})
-
-
-def _radam(
-    p: Expr, g: Expr, step: Expr, lr: Expr, sign: Expr, decay: Expr, mean: Expr, square: Expr,
-    rate1: Expr, rate2: Expr, log_beta1: Expr, log_beta2: Expr, eps: Expr, *, decoupled: bool,
-) -> Exprs:  # fmt: skip
-    p, g = (_moved(p, lr, decay * p), sign * g) if decoupled else (p, sign * g + decay * p)
-    mean, square = _towards(mean, g, rate1), _towards(square, g * g, rate2)
-    # How many gradients the running square has in effect seen, now and in the limit. The terms nearly cancel.
-    count, wide = step.to(dtypes.float64._numpy), log_beta2.to(dtypes.float64._numpy)
-    limit = -2 / E.call("expm1", wide) - 1
-    seen = limit - 2 * count / E.call("expm1", -count * wide)
-    trust = ((seen - 4) * (seen - 2) * limit / ((limit - 4) * (limit - 2) * seen)).to(p.dtype)
-    scale = _sqrt(trust * -E.call("expm1", count * wide).to(p.dtype)) / (_sqrt(square) + eps)
-    return _moved(p, lr, _debiased(mean, step, log_beta1) * E.where(seen > 5, scale, 1)), mean, square
-
-
-class RAdam(_Elementwise):
-    """Adam that warms itself up: it trusts the running square only as far as that has settled."""
-
-    _rule = staticmethod(formula("radam", _radam))
-
-    def __init__(
-        self, params: Iterable[Any], lr: float = 1e-3, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8,
-        weight_decay: float = 0, decoupled_weight_decay: bool = False, *, foreach: Hint = None, maximize: bool = False,
-        capturable: bool = False, differentiable: bool = False,
-    ) -> None:  # fmt: skip
-        super().__init__(locals())
-
-    def _buffers(self, group: Group) -> dict[str, Any]:
-        return {"exp_avg": 0, "exp_avg_sq": 0}
-
-    def _settings(self, group: Group, fresh: bool) -> tuple[Any, ...]:
-        beta1, beta2 = group["betas"]
-        return 1 - beta1, 1 - beta2, _log(beta1), _log(beta2), group["eps"], group["decoupled_weight_decay"]
-
-
-def _adamax(
-    p: Expr, g: Expr, step: Expr, lr: Expr, sign: Expr, decay: Expr, mean: Expr, peak: Expr,
-    rate1: Expr, log_beta1: Expr, beta2: Expr, eps: Expr,
-) -> Exprs:  # fmt: skip
-    g = sign * g + decay * p
-    mean, peak = _towards(mean, g, rate1), E.call("maximum", beta2 * peak, E.call("abs", g) + eps)
-    return _moved(p, lr, _debiased(mean, step, log_beta1) / peak), mean, peak
-
-
-class Adamax(_Elementwise):
-    """Adam with a decaying maximum in place of the root mean square."""
-
-    _rule = staticmethod(formula("adamax", _adamax))
-
-    def __init__(
-        self, params: Iterable[Any], lr: float = 2e-3, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8,
-        weight_decay: float = 0, foreach: Hint = None, *, maximize: bool = False, differentiable: bool = False,
-        capturable: bool = False,
-    ) -> None:  # fmt: skip
-        super().__init__(locals())
-
-    def _buffers(self, group: Group) -> dict[str, Any]:
-        return {"exp_avg": 0, "exp_inf": 0}
-
-    def _settings(self, group: Group, fresh: bool) -> tuple[Any, ...]:
-        return 1 - group["betas"][0], _log(group["betas"][0]), group["betas"][1], group["eps"]
-
-
-def _rmsprop(
-    p: Expr, g: Expr, step: Expr, lr: Expr, sign: Expr, decay: Expr, square: Expr, mean: Expr, velocity: Expr,
-    rate: Expr, eps: Expr, momentum: Expr, *, centered: bool, has_momentum: bool,
-) -> Exprs:  # fmt: skip
-    g = sign * g + decay * p
-    square, mean = _towards(square, g * g, rate), _towards(mean, g, rate)
-    velocity = momentum * velocity + g / (_sqrt(square - mean * mean if centered else square) + eps)
-    return _moved(p, lr, velocity), square, *[mean] * centered, *[velocity] * has_momentum
-
-
-class RMSprop(_Elementwise):
-    """Steps along the gradient divided by its running root mean square."""
-
-    _rule = staticmethod(formula("rmsprop", _rmsprop))
-
-    def __init__(
-        self, params: Iterable[Any], lr: float = 1e-2, alpha: float = 0.99, eps: float = 1e-8, weight_decay: float = 0,
-        momentum: float = 0, centered: bool = False, capturable: bool = False, foreach: Hint = None,
-        maximize: bool = False, differentiable: bool = False,
-    ) -> None:  # fmt: skip
-        super().__init__(locals())
-
-    def _buffers(self, group: Group) -> dict[str, Any]:
-        optional = {"grad_avg": group["centered"], "momentum_buffer": group["momentum"]}
-        return {"square_avg": 0} | {name: 0 if wanted else None for name, wanted in optional.items()}
-
-    def _settings(self, group: Group, fresh: bool) -> tuple[Any, ...]:
-        return 1 - group["alpha"], group["eps"], group["momentum"], group["centered"], bool(group["momentum"])
-
-
-def _adagrad(
-    p: Expr, g: Expr, step: Expr, lr: Expr, sign: Expr, decay: Expr, total: Expr, slowing: Expr, eps: Expr
-) -> Exprs:
-    g = sign * g + decay * p
-    total = total + g * g
-    return _moved(p, lr, g / ((_sqrt(total) + eps) * (1 + (step.to(p.dtype) - 1) * slowing))), total
-
-
-class Adagrad(_Elementwise):
-    """Steps along the gradient divided by the root of the sum of all its squares so far."""
-
-    _rule = staticmethod(formula("adagrad", _adagrad))
-
-    def __init__(
-        self, params: Iterable[Any], lr: float = 1e-2, lr_decay: float = 0, weight_decay: float = 0,
-        initial_accumulator_value: float = 0, eps: float = 1e-10, foreach: Hint = None, *, maximize: bool = False,
-        differentiable: bool = False, fused: Hint = None,
-    ) -> None:  # fmt: skip
-        super().__init__(locals())
-
-    def _buffers(self, group: Group) -> dict[str, Any]:
-        return {"sum": group["initial_accumulator_value"]}
-
-    def _settings(self, group: Group, fresh: bool) -> tuple[Any, ...]:
-        return group["lr_decay"], group["eps"]
-
-
-def _adadelta(
-    p: Expr, g: Expr, step: Expr, lr: Expr, sign: Expr, decay: Expr, square: Expr, moves: Expr, rate: Expr, eps: Expr
-) -> Exprs:
-    g = sign * g + decay * p
-    square = _towards(square, g * g, rate)
-    delta = g * _sqrt((moves + eps) / (square + eps))
-    return _moved(p, lr, delta), square, _towards(moves, delta * delta, rate)
-
-
-class Adadelta(_Elementwise):
-    """Scales the gradient by the ratio of the running sizes of past steps and past gradients."""
-
-    _rule = staticmethod(formula("adadelta", _adadelta))
-
-    def __init__(
-        self, params: Iterable[Any], lr: float = 1.0, rho: float = 0.9, eps: float = 1e-6, weight_decay: float = 0,
-        foreach: Hint = None, *, capturable: bool = False, maximize: bool = False, differentiable: bool = False,
-    ) -> None:  # fmt: skip
-        super().__init__(locals())
-
-    def _buffers(self, group: Group) -> dict[str, Any]:
-        return {"square_avg": 0, "acc_delta": 0}
-
-    def _settings(self, group: Group, fresh: bool) -> tuple[Any, ...]:
-        return 1 - group["rho"], group["eps"]

@@ -32,7 +32,7 @@ class LBFGS(Optimizer):
             )
 
     def _move(self, origin: Tensor, direction: Tensor, distance: float) -> None:
-        params = self._parameters()
+        params = list(map(_real, self._parameters()))
         for parameter, part in zip(
             params, (origin + distance * direction).split([p.numel() for p in params]), strict=True
         ):
@@ -49,7 +49,7 @@ class LBFGS(Optimizer):
             with enable_grad():
                 loss = closure()
             state["func_evals"] += 1
-            return loss, ops.cat([(ops.zeros_like(p) if p.grad is None else p.grad).reshape(-1) for p in params])
+            return loss, ops.cat([_real(ops.zeros_like(p) if p.grad is None else p.grad).reshape(-1) for p in params])
 
         def at(distance: float) -> tuple[float, Tensor]:
             self._move(origin, direction, distance)
@@ -63,11 +63,11 @@ class LBFGS(Optimizer):
                 if grad.abs().max() <= group["tolerance_grad"]:
                     break
                 direction = _direction(state, grad, group["history_size"])
-                distance = group["lr"] * (1.0 if state["n_iter"] else min(1.0, 1 / float(grad.abs().sum())))
+                distance = float(group["lr"]) * (1.0 if state["n_iter"] else min(1.0, 1 / float(grad.abs().sum())))
                 state.update(n_iter=state["n_iter"] + 1, d=direction, t=distance, prev_flat_grad=grad, prev_loss=loss)
                 if grad.dot(direction) > -small:
                     break
-                origin = ops.cat([p.reshape(-1) for p in params])
+                origin = ops.cat([_real(p).reshape(-1) for p in params])
                 if group["line_search_fn"]:
                     distance, loss, grad = _strong_wolfe(at, direction, distance, loss, grad)
                     state["t"] = distance
@@ -78,6 +78,10 @@ class LBFGS(Optimizer):
                 if state["func_evals"] >= budget or change < small:
                     break
         return first
+
+
+def _real(x: Tensor) -> Tensor:
+    return ops.view_as_real(x) if x.is_complex() else x
 
 
 def _direction(state: dict[str, Any], grad: Tensor, history_size: int) -> Tensor:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import bisect
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from .._base.errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from ._scheduler import ChainedScheduler, LRScheduler, SequentialLR, require, set_rate
 from .optimizer import Optimizer
 
 __all__ = [
@@ -19,21 +19,16 @@ __all__ = [
 __dir__ = __all__.copy
 
 
-def _require(condition: bool, message: str) -> None:
-    if not condition:
-        raise ArgumentError(message)
-
-
 def _per_group(optimizer: Optimizer, name: str, value: Any) -> list[Any]:
     count = len(optimizer.param_groups)
     values = list(value) if isinstance(value, list | tuple) else [value] * count
-    _require(len(values) == count, f"{name} has {len(values)} entries for {count} parameter groups")
+    require(len(values) == count, f"{name} has {len(values)} entries for {count} parameter groups")
     return values
 
 
 def _require_momentum(optimizer: Optimizer, needed: bool) -> None:
     has_momentum = "momentum" in optimizer.defaults or "betas" in optimizer.defaults
-    _require(has_momentum or not needed, "this optimizer has no momentum; pass cycle_momentum=False")
+    require(has_momentum or not needed, "this optimizer has no momentum; pass cycle_momentum=False")
 
 
 def _set_momentum(group: dict[str, Any], momentum: float) -> None:
@@ -42,55 +37,6 @@ def _set_momentum(group: dict[str, Any], momentum: float) -> None:
 
 def _cosine(start: float, end: float, progress: float) -> float:
     return end + (start - end) * (1 + math.cos(math.pi * progress)) / 2
-
-
-class LRScheduler:
-    """The base class. A subclass defines `get_lr`, which gives each group's rate for the epoch `last_epoch`."""
-
-    def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
-        if not isinstance(optimizer, Optimizer):
-            raise ArgumentTypeError(f"a scheduler needs an Optimizer, not {type(optimizer).__name__}")
-        for group in optimizer.param_groups:
-            if last_epoch != -1 and "initial_lr" not in group:
-                raise KeyError("to resume with last_epoch, load the optimizer's state first: it lacks 'initial_lr'")
-            group.setdefault("initial_lr", group["lr"])
-        self.optimizer, self.last_epoch = optimizer, last_epoch
-        self.base_lrs = [group["initial_lr"] for group in optimizer.param_groups]
-        self._step_count = 0
-        self.step()
-
-    def _rates(self) -> list[float]:
-        return [group["lr"] for group in self.optimizer.param_groups]
-
-    def _set(self, rates: Iterable[float]) -> None:
-        self._last_lr = list(rates)
-        for group, rate in zip(self.optimizer.param_groups, self._last_lr, strict=False):
-            group["lr"] = rate
-
-    def get_lr(self) -> list[float]:
-        """Compute each group's rate."""
-        raise UnsupportedError(f"{type(self).__name__} does not define get_lr()")
-
-    def get_last_lr(self) -> list[float]:
-        """The rates that the last step set."""
-        return self._last_lr
-
-    def step(self, epoch: Any = None) -> None:
-        """Move to the next epoch, or to the given one."""
-        self._step_count += 1
-        self._seek(self.last_epoch + 1 if epoch is None else epoch, epoch is not None)
-
-    def _seek(self, epoch: Any, afresh: bool) -> None:
-        self.last_epoch = epoch
-        self._set(self.get_lr())
-
-    def state_dict(self) -> dict[str, Any]:
-        """Everything but the optimizer and functions."""
-        return {key: value for key, value in vars(self).items() if key not in ("optimizer", "lr_lambdas", "scale_fn")}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Continue from a state dict."""
-        vars(self).update({key: value for key, value in state_dict.items() if key != "lr_lambdas"})
 
 
 _LRScheduler = LRScheduler
@@ -112,9 +58,8 @@ class _Relative(LRScheduler):
             return self._rates()
         return [rate * self._factor(self.last_epoch) for rate in self._rates()]
 
-    def _seek(self, epoch: Any, afresh: bool) -> None:
-        self.last_epoch = epoch
-        self._set([rate * self._scale(epoch) for rate in self.base_lrs] if afresh else self.get_lr())
+    def _get_closed_form_lr(self) -> list[float]:
+        return [rate * self._scale(self.last_epoch) for rate in self.base_lrs]
 
 
 class StepLR(_Relative):
@@ -152,7 +97,7 @@ class ConstantLR(_Relative):
     """Scale by `factor` for the first `total_iters` epochs."""
 
     def __init__(self, optimizer: Optimizer, factor: float = 1 / 3, total_iters: int = 5, last_epoch: int = -1) -> None:
-        _require(0 < factor <= 1, f"factor must be above 0 and at most 1, got {factor}")
+        require(0 < factor <= 1, f"factor must be above 0 and at most 1, got {factor}")
         self.factor, self.total_iters = factor, total_iters
         super().__init__(optimizer, last_epoch)
 
@@ -167,7 +112,7 @@ class LinearLR(_Relative):
         self, optimizer: Optimizer, start_factor: float = 1 / 3, end_factor: float = 1.0, total_iters: int = 5,
         last_epoch: int = -1,
     ) -> None:  # fmt: skip
-        _require(0 < start_factor <= 1 and 0 <= end_factor <= 1, "factors must be at most 1, and the first above 0")
+        require(0 < start_factor <= 1 and 0 <= end_factor <= 1, "factors must be at most 1, and the first above 0")
         self.start_factor, self.end_factor, self.total_iters = start_factor, end_factor, total_iters
         super().__init__(optimizer, last_epoch)
 
@@ -219,11 +164,8 @@ class CosineAnnealingLR(LRScheduler):
         low, pairs = self.eta_min, zip(self._rates(), self.base_lrs, strict=True)
         return [low + (rate - low) * now / before if before else rate + (base - low) * now for rate, base in pairs]
 
-    def _seek(self, epoch: Any, afresh: bool) -> None:
-        self.last_epoch = epoch
-        self._set(
-            [_cosine(base, self.eta_min, epoch / self.T_max) for base in self.base_lrs] if afresh else self.get_lr()
-        )
+    def _get_closed_form_lr(self) -> list[float]:
+        return [_cosine(base, self.eta_min, self.last_epoch / self.T_max) for base in self.base_lrs]
 
 
 class CosineAnnealingWarmRestarts(LRScheduler):
@@ -232,7 +174,7 @@ class CosineAnnealingWarmRestarts(LRScheduler):
     def __init__(
         self, optimizer: Optimizer, T_0: int, T_mult: int = 1, eta_min: float = 0.0, last_epoch: int = -1
     ) -> None:
-        _require(T_0 >= 1 and T_mult >= 1, f"T_0 and T_mult must be at least 1, got {T_0} and {T_mult}")
+        require(T_0 >= 1 and T_mult >= 1, f"T_0 and T_mult must be at least 1, got {T_0} and {T_mult}")
         self.T_0, self.T_mult, self.eta_min = T_0, T_mult, eta_min
         super().__init__(optimizer, last_epoch)
 
@@ -253,9 +195,9 @@ class OneCycleLR(LRScheduler):
         final_div_factor: float = 1e4, three_phase: bool = False, last_epoch: int = -1,
     ) -> None:  # fmt: skip
         self.total_steps = total_steps or (epochs or 0) * (steps_per_epoch or 0)
-        _require(self.total_steps > 0, "give total_steps, or both epochs and steps_per_epoch")
-        _require(0 <= pct_start <= 1, f"pct_start must be from 0 to 1, got {pct_start}")
-        _require(anneal_strategy in ("cos", "linear"), f"anneal_strategy is 'cos' or 'linear', not {anneal_strategy!r}")
+        require(self.total_steps > 0, "give total_steps, or both epochs and steps_per_epoch")
+        require(0 <= pct_start <= 1, f"pct_start must be from 0 to 1, got {pct_start}")
+        require(anneal_strategy in ("cos", "linear"), f"anneal_strategy is 'cos' or 'linear', not {anneal_strategy!r}")
         _require_momentum(optimizer, cycle_momentum)
         self.cycle_momentum, self._anneal_func_type = cycle_momentum, anneal_strategy
         peak = pct_start * self.total_steps - 1
@@ -265,15 +207,15 @@ class OneCycleLR(LRScheduler):
         self._corners += [(self.total_steps - 1, "min_lr", "max_momentum")]
         for name, value in {"max_lr": max_lr, "base_momentum": base_momentum, "max_momentum": max_momentum}.items():
             for group, own in zip(optimizer.param_groups, _per_group(optimizer, name, value), strict=True):
-                group[name] = own
-        for group in optimizer.param_groups:
+                group[name] = own if last_epoch == -1 else group.get(name, own)
+        for group in optimizer.param_groups if last_epoch == -1 else ():
             group["initial_lr"] = group["max_lr"] / div_factor
             group["min_lr"] = group["initial_lr"] / final_div_factor
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
         step, corners = self.last_epoch, self._corners
-        _require(step <= self.total_steps, f"step {step} is past the end of a schedule of {self.total_steps} steps")
+        require(step <= self.total_steps, f"step {step} is past the end of a schedule of {self.total_steps} steps")
         phase = bisect.bisect_left([corner[0] for corner in corners[1:-1]], step)
         start, end = corners[phase : phase + 2]
         progress = (step - start[0]) / (end[0] - start[0] or 1)
@@ -297,20 +239,23 @@ class CyclicLR(LRScheduler):
         base_momentum: Any = 0.8, max_momentum: Any = 0.9, last_epoch: int = -1,
     ) -> None:  # fmt: skip
         known = scale_fn is not None or mode in ("triangular", "triangular2", "exp_range")
-        _require(known, f"mode is 'triangular', 'triangular2' or 'exp_range', not {mode!r}")
+        require(known, f"mode is 'triangular', 'triangular2' or 'exp_range', not {mode!r}")
         _require_momentum(optimizer, cycle_momentum)
-        self.step_size_up, self.total_size = step_size_up, step_size_up + (step_size_down or step_size_up)
+        self._attach(optimizer)
+        self.total_size = step_size_up + (step_size_up if step_size_down is None else step_size_down)
+        self.step_size_up = step_size_up
         self.mode, self.gamma, self.scale_fn, self.scale_mode = mode, gamma, scale_fn, scale_mode
         self.cycle_momentum, self.max_lrs = cycle_momentum, _per_group(optimizer, "max_lr", max_lr)
         self.base_momentums = _per_group(optimizer, "base_momentum", base_momentum)
         self.max_momentums = _per_group(optimizer, "max_momentum", max_momentum)
         for group, rate in zip(optimizer.param_groups, _per_group(optimizer, "base_lr", base_lr), strict=True):
-            group["lr"] = rate if last_epoch == -1 else group["lr"]
+            if last_epoch == -1:
+                set_rate(group, rate)
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
         (cycles, step), up = divmod(self.last_epoch, self.total_size), self.step_size_up
-        height = step / up if step <= up else (self.total_size - step) / (self.total_size - up)
+        height = step / up if step < up else (self.total_size - step) / (self.total_size - up)
         if self.scale_fn is not None:
             height *= self.scale_fn(cycles + 1 if self.scale_mode == "cycle" else self.last_epoch)
         elif self.mode != "triangular":
@@ -328,80 +273,43 @@ class ReduceLROnPlateau(LRScheduler):
         self, optimizer: Optimizer, mode: str = "min", factor: float = 0.1, patience: int = 10, threshold: float = 1e-4,
         threshold_mode: str = "rel", cooldown: int = 0, min_lr: Any = 0, eps: float = 1e-8,
     ) -> None:  # fmt: skip
-        _require(factor < 1, f"factor must be below 1, got {factor}")
-        _require(mode in ("min", "max"), f"mode is 'min' or 'max', not {mode!r}")
-        _require(threshold_mode in ("rel", "abs"), f"threshold_mode is 'rel' or 'abs', not {threshold_mode!r}")
-        self.optimizer, self.mode, self.factor, self.patience = optimizer, mode, factor, patience
+        require(factor < 1, f"factor must be below 1, got {factor}")
+        require(mode in ("min", "max"), f"mode is 'min' or 'max', not {mode!r}")
+        require(threshold_mode in ("rel", "abs"), f"threshold_mode is 'rel' or 'abs', not {threshold_mode!r}")
+        self._attach(optimizer)
+        self.mode, self.factor, self.patience = mode, factor, patience
         self.threshold, self.threshold_mode, self.cooldown, self.eps = threshold, threshold_mode, cooldown, eps
         self.min_lrs = _per_group(optimizer, "min_lr", min_lr)
-        self.best = math.inf if mode == "min" else -math.inf
-        self.last_epoch = self.num_bad_epochs = self.cooldown_counter = 0
-        self._last_lr = self._rates()
+        self.default_min_lr = None if isinstance(min_lr, list | tuple) else min_lr
+        self.last_epoch, self._last_lr = 0, self._rates()
+        self._reset()
 
-    def step(self, metrics: Any) -> None:  # type: ignore[override]
-        """Take note of this epoch's metric."""
-        value, sign = float(metrics), -1 if self.mode == "min" else 1
+    def _reset(self) -> None:
+        self.best = math.inf if self.mode == "min" else -math.inf
+        self.num_bad_epochs = self.cooldown_counter = 0
+
+    @property
+    def in_cooldown(self) -> bool:
+        return self.cooldown_counter > 0
+
+    def is_better(self, a: float, best: float) -> bool:
+        sign = -1 if self.mode == "min" else 1
         margin = sign * self.threshold
-        bar = self.best * (1 + margin) if self.threshold_mode == "rel" else self.best + margin
-        self.last_epoch += 1
-        self.best, self.num_bad_epochs = (
-            (value, 0) if sign * value > sign * bar else (self.best, self.num_bad_epochs + 1)
-        )
-        if self.cooldown_counter:
+        return sign * a > sign * (best * (1 + margin) if self.threshold_mode == "rel" else best + margin)
+
+    def step(self, metrics: Any, epoch: Any = None) -> None:  # type: ignore[override]
+        """Take note of this epoch's metric."""
+        value, self.last_epoch = float(metrics), self.last_epoch + 1 if epoch is None else epoch
+        improved = self.is_better(value, self.best)
+        self.best, self.num_bad_epochs = (value, 0) if improved else (self.best, self.num_bad_epochs + 1)
+        if self.in_cooldown:
             self.cooldown_counter, self.num_bad_epochs = self.cooldown_counter - 1, 0
         rates = self._rates()
         if self.num_bad_epochs > self.patience:
+            if len(rates) != len(self.min_lrs):  # A group has been added.
+                require(self.default_min_lr is not None, "the optimizer has a new group; add its floor to min_lrs")
+                self.min_lrs = [self.default_min_lr] * len(rates)
             lower = [max(rate * self.factor, least) for rate, least in zip(rates, self.min_lrs, strict=True)]
             rates = [new if old - new > self.eps else old for old, new in zip(rates, lower, strict=True)]
             self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
         self._set(rates)
-
-
-class _Combination(LRScheduler):
-    def __init__(self, optimizer: Optimizer, schedulers: Sequence[LRScheduler]) -> None:
-        _require(all(s.optimizer is optimizer for s in schedulers), "the schedulers must share one optimizer")
-        self.optimizer, self._schedulers = optimizer, list(schedulers)
-
-    def get_last_lr(self) -> list[float]:
-        return self._rates()
-
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"_schedulers": [scheduler.state_dict() for scheduler in self._schedulers]}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        for scheduler, state in zip(self._schedulers, state_dict["_schedulers"], strict=True):
-            scheduler.load_state_dict(state)
-        super().load_state_dict(state_dict | {"_schedulers": self._schedulers})
-
-
-class SequentialLR(_Combination):
-    """One scheduler after another, changing at each milestone."""
-
-    def __init__(
-        self, optimizer: Optimizer, schedulers: Sequence[LRScheduler], milestones: Sequence[int], last_epoch: int = -1
-    ) -> None:
-        _require(len(milestones) == len(schedulers) - 1, "there must be one milestone between each two schedulers")
-        super().__init__(optimizer, schedulers)
-        self._milestones, self._step_count = list(milestones), 0
-        self._seek(last_epoch + 1, True)
-
-    def _seek(self, epoch: Any, afresh: bool) -> None:
-        self.last_epoch, index = epoch, bisect.bisect_right(self._milestones, epoch)
-        since = epoch - [0, *self._milestones][index]
-        if afresh or not since:
-            self._set(group["initial_lr"] for group in self.optimizer.param_groups)
-            self._schedulers[index].step(since)
-        else:
-            self._schedulers[index].step()
-
-
-class ChainedScheduler(_Combination):
-    """Several schedulers, which all step each time."""
-
-    def __init__(self, schedulers: Sequence[LRScheduler], optimizer: Optimizer | None = None) -> None:
-        _require(len(schedulers) > 0, "there must be at least one scheduler")
-        super().__init__(optimizer or schedulers[0].optimizer, schedulers)
-
-    def step(self, epoch: Any = None) -> None:
-        for scheduler in self._schedulers:
-            scheduler.step(epoch)
