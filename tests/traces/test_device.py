@@ -1,10 +1,14 @@
 """What a GPU did, from traces written as torch.profiler writes them."""
 
 import json
+import threading
+import time
+from types import SimpleNamespace
 
 import pytest
 
 import tensor_workbench as wb
+from support import require
 from tensor_workbench._traces.device_work import short_name
 from tensor_workbench._traces.display import payload
 from views.samples import gpu_records, gpu_span
@@ -91,6 +95,41 @@ def test_a_trace_that_counts_from_zero_keeps_its_first_kernel(load):
 def test_a_trace_of_the_host_alone_has_no_device_view(load):
     trace = load([record for record in gpu_records() if record["cat"] == "cpu_op"])
     assert [view["id"] for view in payload(trace)["views"]] == ["profile"]
+
+
+def test_a_live_profile_of_pytorch_says_the_same(monkeypatch):
+    """The profiler is real, and the events that a card would give it are added to its own."""
+    torch = require("torch")
+    added = []
+
+    def happened(name, start, ns, device=False, correlation=0):
+        facts = {"name": name, "start_ns": start, "duration_ns": ns, "correlation_id": correlation, "device_index": 0}
+        facts |= {"device_type": SimpleNamespace(name="CUDA" if device else "CPU"), "is_user_annotation": False}
+        facts |= {"device_resource_id": 7 if device else threading.get_native_id(), "sequence_nr": -1}
+        added.append(SimpleNamespace(**{name: lambda value=value: value for name, value in facts.items()}))
+
+    def launch(operator, kernel, ns, correlation):
+        start = time.time_ns()
+        time.sleep(0.002)
+        happened(operator, start, 2_000_000)
+        happened("cudaLaunchKernel", start + 900_000, 200_000, correlation=correlation)
+        happened(kernel, start + 1_100_000, ns, True, correlation)
+
+    finish = torch.autograd.profiler.profile.__exit__
+
+    def finish_with_a_card(profiler, *error):
+        finish(profiler, *error)
+        profiler.kineto_results = SimpleNamespace(events=lambda: added)
+
+    monkeypatch.setattr(torch.autograd.profiler.profile, "__exit__", finish_with_a_card)
+    with wb.magic_trace() as trace:
+        launch("aten::copy_", "Memcpy HtoD (Pageable -> Device)", 100_000, 1)
+        time.sleep(0.5)
+        launch("aten::mm", "sgemm", 500_000, 2)
+    finding = str(trace).splitlines()[0]
+    assert finding.startswith("The GPU was busy for 600 µs") and "`sgemm`, 500 µs in 1 call from `aten::mm`" in finding
+    assert "in `time.sleep(0.5)`, at test_device.py line" in finding
+    assert view(trace)["data"]["copies"][0]["operators"] == [["aten::copy_", 100_000]]
 
 
 def test_a_kernels_name_is_shortened():

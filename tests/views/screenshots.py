@@ -51,7 +51,7 @@ def tour(lab):
     yield "dispatch", step
     yield "failure", viewer(lab, "scores = hidden")
     yield "dispatch-table", viewer(lab, "%dispatch_table")
-    yield "explore", output(lab, "wb.explore").first
+    yield "explore", lab.current.locator(".jp-CodeCell", has_text="wb.explore").locator(".jp-OutputArea").first
     lab.page.set_viewport_size({"width": 1240, "height": 640})
     lab.page.locator(".jp-SideBar [title=Traces]").click()
     lab.page.locator("#tensor-workbench-traces .entry").first.click()
@@ -93,6 +93,7 @@ def distributed(lab):
 
 
 def files(lab, paths):
+    lab.page.set_viewport_size({"width": 1240, "height": 900})
     for path in paths:
         shutil.copy(path, lab.root)
         lab.command("docmanager:open", path=path.name, factory="Trace")
@@ -128,7 +129,7 @@ def main():
     parser.add_argument("scenes", nargs="*", default=SCENES, help=f"any of {', '.join(SCENES)} (default: all)")
     parser.add_argument("--themes", nargs="+", default=["Light"], choices=["Light", "Dark"])
     parser.add_argument("--to", type=Path, default=NOTEBOOKS.parent / "docs/images")
-    parser.add_argument("--files", nargs="+", type=Path, default=[], help="trace files to open and take too")
+    parser.add_argument("--files", nargs="+", type=Path, default=[], help="traces to take too, as device.json.gz")
     options = parser.parse_args()
     options.to.mkdir(exist_ok=True)
     with sync_playwright() as playwright, tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as root:

@@ -82,7 +82,7 @@ def other_figures(wanted):
         loads = {"Chrome JSON": load(large, fxt, page), "FXT": load(fxt)}
         for name, (seconds, peak, _) in loads.items():
             figure = f"{seconds:.1f} s, {peak / 1e6:.0f} MB"
-            yield f"Load a million spans, {name}", figure, "≤ 10 s and 1 GB", seconds <= 10 and peak <= 1e9
+            yield f"Load a million spans, {name}", figure, "≤ 5 s and 1 GB", seconds <= 5 and peak <= 1e9
         time, _, memory = (ten / one for ten, one in zip(loads["Chrome JSON"], load(small), strict=True))
         figure = f"{time:.1f}× the time, {memory:.1f}× the memory"
         yield "A million spans against 100,000", figure, "linear (≤ 13×)", max(time, memory) <= 13

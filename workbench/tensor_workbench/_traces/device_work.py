@@ -28,14 +28,14 @@ def role(event: Event) -> str | None:
     """Which of `ROLES` an event has on a device, or None for the host's events."""
     data = event.data
     category = data.get("category")
-    if type(category) is str and category in _ROLE_OF_CATEGORY:
-        found = _ROLE_OF_CATEGORY[category]
+    if type(category) is str:
+        found = _ROLE_OF_CATEGORY.get(category)
     elif event.kind == "span":  # XLA's profiler gives no categories.
-        found = KERNEL if "kernel_details" in data else COPY if "memcpy_details" in data else ""
+        found = KERNEL if "kernel_details" in data else COPY if "memcpy_details" in data else None
     else:
         on_stream = "stream" in data and "cuda stream" in str(data.get("lane"))
-        found = {"kernel": KERNEL, "device": COPY}.get(event.kind, "") if on_stream else ""
-    return COLLECTIVE if found == KERNEL and _COLLECTIVE.match(event.name) else found or None
+        found = {"kernel": KERNEL, "device": COPY}.get(event.kind) if on_stream else None
+    return COLLECTIVE if found == KERNEL and _COLLECTIVE.match(event.name) else found
 
 
 @lru_cache(4096)
@@ -49,6 +49,10 @@ def short_name(name: str) -> str:
         if letter == "(" and not depth:
             return name[:at]
     return name
+
+
+def _is_the_hosts(event: Event) -> bool:
+    return event.data.get("category") not in _NOT_THE_HOST and "block" not in event.data
 
 
 def united(start: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -76,13 +80,17 @@ class Wait(NamedTuple):
 class DeviceWork:
     """Events are named by their index. Times count from the first span, be it the host's or a device's."""
 
-    def __init__(self, events: Sequence[Event], roles: dict[int, str]) -> None:
+    def __init__(self, events: Sequence[Event], roles: dict[int, str], window: tuple[int, int] | None) -> None:
+        """`window` is when the device was watched, if that was not all the time."""
         self.events, self.roles = events, roles
         self.start = np.fromiter((event.start_ns for event in events), np.int64, len(events))
         length = np.fromiter((event.duration_ns for event in events), np.int64, len(events))
-        self.on_host = np.fromiter((event.data.get("category") not in _NOT_THE_HOST for event in events), bool)
-        self.on_host &= length > 0
-        work = list(roles)
+        work, end = list(roles), self.start + length
+        if window:
+            first, last = min(window[0], self.start[work].min()), max(window[1], end[work].max())
+            self.start = self.start.clip(first, last)
+            length = end.clip(first, last) - self.start
+        self.on_host = np.fromiter(map(_is_the_hosts, events), bool, len(events)) & (length > 0)
         self.on_host[work] = True
         self.start -= self.start[self.on_host].min()
         self.end = self.start + length

@@ -32,3 +32,10 @@ def full_collections_rarer() -> Iterator[None]:
     finally:
         if gc.get_threshold() == rarer:
             gc.set_threshold(*usual)
+
+
+def spare_the_young() -> None:
+    """Make all objects old, so that the next collection does not walk a million new events that are all alive."""
+    if not gc.get_freeze_count():  # Thawing would undo the program's own freeze.
+        gc.freeze()
+        gc.unfreeze()

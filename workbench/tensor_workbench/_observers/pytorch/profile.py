@@ -23,6 +23,7 @@ from ..._traces.heap import collector_paused
 from ..profiler.ring import Ring
 from ..profiler.triggers import Triggers
 from . import operators
+from .device import fields
 from .hooks import Session, hook, never_compile, patched
 
 _NODE = "autograd::engine::evaluate_function: "
@@ -87,6 +88,8 @@ def _spans(found: list[Any], offset: int) -> list[Span]:
                 span = _span(kinds.OP, name, start, end, {})
             if event.sequence_nr() >= 0 and not event.fwd_thread_id():
                 made_by[event.sequence_nr()] = span  # The last to see a number is the one that used it.
+        if span.kind in (kinds.KERNEL, kinds.DEVICE, kinds.PYTHON):
+            span.expanded().update(fields(event, name, device != "cpu"))
         if thread not in on_the_clock and "lane" not in span.expanded() and span.kind != kinds.ALLOC:
             span.lane = f"PyTorch thread {thread}"
         spans.append(span)
@@ -179,6 +182,9 @@ def observe(session: Session) -> Iterator[None]:
         if theirs:
             session.trace.meta["source"] = "the built-in recorder and torch.profiler"
             ring.replace(_merged(ours, theirs, now))
+        if any("device" in span.expanded() for span in theirs if span.kind == kinds.KERNEL):
+            # The host's lines do not wait for their kernels, so the device has the first word.
+            session.trace.view, session.trace.meta["device_window"] = "device", [first, now]
 
     def hand_over() -> bool:
         if session.compiled_depth or _state() != state:

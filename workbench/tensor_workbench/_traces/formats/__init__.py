@@ -14,7 +14,7 @@ from typing import IO, Any
 from ..._base.errors import ArgumentError, warn
 from ..._base.files import replacing
 from .. import exported
-from ..heap import collector_paused
+from ..heap import collector_paused, spare_the_young
 from ..recording import Recording
 from . import chrome, fxt, native, pages
 from .common import MAX_BYTES, Reading, TraceFileError, Truncated
@@ -71,6 +71,8 @@ def load(path: str | os.PathLike[str], max_bytes: int = MAX_BYTES) -> Recording:
         with collector_paused(), open(path, "rb") as file:
             source = _read(file if file.seekable() else io.BytesIO(file.read(max_bytes + 1)), reading, max_bytes)
             trace = reading.finish(source)
+            if len(trace.events) > 100_000:
+                spare_the_young()
         if not trace.events and reading.warnings and reading.header is None:
             raise TraceFileError(f"it holds no whole event. {reading.warnings[0]}")
     except TraceFileError as error:

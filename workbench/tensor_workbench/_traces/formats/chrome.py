@@ -12,8 +12,10 @@ from .common import MAX_TIME, Reading, header, lane_numbers, lane_of, overlappin
 from .native import array, encode
 
 _BEGIN, _END, _INSTANT, _ASYNC = ("B", "b", "S"), ("E", "e", "F"), ("i", "I", "n", "R"), ("b", "e", "n", "S", "F")
+_FLOWS = ("s", "t", "f")
 _DECIMAL = re.compile(r"(-?\d{1,19})\.?(\d*)")
 _EXACT = 2.0**53 / 1000  # Microseconds whose nanoseconds a double still holds.
+_LATEST = MAX_TIME // 1000
 
 
 def write(trace: Recording) -> Iterator[bytes]:
@@ -69,37 +71,54 @@ def read(records: list[Any], reading: Reading) -> None:
             phase, data = record["ph"], record.get("args")
             if type(data) is not dict:
                 data = {}
-            if phase == "M":
-                _name(record, data, reading)
-                continue
-            start, name = _nanoseconds(record["ts"]), names[record.get("name", "")]
-            ours = own is not None and "parent" in record
-            duration = _nanoseconds(record.get("dur", 0)) if phase == "X" or ours else 0
-            if duration < 0:  # Perfetto's way to say that a span never ended.
-                phase, duration = "B", 0
-            if own is not None and ours:
-                start += int(own.get("origin_ns", 0))
-                reading.add(names[record["cat"]], name, start, duration, record["parent"], record["location"], data)
-                continue
-            if "cat" in record:
-                data["category"] = names[record["cat"]]
-            process, thread = record.get("pid", 0), record.get("tid", 0)
-            if phase == "X":
-                lanes[process, thread].complete.append(Event("span", name, start, duration, None, None, data))
-                continue
-            if own is not None and phase == "e":  # Its beginning gave its length.
-                continue
-            if phase in _ASYNC:
-                thread = f"async {record.get('cat', '')} {record.get('id', record.get('id2', ''))}"
-            if phase in _BEGIN or phase in _INSTANT or (phase == "C" and own is None):
-                lanes[process, thread].edges.append((start, _opening(phase, name, start, data)))
-            elif phase in _END:
-                lanes[process, thread].edges.append((start, data))
+            if phase == "X" and own is None:
+                # Nearly all of a large file: whole spans, whose times a double holds.
+                try:
+                    start, duration = record["ts"], record["dur"]
+                    if 0 <= duration < _EXACT and 0 <= start < (_EXACT if type(start) is float else _LATEST):
+                        data["category"] = names[record["cat"]]
+                        span = Event(
+                            "span", names[record["name"]], round(start * 1000), round(duration * 1000), None, None, data
+                        )
+                        lanes[record["pid"], record["tid"]].complete.append(span)
+                        continue
+                except (KeyError, TypeError):
+                    pass
+            _read_any(record, phase, data, reading)
         except (KeyError, TypeError, ValueError, OverflowError):
             if own is not None:
                 reading.skip_own()
             elif record != {}:  # Writers end an array with `{}` to avoid a trailing comma.
                 reading.skipped += 1
+
+
+def _read_any(record: Data, phase: Any, data: Data, reading: Reading) -> None:
+    names, lanes, own = reading.names, reading.lanes, reading.header
+    if phase == "M":
+        _name(record, data, reading)
+        return
+    if phase in _FLOWS:
+        return
+    start, name = _nanoseconds(record["ts"]), names[record.get("name", "")]
+    ours = own is not None and "parent" in record
+    duration = _nanoseconds(record.get("dur", 0)) if phase == "X" or ours else 0
+    if duration < 0:  # Perfetto's way to say that a span never ended.
+        phase, duration = "B", 0
+    if own is not None and ours:
+        start += int(own.get("origin_ns", 0))
+        reading.add(names[record["cat"]], name, start, duration, record["parent"], record["location"], data)
+        return
+    if "cat" in record:
+        data["category"] = names[record["cat"]]
+    process, thread = record.get("pid", 0), record.get("tid", 0)
+    if phase in _ASYNC:
+        thread = f"async {record.get('cat', '')} {record.get('id', record.get('id2', ''))}"
+    if phase == "X":
+        lanes[process, thread].complete.append(Event("span", name, start, duration, None, None, data))
+    elif phase in _BEGIN or phase in _INSTANT or (phase == "C" and own is None):
+        lanes[process, thread].edges.append((start, _opening(phase, name, start, data)))
+    elif phase in _END and (own is None or phase != "e"):  # The beginning of an async span of ours gave its length.
+        lanes[process, thread].edges.append((start, data))
 
 
 def _opening(phase: str, name: str, start: int, data: Data) -> Event:

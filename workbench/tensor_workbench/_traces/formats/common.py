@@ -260,19 +260,17 @@ def _nested(spans: list[Event], base: int) -> list[Event]:
     """The spans in order of time, each the child of the innermost one that holds it."""
     starts, durations = _columns(spans)
     order = np.lexsort((-durations, starts))
-    parents: list[int | None] = []
-    ends: list[int] = []
-    stack: list[int] = []
-    for i, start, end in zip(count(base), starts[order].tolist(), (starts + durations)[order].tolist()):
+    spans = list(map(spans.__getitem__, order.tolist()))
+    # The spans that are open, over one that holds them all. The innermost is in `parent` and `until`.
+    stack: list[tuple[int | None, int]] = []
+    parent, until = None, 2 * MAX_TIME
+    for i, span, start, end in zip(count(base), spans, starts[order].tolist(), (starts + durations)[order].tolist()):
         # Times in microseconds are rounded, so a child may outlast its parent by a nanosecond or two.
-        while ends and (ends[-1] <= start or ends[-1] + 2 < end):
-            del ends[-1], stack[-1]
-        parents.append(stack[-1] if stack else None)
-        ends.append(end)
-        stack.append(i)
+        while until <= start or until + 2 < end:
+            parent, until = stack.pop()
+        span.parent = parent
+        stack.append((parent, until))
+        parent, until = i, end
         if len(stack) > MAX_SPAN_DEPTH:
             raise _too_deep()
-    spans = [spans[i] for i in order.tolist()]
-    for span, parent in zip(spans, parents, strict=True):
-        span.parent = parent
     return spans

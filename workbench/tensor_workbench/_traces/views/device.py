@@ -24,8 +24,9 @@ Row = dict[str, Any]
 def build(trace: Recording, page: Page) -> Report | None:
     roles = {i: found for i, event in enumerate(trace.events) if (found := role(event))}
     if not roles:
-        return None
-    work = DeviceWork(trace.events, roles)
+        return Report("No work ran on a GPU.") if trace.view == "device" else None
+    window = trace.meta.get("device_window")
+    work = DeviceWork(trace.events, roles, window and (int(window[0]), int(window[1])))
     names = trace.meta.get("devices")
     names = names if isinstance(names, dict) else {}
     ranked = sorted(work.devices, key=lambda key: -work.busy(work.devices[key]))[:_MOST_DEVICES]
@@ -40,6 +41,11 @@ def build(trace: Recording, page: Page) -> Report | None:
         "gaps": [_gap(work, gap, page) for gap in gaps],
     }
     notes = _notes(work, devices, gap_count)
+    whole = (
+        max(e.start_ns + e.duration_ns for e in trace.events) - min(e.start_ns for e in trace.events) if window else 0
+    )
+    if whole > 1.1 * work.extent:
+        notes.insert(0, f"The device was watched for {duration(work.extent)} of the recording's {duration(whole)}.")
     return Report(_finding(data, page), data, _outline(data), notes)
 
 
