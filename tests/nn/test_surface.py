@@ -37,6 +37,8 @@ lib.instance_norm(r(2, 3, 4), r(3), None, None, None, True, 0.1, 1e-5, False)
 lib.native_layer_norm(r(2, 3, 4), (3, 4), r(3, 4), None, 1e-5)
 lib.native_group_norm(r(2, 4, 3), r(4), r(4), 2, 4, 3, 2, 1e-5)
 lib.embedding(r(5, 2), lib.tensor([4, 0]))
+lib.embedding_bag(r(5, 2), lib.tensor([4, 0, 1]), lib.tensor([0, 2]), False, 1)[0]
+lib.native_batch_norm(r(4, 3, 2), r(3), None, None, None, True, 0.1, 1e-5)
 lib.embedding_renorm_(r(5, 2), lib.tensor([4, 0]), 0.1, 2)
 lib.convolution(r(1, 2, 5), r(2, 3, 2), r(3), [2], [1], [1], True, [1], 1)
 lib.conv_tbc(r(5, 2, 3), r(2, 3, 4), r(4), 1)

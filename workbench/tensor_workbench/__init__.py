@@ -53,6 +53,8 @@ from . import (
     utils,
 )
 from ._settings import *
+from ._base.errors import DeviceError as AcceleratorError
+from .cuda import Event, Stream
 from .nn._aten import *
 from .amp import GradScaler, autocast, get_autocast_dtype, is_autocast_enabled
 from .amp.autocast_mode import clear_autocast_cache, get_autocast_cpu_dtype, get_autocast_gpu_dtype

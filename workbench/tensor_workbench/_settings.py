@@ -19,12 +19,12 @@ from ._core.tensor import Tensor
 __all__ = [
     "are_deterministic_algorithms_enabled", "get_deterministic_debug_mode", "get_device_module",
     "get_float32_matmul_precision", "get_num_interop_threads", "is_deterministic_algorithms_warn_only_enabled",
-    "set_deterministic_debug_mode", "set_float32_matmul_precision", "set_flush_denormal", "set_num_interop_threads",
-    "sym_float", "sym_int", "sym_ite", "sym_max", "sym_min", "sym_not", "sym_sqrt", "sym_sum", "typename",
-    "use_deterministic_algorithms",
+    "is_warn_always_enabled", "set_deterministic_debug_mode", "set_float32_matmul_precision", "set_flush_denormal",
+    "set_num_interop_threads", "set_warn_always", "sym_float", "sym_int", "sym_ite", "sym_max", "sym_min", "sym_not",
+    "sym_sqrt", "sym_sum", "typename", "use_deterministic_algorithms",
 ]  # fmt: skip
 
-_now = SimpleNamespace(precision="highest", warn_only=False, interop_threads=1)
+_now = SimpleNamespace(precision="highest", warn_only=False, warn_always=False, interop_threads=1)
 _DEBUG_MODES = ("default", "warn", "error")
 
 
@@ -61,6 +61,15 @@ def set_deterministic_debug_mode(debug_mode: int | str) -> None:
 
 def get_deterministic_debug_mode() -> int:
     return 0 if not backend.repeatable else 1 if _now.warn_only else 2
+
+
+def set_warn_always(b: bool, /) -> None:
+    """In PyTorch, repeat the warnings that it gives only once. Here every warning repeats anyway."""
+    _now.warn_always = b
+
+
+def is_warn_always_enabled() -> bool:
+    return _now.warn_always
 
 
 def set_flush_denormal(mode: bool) -> bool:

@@ -51,11 +51,12 @@ def _switch(setter: str, getter: str) -> dict[str, Any]:
     return {setter: lambda enabled: state.update(enabled=enabled), getter: lambda: state["enabled"]}
 
 
+_REDUCED = {f"allow_{kind}_reduced_precision_reduction": True for kind in ("bf16", "fp16")}
 fp32_precision = "none"
 cpu = _switches("cpu", get_cpu_capability=_capability)
 cuda = _switches(
     "cuda",
-    matmul=_switches("cuda.matmul", allow_tf32=False, fp32_precision="none"),
+    matmul=_switches("cuda.matmul", allow_tf32=False, fp32_precision="none", **_REDUCED),
     is_built=_has_cuda,
     is_flash_attention_available=_absent,
     sdp_kernel=lambda *args, **kwargs: _within({}),

@@ -7,7 +7,7 @@ a question, such as `is_available`, the answer is False.
 from __future__ import annotations
 
 import re
-from typing import Any
+from typing import Any, NoReturn
 
 from .._base.errors import UnsupportedError
 
@@ -25,7 +25,8 @@ PACKAGES = {
     *_qualified("torch.distributed", "_composable _functional_collectives _shard _tensor algorithms checkpoint"),
     *_qualified("torch.distributed", "device_mesh elastic fsdp launch launcher nn optim pipelining rpc run tensor"),
     *_qualified("torch.nn", "attention.flex_attention intrinsic qat quantizable quantized"),
-    *_qualified("torch.utils", "_sympy cpp_extension data.datapipes data.graph_settings mobile_optimizer"),
+    *_qualified("torch.utils", "_sympy benchmark cpp_extension flop_counter mobile_optimizer"),
+    *_qualified("torch.utils.data", "datapipes graph_settings"),
 }
 # Single names, by module.
 NAMES = {
@@ -41,7 +42,6 @@ NAMES = {
             CUDAGraph MemPool StreamContext graph graph_pool_handle is_current_stream_capturing""",
         "torch.distributed": """DeviceMesh FileStore Store TCPStore all_to_all_single get_process_group_ranks
             init_device_mesh""",
-        "torch.optim": "NAdam",
         "torch.distributions.wishart": "Wishart",
         "torch.distributions.relaxed_bernoulli": "RelaxedBernoulli",
         "torch.hub": "help list load",
@@ -59,6 +59,10 @@ def lacking(name: str) -> str:
     return f"{name} is not part of Tensor Workbench, which as_torch() put in PyTorch's place. See docs/pytorch.md."
 
 
+def refuse(name: str, *args: Any, **kwargs: Any) -> NoReturn:
+    raise UnsupportedError(lacking(name))
+
+
 def is_whole(module: str) -> bool:
     """Whether this module is one of `PACKAGES`, or inside one."""
     return module in PACKAGES or ("." in module and is_whole(module.rpartition(".")[0]))
@@ -74,7 +78,7 @@ class OnlyImported(type):
             return False
         if cls.__name__ in _DESCRIPTIONS:
             return only_imported(f"{cls._path}()")
-        raise UnsupportedError(lacking(cls._path))
+        refuse(cls._path)
 
     def __getattr__(cls, name: str) -> OnlyImported:
         if name.startswith("__") or "_path" not in vars(cls):  # A library's subclass has only what it defines.
@@ -86,7 +90,7 @@ class OnlyImported(type):
         return cls
 
     def __iter__(cls) -> Any:
-        raise UnsupportedError(lacking(cls._path))
+        refuse(cls._path)
 
     def __bool__(cls) -> bool:
         return False

@@ -13,7 +13,7 @@ from .._base.errors import ArgumentError
 from .._base.location import is_library
 from ..nn import Module
 from ..nn.modules.module import register_module_forward_pre_hook
-from .absent import only_imported
+from .absent import refuse
 
 _Modes = dict[Module, bool]
 
@@ -27,7 +27,7 @@ def _own_copy(module: Module) -> Any:
                 value = value.__func__.__get__(copies[owner])
             vars(made)[name] = copy.copy(value) if isinstance(value, (dict, list, set)) else value
         made._modules.update({name: copies.get(child) for name, child in original._modules.items()})
-    vars(copies[module]).setdefault("save", only_imported("torch.jit.ScriptModule.save"))
+    vars(copies[module]).setdefault("save", functools.partial(refuse, "torch.jit.ScriptModule.save"))
     return copies[module]
 
 

@@ -20,6 +20,7 @@ from ..library import exclude_keys
 from . import hub, jit
 from .absent import only_imported
 from .summary import SummaryWriter
+from .version import VERSION
 
 
 def _hint(*args: Any, **kwargs: Any) -> None:
@@ -72,6 +73,7 @@ _ABSENT_DEVICE = {"device_count": int, **_each("empty_cache manual_seed manual_s
 _SIZES = [f"_{kind}_{rank}_t" for kind in ("size", "ratio") for rank in (*"123456", "any", "2_opt", "3_opt", "any_opt")]
 
 STAND_INS: dict[str, dict[str, Any]] = {
+    "torch.__config__": _each("parallel_info show", lambda: f"Tensor Workbench in place of PyTorch {VERSION}"),
     "torch._C": {
         **_each("_get_tracing_state _log_api_usage_once", _hint),
         **_each("DisableTorchFunction DisableTorchFunctionSubclass", lambda: exclude_keys("PythonFunction")),
@@ -95,6 +97,7 @@ STAND_INS: dict[str, dict[str, Any]] = {
         "autocast": functools.partial(amp.autocast, "cpu"),
         "GradScaler": functools.partial(amp.GradScaler, "cpu"),
     },
+    "torch.cuda.nvtx": {**_each("mark range_pop range_push", _hint), "range": _within},
     "torch.fx": {"wrap": _unchanged},
     "torch.fx._pytree": {"register_pytree_flatten_spec": _hint},
     "torch.fx._symbolic_trace": {"wrap": _unchanged},
@@ -133,6 +136,8 @@ STAND_INS: dict[str, dict[str, Any]] = {
         "_int": int,
         "_float": float,
     },
+    # One generator serves every device, and `get_rng_state` has all of it.
+    "torch.utils.checkpoint": {"get_device_states": lambda *tensors: ([], []), "set_device_states": _hint},
     "torch.utils.model_zoo": {"load_url": hub.load_state_dict_from_url, "tqdm": tqdm.tqdm},
     "torch.utils.tensorboard": {"SummaryWriter": SummaryWriter},
     "torch.utils.tensorboard.writer": {"SummaryWriter": SummaryWriter},

@@ -53,14 +53,14 @@ __all__ = [
     "avg_pool1d", "batch_norm", "batch_norm_update_stats", "bilinear", "binary_cross_entropy_with_logits", "celu",
     "celu_", "channel_shuffle", "constant_pad_nd", "conv1d", "conv2d", "conv3d", "conv_tbc", "conv_transpose1d",
     "conv_transpose2d", "conv_transpose3d", "convolution", "cosine_embedding_loss", "cosine_similarity", "ctc_loss",
-    "dropout", "dropout_", "embedding", "embedding_renorm_", "feature_alpha_dropout", "feature_alpha_dropout_",
-    "feature_dropout", "feature_dropout_", "grid_sampler", "grid_sampler_2d", "grid_sampler_3d", "group_norm", "gru",
-    "gru_cell", "hardshrink", "hinge_embedding_loss", "instance_norm", "kl_div", "layer_norm", "lstm", "lstm_cell",
-    "margin_ranking_loss", "max_pool1d", "max_pool1d_with_indices", "max_pool2d", "max_pool3d",
-    "native_channel_shuffle", "native_dropout", "native_group_norm", "native_layer_norm", "norm_except_dim",
-    "pairwise_distance", "pdist", "pixel_shuffle", "pixel_unshuffle", "poisson_nll_loss", "prelu", "rms_norm",
-    "rnn_relu", "rnn_relu_cell", "rnn_tanh", "rnn_tanh_cell", "rrelu", "rrelu_", "selu", "selu_", "threshold",
-    "threshold_", "triplet_margin_loss",
+    "dropout", "dropout_", "embedding", "embedding_bag", "embedding_renorm_", "feature_alpha_dropout",
+    "feature_alpha_dropout_", "feature_dropout", "feature_dropout_", "grid_sampler", "grid_sampler_2d",
+    "grid_sampler_3d", "group_norm", "gru", "gru_cell", "hardshrink", "hinge_embedding_loss", "instance_norm", "kl_div",
+    "layer_norm", "lstm", "lstm_cell", "margin_ranking_loss", "max_pool1d", "max_pool1d_with_indices", "max_pool2d",
+    "max_pool3d", "native_batch_norm", "native_channel_shuffle", "native_dropout", "native_group_norm",
+    "native_layer_norm", "norm_except_dim", "pairwise_distance", "pdist", "pixel_shuffle", "pixel_unshuffle",
+    "poisson_nll_loss", "prelu", "rms_norm", "rnn_relu", "rnn_relu_cell", "rnn_tanh", "rnn_tanh_cell", "rrelu",
+    "rrelu_", "selu", "selu_", "threshold", "threshold_", "triplet_margin_loss",
 ]  # fmt: skip
 
 _REDUCTIONS = ("none", "mean", "sum")
@@ -156,6 +156,16 @@ def embedding(
     return F.embedding(indices, weight, None if padding_idx < 0 else padding_idx, None, 2, scale_grad_by_freq, sparse)
 
 
+def embedding_bag(
+    weight: Tensor, indices: Tensor, offsets: Tensor, scale_grad_by_freq: bool = False, mode: int = 0,
+    sparse: bool = False, per_sample_weights: Optional = None, include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> tuple[Tensor, ...]:  # fmt: skip
+    """The bags, then three empty tensors where PyTorch returns what its own backward pass needs."""
+    options = (scale_grad_by_freq, ("sum", "mean", "max")[mode], sparse, per_sample_weights, include_last_offset)
+    return F.embedding_bag(indices, weight, offsets, None, 2, *options, padding_idx), *[indices.new_empty(0)] * 3
+
+
 def embedding_renorm_(input: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> Tensor:
     F.embedding(indices, input, None, max_norm, norm_type)
     return input
@@ -184,6 +194,14 @@ def batch_norm_update_stats(input: Tensor, running_mean: Optional, running_var: 
 def _mean_and_scale(rows: Tensor, eps: float, shape: Sequence[int]) -> tuple[Tensor, Tensor]:
     variance, mean = ops.var_mean(rows.detach(), -1, correction=0)
     return mean.reshape(shape), (variance + eps).rsqrt().reshape(shape)
+
+
+def native_batch_norm(
+    input: Tensor, weight: Optional, bias: Optional, running_mean: Optional, running_var: Optional, training: bool,
+    momentum: float, eps: float,
+) -> Any:  # fmt: skip
+    statistics = _mean_and_scale(input.transpose(0, 1).flatten(1), eps, (-1,)) if training else [input.new_empty(0)] * 2
+    return F.batch_norm(input, running_mean, running_var, weight, bias, training, momentum, eps), *statistics
 
 
 def native_layer_norm(

@@ -153,6 +153,7 @@ def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Any =
         return normal_(tensor, 0, std, generator).masked_fill_(ranks < math.ceil(sparsity * len(tensor)), 0)
 
 
+_no_grad_normal_, _no_grad_trunc_normal_, _no_grad_uniform_ = normal_, trunc_normal_, uniform_
 # The spellings from before in-place functions ended in an underscore.
 _older = {name[:-1]: globals()[name] for name in __all__ if name.endswith("_")}
 globals().update(_older)

@@ -67,13 +67,14 @@ class Configured(Module):
     _function: ClassVar[Any]
     _settings_declared: ClassVar[dict[str, tuple[str, Any]]] = {}  # The annotation and the default of each.
 
-    def __init_subclass__(cls, function: Callable[..., Any] | None = None, **kwargs: Any) -> None:
+    def __init_subclass__(cls, function: Callable[..., Any] | None = None, afresh: bool = False, **kwargs: Any) -> None:
+        """With `afresh`, the class's own settings are all that it has."""
         super().__init_subclass__(**kwargs)
         if function is not None:
             cls.__doc__ = cls.__doc__ or function.__doc__
             cls._function = staticmethod(function)
         if cls.__module__.startswith(__package__):  # A user's subclass stays an ordinary class.
-            cls._settings_declared = dict(cls._settings_declared)
+            cls._settings_declared = {} if afresh else dict(cls._settings_declared)
             for name, kind in inspect.get_annotations(cls).items():
                 if kind.startswith("ClassVar"):
                     cls._settings_declared.pop(name, None)

@@ -41,14 +41,14 @@ class _Loss(_Comparison):
     reduction: str = "mean"
 
 
-class _WeightedLoss(_Comparison):
+class _WeightedLoss(_Loss, afresh=True):
     weight: Tensor | None = None
     size_average: bool | None = None
     reduce: bool | None = None
     reduction: str = "mean"
 
 
-class _ClassLoss(_Comparison):
+class _ClassLoss(_WeightedLoss, afresh=True):
     weight: Tensor | None = None
     size_average: bool | None = None
     ignore_index: int = -100
@@ -56,7 +56,7 @@ class _ClassLoss(_Comparison):
     reduction: str = "mean"
 
 
-class _MarginLoss(_Comparison):
+class _MarginLoss(_Loss, afresh=True):
     margin: float = 0.0
     size_average: bool | None = None
     reduce: bool | None = None
@@ -73,7 +73,7 @@ class SmoothL1Loss(_Loss, function=F.smooth_l1_loss):
     beta: float = 1.0
 
 
-class HuberLoss(_Comparison, function=F.huber_loss):
+class HuberLoss(_Loss, function=F.huber_loss, afresh=True):
     reduction: str = "mean"
     delta: float = 1.0
 
@@ -102,7 +102,7 @@ class MarginRankingLoss(_MarginLoss, function=F.margin_ranking_loss): ...
 class CosineEmbeddingLoss(_MarginLoss, function=F.cosine_embedding_loss): ...
 
 
-class TripletMarginLoss(_Comparison, function=F.triplet_margin_loss):
+class TripletMarginLoss(_Loss, function=F.triplet_margin_loss, afresh=True):
     margin: float = 1.0
     p: float = 2.0
     eps: float = 1e-6
@@ -122,7 +122,7 @@ class SoftMarginLoss(_Loss, function=F.soft_margin_loss): ...
 class MultiLabelSoftMarginLoss(_WeightedLoss, function=F.multilabel_soft_margin_loss): ...
 
 
-class MultiMarginLoss(_Comparison, function=F.multi_margin_loss):
+class MultiMarginLoss(_WeightedLoss, function=F.multi_margin_loss, afresh=True):
     p: int = 1
     margin: float = 1.0
     weight: Tensor | None = None
@@ -131,13 +131,13 @@ class MultiMarginLoss(_Comparison, function=F.multi_margin_loss):
     reduction: str = "mean"
 
 
-class GaussianNLLLoss(_Comparison, function=F.gaussian_nll_loss):
+class GaussianNLLLoss(_Loss, function=F.gaussian_nll_loss, afresh=True):
     full: bool = False
     eps: float = 1e-6
     reduction: str = "mean"
 
 
-class PoissonNLLLoss(_Comparison, function=F.poisson_nll_loss):
+class PoissonNLLLoss(_Loss, function=F.poisson_nll_loss, afresh=True):
     log_input: bool = True
     full: bool = False
     size_average: bool | None = None
@@ -146,7 +146,7 @@ class PoissonNLLLoss(_Comparison, function=F.poisson_nll_loss):
     reduction: str = "mean"
 
 
-class CTCLoss(_Comparison, function=F.ctc_loss):
+class CTCLoss(_Loss, function=F.ctc_loss, afresh=True):
     blank: int = 0
     reduction: str = "mean"
     zero_infinity: bool = False
