@@ -261,6 +261,57 @@ rows("hann_window bartlett_window", 5, periodic=False)
 rows("stft", real(2, 20), 8, 3, 5, within(1, 2, 5), normalized=True, return_complex=True)
 rows("istft", COMPLEX, 4, 2, window=within(1, 2, 4), length=9)
 
+rows("linalg.lu_factor linalg.lu_factor_ex linalg.inv_ex lu", SQUARE)
+for matrices in (TALL, WIDE):
+    rows("linalg.lu qr geqrf", matrices)
+rows("linalg.solve_ex", SQUARE, real(3))
+PIVOTS = np.array([[2, 3, 3], [3, 2, 3]], np.int32)
+rows("linalg.lu_solve", SQUARE, PIVOTS, real(3, 2))
+rows("linalg.lu_solve", SQUARE, PIVOTS, real(2, 3), left=False)
+rows("lu_solve", CUBE, SQUARE, PIVOTS)
+rows("lu_unpack", TALL, PIVOTS)
+rows("linalg.ldl_factor linalg.ldl_factor_ex", SQUARE, before=_hermitian, hermitian=True)
+rows("linalg.ldl_solve", SQUARE, np.array([[-2, -2, 3], [1, 2, 3]], np.int32), CUBE)
+rows("linalg.cholesky_ex cholesky", SQUARE, before=lambda x: x @ x.mH)
+rows("linalg.householder_product orgqr", TALL, real(2, 2))
+rows("ormqr", TALL, real(2, 3), WIDE, False, True)
+rows("triangular_solve", CUBE, SQUARE, transpose=True)
+rows("linalg.tensorinv", real(4, 2, 2), 1)
+rows("linalg.tensorsolve", real(2, 4, 2), Z, (0, 2))
+rows("linalg.vander vander", Z, N=3)
+rows("chain_matmul", X, real(4, 2), real(2, 3))
+rows("frobenius_norm nuclear_norm", CUBE, (0, 2))
+
+OF_REALS = "airy_ai bessel_j0 bessel_j1 erfcx i0e i1 i1e log_ndtr spherical_bessel_j0"
+OF_POSITIVES = "bessel_y0 bessel_y1 modified_bessel_k0 modified_bessel_k1 scaled_modified_bessel_k0"
+rows(" ".join(f"special.{name}" for name in OF_REALS.split()) + " i0 frexp msort hash_tensor", X)
+rows(" ".join(f"special.{name}" for name in OF_POSITIVES.split()) + " special.scaled_modified_bessel_k1", POSITIVE)
+rows("special.ndtri", UNIT)
+rows("special.zeta igamma igammac", BITS + 2, POSITIVE)
+rows("mvlgamma", POSITIVE + 1, 3)
+POLYNOMIALS = [f"special.{shifted}chebyshev_polynomial_{kind}" for shifted in ("", "shifted_") for kind in "tuvw"]
+POLYNOMIALS += [f"special.{name}" for name in ("hermite_polynomial_h", "hermite_polynomial_he")]
+POLYNOMIALS += ["special.laguerre_polynomial_l", "special.legendre_polynomial_p"]
+rows(" ".join(POLYNOMIALS), X, BITS - 1)
+rows("gradient", CUBE, dim=(1, 2), spacing=2.0)
+rows("gradient", X, spacing=[np.array([0.0, 1, 3]), np.array([1.0, 2, 4, 7])], edge_order=2)
+rows("histogram", X, 3, density=True)
+rows("histogramdd", X, [2, 1, 3, 2], after=lambda out: (out[0], *out[1]))
+rows("nonzero_static", REPEATS, size=11)
+rows("segment_reduce", X, "mean", lengths=np.array([2, 1]))
+rows("as_strided_scatter", X, real(2, 2), (2, 2), (1, 5), 1, before=lambda x: x.contiguous())
+rows("kaiser_window signal.windows.nuttall signal.windows.cosine signal.windows.exponential", 6)
+
+# They have no derivative.
+NO_DERIVATIVE = {
+    "geqrf",
+    "histogram",
+    "histogramdd",
+    "linalg.ldl_factor",
+    "linalg.ldl_factor_ex",
+    "linalg.ldl_solve",
+    *POLYNOMIALS,
+}
 # The shape of their result, or the result itself, is read from the data.
 DATA_DEPENDENT = {
     "allclose",

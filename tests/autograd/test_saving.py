@@ -184,3 +184,11 @@ def test_gradcheck_finds_a_wrong_forward_mode():
         lambda x: Wrong.apply(x * 1), leaf(1), check_forward_ad=True, raise_exception=False
     )
     assert wb.autograd.gradgradcheck(wb.sin, leaf(1), check_fwd_over_rev=True, gen_non_contig_grad_outputs=True)
+
+
+def test_a_functions_alias_of_its_input_is_not_changed_behind_it():
+    class Reverse(wb.autograd.Function):
+        forward, backward = staticmethod(lambda ctx, x: x.view_as(x)), staticmethod(lambda ctx, grad: -grad)
+
+    with pytest.raises(wb.AutogradError, match="clone"):
+        Reverse.apply(leaf(1) * 1).relu_()

@@ -1,5 +1,6 @@
 """Writes reach the right memory, at a cost that follows what is written."""
 
+import copy
 import tracemalloc
 
 import pytest
@@ -20,6 +21,7 @@ def test_a_conjugate_is_a_view_both_ways(route):
     x.add_(1)
     assert adjoint.tolist() == [[1 + 5j], [1 - 6j]] and row.tolist() == [1 - 6j] and row.is_conj()
     adjoint.resolve_conj().zero_()
+    assert not adjoint.numpy().flags.writeable and copy.deepcopy([x, adjoint])[1].tolist() == adjoint.tolist()
     assert x.tolist() == [[1 - 5j, 1 + 6j]]
 
 

@@ -9,6 +9,7 @@ import pytest
 
 import operator_table as table
 import tensor_workbench as wb
+from tensor_workbench_kernels.reference import host
 
 TOLERANCE = {"float16": 2e-2, "bfloat16": 5e-2, "float32": 2e-4, "complex64": 2e-4}
 TIES_IN_ANY_ORDER = ("topk", "kthvalue", "median", "nanmedian")  # As in PyTorch, devices may choose other indices.
@@ -69,19 +70,21 @@ def test_values_and_gradients(number, actions):
     row = table.ROWS[number]
     on_device = any(isinstance(x, np.ndarray) for x in optree.tree_leaves((row.args, row.kwargs)))
     for name in ("float64", *list(CASTS)[1 + number % 2 :: 2]):
+        gradients = name == "float64" and row.name not in table.NO_DERIVATIVE
         try:
-            expected = run(row, "cpu", CASTS[name], name == "float64")
+            expected = run(row, "cpu", CASTS[name], gradients)
         except wb.WorkbenchError:
             assert name != "float64"
             continue
         try:
-            assert_same(run(row, "cuda", CASTS[name], name == "float64"), expected, on_device)
+            assert_same(run(row, "cuda", CASTS[name], gradients), expected, on_device)
         except Exception as error:
             if not (name == "complex128" and isinstance(error, wb.UnsupportedError)):
                 error.add_note(f"with {name}")
                 raise
-    # An operator may read a size or a verdict, but must leave its operands on the device.
-    assert all(data["bytes"] <= 16 for action, data in actions if action == "transfer" and data.get("hidden"))
+    # An operator may read a size or a verdict, but must leave its operands on the device unless only SciPy has it.
+    hidden = [data for action, data in actions if action == "transfer" and data.get("hidden")]
+    assert all(data["bytes"] <= 16 or data["why"].split()[0] in host.NAMES for data in hidden)
 
 
 def enlarged(x, times):

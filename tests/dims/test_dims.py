@@ -1,10 +1,15 @@
+import gc
+import inspect
 import tracemalloc
 
 import numpy as np
+import optree
 import pytest
 
+import operator_table as table
 import tensor_workbench as wb
 from tensor_workbench import dim as D
+from tensor_workbench._dispatch.operator import operators
 from tensor_workbench.dim import DimensionBindError, DimensionMismatchError, dimlists, dims
 from tensor_workbench.testing import assert_close
 
@@ -175,3 +180,76 @@ def test_dims_under_autograd_and_transforms():
     assert_close(wb.func.jacrev(wb.sin)(A[i]).order(i), wb.eye(4) * A.cos()[:, None])
     assert_close(wb.func.jacfwd(wb.sin)(A[i]).order(i), wb.eye(4) * A.cos()[:, None])
     assert_close(wb.func.grad(lambda w: (w * A[i]).sum().sum(i))(A[0]), A.sum(0))
+
+
+def test_an_index_orders_dims_as_it_names_them():
+    table, ids = wb.randn(5, 4, 3), wb.tensor([1, 2])
+    i, j, k = dims()
+    assert list(map(str, table[ids[i], j, k].dims)) == ["i", "j", "k"]
+    assert list(map(str, table[:, j, ids[i]].dims)) == ["j", "i"]
+    assert wb.equal(table[ids[i], j].order(i, j), table[ids])
+
+
+def test_nothing_waits_for_the_garbage_collector():
+    def work():
+        x, (i, j, k) = wb.randn(3, 4), dims(3)
+        (x[i, j] * x[k, j]).sum(j).softmax(k).order(i, k).half().std()
+        wb.func.jvp(wb.sin, (x,), (x,)), wb.linalg.multi_dot([x, x.T, x])
+
+    work(), gc.collect(), gc.disable()
+    try:
+        work()
+        assert gc.collect() == 0
+    finally:
+        gc.enable()
+
+
+def one_axis(row):
+    """The row's call by name, and the name of the one axis that it gives."""
+    op = getattr(row.resolve(wb), "_operator", None)
+    if (
+        op is None
+        or row.before
+        or row.after
+        or row.name in table.DATA_DEPENDENT
+        or not isinstance(row.args[0], np.ndarray)
+    ):
+        return None
+    if {"axis", "keepdims"} & set(row.kwargs):
+        return None
+    call = op.schema.signature.bind(*row.args, **row.kwargs)
+    named = [name for name in op.schema.axes if name in call.arguments]
+    return (op, call, named[0]) if len(named) == 1 and type(call.arguments[named[0]]) is int else None
+
+
+ALONG_ONE_AXIS = [row for row in table.ROWS if one_axis(row)]
+
+
+@table.over(ALONG_ONE_AXIS)
+def test_a_dim_stands_for_an_axis(row):
+    op, call, name = one_axis(row)
+    axis, first, i = call.arguments[name] % row.args[0].ndim, row.args[0], dims(1)
+
+    def run(convert, along):
+        given = {key: convert(x) if isinstance(x, np.ndarray) else x for key, x in call.arguments.items()}
+        bound = inspect.BoundArguments(call.signature, given | {name: along})
+        return optree.tree_leaves(op.call(*bound.args, **bound.kwargs))
+
+    def leading(x):
+        return wb.tensor(x).movedim(axis, 0) if x.ndim == first.ndim else wb.tensor(x)
+
+    actual = run(lambda x: leading(x)[i] if x.shape == first.shape else leading(x), i)
+    for got, want in zip(actual, run(leading, 0), strict=True):
+        wb.testing.assert_close((got.order(i) if got.dims else got).squeeze(), want.squeeze())
+
+
+def test_every_parameter_that_names_an_axis_takes_a_dim():
+    places = {"unsqueeze", "stack", "tile", "tensordot", "segment_reduce"}  # New axes, counts, or axes of two tensors.
+    lacking = {
+        name
+        for name, op in operators.items()
+        if op.public
+        and "::" not in name
+        and set(op.schema.names) & {"dim", "dims", "axis", "dim1"} - set(op.schema.axes)
+    }
+    assert lacking == places

@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import math
 import os
 import subprocess
 import sys
@@ -63,6 +64,11 @@ def test_elementwise_functions(name):
         cases = [*itertools.product(SAMPLES, [*SAMPLES, 2, True]), (2, SAMPLES[0]), (SPECIAL[:, None], SPECIAL)]
     else:
         cases = [(x,) for x in (*SAMPLES, COMPLEX)]
+    if name == "floor_divide":  # NumPy departs from the standard at infinities, which have a test of their own.
+        cases = [
+            tuple(np.nan_to_num(x, nan=np.nan, posinf=9, neginf=-9) if np.ndim(x) else x for x in args)
+            for args in cases
+        ]
     defined = []
     for args in cases:
         try:
@@ -205,3 +211,43 @@ for model in (PCA(2, svd_solver="full"), LinearDiscriminantAnalysis(), Ridge(sol
 def test_scikit_learn_runs_on_tensors():
     # SciPy reads its switch once, on import.
     subprocess.run([sys.executable, "-c", CLIENT], env=os.environ | {"SCIPY_ARRAY_API": "1"}, check=True)
+
+
+def test_floor_division_of_infinities():
+    xp, inf = wb.array_api, math.inf
+    x, y = wb.tensor([inf, inf, -inf, 2, 2, -2, inf]), wb.tensor([2, -2, 2, inf, -inf, inf, inf])
+    assert str(xp.floor_divide(x, y).tolist()) == "[inf, -inf, -inf, 0.0, -0.0, -0.0, nan]"
+
+
+def test_complex_expm1_at_special_values():
+    inf, nan = math.inf, math.nan
+    cases = {
+        (-0.0, 0): (0, 0), (1, inf): (nan, nan), (inf, 0): (inf, 0), (-inf, 2): (-1, 0), (inf, 2): (-inf, inf),
+        (-inf, inf): (-1, 0), (-inf, nan): (-1, 0), (nan, 0): (nan, 0), (nan, 1): (nan, nan), (1e-20, 0): (1e-20, 0),
+    }  # fmt: skip
+    found = wb.array_api.expm1(wb.view_as_complex(wb.tensor(list(cases), dtype=wb.float64)))
+    np.testing.assert_allclose(wb.view_as_real(found), list(cases.values()))
+    assert not found[0].real.signbit()
+
+
+def test_dlpack_has_the_standards_signature():
+    assert list(inspect.signature(wb.ones(1).__dlpack__).parameters) == ["stream", "max_version", "dl_device", "copy"]
+    x = wb.ones(2)
+    np.from_dlpack(x, copy=True)[0], np.from_dlpack(x)[1] = 5, 7
+    assert x.tolist() == [1, 7]
+
+
+@pytest.mark.parametrize(
+    "index",
+    [np.s_[::-1], np.s_[None, 1, 4:0:-2], np.s_[..., -1:-9:-3], np.s_[::-2, [0, 2], 1::-1], np.s_[0:2:-1]],
+    ids=str,
+)
+def test_negative_steps_read_and_write_as_numpys(index):
+    expected = np.arange(60.0).reshape(3, 5, 4)
+    x = wb.tensor(expected)
+    assert x[index].tolist() == expected[index].tolist()
+    seen, mirror = x[::-1], expected[::-1]
+    x[index] += x[index] * 2
+    expected[index] += expected[index] * 2
+    seen[0, 1] = mirror[0, 1] = -1
+    assert x.tolist() == expected.tolist() and seen.tolist() == mirror.tolist()

@@ -191,7 +191,7 @@ def check_derivatives(row, cast):
 WITH_INPUTS = [row for row in table.ROWS if bind(row, wb)[1]]
 
 
-@over([row for row in WITH_INPUTS if row.name not in NOT_SMOOTH])
+@over([row for row in WITH_INPUTS if row.name not in NOT_SMOOTH | table.NO_DERIVATIVE])
 def test_derivatives_match_finite_differences(row):
     if not any(map(is_inexact, run(row, wb))):
         assert not any(getattr(y, "requires_grad", False) for y in run(row, wb))
@@ -228,6 +228,8 @@ def test_in_place_forms_match(row):
         assert getattr(target, f"{row.name}_")(*args, **kwargs) is target
         return target
 
+    if row.name.startswith("igamma"):  # Their first operand has no derivative.
+        row = table.Row(row.name, (row.args[0] * 1.0, row.args[0]), {}, before=wb.detach)
     (function, arrays), pure = bind(row, wb, operator=in_place), bind(row, wb)[0]
     inputs = [strided(wb, array).requires_grad_() for array in arrays]
     (actual,), (expected,) = function(*inputs), pure(*inputs)
@@ -257,8 +259,9 @@ def test_every_operator_has_a_row():
     missing = {
         name
         for name, op in operators.items()
-        if (module := op.call.__module__).startswith("tensor_workbench._ops.")
+        if op.is_composite
+        and (module := op.call.__wrapped__.__module__).startswith("tensor_workbench._ops.")
         and module.split(".")[2] not in elsewhere
-        and not name.endswith("_")
+        and not name.endswith(("_", "_lowrank"))
     }
     assert missing - {row.name for row in table.ROWS} == set()

@@ -35,7 +35,7 @@ from ._base.errors import (
 from ._core.device import device, get_default_device, layout, memory_format, set_default_device
 from ._core.layout import Size
 from ._core.tensor import Tensor
-from ._storage import TypedStorage, UntypedStorage, is_storage
+from ._storage import TypedStorage, UntypedStorage, is_storage, resize_as_
 from . import array_api, fft, linalg, random, special
 from .array_api import asarray
 from . import (
@@ -87,13 +87,20 @@ half, float, double, cfloat, cdouble = float16, float32, float64, complex64, com
 short, int, long = int16, int32, int64
 strided = layout.strided
 contiguous_format, preserve_format, channels_last, channels_last_3d = memory_format
+legacy_contiguous_format = contiguous_format
 newaxis = None
+to_dlpack = Tensor.__dlpack__
+has_lapack = has_spectral = True
 
 _stored_names.install()
 
 
 def __getattr__(name: str) -> object:
     """These modules take time to import, and most programs use none of them."""
-    if name not in ("multiprocessing",):
+    if name not in (
+        "multiprocessing",
+        "return_types",
+        "signal",
+    ):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return __import__(name, globals(), level=1)

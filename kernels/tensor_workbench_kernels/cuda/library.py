@@ -9,8 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
+from .. import reference
+from ..backend import Launch
+from ..layout import Layout
 from . import runtime, structured
-from .array import Array, empty
+from .array import Array, download, empty, upload
 from .programs import apply, contiguous, kernels
 
 
@@ -161,3 +164,17 @@ def qr(xp: Any, a: Any) -> Any:
 def fft(xp: Any, x: Any, axes: tuple[int, ...], inverse: bool, scale: float) -> Any:
     out = xp.fft.ifftn(x, axes=axes, norm="forward") if inverse else xp.fft.fftn(x, axes=axes)
     return (out * scale).astype(np.result_type(x.dtype, np.complex64))
+
+
+def _by_way_of_host(name: str, out: Layout, *signature: Any) -> Launch:
+    dense = [Layout.dense(x.shape, x.dtype) if type(x) is Layout else x for x in signature]
+    launch: Any = reference.kernels[name](out, *dense)
+
+    def run(*args: Any) -> Array:
+        arrays = [download(contiguous(x), f"{name} runs on the CPU") if type(x) is Array else x for x in args]
+        return upload(launch.run(*arrays[: sum(type(x) is Layout for x in signature)]))
+
+    return kernels.calling(run, out, *signature)
+
+
+kernels.update({name: functools.partial(_by_way_of_host, name) for name in reference.host.NAMES})

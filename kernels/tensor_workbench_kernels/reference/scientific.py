@@ -27,7 +27,7 @@ def _libraries() -> Any:
     return threadpoolctl.ThreadpoolController()
 
 
-def _lapack(kernel: Callable[..., Array]) -> Callable[..., Array]:
+def lapack(kernel: Callable[..., Array]) -> Callable[..., Array]:
     """Add a kernel. BLAS threads wait by spinning, against each other and against our own pool."""
 
     @functools.wraps(kernel)
@@ -68,7 +68,7 @@ def _substitute(a: Array, b: Array, lower: bool) -> Array:
     return out
 
 
-@_lapack
+@lapack
 def solve(a: Array, b: Array, kind: str) -> Array:
     if kind in ("upper", "lower"):
         return _substitute(a, b, kind == "lower")
@@ -81,18 +81,18 @@ def solve(a: Array, b: Array, kind: str) -> Array:
     return np.where(singular[..., None, None], np.nan, np.linalg.solve(_replaced(a, singular), b))
 
 
-@_lapack
+@lapack
 def det(a: Array) -> Array:
     return np.asarray(np.linalg.det(a))
 
 
-@_lapack
+@lapack
 def slogdet(a: Array) -> Array:
     sign, size = np.linalg.slogdet(a)
     return np.stack([size + 1j * np.angle(sign) if a.dtype.kind == "c" else size, sign], -1).astype(a.dtype)
 
 
-@_lapack
+@lapack
 def cholesky(a: Array, upper: bool) -> Array:
     import scipy.linalg.lapack
 
@@ -123,17 +123,17 @@ def _values_above(values: Array, vectors: Array) -> tuple[Array, Array]:
     return values[..., None, :], vectors
 
 
-@_lapack
+@lapack
 def eigh(a: Array, upper: bool) -> Array:
     return _factors(np.tril(a.mT.conj() if upper else a), lambda low: _values_above(*np.linalg.eigh(low)))
 
 
-@_lapack
+@lapack
 def eig(a: Array) -> Array:
     return _factors(a, lambda a: _values_above(*np.linalg.eig(a))).astype(np.result_type(a, np.complex64))
 
 
-@_lapack
+@lapack
 def svd(a: Array) -> Array:
     def factorise(a: Array) -> tuple[Array, ...]:
         u, s, vh = np.linalg.svd(a, full_matrices=False)
@@ -142,7 +142,7 @@ def svd(a: Array) -> Array:
     return _factors(a, factorise)
 
 
-@_lapack
+@lapack
 def qr(a: Array) -> Array:
     q, r = np.linalg.qr(a)
     return np.concatenate([q, r.mT], -2)

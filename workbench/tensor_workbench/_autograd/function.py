@@ -193,6 +193,10 @@ def run(function: Any, args: tuple[Any, ...], needed_above: Any = None) -> tuple
         if _among(y, returned._dirty):
             record_write(y, out)
             outputs[number], returned = y, returned._renamed((out,), (y,))
+        elif isinstance(y, Tensor) and any(
+            edge and x._storage is y._storage for x, edge in zip(args, edges, strict=True)
+        ):
+            out._cut_from_graph = True  # A write would change the input, and leave its history as it was.
     return like(result, outputs), returned
 
 

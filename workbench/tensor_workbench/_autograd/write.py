@@ -14,7 +14,17 @@ from .._core.layout import has_repeats
 from .._core.methods import expose
 from .._core.node import Node, edge_of
 from .._core.saved import note_data_write
-from .._core.tensor import Tensor, base_of, become, copied_from, count_write, fresh, link_view, outdate_views
+from .._core.tensor import (
+    Tensor,
+    base_of,
+    become,
+    copied_from,
+    count_write,
+    fresh,
+    link_view,
+    outdate_views,
+    storage_of,
+)
 from .._dispatch import keys as K
 from .._dispatch import local
 from .._dispatch.operator import Kernel, Operator, register_fallback
@@ -70,7 +80,10 @@ def require_recordable(target: Tensor) -> None:
     base = base_of(target)
     require_not_leaf(base, target)
     if base._cut_from_graph:
-        raise AutogradError("a view taken under no_grad cannot be given a history in place; take it with grad mode on")
+        raise AutogradError(
+            "a view that was taken under no_grad, or by an autograd.Function, cannot be given a history in place; "
+            "take it with grad mode on, or change a .clone()"
+        )
 
 
 def record_write(target: Tensor, value: Tensor) -> None:
@@ -146,6 +159,7 @@ def _replay(view: Tensor) -> None:
         become(view, local.run(local.get().but(record_from=0), take, parent, primitive, parameters))
         view._grad, view._keys = grad, view._keys | keys
         link_view(view, parent, primitive, parameters)
+        storage_of(view).copies |= getattr(primitive, "copies", False)
 
 
 def _refresh(value: Any) -> None:

@@ -146,7 +146,8 @@ class Tensor(Methods):
     def is_sparse(self) -> bool:
         return False
 
-    is_mps = is_nested = is_quantized = is_xpu = is_sparse
+    is_ipu = is_maia = is_mkldnn = is_mps = is_mtia = is_vulkan = is_xla = is_xpu = is_sparse
+    is_nested = is_quantized = is_sparse_csr = is_sparse
 
     @property
     def itemsize(self) -> int:
@@ -352,9 +353,10 @@ def count_write(tensor: Tensor) -> None:
         for reader in list(storage.readers.values()):
             fresh(reader)
     if storage.copies:
-        for view in filter(lambda view: view is not None, (ref() for ref in storage.views)):
-            if copied_from(view) is not None:
-                view._keys |= STALE_VIEW
+        storage.copies = False
+        for view in (ref() for ref in storage.views):
+            if view is not None and copied_from(view) is not None:
+                view._keys, storage.copies = view._keys | STALE_VIEW, True
     storage.version += 1
 
 

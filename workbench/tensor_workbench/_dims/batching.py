@@ -78,7 +78,10 @@ def _along_dims(op: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
 
     def renumbered(axis: Any) -> Any:
         if isinstance(axis, (tuple, list, DimList)):
-            return tuple(map(renumbered, flat_axes(axis)))
+            return tuple(map(number, flat_axes(axis)))
+        return number(axis)
+
+    def number(axis: Any) -> Any:  # Recursion here would make a cycle that keeps the dims alive.
         return place[axis] if type(axis) is Dim else axis + n if type(axis) is int and axis >= 0 else axis
 
     def rebound(y: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from .._dispatch.keys import DIMS
 from .._dispatch.operator import Kernel, Operator, operators
 from .._ops.subscripts import as_entries, as_value, index_width
 from .._transforms.report import reported
+from .batching import flat_axes
 from .bound import aligned, as_tensor, bind, dims_of, parts, union, with_dims
 from .dim import Dim, DimensionBindError, DimList
 
@@ -67,10 +68,17 @@ def bind_index(x: Tensor, index: Any) -> tuple[Tensor, tuple[Any, ...]]:
     return bind(x, named) if named else x, tuple(rest)
 
 
+def _in_order_named(x: Tensor, input: Any, index: Any) -> Tensor:
+    """`x` with the input's dims first, and then the index's from left to right."""
+    dims = union(as_tensor(entry) for entry in flat_axes([input, *as_entries(index)]))
+    return with_dims(aligned(x, dims), dims)
+
+
 def get_with_dims(op: Operator, below: Kernel) -> Kernel:
     def get(input: Any, index: Any) -> Tensor:
         x, rest = bind_index(as_tensor(input), index)
-        return below(x, rest) if x is input or any(entry is not ALL for entry in rest) else x
+        out = below(x, rest) if x is input or any(entry is not ALL for entry in rest) else x
+        return out if x is input or not union(rest) else _in_order_named(out, input, index)
 
     def kernel(input: Any, index: Any) -> Tensor:
         if events.recorders:

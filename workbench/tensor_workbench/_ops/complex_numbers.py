@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from .. import _primitives as P
+from .._autograd.chains import steps_to
 from .._base import dtypes
 from .._base.errors import DTypeError, ShapeError
 from .._core.methods import expose
-from .._core.tensor import Tensor, copied_from, link_view, storage_of
+from .._core.tensor import Tensor
+from .mirrors import Mirror
 from .promotion import to_floating
 from .registry import elementwise, export, function, operator, plain_method
 
@@ -29,26 +31,13 @@ def imag(input: Tensor) -> Tensor:
     return view_as_real(input)[..., 1]
 
 
-class _Conjugate:
-    """The step from a tensor to its conjugate. That is a view which holds a copy: writes go back to the tensor."""
-
-    copies = True
-    retake = staticmethod(P.conj)
-
-    @staticmethod
-    def put(parent: Tensor, value: Tensor) -> Tensor:
-        return P.conj(value)
+_conjugate = Mirror(P.conj)
 
 
 @operator
 def conj(input: Tensor) -> Tensor:
     """A view of the complex conjugate, or a real tensor itself."""
-    if not input.dtype.is_complex:
-        return input
-    out = P.conj(input)
-    link_view(out, input if out.requires_grad == input.requires_grad else input.detach(), _Conjugate, ())
-    storage_of(out).copies = True
-    return out
+    return _conjugate(input) if input.dtype.is_complex else input
 
 
 @elementwise
@@ -61,7 +50,7 @@ def conj_physical(input: Tensor) -> Tensor:
 @export
 def is_conj(input: Tensor) -> bool:
     """Whether this is a conjugate view."""
-    return copied_from(input) is not None
+    return input.is_complex() and sum(step is _conjugate for step, _ in steps_to(input)) % 2 == 1
 
 
 @operator

@@ -23,7 +23,7 @@ from .._core import device as devices
 from .._core.device import CPU
 from .._core.device import memory_format as Format
 from .._core.methods import expose
-from .._core.tensor import DType, Tensor, make, storage_of
+from .._core.tensor import DType, Tensor, copied_from, make, storage_of
 from .._dispatch import local
 from .._dispatch.keys import RECORD
 from .creation import tensor
@@ -115,7 +115,10 @@ def numpy(self: Tensor, *, force: bool = False) -> np.ndarray:
         raise AutogradError("numpy() would lose the history of a tensor that requires grad; use .detach().numpy()")
     if self.is_cuda and not force:
         raise DeviceError("NumPy cannot share the memory of a tensor on cuda; use .cpu().numpy()")
-    return P.read(self).view()
+    array = P.read(self).view()
+    if self._view and copied_from(self) is not None:
+        array.flags.writeable = False  # A write would reach only the copy that this view holds.
+    return array
 
 
 @plain_method
@@ -155,10 +158,13 @@ def __array_wrap__(self: Tensor, array: Any, context: Any = None, return_scalar:
 
 
 @plain_method
-def __dlpack__(self: Tensor, **options: Any) -> Any:
+def __dlpack__(
+    self: Tensor, /, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+) -> Any:
     if self.requires_grad:
         raise BufferError("a tensor that requires grad cannot be exported; use .detach()")
-    return (_cuda().exported(self) if self.is_cuda and not self.requires_grad else numpy(self)).__dlpack__(**options)
+    array = _cuda().exported(self) if self.is_cuda else numpy(self)
+    return array.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
 
 
 @plain_method

@@ -5,6 +5,7 @@ from __future__ import annotations
 import array
 import collections
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from .._core.tensor import DType, Number, Operand, Shape, Tensor, make
 from .._dispatch import local
 from .._dispatch.keys import RECORD
 from .promotion import as_fill, as_number, as_operand, cast, common_dtype
-from .registry import export, function, method
+from .registry import export, function, method, synonym
 
 _ROWS = (list, tuple, range, array.array, bytearray, collections.deque)
 
@@ -344,3 +345,55 @@ def logspace(
         ends = [x.trunc() if isinstance(x, Tensor) else int(x) for x in ends]
     exponents = linspace(ends[0], ends[1], steps, dtype=dtypes.promote_types(dtype, dtypes.float64), device=device)
     return finished(cast(base**exponents, dtype), requires_grad, layout)
+
+
+@function
+def empty_strided(
+    size: Shape, stride: Sequence[int], *, dtype: DType | None = None, layout: Any = None, device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:  # fmt: skip
+    """A tensor to be filled in, with these strides."""
+    shape = as_shape(size)
+    span = 0 if 0 in shape else 1 + sum((n - 1) * step for n, step in zip(shape, stride, strict=False))
+    memory = empty(max(span, 0), dtype=dtype, layout=layout, device=device)
+    return finished(memory.as_strided(shape, stride).detach(), requires_grad)
+
+
+@function
+def empty_permuted(
+    size: Shape, physical_layout: Sequence[int], *, dtype: DType | None = None, layout: Any = None, device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:  # fmt: skip
+    """A tensor to be filled in, whose axes lie in memory in the given order, outermost first."""
+    shape, order = as_shape(size), list(physical_layout)
+    if sorted(order) != list(range(len(shape))):
+        raise ArgumentError(f"physical_layout must name each of {len(shape)} dims once, unlike {order}")
+    made = empty([shape[axis] for axis in order], dtype=dtype, layout=layout, device=device)
+    return finished(made.permute([order.index(axis) for axis in sorted(order)]).detach(), requires_grad)
+
+
+@method
+def new_empty_strided(
+    input: Tensor, size: Shape, stride: Sequence[int], *, dtype: DType | None = None, layout: Any = None,
+    device: Any = None, requires_grad: bool = False,
+) -> Tensor:  # fmt: skip
+    """`empty_strided`, with this tensor's dtype and device."""
+    made = empty_strided(size, stride, dtype=dtype or input.dtype, layout=layout, device=device or input.device)
+    return finished(made, requires_grad)
+
+
+@function
+def fill(input: Tensor, value: Operand) -> Tensor:
+    """A copy with every element set to `value`."""
+    return input.clone().fill_(value)
+
+
+def _closed_range(start: float, end: float, step: float = 1, *, dtype: DType | None = None, **options: Any) -> Tensor:
+    """`arange`, but up to and including `end`, and in the default dtype."""
+    if not step or (end - start) * step < 0:
+        raise ArgumentError(f"a step of {step} never leads from {start} to {end}")
+    steps = arange(int((end - start) / step) + 1, dtype=dtypes.float64, device=options.pop("device", None))
+    return finished(cast(steps * step + start, dtypes.resolve(dtype)), **{"requires_grad": False, **options})
+
+
+synonym("range", _closed_range)  # Only `wb` has this name, which would hide the built-in here.

@@ -88,3 +88,14 @@ def unravel_index(indices: Tensor, shape: Shape) -> tuple[Tensor, ...]:
     """Positions in a flattened tensor, as an index for each of its axes."""
     sizes = as_shape(shape)
     return tuple(as_index(indices) // math.prod(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes))
+
+
+@operator
+def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
+    """The first `size` rows of `nonzero`, and `fill_value` for those that it lacks, so that vmap can take it."""
+    present, (count,) = input.flatten() != 0, as_shape(size)
+    turns = P.where(present, present.cumsum(0).clamp(max=count + 1), 0)  # The first and last places take what is left.
+    flat = turns.new_full((count + 2,), -1).scatter(0, turns, P.iota(turns._data.shape, input.device))[1:-1, None]
+    if not (input.ndim and input.numel()):
+        return flat.new_full((count, input.ndim), fill_value)
+    return P.cat(-1, *unravel_index(flat.clamp(0), input.shape)).masked_fill(flat < 0, fill_value)

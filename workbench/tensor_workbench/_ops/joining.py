@@ -163,3 +163,7 @@ def _even_split(name: str, axis: int, word: str) -> Any:
 
 vsplit, hsplit = _even_split("vsplit", 0, "first"), _even_split("hsplit", 1, "second")
 dsplit = _even_split("dsplit", 2, "third")
+
+
+unsafe_chunk, unsafe_split = synonym("unsafe_chunk", chunk), synonym("unsafe_split", split)
+unsafe_split_with_sizes = synonym("unsafe_split_with_sizes", split)

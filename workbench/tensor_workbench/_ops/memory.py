@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 from .._autograd.modes import is_grad_enabled
 from .._base.errors import AutogradError
-from .._core.layout import as_shape, unpack
+from .._core.methods import expose
 from .._core.tensor import Tensor, become, fresh, link_view, make, storage_of
 from .._dispatch.keys import WRAPPERS
-from .joining import cat
 from .registry import plain_method
 
 
@@ -39,27 +37,38 @@ def is_pinned(self: Tensor) -> bool:
     return False
 
 
+def _mapped(self: Tensor, function: Callable[..., Any], *others: Tensor) -> Tensor:
+    values = map(function, *[x.expand(self.shape).flatten().tolist() for x in (self, *others)])
+    return self.copy_(self.new_tensor(list(values)).view(self.shape))
+
+
 @plain_method
 def apply_(self: Tensor, callable: Callable[[Any], Any]) -> Tensor:
     """Replace each element with what a Python function makes of it. This is slow."""
-    return self.copy_(self.new_tensor([callable(x) for x in self.flatten().tolist()]).view(self.shape))
+    return _mapped(self, callable)
 
 
 @plain_method
-def resize_(self: Tensor, *sizes: Any) -> Tensor:
-    """Take a new shape, keeping the leading elements that fit. It then has memory of its own, unless it shrinks."""
-    if self.requires_grad:
-        raise AutogradError("a tensor that requires grad cannot be resized; use .reshape()")
-    shape, flat = as_shape(unpack(sizes)), self.reshape(-1)
-    extra = math.prod(shape) - len(flat)
-    self.data = (cat([flat, flat.new_zeros(extra)]) if extra > 0 else flat[: len(flat) + extra]).view(shape)
-    return self
+def map_(self: Tensor, tensor: Tensor, callable: Callable[[Any, Any], Any]) -> Tensor:
+    """`apply_`, for a function of this tensor's elements and another's."""
+    return _mapped(self, callable, tensor)
 
 
 @plain_method
-def resize_as_(self: Tensor, the_template: Tensor) -> Tensor:
-    """`resize_` to the shape of another tensor."""
-    return resize_(self, the_template.shape)
+def map2_(self: Tensor, x: Tensor, y: Tensor, callable: Callable[[Any, Any, Any], Any]) -> Tensor:
+    """`apply_`, for a function of this tensor's elements and two others'."""
+    return _mapped(self, callable, x, y)
+
+
+@plain_method
+def module_load(self: Tensor, other: Tensor, assign: bool = False) -> Tensor:
+    """What a module keeps when it loads `other` into this tensor: `other`, or this memory with its values."""
+    return (other if assign else self.copy_(other)).detach()
+
+
+expose("const_data_ptr", lambda self: self.data_ptr())
+expose("resize", lambda self, *sizes: self.reshape(*sizes))
+expose("resize_as", lambda self, tensor: self.reshape(tensor.shape))
 
 
 def _viewing_in_place(name: str) -> None:
@@ -82,5 +91,5 @@ def _viewing_in_place(name: str) -> None:
     plain_method(method)
 
 
-for _name in ("squeeze", "unsqueeze", "t", "transpose"):
+for _name in ("squeeze", "unsqueeze", "t", "transpose", "swapaxes", "swapdims", "as_strided"):
     _viewing_in_place(_name)

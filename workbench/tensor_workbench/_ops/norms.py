@@ -9,7 +9,7 @@ from .. import _primitives as P
 from .._base import dtypes
 from .._base.errors import ArgumentError, DTypeError, ShapeError
 from .._core.layout import axes_of, broadcast, each_axis
-from .._core.tensor import Axes, DType, Operand, Tensor
+from .._core.tensor import Axes, Axis, DType, Operand, Tensor
 from .promotion import cast, floating_only, promote, require, rounded_once
 from .reductions import count
 from .registry import declare, function, operator
@@ -99,7 +99,7 @@ def dist(input: Tensor, other: Operand, p: float = 2) -> Tensor:
 
 @declare(inplace=True)
 @rounded_once
-def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
+def renorm(input: Tensor, p: float, dim: Axis, maxnorm: float) -> Tensor:
     """Scale down each slice along `dim` whose `p`-norm is above `maxnorm`."""
     if input.ndim < 2 or p <= 0 or maxnorm < 0:
         raise ArgumentError("expected at least two dims, a positive p, and a maxnorm that is not negative")

@@ -154,6 +154,12 @@ def widened(x: Tensor) -> Tensor:
     return cast(x, dtypes.for_computing(x.dtype))
 
 
+def _rounded(y: Any, dtype: DType) -> Any:
+    if isinstance(y, tuple):
+        return getattr(y, "_make", tuple)(_rounded(item, dtype) for item in y)
+    return cast(y, dtype) if isinstance(y, Tensor) and y.dtype.is_floating_point else y
+
+
 def rounded_once(body: F) -> F:
     """Run a composite of several steps in float32 if it is given half precision, and round only its results."""
 
@@ -166,12 +172,7 @@ def rounded_once(body: F) -> F:
         def wide(x: Any) -> Any:
             return widened(x) if isinstance(x, Tensor) else x
 
-        def rounded(y: Any) -> Any:
-            if isinstance(y, tuple):
-                return getattr(y, "_make", tuple)(map(rounded, y))
-            return cast(y, dtype) if isinstance(y, Tensor) and y.dtype.is_floating_point else y
-
-        return rounded(body(*map(wide, args), **{name: wide(x) for name, x in kwargs.items()}))
+        return _rounded(body(*map(wide, args), **{name: wide(x) for name, x in kwargs.items()}), dtype)
 
     return typing.cast(F, call)
 

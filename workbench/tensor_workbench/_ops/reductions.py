@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 from .. import _primitives as P
 from .._base import dtypes
 from .._base.dtypes import BOOLEAN, COMPLEX, FLOATING
-from .._base.errors import IndexingError, ShapeError
+from .._base.errors import ArgumentError, IndexingError, ShapeError
 from .._core.layout import Ints, as_shape, axes_of, axis_of, broadcast, unpack
 from .._core.tensor import Axes, Axis, DType, Shape, Tensor
 from .pointwise.comparison import maximum, minimum
 from .promotion import cast, floating_only, require, rounded_once, to_floating
-from .registry import method, operator
+from .registry import export, method, operator
 
 
 class ValuesIndices(NamedTuple):
@@ -208,3 +208,24 @@ def softmax(input: Tensor, dim: Axis, dtype: DType | None = None) -> Tensor:
 def log_softmax(input: Tensor, dim: Axis, dtype: DType | None = None) -> Tensor:
     """The logarithm of `softmax`, without overflow."""
     return _over_rows(P.log_softmax, input, dim, dtype)
+
+
+@operator
+def hash_tensor(input: Tensor, dim: Axes = (), *, keepdim: bool = False, mode: int = 0) -> Tensor:
+    """The exclusive or of the elements' bits, as float64 or int64, over `dim` or over everything."""
+    require(input.dtype, BOOLEAN, FLOATING)
+    if mode:
+        raise ArgumentError(f"the only mode is 0, not {mode}")
+    axes, x = axes_of(dim, input.ndim), input.detach()
+    bits = x.double().view(dtypes.int64) if x.is_floating_point() else x.long()
+    for axis in axes:
+        while (half := bits.shape[axis] // 2) > 0:
+            pairs = bits.narrow(axis, 0, half) ^ bits.narrow(axis, half, half)
+            bits = P.cat(axis, pairs, bits.narrow(axis, 2 * half, bits.shape[axis] % 2))
+    return cast(P.sum(bits, axes, keepdim), dtypes.uint64)
+
+
+@export
+def _softmax_backward_data(grad_output: Tensor, output: Tensor, dim: Axis, input_dtype: DType) -> Tensor:
+    """The gradient of `softmax`, from its result."""
+    return cast(P.softmax_backward(grad_output, output, axes_of(dim, output.ndim)), input_dtype)

@@ -137,7 +137,7 @@ def declare(
         if inplace:
             augmented = f"i{symbol}" if symbol and op.schema.names[1:] else ""
             declare(function=False, symbol=augmented)(
-                _named_in_place(op.call, in_place(op.call, saves_input, elementwise))
+                _named_in_place(op.call, in_place(op.call, saves_input, elementwise, formula))
             )
         return cast(F, op.call)
 

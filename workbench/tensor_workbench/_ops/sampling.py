@@ -291,3 +291,37 @@ def geometric_(input: Tensor, p: float, *, generator: Generator | None = None) -
     if not 0 < p < 1:
         raise ArgumentError(f"p must be between 0 and 1, not {p}")
     return _filled_by_inverse(input, generator, lambda u: (u.log() / math.log1p(-p)).ceil())
+
+
+def _by_quantile(name: str, generator: Generator | None, *parameters: Tensor) -> Tensor:
+    """The value of a distribution at which its distribution function is a uniform draw."""
+    like, shape = floating_only(parameters[0]), broadcast(*[x._data.shape for x in parameters])
+    return cast(P.by_scipy(name, *[x.double() for x in parameters], _uniform(like, shape, generator)), like.dtype)
+
+
+@function
+def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
+    """Draws from Poisson distributions with these rates."""
+    check((input >= 0) & (input < math.inf), "each rate must be finite and not negative")
+    return _by_quantile("poisson", generator, input.detach())
+
+
+@function
+def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) -> Tensor:
+    """Draws of how many of `count` trials succeed, each with probability `prob`."""
+    check((count >= 0) & (prob >= 0) & (prob <= 1), "a count is negative, or a probability is not between 0 and 1")
+    return _by_quantile("binomial", generator, count.detach(), prob.detach())
+
+
+@function
+def _standard_gamma(input: Tensor, generator: Generator | None = None) -> Tensor:
+    """Draws from gamma distributions with these shapes and rate 1. They have a gradient, and are never zero."""
+    check(input > 0, "each shape must be positive")
+    return _by_quantile("gammaincinv", generator, input).clamp(dtypes.finfo(input.dtype).tiny)
+
+
+@function
+def _sample_dirichlet(input: Tensor, generator: Generator | None = None) -> Tensor:
+    """Draws from Dirichlet distributions with concentrations along the last axis."""
+    draws, limits = _standard_gamma(floating_only(input).double(), generator), dtypes.finfo(input.dtype)
+    return cast(draws / draws.sum(-1, True), input.dtype).clamp(limits.tiny, 1 - limits.eps / 2)

@@ -8,15 +8,15 @@ from typing import Any
 from .. import _primitives as P
 from .._base import dtypes
 from .._base.errors import ArgumentError, ShapeError
-from .._core.layout import as_int, axis_of, with_size
-from .._core.tensor import Axis, DType, Tensor
+from .._core.layout import as_int, axis_of, each_axis, with_size
+from .._core.tensor import Axes, Axis, DType, Tensor, Tensors
 from .creation import arange
 from .joining import cat
 from .pointwise.comparison import where
 from .promotion import cast, real_floating, rounded_once, to_floating, widened
 from .reductions import ValuesIndices, accumulated, along
 from .registry import function, operator, synonym, updating
-from .views import at
+from .views import at, with_axes
 
 
 @updating
@@ -131,3 +131,33 @@ trapz = synonym("trapz", trapezoid)
 def cumulative_trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: Axis = -1) -> Tensor:
     """The running integral that ends in `trapezoid`."""
     return _trapezoids(y, x, dx, dim).cumsum(axis_of(dim, y.ndim))
+
+
+def _slopes(y: Tensor, spacing: Any, edge_order: int) -> Tensor:
+    """Along the last axis, the slope of the parabola through each three points."""
+    if isinstance(spacing, Tensor) and spacing.ndim:
+        if spacing.shape != y.shape[-1:]:
+            raise ShapeError(f"positions of shape {list(spacing.shape)} do not fit a dim of size {y.shape[-1]}")
+        steps = diff(to_floating(spacing))
+    else:
+        steps = y.new_ones(y.shape[-1] - 1) * spacing
+    slopes = diff(y) / steps
+    bends = diff(slopes) / (steps[:-1] + steps[1:])
+    first, last = slopes[..., :1], slopes[..., -1:]
+    if edge_order == 2:
+        first, last = first - bends[..., :1] * steps[0], last + bends[..., -1:] * steps[-1]
+    return cat([first, slopes[..., :-1] + bends * steps[:-1], last], -1)
+
+
+@function
+@rounded_once
+def gradient(input: Tensor, *, spacing: Tensors | Any = 1, dim: Axes = None, edge_order: int = 1) -> tuple[Tensor, ...]:
+    """The slopes along each of `dim`, to second order within. `spacing` has a step, or the positions, for each."""
+    axes = each_axis(tuple(range(input.ndim)) if dim is None else dim, input.ndim)
+    each = spacing if isinstance(spacing, (tuple, list)) else [1 if spacing is None else spacing] * len(axes)
+    if len(each) != len(axes) or edge_order not in (1, 2):
+        raise ArgumentError(f"spacing needs an entry for each of {len(axes)} dims, and edge_order must be 1 or 2")
+    if any(with_axes(input).shape[axis] <= edge_order for axis in axes):
+        raise ShapeError(f"each dim needs at least {edge_order + 1} points, unlike those of {list(input.shape)}")
+    x = to_floating(input)
+    return tuple(_slopes(x.movedim(a, -1), s, edge_order).movedim(-1, a) for a, s in zip(axes, each, strict=True))

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from .. import _primitives as P
 from .._autograd.in_place import Scatter
 from .._base import dtypes
 from .._base.errors import ArgumentError, DTypeError, ShapeError
-from .._core.layout import as_int, axis_of, broadcast, with_size
+from .._core.layout import as_int, as_ints, as_shape, axis_of, broadcast, with_size
 from .._core.tensor import Axis, Number, Operand, Tensor
 from .checks import check
 from .gathering import covered_by, index_along, take, with_rank
 from .pointwise.comparison import as_mask
 from .promotion import as_fill, as_index, as_number, as_operand, cast, require, rounded_once, widened
-from .registry import declare, operator, scattering, updating
+from .registry import declare, function, operator, scattering, updating
+from .search import searchsorted
 from .subscripts import as_value
 from .views import ALL, put_view
 
@@ -192,3 +194,45 @@ def slice_scatter(
     if as_int(step, "step") < 1:
         raise ArgumentError(f"step must be positive, not {step}")
     return _replaced(input, dim, (*[n if n is None else as_int(n, "a slice") for n in (start, end)], step), src)
+
+
+@operator
+def as_strided_scatter(
+    input: Tensor, src: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None
+) -> Tensor:
+    """A contiguous copy in which `as_strided(size, stride, storage_offset)` holds `src`."""
+    layout = as_shape(size), as_ints((stride,), "a stride"), storage_offset or 0
+    if len(size) != len(stride):
+        raise ArgumentError(f"each of the sizes {list(size)} needs a stride")
+    return put_view(P.restrided, input.flatten(), cast(src, input.dtype), *layout).view(input.shape)
+
+
+def _boundaries(lengths: Any) -> Tensor:
+    ends = as_index(lengths).cumsum(-1)
+    return P.cat(-1, ends.new_zeros(*ends.shape[:-1], 1), ends)
+
+
+@function
+@rounded_once
+def segment_reduce(
+    data: Tensor, reduce: str, *, lengths: Tensor | None = None, offsets: Tensor | None = None, axis: int = 0,
+    unsafe: bool = False, initial: Number | None = None,
+) -> Tensor:  # fmt: skip
+    """The "sum", "prod", "mean", "max" or "min" of runs along `axis`, given their lengths or their boundaries."""
+    if (lengths is None) == (offsets is None):
+        raise ArgumentError("give either lengths or offsets")
+    edges = as_index(offsets) if offsets is not None else _boundaries(lengths)
+    axis, count = axis_of(axis, data.ndim) + data.ndim, edges.shape[-1] - 1
+    if edges.shape[:-1] != data.shape[:axis]:
+        raise ShapeError(f"lengths and offsets need the leading sizes {list(data.shape[:axis])} of the data")
+    sizes, across = edges.diff(), (..., *[None] * (data.ndim - axis - 1))
+    check(sizes >= 0, "a segment has a negative length")
+    check(unsafe or offsets is not None or edges[..., -1] == data.shape[axis], "the lengths must add up to the size")
+    places = P.iota((data.shape[axis],), data.device).expand(data.shape[: axis + 1])
+    runs, how = searchsorted(edges, places, right=True)[across], {"max": "amax", "min": "amin", "mean": "sum"}
+    combine = how.get(reduce, reduce)  # The first and last runs take what lies outside the segments.
+    start = data.new_full(
+        with_size(data.shape, axis, count + 2), _neutral(combine, data.dtype) if initial is None else initial
+    )
+    out = scatter_reduce(start, axis, runs.expand(data.shape), data, combine).narrow(axis, 1, count)
+    return out / sizes.clamp(int(initial is not None))[across] if reduce == "mean" else out.contiguous()

@@ -1,4 +1,4 @@
-"""Searching, counting and sets."""
+"""Searching and sets."""
 
 from __future__ import annotations
 
@@ -8,14 +8,12 @@ from typing import Any
 from .. import _primitives as P
 from .._base import dtypes
 from .._base.errors import ArgumentError, ShapeError
-from .._core.layout import as_int
 from .._core.tensor import Axis, Operand, Tensor
-from .checks import check
 from .complex_numbers import view_as_real
 from .creation import arange
 from .joining import cat
 from .pointwise.comparison import where
-from .promotion import as_index, cast, floating_only, tensor_pair
+from .promotion import cast, tensor_pair
 from .reductions import ValuesIndices
 from .registry import function, operator
 
@@ -132,32 +130,3 @@ def mode(input: Tensor, dim: Axis = -1, keepdim: bool = False) -> ValuesIndices:
     indices = indices.movedim(-1, dim) if input.ndim else indices.view(())
     values = input.gather(dim, indices)
     return ValuesIndices(values, indices) if keepdim else ValuesIndices(values.squeeze(dim), indices.squeeze(dim))
-
-
-@operator
-def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
-    """How often each non-negative integer occurs, or the sum of its weights."""
-    index = as_index(input)
-    if index.ndim != 1 or (weights is not None and weights.shape != index.shape):
-        raise ShapeError("the input must be a vector, with weights of the same length if there are any")
-    if as_int(minlength, "minlength") < 0 or (len(index) and index.min() < 0):
-        raise ArgumentError("the input and minlength must not be negative")
-    if weights is None or not len(index):
-        weights = index.new_ones(()).expand(index.shape)
-    elif weights.dtype is not dtypes.float32:
-        weights = weights.double()
-    return weights.new_zeros(max(minlength, int(index.max()) + 1 if len(index) else 0)).scatter_add(0, index, weights)
-
-
-@operator
-def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
-    """Counts in equal bins from `min` to `max`, or across the data if those are equal."""
-    if as_int(bins, "bins") < 1 or not -math.inf < min <= max < math.inf:
-        raise ArgumentError(f"expected at least one bin over a finite range, not {bins} from {min} to {max}")
-    x = floating_only(input).detach().flatten().double()
-    low, high = x.aminmax() if min == max and len(x) else (x.new_full((), min), x.new_full((), max))
-    check((high - low).isfinite(), "the data is not finite; give min and max")
-    low, high = low - (low == high).double(), high + (low == high).double()
-    inside = (x >= low) & (x <= high)
-    index = ((x - low) * bins / (high - low)).nan_to_num().clamp(0, bins - 1).long()
-    return index.new_zeros(bins).scatter_add(0, index, inside.long()).to(input.dtype)

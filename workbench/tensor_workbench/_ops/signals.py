@@ -3,43 +3,83 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from .. import _primitives as P
 from .._base import dtypes
 from .._base.errors import ArgumentError, ShapeError
+from .._core.layout import as_shape
 from .._core.tensor import DType, Tensor
 from . import fourier
 from .checks import check
 from .creation import arange, finished
 from .nn.padding import pad
-from .promotion import cast
+from .pointwise.special import by_scipy
+from .promotion import cast, require
 from .registry import function, operator
 
 
-def _window(name: str, *cosines: float) -> Any:
-    """A sum of cosines with these weights, or with none a triangle."""
+def window_of(shape: Callable[[Tensor], Tensor], length: int, symmetric: bool, **options: Any) -> Tensor:
+    """`shape` of positions from -1 to 1. A window that is not symmetric is a longer one without its last point."""
+    dtype = dtypes.resolve(options.pop("dtype", None))
+    require(dtype, dtypes.FLOATING, dtypes.FLOATING, "a window is floating-point")
+    steps = arange(as_shape(length)[0], dtype=dtypes.float64, device=options.pop("device", None))
+    values = shape(steps * (2 / (length - symmetric)) - 1) if length > 1 else steps + 1
+    return finished(cast(values, dtype), **{"requires_grad": False, **options})
 
+
+def cosines(*weights: float) -> Callable[[Tensor], Tensor]:
+    return lambda phase: sum(((phase * (k * math.pi)).cos() * w for k, w in enumerate(weights)), phase * 0)
+
+
+def kaiser_shape(beta: float) -> Callable[[Tensor], Tensor]:
+    if beta < 0:
+        raise ArgumentError(f"beta must not be negative, but is {beta}")
+
+    def shape(phase: Tensor) -> Tensor:
+        x = (1 - phase * phase).clamp(0).sqrt() * beta
+        return by_scipy("i0e", x) / by_scipy("i0e", x.new_full((), beta)) * (x - beta).exp()
+
+    return shape
+
+
+def _window(name: str, shape: Callable[[Tensor], Tensor]) -> Any:
     def window(
-        window_length: int,
-        periodic: bool = True,
-        *,
-        dtype: DType | None = None,
-        device: Any = None,
-        requires_grad: bool = False,
-    ) -> Tensor:
-        steps = arange(window_length, dtype=dtypes.float64, device=device)
-        phase = steps * (2 / (window_length - (not periodic))) - 1 if window_length > 1 else steps
-        terms = [weight * (phase * (k * math.pi)).cos() for k, weight in enumerate(cosines)] or [1 - phase.abs()]
-        return finished(cast(sum(terms[1:], terms[0]), dtypes.resolve(dtype)), requires_grad)
+        window_length: int, periodic: bool = True, *, dtype: DType | None = None, layout: Any = None,
+        device: Any = None, requires_grad: bool = False,
+    ) -> Tensor:  # fmt: skip
+        return window_of(
+            shape, window_length, not periodic, dtype=dtype, layout=layout, device=device, requires_grad=requires_grad
+        )
 
     window.__name__ = window.__qualname__ = f"{name.lower()}_window"
     window.__doc__ = f"The {name} window. A periodic one is a symmetric one without its last point."
     return function(window)
 
 
-hann_window, hamming_window = _window("Hann", 0.5, 0.5), _window("Hamming", 0.54, 0.46)
-blackman_window, bartlett_window = _window("Blackman", 0.42, 0.5, 0.08), _window("Bartlett")
+@function
+def hamming_window(
+    window_length: int, periodic: bool = True, alpha: float = 0.54, beta: float = 0.46, *, dtype: DType | None = None,
+    layout: Any = None, device: Any = None, requires_grad: bool = False,
+) -> Tensor:  # fmt: skip
+    """The Hamming window: `alpha`, and a cosine of height `beta`."""
+    options = {"dtype": dtype, "layout": layout, "device": device, "requires_grad": requires_grad}
+    return window_of(cosines(alpha, beta), window_length, not periodic, **options)
+
+
+@function
+def kaiser_window(
+    window_length: int, periodic: bool = True, beta: float = 12.0, *, dtype: DType | None = None, layout: Any = None,
+    device: Any = None, requires_grad: bool = False,
+) -> Tensor:  # fmt: skip
+    """The Kaiser window, which narrows as `beta` grows."""
+    options = {"dtype": dtype, "layout": layout, "device": device, "requires_grad": requires_grad}
+    return window_of(kaiser_shape(abs(beta)), window_length, not periodic, **options)
+
+
+hann_window, blackman_window = _window("Hann", cosines(0.5, 0.5)), _window("Blackman", cosines(0.42, 0.5, 0.08))
+bartlett_window = _window("Bartlett", lambda phase: 1 - phase.abs())
 
 
 def _taper(like: Tensor, n_fft: int, length: int | None, window: Tensor | None) -> Tensor:
@@ -63,11 +103,14 @@ def stft(
     normalized: bool = False,
     onesided: bool | None = None,
     return_complex: bool | None = None,
+    align_to_window: bool | None = None,
 ) -> Tensor:
     """The spectrum of each frame of a signal or a batch of them, as `[..., frequency, frame]`."""
     if input.ndim not in (1, 2):
         raise ShapeError(f"expected a signal or a batch of them, not shape {list(input.shape)}")
     x = pad(input[None], (n_fft // 2,) * 2, pad_mode)[0] if center else input
+    if align_to_window and not center:
+        x = pad(x, ((n_fft - (win_length or n_fft)) // 2,) * 2)
     frames = x.unfold(-1, n_fft, n_fft // 4 if hop_length is None else hop_length) * _taper(
         x, n_fft, win_length, window
     )

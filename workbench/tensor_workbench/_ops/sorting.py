@@ -155,3 +155,9 @@ def nanquantile(
 ) -> Tensor:
     """The quantile of what is not NaN."""
     return _quantile(input, q, dim, keepdim, interpolation, True)
+
+
+@operator
+def msort(input: Tensor) -> Tensor:
+    """The values sorted along the first axis."""
+    return sort(input, 0).values

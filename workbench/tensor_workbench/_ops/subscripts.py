@@ -14,11 +14,14 @@ from .._base import dtypes
 from .._base.errors import ArgumentError, IndexingError, ShapeError, type_name
 from .._core.layout import as_int, broadcast
 from .._core.tensor import Index, Operand, Tensor, Tensors, base_of
-from .._dispatch.keys import CPU
+from .._dispatch import keys as K
 from .creation import tensor
+from .mirrors import Mirror
 from .promotion import as_fill, as_operand, cast
 from .registry import method, scattering
 from .views import ALL, at
+
+_reversed = Mirror(P.flip)
 
 
 def as_entries(index: Any) -> tuple[Any, ...]:
@@ -37,8 +40,8 @@ def _entry(i: Any, x: Tensor) -> Any:
         start, stop, step = (
             n if n is None or type(n) is int else as_int(n, "a slice") for n in (i.start, i.stop, i.step)
         )
-        if step is not None and step < 1:
-            raise ArgumentError("a slice's step must be greater than zero; use .flip() to reverse")
+        if step == 0:
+            raise ArgumentError("a slice's step must not be zero")
         return start, stop, step or 1
     if not isinstance(i, Tensor):
         if isinstance(i, (bool, np.bool_, list, tuple, range, np.ndarray)):
@@ -70,18 +73,24 @@ def _basic(x: Tensor, index: Any) -> tuple[Tensor, dict[int, Tensor]]:
     basic: list[Any] = []
     new: list[Any]
     advanced: dict[int, Tensor] = {}
-    axis = 0
+    axis, backwards = 0, []
     for entry in (*entries, ...):
         if entry is ...:
             new, spare = [ALL] * spare, 0
         elif isinstance(entry, Tensor):
             advanced[axis] = entry
             new = [ALL] * index_width(entry) or [None]
+        elif type(entry) is tuple and entry[2] < 0:
+            chosen = range(x._data.shape[sum(i is not None for i in basic)])[slice(*entry)][::-1]
+            new = [(chosen.start, chosen.stop, chosen.step) if chosen else (0, 0, 1)]
+            backwards.append(axis)
         else:
             new = [entry]
         basic += new
         axis += 0 if type(entry) is int else len(new)
     view = x if advanced and all(entry is ALL for entry in basic) else P.subview(x, tuple(basic))
+    if backwards:
+        view = _reversed(view, tuple(axis - view.ndim for axis in backwards))
     for axis, mask in advanced.items():
         covered = view._data.shape[axis : axis + mask.ndim]
         if mask.dtype is dtypes.bool and mask._data.shape != covered:
@@ -167,7 +176,7 @@ class _Filling(NamedTuple):
 def _assignment(whole: Tensor, view: Tensor, advanced: dict[int, Tensor], value: Tensor, mode: str) -> Any:
     (axis, mask), *others = advanced.items()
     # For `.data`, positions tell autograd which elements the write touches.
-    lone = mask.dtype is dtypes.bool and not others and not (base_of(view)._is_data and plain_keys(view, mask) == CPU)
+    lone = mask.dtype is dtypes.bool and not others and not (base_of(view)._is_data and plain_keys(view, mask) == K.CPU)
     if lone and value.numel() == 1 and mode == "set":
         return _Filling(whole, view, mask[(..., *[None] * (view.ndim - axis - mask.ndim))], value.view(()))
     return _Selection(view, advanced).put(whole, value, mode)

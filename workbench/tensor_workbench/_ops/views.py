@@ -312,7 +312,7 @@ def _in_memory_order(x: Tensor) -> Tensor | None:
 
 @operator
 def as_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None) -> Tensor:
-    """A view with any sizes and strides, which must stay within the tensor that `input` is a view of."""
+    """A view with any sizes and strides. One with a history must stay within the tensor that `input` is a view of."""
     sizes, strides = as_shape(size), as_ints((stride,), "a stride")
     offset = None if storage_offset is None else as_int(storage_offset, "storage_offset")
     if len(sizes) != len(strides) or min((*strides, offset or 0)) < 0:
@@ -325,8 +325,15 @@ def as_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], storag
         base = base_of(input)
         rest = _in_memory_order(base) if base.dtype is input.dtype else None
         # No guard sees a tensor's place in its base, and reading it keeps a compiled function from replaying.
-        place = input.storage_offset()
-        start = (place if offset is None else offset) - base.storage_offset()
+        if input._wrapped and base is input:  # Under a transform, each example is a storage of its own.
+            start = offset or 0
+        else:
+            place = input.storage_offset()
+            start = (place if offset is None else offset) - base.storage_offset()
+    if (rest is None or not 0 <= start <= len(rest) - span) and not (input.requires_grad or input._wrapped):
+        place = input.storage_offset() if offset is None else offset
+        if (place + span) * input.itemsize <= input.untyped_storage().nbytes():
+            return input.new_empty(0).set_(input.untyped_storage(), place, sizes, strides)
     if rest is None:
         raise ShapeError("the tensor has gaps in its memory, and is not a view of one without; use .contiguous()")
     return P.restrided(rest, sizes, strides, start)

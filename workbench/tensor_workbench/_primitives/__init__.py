@@ -1,6 +1,7 @@
 """Every primitive, by name. `_core/primitive.py` says what one is."""
 
 from .distances import *  # noqa: F403
+from .elimination import *  # noqa: F403
 from .factory import *  # noqa: F403
 from .index import *  # noqa: F403
 from .linalg import *  # noqa: F403
@@ -10,5 +11,6 @@ from .nn import *  # noqa: F403
 from .pointwise import *  # noqa: F403
 from .reduce import *  # noqa: F403
 from .special import *  # noqa: F403
+from .transcendental import *  # noqa: F403
 from .views import *  # noqa: F403
 from .window import *  # noqa: F403

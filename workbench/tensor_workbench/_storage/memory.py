@@ -16,7 +16,7 @@ from .. import _primitives as P
 from .._base import dtypes
 from .._base.errors import ArgumentError, ShapeError
 from .._core.layout import MetaArray
-from .._core.tensor import Storage, Tensor, base_of, count_write, fresh, make, storage_of
+from .._core.tensor import Storage, Tensor, base_of, copied_from, count_write, fresh, make, storage_of
 from .._dispatch.keys import BACKENDS, CPU
 
 _BYTE = np.dtype(np.uint8)
@@ -137,6 +137,7 @@ def aliases(tensors: Iterable[Tensor]) -> list[list[Tensor]]:
 
 def move(tensors: list[Tensor], target: Tensor) -> None:
     """Put the aliases of one storage, with its contents, into other memory of the same device."""
+    tensors = [x for x in tensors if copied_from(x) is None]  # A conjugate holds a copy, and follows its tensor.
     places = [locate(tensor) for tensor in tensors]
     moved = [over(target, x.dtype, start, x.shape, x.stride()) for x, (_, start) in zip(tensors, places, strict=True)]
     source, storage = places[0][0], storage_of(tensors[0])

@@ -17,7 +17,7 @@ from .._autograd.modes import is_grad_enabled
 from .._base import dtypes
 from .._base.errors import ArgumentError, ArgumentTypeError, AutogradError, DeviceError
 from .._core.device import device as Device
-from .._core.layout import as_int, as_ints, as_shape
+from .._core.layout import as_int, as_ints, as_shape, unpack
 from .._core.tensor import Tensor, storage_of
 from .._ops.registry import plain_method
 from . import shared
@@ -227,6 +227,30 @@ def set_(
         source = over(whole, self.dtype, start + skipped, shape, strides)
     self.data = source
     return self
+
+
+@plain_method
+def resize_(self: Tensor, *sizes: Any, memory_format: Any = None) -> Tensor:
+    """Take a new shape over the same storage, from the same place in it. If that is too small, it grows."""
+    shape = as_shape(unpack(sizes))
+    if shape == self.shape and memory_format is None:
+        return self
+    if self.requires_grad:
+        raise AutogradError("a tensor that requires grad cannot be resized; use .reshape()")
+    strides = ops.empty(shape, device="meta", memory_format=memory_format).stride()
+    start, needed = storage_offset(self), span(shape, strides)
+    if not untyped_storage(self).nbytes() or self.is_meta:  # There is nothing to keep, and nobody to share it with.
+        self.data = ops.empty_strided(shape, strides, dtype=self.dtype, device=self.device)
+        return self
+    if needed and (start + needed) * self.itemsize > untyped_storage(self).nbytes():
+        untyped_storage(self).resize_((start + needed) * self.itemsize)
+    return set_(self, untyped_storage(self), start, shape, strides)
+
+
+@plain_method
+def resize_as_(self: Tensor, the_template: Tensor, *, memory_format: Any = None) -> Tensor:
+    """`resize_` to the shape of another tensor."""
+    return resize_(self, the_template.shape, memory_format=memory_format)
 
 
 @plain_method

@@ -191,7 +191,9 @@ def jvp(func: Function, primals: Any, tangents: Any, *, strict: bool = False, ha
         result = _values(level, output), trees.tree_map(lambda y: beneath_dims(y, tangent), output)
         return (*result, _values(level, aux)) if has_aux else result
 
-    return level.run(func, body)
+    result = level.run(func, body)
+    level.arguments.clear()  # They refer to the level, and a cycle would keep them until the next collection.
+    return result
 
 
 def linearize(func: Function, *primals: Any) -> tuple[Any, Function]:

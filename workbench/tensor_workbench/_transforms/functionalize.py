@@ -65,6 +65,8 @@ def functionalize(func: Callable[..., Any], *, remove: str = "mutations") -> Cal
         def body() -> Any:
             return trees.map_tensors(lambda x: beneath_dims(x, lambda y, _: level.unwrap(y)), func(*args, **kwargs))
 
-        return level.run(func, body)
+        result = level.run(func, body)
+        level.arguments.clear()
+        return result
 
     return named_like(func, pure)

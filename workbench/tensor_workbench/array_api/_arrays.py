@@ -19,7 +19,15 @@ from .._storage import UntypedStorage
 Shape = int | Sequence[int]
 
 
-def asarray(obj: Any, /, *, dtype: DType | None = None, device: Any = None, copy: bool | None = None) -> Tensor:
+def asarray(
+    obj: Any,
+    /,
+    *,
+    dtype: DType | None = None,
+    device: Any = None,
+    copy: bool | None = None,
+    requires_grad: bool | None = None,
+) -> Tensor:
     """`obj` as a tensor. It is copied always, never, or (with None) only if it must be."""
     if isinstance(obj, UntypedStorage):
         obj = obj._values.detach() if dtype is None else obj._values.view(dtype)
@@ -30,7 +38,8 @@ def asarray(obj: Any, /, *, dtype: DType | None = None, device: Any = None, copy
     shared = out is obj or (isinstance(obj, np.ndarray) and out.is_cpu and out.data_ptr() == obj.ctypes.data)
     if copy is False and not shared:
         raise ArgumentError("this conversion needs a copy; pass copy=None")
-    return out.clone() if copy and shared else out
+    out = out.clone() if copy and shared else out
+    return out if requires_grad in (None, out.requires_grad) else out.detach().requires_grad_(requires_grad)
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Tensor:

@@ -13,7 +13,7 @@ from ._types import promoted
 _SAME_UNARY = """abs acos acosh asin asinh atan atanh ceil conj cos cosh exp expm1 floor imag isfinite isinf isnan log
     log1p log2 log10 logical_not negative positive real reciprocal signbit sin sinh sqrt square tan tanh trunc"""
 _SAME_BINARY = """add atan2 bitwise_and bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor copysign divide
-    floor_divide greater greater_equal hypot less less_equal logaddexp logical_and logical_or logical_xor matmul maximum
+    greater greater_equal hypot less less_equal logaddexp logical_and logical_or logical_xor matmul maximum
     minimum multiply nextafter not_equal pow remainder subtract"""
 
 
@@ -35,6 +35,12 @@ def sign(x: Tensor, /) -> Tensor:
     return ops.where(x.isnan(), x, x.sgn())
 
 
+def floor_divide(x1: Operand, x2: Operand, /) -> Tensor:
+    """`x1 / x2`, rounded down. Unlike `//`, it gives an infinity or a zero where one operand is infinite."""
+    x, y = tensor_pair(*promoted(x1, x2))
+    return ops.where(x.isinf() | y.isinf(), x / y, x // y) if x.is_floating_point() else x // y
+
+
 def clip(x: Tensor, /, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """Limit each element to `[min, max]`, keeping the dtype."""
     return x.clone() if min is None and max is None else x.clamp(min, max).to(x.dtype)
@@ -48,6 +54,6 @@ def where(condition: Tensor, x1: Operand, x2: Operand, /) -> Tensor:
 FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     **{name: getattr(ops, name) for name in _SAME_UNARY.split()},
     **{name: _binary(name, getattr(ops, name)) for name in _SAME_BINARY.split()},
-    **{function.__name__: function for function in (round, sign, clip, where, _binary("equal", ops.eq))},
+    **{function.__name__: function for function in (round, sign, clip, floor_divide, where, _binary("equal", ops.eq))},
     "bitwise_invert": ops.bitwise_not,
 }

@@ -12,6 +12,7 @@ from tensor_workbench_kernels.expr import Expr
 from ... import _primitives as P
 from ..._base import dtypes
 from ..._base.errors import ArgumentError, ShapeError, warn
+from ..._core.methods import expose
 from ..._core.tensor import Axis, DType, Tensor
 from ..._primitives.formula import formula
 from ..promotion import floating_only, require, rounded_once
@@ -211,7 +212,7 @@ def threshold(input: Tensor, threshold: float, value: float, inplace: bool = Fal
 
 @functional
 @rounded_once
-def glu(input: Tensor, dim: int = -1) -> Tensor:
+def glu(input: Tensor, dim: Axis = -1) -> Tensor:
     """The first half of an axis, gated by the sigmoid of its second half."""
     if input.size(dim) % 2:
         raise ShapeError(f"axis {dim} must have an even size to be halved")
@@ -254,8 +255,12 @@ def rrelu(
 
 @functional
 @rounded_once
-def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1) -> Tensor:
+def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: Axis = -1) -> Tensor:
     """A differentiable draw from a categorical distribution. A `hard` one is one-hot, with the soft one's gradient."""
     noise = -(-logits.new_empty(logits.shape).uniform_().clamp(min=eps).log()).log()
     soft = softmax((logits + noise) / tau, dim)
     return soft.new_zeros(soft.shape).scatter(dim, soft.argmax(dim, True), 1.0) - soft.detach() + soft if hard else soft
+
+
+expose("hardshrink", hardshrink)
+expose("prelu", prelu)

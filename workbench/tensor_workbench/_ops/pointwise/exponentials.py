@@ -24,7 +24,10 @@ def exp2(input: Tensor) -> Tensor:
 @elementwise
 def expm1(input: Tensor) -> Tensor:
     """`exp(input) - 1`, accurate near zero."""
-    return P.expm1(to_floating(input))
+    if not input.is_complex():
+        return P.expm1(to_floating(input))
+    near = input.abs() < 1  # Farther out, `exp` has the right values at infinities.
+    return P.where(near, P.expm1(P.where(near, input, 0.0)) + 0, P.exp(input) - 1)
 
 
 @elementwise

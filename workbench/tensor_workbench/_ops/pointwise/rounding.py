@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from ... import _primitives as P
+from ..._base import dtypes
 from ..._base.dtypes import FLOATING
 from ..._base.errors import DTypeError
 from ..._core.tensor import Operand, Tensor
 from ..promotion import cast, dtype_of, floating_only, require, rounded_once, tensor_pair, widened
-from ..registry import elementwise, synonym
+from ..registry import elementwise, operator, synonym
 from .arithmetic import numeric
 from .exponentials import real_pair
 
@@ -78,3 +80,18 @@ def ldexp(input: Tensor, other: Tensor) -> Tensor:
     x, y = tensor_pair(input, other, True)
     half = y.real.detach().nan_to_num(0, 0, 0).div(2).trunc()  # The power alone could overflow.
     return x * half.exp2() * (y - half).exp2()
+
+
+class Binary(NamedTuple):
+    mantissa: Tensor
+    exponent: Tensor
+
+
+@operator
+@rounded_once
+def frexp(input: Tensor) -> Binary:
+    """A mantissa from a half up to 1 in size, and the power of 2 by which `ldexp` scales it back."""
+    size = floating_only(input).detach().abs()
+    guess = (size.log2().floor() + 1).nan_to_num(0, 0, 0)
+    exponent = guess - ((ldexp(size, -guess) < 0.5) & (size > 0)).to(size.dtype)  # The logarithm may round up.
+    return Binary(ldexp(input, -exponent), exponent.to(dtypes.int32))

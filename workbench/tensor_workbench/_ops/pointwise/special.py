@@ -9,8 +9,8 @@ from ..._base.errors import ArgumentError
 from ..._core.layout import as_int
 from ..._core.methods import expose
 from ..._core.tensor import Operand, Tensor
-from ..promotion import real_floating, rounded_once, to_floating
-from ..registry import elementwise, function
+from ..promotion import cast, floating_only, promote, real_floating, rounded_once, to_floating, widened
+from ..registry import elementwise, function, in_place
 from .comparison import clamp, where
 from .exponentials import real_pair
 
@@ -64,12 +64,16 @@ def digamma(input: Tensor) -> Tensor:
 @function
 def polygamma(n: int, input: Tensor) -> Tensor:
     """The `n`th derivative of `digamma`."""
-    if not 0 <= as_int(n, "n") <= 20:
-        raise ArgumentError(f"n must be from 0 to 20, not {n}")
+    if as_int(n, "n") < 0:
+        raise ArgumentError(f"n must not be negative, but is {n}")
+    if n > 20:
+        sizes = by_scipy("zeta", n + 1, real_floating(input).double()).log() + math.lgamma(n + 1)
+        return cast(sizes.exp() * (-1) ** (n + 1), real_floating(input).dtype)
     return P.polygamma(real_floating(input), n)
 
 
 expose("polygamma", lambda self, n: polygamma(n, self))
+expose("polygamma_", in_place(lambda self, n: polygamma(n, self)))
 
 
 @elementwise
@@ -86,3 +90,39 @@ def sinc(input: Tensor) -> Tensor:
 def xlogy(input: Operand, other: Operand) -> Tensor:
     """`input * log(other)`, and zero where `input` is."""
     return P.xlogy(*real_pair(input, other))
+
+
+def by_scipy(name: str, *operands: Operand) -> Tensor:
+    """SciPy's function of real operands."""
+    values = promote(*operands, floating=True)
+    like = floating_only(max((x for x in values if isinstance(x, Tensor)), key=lambda x: not x.is_cpu))
+    wide = widened(like)
+    return cast(P.by_scipy(name, *[widened(P.tensor_like(x, wide)).to(like.device) for x in values]), like.dtype)
+
+
+@elementwise
+def i0(input: Tensor) -> Tensor:
+    """The modified Bessel function of the first kind and order 0."""
+    return by_scipy("i0", input)
+
+
+@elementwise
+def igamma(input: Tensor, other: Tensor) -> Tensor:
+    """The regularised lower incomplete gamma function: the gamma distribution function of shape `input` at `other`."""
+    return by_scipy("gammainc", input, other)
+
+
+@elementwise
+def igammac(input: Tensor, other: Tensor) -> Tensor:
+    """`1 - igamma(input, other)`, accurate in the tail."""
+    return by_scipy("gammaincc", input, other)
+
+
+@elementwise
+@rounded_once
+def mvlgamma(input: Tensor, p: int) -> Tensor:
+    """The logarithm of the gamma function of `p` dimensions."""
+    if as_int(p, "p") < 1:
+        raise ArgumentError(f"p must be at least 1, not {p}")
+    x = real_floating(input).unsqueeze(-1)
+    return P.lgamma(x - cast(P.iota((p,), x.device), x.dtype) / 2).sum(-1) + p * (p - 1) / 4 * math.log(math.pi)
