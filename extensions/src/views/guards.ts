@@ -1,6 +1,7 @@
 /** The guards view: a strip of calls, and for the selected one what changed, why it reran and what it fused. */
 
 import { Child, chip, count, duration, fill, h, prose, python, section } from "../dom";
+import * as events from "../events";
 import { Context, View } from "../model";
 import css from "./guards.css";
 
@@ -13,6 +14,7 @@ interface Call {
   name: string;
   place: number | null;
   outcome: string;
+  library?: string | null;
   notice: string | null;
   misses: number;
   reruns: number;
@@ -20,9 +22,9 @@ interface Call {
   kernels: number;
 }
 
-type Miss = { source: string; old: unknown; new: unknown; fix?: string };
-type Reason = { reason: string; source?: string; location: number | null; fix?: string };
-type Kernel = { name: string; operators?: string[]; source: number };
+// A location has become a place, and a kernel's source an index into `shared`.
+type Reason = Omit<events.Reason, "location"> & { location: number | null };
+type Kernel = Omit<events.FusedKernel, "source"> & { source: number };
 
 interface Data {
   totals: { outcome: string; calls: number; ns: number }[];
@@ -35,7 +37,7 @@ const COLORS: Record<string, string> = { replay: "var(--good)", rerun: "var(--ac
 const each = (call: Call) => Math.max(1, call.ns / call.calls);
 const numbers = ({ number, calls }: Call) =>
   calls > 1 ? `Calls ${number} to ${number + calls - 1}` : `Call ${number}`;
-const fix = (text?: string) => text && h("div.fix", h("b", "Fix "), prose(text[0].toUpperCase() + text.slice(1)));
+const fix = (text?: string | null) => text && h("div.fix", h("b", "Fix "), prose(text[0].toUpperCase() + text.slice(1)));
 
 function operatorChips({ operators = [] }: Kernel): Child {
   const counts = new Map<string, number>();
@@ -44,7 +46,7 @@ function operatorChips({ operators = [] }: Kernel): Child {
 }
 
 function detail(call: Call, { shared }: Data, context: Context): Child {
-  const misses = (shared[call.misses] as Miss[]).map((miss) =>
+  const misses = (shared[call.misses] as events.Miss[]).map((miss) =>
     h(
       "li",
       h(
@@ -80,6 +82,8 @@ function detail(call: Call, { shared }: Data, context: Context): Child {
   });
   const list = (title: string, items: HTMLElement[]) => items.length > 0 && section(title, h("ul", items));
   const place = context.places[call.place ?? -1];
+  const isTorch = call.library === "torch";
+  const whyRerun = flushes.some(told) ? "Where it was flushed, and so stays on rerun" : "Why it stays on rerun";
   return [
     h(
       "h3",
@@ -89,9 +93,9 @@ function detail(call: Call, { shared }: Data, context: Context): Child {
     ),
     place && h("div.chips.caller", context.link(call.place), h("code", python(place.text))),
     call.notice && h("p.callout.info", prose(call.notice)),
-    list(flushes.some(told) ? "Where it was flushed, and so stays on rerun" : "Why it stays on rerun", reasons(reruns)),
+    list(isTorch ? "Why it runs uncompiled" : whyRerun, reasons(reruns)),
     list("What changed since the nearest cached entry", misses),
-    list("Where it was flushed", reasons(flushes.filter((item) => !told(item)))),
+    list(isTorch ? "Graph breaks" : "Where it was flushed", reasons(flushes.filter((item) => !told(item)))),
     kernels.length > 0 &&
       h(
         "section",
@@ -103,6 +107,7 @@ function detail(call: Call, { shared }: Data, context: Context): Child {
         ),
       ),
     call.outcome === "replay" &&
+      !flushes.length &&
       h("section.muted", "Every guard held, so the kernels ran without the function's Python."),
   ];
 }
@@ -133,7 +138,7 @@ export const guards: View<Data> = {
       if (!quietly) context.select({ event: calls[index].event, place: calls[index].place });
     };
     const missedOn = (call: Call, source: string) =>
-      (shared[call.misses] as Miss[]).some((miss) => miss.source === source);
+      (shared[call.misses] as events.Miss[]).some((miss) => miss.source === source);
     const numberEvery = [1, 5, 10, 50].find((n) => calls.length <= 24 * n) ?? 100;
     const bars = calls.map((call, i) => {
       const title = `${numbers(call)} of ${call.name}: ${call.outcome}, ${duration(each(call))}`;

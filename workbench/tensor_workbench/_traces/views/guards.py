@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from ..._base.events import Event
+from ..._base import kinds
+from ..._base.events import Event, of_kind
 from ..recording import Recording
-from .report import Line, Page, Report, Table, as_location, count, duration, json_size
+from .report import Line, Page, Report, Table, as_location, count, duration, json_size, quoted
+
+Call = Event[kinds.Call]
 
 _OUTCOMES = ("replay", "rerun", "compile")
 _MERGE_FROM = 240
@@ -16,7 +19,7 @@ _SOURCE_LENGTH = 20_000
 
 
 def build(trace: Recording, page: Page) -> Report | None:
-    calls = [(index, event) for index, event in enumerate(trace.events) if event.kind == "call"]
+    calls = of_kind(trace.events, kinds.CALL)
     if not calls:
         return Report("No compiled function was called.") if trace.view == "guards" else None
     events = [event for _, event in calls]
@@ -47,17 +50,18 @@ def build(trace: Recording, page: Page) -> Report | None:
 class _Run:
     """Calls in a row of one function, from one line, of which only the first has anything to tell."""
 
-    def __init__(self, number: int, index: int, event: Event) -> None:
+    def __init__(self, number: int, index: int, event: Call) -> None:
         self.number, self.index, self.event = number, index, event
         self.calls, self.ns = 1, event.duration_ns
 
-    def takes(self, event: Event) -> bool:
+    def takes(self, event: Call) -> bool:
         first = self.event
-        same = (event.name, event.location, event.data) == (first.name, first.location, first.data)
+        same = (event.name, event.location) == (first.name, first.location)
+        same = same and {**event.data, "layer_call": 0} == {**first.data, "layer_call": 0}
         return same and event.data.get("outcome") != "compile"
 
 
-def _runs(calls: list[tuple[int, Event]], merge: bool = False) -> list[_Run]:
+def _runs(calls: list[tuple[int, Call]], merge: bool = False) -> list[_Run]:
     runs: list[_Run] = []
     for number, (index, event) in enumerate(calls, 1):
         if (merge or len(calls) > _MERGE_FROM) and runs and runs[-1].takes(event):
@@ -71,13 +75,13 @@ def _runs(calls: list[tuple[int, Event]], merge: bool = False) -> list[_Run]:
 def _encode(run: _Run, shared: Table, page: Page) -> dict[str, Any]:
     event = run.event
 
-    def items(key: str) -> list[dict[str, Any]]:
-        return list(event.data.get(key, ()))[:_ITEMS_PER_CALL]
+    def reasons(items: list[kinds.Reason]) -> int:
+        return shared.add([{**item, "location": page.place(item.get("location"))} for item in items[:_ITEMS_PER_CALL]])
 
-    def reasons(key: str) -> int:
-        return shared.add([item | {"location": page.place(item.get("location"))} for item in items(key)])
-
-    kernels = [k | {"source": shared.add(str(k.get("source") or "")[:_SOURCE_LENGTH])} for k in items("kernels")]
+    kernels = [
+        {**kernel, "source": shared.add(str(kernel.get("source") or "")[:_SOURCE_LENGTH])}
+        for kernel in event.data.get("kernels", [])[:_ITEMS_PER_CALL]
+    ]
     return {
         "number": run.number,
         "calls": run.calls,
@@ -86,19 +90,20 @@ def _encode(run: _Run, shared: Table, page: Page) -> dict[str, Any]:
         "name": event.name,
         "place": page.place(event.location),
         "outcome": event.data.get("outcome", "rerun"),
+        "library": event.data.get("library"),
         "notice": event.data.get("error") or event.data.get("notice"),
-        "misses": shared.add(items("misses")),
-        "reruns": reasons("rerun_reasons"),
-        "flushes": reasons("flushes"),
+        "misses": shared.add(event.data.get("misses", [])[:_ITEMS_PER_CALL]),
+        "reruns": reasons(event.data.get("rerun_reasons", [])),
+        "flushes": reasons(event.data.get("flushes", [])),
         "kernels": shared.add(kernels),
     }
 
 
-def _change(miss: dict[str, Any]) -> str:
+def _change(miss: kinds.Miss) -> str:
     return f"`{miss.get('source')}` went from {miss.get('old')} to {miss.get('new')}"
 
 
-def _finding(events: list[Event], page: Page) -> tuple[str, str]:
+def _finding(events: list[Call], page: Page) -> tuple[str, str]:
     # A call that would have rerun anyway lost nothing by its miss.
     costly = [e for e in events if e.data.get("outcome") == "compile" or not e.data.get("rerun_reasons")]
     missed = [event for event in costly if event.data.get("misses")]
@@ -117,16 +122,18 @@ def _finding(events: list[Event], page: Page) -> tuple[str, str]:
             verb = "recompiled" if event.data.get("outcome") == "compile" else "missed its guards"
             others = len(event.data["misses"]) - 1
             more = f" (and {count(others, 'other difference')})" if others else ""
-            return f"`{name}` {verb} once: {_change(miss)}{more}, {where}.", "info"
+            return f"`{name}` {verb} once: {_change(miss)}{more}, {where}.{notice}", "info"
         verb = "recompiled" if all(e.data.get("outcome") == "compile" for e in missed) else "missed its guards"
         return (
             f"`{name}` {verb} in {len(missed):,} of {count(calls, 'call')}, which cost "
             f"{duration(sum(e.duration_ns for e in missed))}: `{source}` changed {count(times, 'time')}, "
             f"last from {miss.get('old')} to {miss.get('new')}, {where}.{notice}"
         ), "warning"
-    for event in reversed({event.name: event for event in events}.values()):
+    # A function of ours may have settled since. PyTorch's run uncompiled for some inputs and not for others.
+    telling = [event for event in events if event.data.get("library") == "torch" and event.data.get("rerun_reasons")]
+    for event in reversed({event.name: event for event in events + telling}.values()):
         if reasons := event.data.get("rerun_reasons") or event.data.get("flushes"):
-            return f"`{event.name}` reruns its Python on every call: {_reason(reasons[0], page)}.", "warning"
+            return f"`{event.name}` {_slow_path(event, events)}: {_reason(reasons[0], page)}.", "warning"
     names = {event.name for event in events}
     subject = f"`{events[0].name}`" if len(names) == 1 else count(len(names), "compiled function")
     replays = sorted(event.duration_ns for event in events if event.data.get("outcome") == "replay")
@@ -139,15 +146,29 @@ def _finding(events: list[Event], page: Page) -> tuple[str, str]:
     )
 
 
-def _reason(item: dict[str, Any], page: Page) -> str:
+def _reason(item: kinds.Reason, page: Page) -> str:
     text = str(item.get("reason")).rstrip(".")
     if item.get("source") and str(item["source"]) not in text:
         text += f" (`{item['source']}`)"
-    return text + (f", {page.where(item['location'])}" if as_location(item.get("location")) else "")
+    at = as_location(item.get("location"))
+    return text + (f", {page.where(at)}" if at else "") + (f" ({quoted(at.text)})" if at and at.text else "")
+
+
+def _slow_path(event: Call, events: list[Call]) -> str:
+    if event.data.get("library") != "torch":
+        return "reruns its Python on every call"
+    calls = [other for other in events if other.name == event.name]
+    if event.data.get("rerun_reasons"):
+        eager = sum("rerun_reasons" in call.data for call in calls)
+        return (
+            f"ran {'partly ' * bool(event.data.get('flushes'))}uncompiled in {eager:,} of {count(len(calls), 'call')}"
+        )
+    lines = len(event.data.get("flushes", ()))
+    return "runs in pieces" + (f", broken at {lines} lines. The first" if lines > 1 else "")
 
 
 def _outline(runs: list[_Run], page: Page) -> list[Line]:
-    def fix(item: dict[str, Any]) -> str:
+    def fix(item: kinds.Miss | kinds.Reason) -> str:
         return f". Fix: {item['fix']}" if item.get("fix") else ""
 
     lines = []
@@ -156,8 +177,9 @@ def _outline(runs: list[_Run], page: Page) -> list[Line]:
         details = [
             Line(f"`{m.get('source')}`: {m.get('old')} → {m.get('new')}{fix(m)}") for m in data.get("misses", ())
         ]
-        details += [Line(f"stays on rerun: {_reason(item, page)}{fix(item)}") for item in data.get("rerun_reasons", ())]
-        details += [Line(f"flushed: {_reason(item, page)}{fix(item)}") for item in data.get("flushes", ())]
+        stays, flushed = ("", "") if data.get("library") == "torch" else ("stays on rerun: ", "flushed: ")
+        details += [Line(f"{stays}{_reason(item, page)}{fix(item)}") for item in data.get("rerun_reasons", ())]
+        details += [Line(f"{flushed}{_reason(item, page)}{fix(item)}") for item in data.get("flushes", ())]
         if data.get("outcome") == "compile" and (kernels := data.get("kernels")):
             fused = [Line(f"{kernel.get('name')}: {', '.join(kernel.get('operators', ()))}") for kernel in kernels]
             details.append(Line(count(len(kernels), "kernel"), fused))
