@@ -173,6 +173,7 @@ export interface Nan extends Common {
   path?: NanStep[];
   explanation?: string;
   passes?: number;
+  step?: number;
   given?: boolean;
   holder?: string;
   holder_index?: number[];

@@ -118,7 +118,7 @@ def test_the_finding_says_when_and_tells_bad_data_from_a_birth():
     with wb.find_nans() as late:
         for step in range(5):
             (x - step).sqrt().sum().backward()
-    assert str(late).splitlines()[0].endswith("from `x` = -0.5 at index [0], after 3 backward passes.")
+    assert str(late).splitlines()[0].endswith("from `x` = -0.5 at index [0], in step 4, after 3 backward passes.")
     data = wb.tensor([1.0, wb.nan])
     with wb.find_nans() as given:
         (data * 2).sum()

@@ -21,11 +21,6 @@ RECORDERS = {
 }
 
 
-@pytest.fixture(params=["workbench", "torch"])
-def lib(request):
-    return wb if request.param == "workbench" else require("torch")
-
-
 def finding(trace):
     return str(trace).partition("\n")[0]
 

@@ -1,6 +1,7 @@
 /** The NaN view: the operator that made one from finite values, and the lines that it passed through. */
 
 import { chip, h, prose, python, section } from "../dom";
+import { Nan } from "../events";
 import { Context, View } from "../model";
 import css from "./nans.css";
 
@@ -9,13 +10,10 @@ interface Step {
   place: number | null;
 }
 
-interface Birth extends Step {
+interface Birth extends Step, Required<Pick<Nan, "phase" | "value" | "inputs" | "explanation">> {
   event: number;
-  phase: string;
-  value: string;
+  layer?: string | null;
   index: number[] | null;
-  inputs: { name: string; value: string }[];
-  explanation: string;
   path: Step[];
 }
 
@@ -52,7 +50,7 @@ function story(birth: Birth, context: Context): HTMLElement {
       "div.equation",
       birth.inputs.map(({ name, value }) => box("input", name, value)),
       birth.inputs.length > 0 && h("span.muted", "→"),
-      box("operator", birth.phase, birth.name),
+      box("operator", birth.layer ? `${birth.phase} of ${birth.layer}` : birth.phase, birth.name),
       h("span.muted", "→"),
       box("result", birth.index?.length ? `first at [${birth.index.join(", ")}]` : "result", birth.value),
     ),

@@ -202,6 +202,7 @@ class Nan(Common, total=False):
     path: list[NanStep]
     explanation: str
     passes: int
+    step: int  # Of training, from 1: a backward pass, with the forward before it and the update after it.
     given: bool
     holder: str  # The parameter or buffer that held it, or took it.
     holder_index: list[int]

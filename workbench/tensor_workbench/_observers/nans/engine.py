@@ -4,21 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from ..._autograd.modes import is_grad_enabled
+from ..._base import kinds
 from ..._base.errors import ArgumentError
-from ..._base.events import Recorder, Span, Watcher
+from ..._base.events import Data, Recorder, Span, Watcher
 from ..._core.tensor import Tensor
-from ..._dispatch.keys import CUDA, WRAPPERS
-from ..._dispatch.operator import operators
+from ..._dispatch.keys import CUDA, META, WRAPPERS
 from ..._primitives.memory import read
 from ..._primitives.views import View
 from ..._traces.trace import Trace
-from .hunt import Hunt, Step, Value
+from .hunt import Hunt
+from .values import Step, Value
 
 _WRITES = {"prim.store": 0, "prim.store_results": 1}  # Which argument they write to.
+_PARTS = (kinds.OP, kinds.BATCH, kinds.KERNEL)
 
 
 def _key(tensor: Tensor) -> int:
@@ -28,12 +32,11 @@ def _key(tensor: Tensor) -> int:
 
 def _values(name: str, given: Any) -> Iterator[Value]:
     if isinstance(given, Tensor):
-        if given.dtype.is_floating_point or given.dtype.is_complex:
-            array = read(given.detach()) if given._keys & CUDA else given._data
-            if isinstance(array, np.ndarray):
-                yield Value(name, array, _key(given))
+        if (given.dtype.is_floating_point or given.dtype.is_complex) and not given._keys & (META | WRAPPERS):
+            on_cuda, dtype = given._keys & CUDA, given.dtype._name
+            yield Value(name, _key(given), lambda: np.asarray(read(given.detach()) if on_cuda else given._data), dtype)
     elif isinstance(given, float | int) and not isinstance(given, bool):
-        yield Value(name, np.array(given, np.float64))
+        yield Value.number(name, given)
     elif isinstance(given, tuple | list):
         for i, item in enumerate(given):
             if isinstance(item, Tensor):
@@ -43,11 +46,10 @@ def _values(name: str, given: Any) -> Iterator[Value]:
 def _as_called(span: Span) -> tuple[str, Span | None]:
     """The name of the outermost operator that `span` is part of, and the backward node that runs it, if any."""
     name, above = span.name, span.parent
-    while above is not None and above.kind in ("op", "batch", "kernel"):
-        name, above = above.name if above.kind == "op" else name, above.parent
-    return name.removeprefix("prim.").removeprefix(
-        "nn."
-    ), above if above is not None and above.kind == "backward" else None
+    while above is not None and above.kind in _PARTS:
+        name, above = above.name if above.kind == kinds.OP else name, above.parent
+    node = above if above is not None and above.kind == kinds.BACKWARD else None
+    return name.removeprefix("prim.").removeprefix("nn."), node
 
 
 def _step(span: Span, primitive: str) -> Step:
@@ -55,52 +57,66 @@ def _step(span: Span, primitive: str) -> Step:
     if node is not None:
         forward = node.expanded().get("forward")
         name = _as_called(forward)[0] if isinstance(forward, Span) else node.name.removesuffix("Backward").lower()
-    return Step(primitive if name.startswith("store") else name, primitive, span.site, node is not None, span)
+    return Step(primitive if name.startswith("store") else name, primitive, span, node is not None, is_grad_enabled())
 
 
-class NanObserver(Watcher):
+def _is_in_a_pass(span: Span | None) -> bool:
+    while span is not None and (span.kind, span.name) != (kinds.TRANSFORM, "backward"):
+        span = span.parent
+    return span is not None
+
+
+class _Finder(Watcher):
     def __init__(self, hunt: Hunt) -> None:
         self.hunt = hunt
         self.busy = False
+        hunt.readers.append(_values)
 
-    def torch_operator(self, span: Span, func: Any, args: tuple[Any, ...], kwargs: Any, result: Any) -> None:
-        from ..pytorch import nans
+    @cached_property
+    def _of_torch(self) -> Any:
+        from ..pytorch.nans import Checker
 
-        node = span.parent if span.parent and span.parent.kind == "backward" else None
-        nans.check_operator(self.hunt, span, node, func, args, result)
+        return Checker(self.hunt)
 
-    def torch_compiled(self, span: Span, arguments: Any, result: Any) -> None:
-        from ..pytorch import nans
+    def torch_operator(self, span: Span, func: Any, args: tuple[Any, ...], kwargs: Data, result: Any) -> None:
+        self._of_torch.operator(span, func, args, kwargs, result)
 
-        nans.check_compiled(self.hunt, span, arguments, result)
+    def torch_compiled(self, span: Span[kinds.Call], arguments: Data, result: Any) -> None:
+        self._of_torch.compiled(span, arguments, result)
 
     def operator(self, span: Span, op: Any, args: tuple[Any, ...], result: Any) -> None:
         # A transform's wrapped call comes again with plain tensors, and a composite is the sum of its primitives.
-        name = span.name
-        if self.busy or not (name.startswith("prim.") or "::" in name) or name not in operators:
+        if self.busy or not (op.name.startswith("prim.") or "::" in op.name) or isinstance(op, View):
             return
         if any(isinstance(arg, Tensor) and arg._keys & WRAPPERS for arg in (*args, result)):
             return
-        if isinstance(operators[name], View):
-            return self.hunt.alias(_key(args[0]), _key(result))
         self.busy = True
         try:
-            self.observe(span, args, result)
+            self._observe(span, op, args, result)
         finally:
             self.busy = False
 
-    def observe(self, span: Span, args: tuple[Any, ...], result: Any) -> None:
-        operator, primitive = operators[span.name], span.name.removeprefix("prim.")
-        named = list(operator.schema.named(args, {}))
-        if span.name in _WRITES:
-            result = named.pop(_WRITES[span.name])[1]
+    def _observe(self, span: Span, op: Any, args: tuple[Any, ...], result: Any) -> None:
+        hunt, primitive = self.hunt, op.name.removeprefix("prim.")
+        named = list(op.schema.named(args, {}))
+        if op.name in _WRITES:
+            result = named.pop(_WRITES[op.name])[1]
             primitive = getattr(args[0], "name", primitive).removeprefix("prim.")
         outputs = [value for value in _values("out", result) if value.key is not None]
-        if "::" in span.name:  # If a user's kernel calls operators, they have been seen.
-            outputs = [value for value in outputs if value.key not in self.hunt.carriers]
-        if outputs:
-            inputs = [value for name, arg in named if name != "axis" for value in _values(name, arg)]
-            self.hunt.observe(_step(span, primitive), inputs, outputs)
+        if "::" in op.name:  # If a user's kernel calls operators, they have been seen.
+            outputs += [v for name, arg in named if name in getattr(op, "mutates", ()) for v in _values(name, arg)]
+            outputs = [value for value in outputs if not (value.key in hunt.carriers and value.is_bad)]
+        if not outputs:
+            return
+        if _is_in_a_pass(span) != hunt.in_pass:
+            hunt.cross()
+        step = _step(span, primitive)
+        inputs = [value for name, arg in named if name != "axis" for value in _values(name, arg)]
+        if primitive == "full":
+            hunt.seed = outputs[0].key
+        elif step.tracked and outputs[0].array.size == 1:
+            hunt.scalar = abs(outputs[0].array.item())
+        hunt.observe(step, inputs, outputs)
 
 
 @contextmanager
@@ -112,12 +128,15 @@ def find_nans(*, limit: int = 20_000) -> Iterator[Trace]:
     """
     if not isinstance(limit, int) or limit < 100:
         raise ArgumentError(f"find_nans(): limit must be an int of at least 100, not {limit!r}")
-    hunt, recorder = Hunt(), Recorder(limit, ring=True)
-    recorder.watch(NanObserver(hunt))
+    recorder = Recorder(limit, ring=True)
+    finder = _Finder(hunt := Hunt(recorder))
+    recorder.watch(finder)
     recorder.needs_values = True
     with Trace(view="nans").record(recorder) as trace:
         try:
             yield trace
         finally:
-            trace.meta.setdefault("warnings", []).extend(hunt.report(recorder))
+            finder.busy = True
+            trace.meta.setdefault("warnings", []).extend(hunt.finish())
+            trace.meta["unseen"] = sorted(hunt.unseen)
             recorder.unwatch()

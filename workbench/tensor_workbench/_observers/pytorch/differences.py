@@ -229,7 +229,7 @@ class _Entry:
 def _folded(misses: list[Miss]) -> list[Miss]:
     """One call of `.eval()` or `.half()` changes every layer alike."""
     alike: dict[tuple[str, ...], list[Miss]] = {}
-    for miss in misses:
+    for miss in sorted(misses, key=lambda miss: (miss["source"].count("."), miss["source"])):
         owner, _, attribute = miss["source"].rpartition(".")
         is_part = re.search(r"[.\[]", owner) or attribute == "training"
         alike.setdefault((attribute, miss["old"], miss["new"]) if is_part else (miss["source"],), []).append(miss)

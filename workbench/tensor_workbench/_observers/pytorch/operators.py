@@ -122,6 +122,7 @@ class _Mode(TorchDispatchMode):
         super().__init__()
         self.session, self.recorder = session, session.recorder
         self.nodes, self.fallbacks = Nodes(session), _Fallbacks(session)
+        self.brief = session.recorder.brief or session.trace.view == "nans"
         self.watchers = session.watchers("torch_operator")
         self.known: dict[int, tuple[Any, str, bool]] = {}  # By an operator's id: itself, its name, whether a view.
 
@@ -150,7 +151,7 @@ class _Mode(TorchDispatchMode):
         site = user_site(2) if node is None else node.site
         out: list[Any] = []
         span: Span
-        if not recorder.brief:
+        if not self.brief:
             named = kwargs and {key: _snapshot(value) for key, value in kwargs.items()}
             data = (_describe, func, [*map(_snapshot, args)], named or {}, out, torch.is_grad_enabled())
             span = recorder.begin(kinds.OP, name, data, site)
@@ -174,7 +175,7 @@ class _Mode(TorchDispatchMode):
                 nodes.leave(node, span.end_ns, outside)
         if nodes.made() != nodes.claimed:
             nodes.claim(span)
-        if not recorder.brief:
+        if not self.brief:
             out.append(_snapshot(result))
         if self.session.vmap_depth:
             self.fallbacks.after(func, args, result, loop)
