@@ -1,5 +1,6 @@
 """Ordinary programs, each with one fault or none. The finding must name the fault, on both libraries."""
 
+import itertools
 import math
 import warnings
 
@@ -17,7 +18,7 @@ def hunt(program):
 
 def mlp(lib, *sizes):
     layers = [lib.nn.Linear(sizes[0], sizes[1])]
-    for pair in zip(sizes[1:], sizes[2:], strict=False):
+    for pair in itertools.pairwise(sizes[1:]):
         layers += [lib.nn.ReLU(), lib.nn.Linear(*pair)]
     return lib.nn.Sequential(*layers)
 
@@ -105,7 +106,8 @@ def test_a_rate_that_is_too_high(lib):
 
 
 @pytest.mark.parametrize("foreach", [False, True])
-def test_adams_epsilon_in_half_precision(lib, foreach):
+def test_adams_epsilon_in_half_precision(foreach):
+    lib = require("torch")  # Ours computes the update in float32.
     model = lib.nn.Sequential(lib.nn.Embedding(4, 2)).half()
     optimizer = lib.optim.AdamW(model.parameters(), foreach=foreach)
     finding, text = hunt(lambda: train(optimizer, lambda step: model(lib.tensor([0])).sum(), 2))

@@ -16,12 +16,15 @@ interface Cost {
 }
 type NameCost = Cost & { kind: string; hue: number; total: number };
 type KernelCost = Cost & { engine: string; gbs: number; gflops: number };
+type LayerCost = Cost & { backward: number };
 
 interface Data {
   total: number;
   split: Split;
   names: NameCost[];
   kernels: KernelCost[];
+  /** Outputs of the first release have none. */
+  layers?: LayerCost[];
   files: SourceFile[];
   memory: { time: string; total: string; peak: number } | null;
   marks: Mark[];
@@ -64,6 +67,14 @@ function tables(data: Data, timeline: Timeline): HTMLElement {
     timeline.highlight(row && (([name, kind]) => name === row.name && kind === (row.kind ?? "kernel")));
   const sheets = new Map([["Calls", () => sortable(data.names, nameColumns, 2, pick)]]);
   if (data.kernels.length) sheets.set("Kernels", () => sortable(data.kernels, kernelColumns, 2, pick));
+  const layerColumns: Column<LayerCost>[] = [
+    { title: "Layer", value: (row) => row.name, show: (row) => named(row.name, 5) },
+    calls,
+    { title: "Self", value: (row) => row.self, show: (row) => duration(row.self) },
+    { title: "In backward", value: (row) => row.backward, show: (row) => duration(row.backward) },
+  ];
+  const pickLayer = (row?: Cost) => timeline.highlight(row && ((label) => label[3] === row.name));
+  if (data.layers?.length) sheets.set("Layers", () => sortable(data.layers!, layerColumns, 2, pickLayer));
   const pane = h("div.pane");
   const open = (chosen: string) => {
     const button = (title: string) =>

@@ -227,7 +227,12 @@ export const batching: View<Data> = {
       6.7 * widest(data.rows, (row) => Math.max(16, valuesOf(row).map(seen).join(" ").length + 2)),
     );
     const redraw = () => {
-      host.style.setProperty("--columns", `${names}px ${shapes}px minmax(0, 1fr) min(170px, 18%) 76px`);
+      // When narrow, the physical shapes keep their room: what the code sees is in the panel below.
+      const narrow = host.classList.toggle("narrow", host.clientWidth < names + shapes + 560);
+      const columns = narrow
+        ? `min(${names}px, 22%) minmax(0, 1fr) min(130px, 19%) 32px`
+        : `${names}px ${shapes}px minmax(0, 1fr) min(170px, 18%) 76px`;
+      host.style.setProperty("--columns", columns);
       host.classList.remove(...SQUEEZES);
       for (const squeeze of SQUEEZES) host.classList.toggle(squeeze, ruler.offsetWidth > titles[2].offsetWidth - 16);
       list.paint(false);

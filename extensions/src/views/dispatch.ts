@@ -1,11 +1,12 @@
 /** The dispatch view: a tree of lines, modules, operators and kernels, with the selected one in detail. */
 
 import { Child, chip, count, duration, fill, h, hue, meter, percent, prose, python, section, size } from "../dom";
+import { Value } from "../events";
 import { List } from "../list";
 import { Context, View } from "../model";
 import css from "./dispatch.css";
 import { keyChip, keyColor, ran, site, Step } from "./route";
-import { Data, signature, Tree, TreeNode, Value, Values } from "./tree";
+import { Data, signature, Tree, TreeNode, Values } from "./tree";
 
 const ENGINE_HUES: Record<string, number> = { numba: 2, cuda: 2, blas: 5, numpy: 6, python: 4 };
 const engineColor = (engine = ""): string => (engine in ENGINE_HUES ? hue(ENGINE_HUES[engine]) : "var(--muted)");

@@ -1,16 +1,11 @@
 /** Dispatch keys and table entries, as the dispatch view and the table view both show them. */
 
 import { chip, h, hue, prose } from "../dom";
+import * as events from "../events";
 import { Context, View } from "../model";
 
-export interface Step {
-  key: string;
-  action: string;
-  why?: string;
-  reason?: string;
-  kernel?: string;
-  site?: number | string | null;
-}
+/** A site that was a location has become a place. */
+export type Step = Omit<events.Step, "site"> & { site?: number | string | null };
 
 /** By how a key's name begins. The rest are the CPU's colour. */
 const KEY_HUES = Object.entries({

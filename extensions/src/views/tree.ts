@@ -1,16 +1,8 @@
 /** The rows of the dispatch view, and which of them are in sight. */
 
+import { Value } from "../events";
 import { Place, placeText, Selection } from "../model";
 import { Step } from "./route";
-
-export interface Value {
-  name?: string;
-  shape?: number[];
-  dtype?: string;
-  device?: string;
-  requires_grad?: boolean;
-  value?: string;
-}
 
 export interface Values {
   inputs: Value[];

@@ -12,6 +12,7 @@ from .._base.location import describe, user_site
 from .._core import device as devices
 from .._core.primitive import Primitive
 from .._core.tensor import Tensor
+from .._dispatch import local
 from .._dispatch.keys import CUDA, DIMS, keys_in
 from .._dispatch.operator import Kernel, Operator, not_composite, operators, register_fallback
 from .._primitives.batching import align
@@ -123,7 +124,12 @@ def _by_vmap(call: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     dim = union(trees.flatten(arguments)[0])[0]
     in_dims = trees.tree_map(lambda x: 0 if any(dim is d for d in dims_of(x)) else None, arguments)
     arguments = trees.map_tensors(lambda x: unbind(x, (dim,)) if any(dim is d for d in dims_of(x)) else x, arguments)
-    result = vmap(lambda a, k: call(*a, **k), in_dims, randomness="different")(*arguments)
+
+    def mapped(args: Any, kwargs: Any) -> Any:
+        local.get().levels[-1].dim = dim._axis()
+        return call(*args, **kwargs)
+
+    result = vmap(mapped, in_dims, randomness="different")(*arguments)
     return trees.map_tensors(lambda y: bind(y, {0: dim}), result)
 
 

@@ -34,6 +34,7 @@ class BatchInfo(NamedTuple):
 
 class BatchLevel(Level):
     name = "vmap"
+    dim: kinds.Axis | None = None  # The first-class dim that it maps over, for traces.
 
     def __init__(self, size: int, randomness: str) -> None:
         super().__init__()
@@ -41,7 +42,7 @@ class BatchLevel(Level):
         self.depth = sum(level.name == "vmap" for level in local.get().levels) + 1
 
     def axis(self) -> kinds.Axis:
-        return {"id": f"vmap{self.depth}", "label": "vmap" if self.depth == 1 else f"vmap{self.depth}"}
+        return self.dim or {"id": f"vmap{self.depth}", "label": "vmap" if self.depth == 1 else f"vmap{self.depth}"}
 
     def wrap(self, x: Tensor, axis: int | None = 0) -> Tensor:
         return x if axis is None else wrapper(x.movedim(axis, 0) if axis else x, self, None, 1)

@@ -35,7 +35,8 @@ def observing(trace: Trace, recorder: Recorder) -> Iterator[None]:
         if not is_imported():
             return
         generated = os.environ.get("TORCHINDUCTOR_CACHE_DIR") or os.path.join(tempfile.gettempdir(), "torchinductor_")
-        for prefix in (os.path.dirname(torch.__file__) + os.sep, "<eval_with_key>", generated):
+        packages = [os.path.join(torch.__path__[0], os.pardir, name) for name in ("torch", "functorch")]
+        for prefix in (*(os.path.normpath(folder) + os.sep for folder in packages), "<eval_with_key>", generated):
             treat_as_library(prefix)
         for name in ["modules", *_BY_VIEW.get(trace.view, ["operators", "batching", "guards"])]:
             try:

@@ -16,6 +16,7 @@ from torch.overrides import TorchFunctionMode
 
 from ..._base import kinds
 from ..._base.events import Recorder
+from . import dims
 from .hooks import Session, hook, never_compile, patched
 
 _ENTER, _LEAVE = (f"torch._functorch.vmap._vmap_{change}_nesting" for change in ("increment", "decrement"))
@@ -69,20 +70,22 @@ def observe(session: Session) -> Iterator[None]:
     for name in _UNWRAPPING:
         hook(f"torch._C._functorch.{name}")
     enter, leave, top = hook(_ENTER), hook(_LEAVE), hook("torch.overrides._get_current_function_mode")
-    mode, thread = _Mode(session.recorder), threading.get_ident()
+    mode, thread, levels = _Mode(session.recorder), threading.get_ident(), list[int]()
 
     def entering(*args: Any) -> Any:
         level = enter(*args)
         if threading.get_ident() == thread:
-            session.vmap_depth += 1
-            if session.vmap_depth == 1:
+            session.batched_depth += 1
+            levels.append(level)
+            if len(levels) == 1:
                 mode.__enter__()
         return level
 
     def leaving() -> Any:
-        if threading.get_ident() == thread:
-            session.vmap_depth -= 1
-            if not session.vmap_depth:
+        if threading.get_ident() == thread and levels:
+            session.batched_depth -= 1
+            levels.pop()
+            if not levels:
                 mode.__exit__(None, None, None)
         return leave()
 
@@ -96,5 +99,5 @@ def observe(session: Session) -> Iterator[None]:
 
     never_compile(_Mode.__torch_function__)
     session.hidden_from_compiler.append(hidden)
-    with patched(_ENTER, entering), patched(_LEAVE, leaving):
+    with patched(_ENTER, entering), patched(_LEAVE, leaving), dims.observe(session):
         yield

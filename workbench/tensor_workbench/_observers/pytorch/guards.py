@@ -49,7 +49,7 @@ def _subject(function: Any) -> Any:
 
 def _codes(subject: Any) -> list[CodeType]:
     """The code of a function, or of a model's `forward` methods, outermost first and with what decorates it."""
-    classes = dict.fromkeys(map(type, subject.modules())) if isinstance(subject, torch.nn.Module) else ()
+    classes: Any = dict.fromkeys(map(type, subject.modules())) if isinstance(subject, torch.nn.Module) else ()
     functions = [kind.forward for kind in classes] or [getattr(subject, "func", subject)]
     return [
         f.__code__ for function in functions for f in (function, inspect.unwrap(function)) if hasattr(f, "__code__")

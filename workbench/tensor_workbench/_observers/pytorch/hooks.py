@@ -24,7 +24,7 @@ class Session:
 
     trace: Trace
     recorder: Recorder
-    vmap_depth: int = 0
+    batched_depth: int = 0  # How many vmaps, or operators on dims, are running.
     compiled_depth: int = 0
     # Each is entered around every call of a compiled function, to take away what the compiler must not see.
     hidden_from_compiler: list[Callable[[], AbstractContextManager[Any]]] = field(default_factory=list)
@@ -62,7 +62,8 @@ def hook(path: str) -> Any:
 @contextmanager
 def patched(path: str, replacement: Any) -> Iterator[None]:
     module, _, name = path.rpartition(".")
-    owner, original = hook(module), hook(path)
+    owner = hook(module)
+    original = vars(owner).get(name) or hook(path)  # A static method must go back as one.
     try:
         setattr(owner, name, replacement)
         yield

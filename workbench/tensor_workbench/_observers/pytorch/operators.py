@@ -108,7 +108,7 @@ class _Fallbacks:
         return span
 
     def after(self, func: Any, args: Any, result: Any, loop: Span | None) -> None:
-        if func is _SELECT and self._session.vmap_depth and len(self._selected) < 64:
+        if func is _SELECT and self._session.batched_depth and len(self._selected) < 64:
             self._selected.add(id(result))
             self._examples = args[0].shape[args[1]]
         elif loop is not None and isinstance(result, torch.Tensor):
@@ -146,7 +146,7 @@ class _Mode(TorchDispatchMode):
             outside = recorder.innermost()
             # What checkpointing runs again has a place of its own.
             node = None if outside and outside.layer and outside.layer.recomputed else nodes.enter(node, outside)
-        if self.session.vmap_depth:
+        if self.session.batched_depth:
             around, loop = recorder.innermost(), self.fallbacks.before(func, args)
         site = user_site(2) if node is None else node.site
         out: list[Any] = []
@@ -177,7 +177,7 @@ class _Mode(TorchDispatchMode):
             nodes.claim(span)
         if not self.brief:
             out.append(_snapshot(result))
-        if self.session.vmap_depth:
+        if self.session.batched_depth:
             self.fallbacks.after(func, args, result, loop)
         for watcher in self.watchers:
             watcher(span, func, args, kwargs or {}, result)

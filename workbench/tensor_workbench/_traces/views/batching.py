@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
-from ..._base.events import Event
+from ..._base import kinds
+from ..._base.events import Event, is_a
 from ..._base.location import Location
 from ..recording import Recording
 from .report import Line, Page, Report, count, duration, json_size, share, size
 
 _EVENTS_PER_ROW = 32
+_Side = Literal["inputs", "outputs"]
+_SIDES: tuple[_Side, _Side] = ("inputs", "outputs")
 
 
 @dataclass
@@ -21,7 +24,7 @@ class _Row:
     name: str
     location: Location | None
     backward: bool
-    data: dict[str, Any]
+    data: kinds.Batch
     events: list[int] = field(default_factory=list)
     ns: int = 0
     loops: int = 0
@@ -46,6 +49,8 @@ def build(trace: Recording, page: Page) -> Report | None:
     notes = []
     if len(encoded) < len(rows):
         notes.append(f"To keep this output small, the last {count(len(rows) - len(encoded), 'row')} are left out.")
+    if trace.dropped.get(kinds.BATCH):
+        notes.append("These counts are of the events that were kept; a larger `limit` counts them all.")
     return Report(
         _finding(rows, fallbacks, axes, total, page),
         {"ns": total, "axes": axes.legend, "rows": encoded},
@@ -62,54 +67,62 @@ def _engine_time(events: Sequence[Event]) -> int:
     for index, event in enumerate(events):
         if event.parent in inside:
             inside.add(index)
-        elif event.kind not in ("python", "line", "span"):
+        elif event.kind not in (kinds.PYTHON, kinds.LINE, kinds.SPAN):
             inside.add(index)
             total += event.duration_ns
     return total
 
 
 def _rows(events: Sequence[Event]) -> list[_Row]:
+    """Each event's time counts in one row, and each iteration of a loop once."""
     rows: dict[Any, _Row] = {}
-    batched: set[int | None] = set()
+    # By event: the batch event around it that has a row, or else itself, with that row.
+    around: dict[int | None, tuple[Event[kinds.Batch], _Row]] = {}
     forward_line: dict[int | None, Location | None] = {}
     for index, event in enumerate(events):
-        nested = event.parent in batched
-        if event.kind == "backward":
+        if event.kind == kinds.BACKWARD:
             forward_line[index] = event.location
         elif event.parent in forward_line:
             forward_line[index] = forward_line[event.parent]
-        if nested or event.kind == "batch":
-            batched.add(index)
-        data = event.data
+        if outer := around.get(event.parent):
+            around[index] = outer
         # What a rule calls is batched again for the outer levels: worth a row only if it loops.
-        if event.kind != "batch" or (nested and not data.get("loops")):
+        if not is_a(event, kinds.BATCH) or (outer and not event.data.get("loops")):
+            continue
+        data, loops = event.data, event.data.get("loops") or 0
+        if outer and outer[0].data.get("loops") and outer[0].name == event.name:
+            outer[1].loops += loops - 1  # One iteration of a loop is a whole loop for the next level.
             continue
         location, backward = forward_line.get(index) or event.location, index in forward_line
         key = (event.name, location, backward, data.get("rule"), _layout(data))
         row = rows.get(key) or rows.setdefault(key, _Row(event.name, location, backward, data))
         row.events.append(index)
         row.ns += event.duration_ns
-        row.loops += data.get("loops") or 0
-        row.copied += 0 if nested else data.get("copied_bytes") or 0
+        row.loops += loops
+        if outer:
+            outer[1].ns -= event.duration_ns
+        else:
+            row.copied += data.get("copied_bytes") or 0
+        around[index] = event, row
     return list(rows.values())
 
 
-def _sizes(value: dict[str, Any]) -> list[tuple[int, dict[str, Any] | None]]:
+def _sizes(value: kinds.BatchedValue) -> list[tuple[int, kinds.Axis | None]]:
     """Each physical size with the batch axis that it is, if any."""
     physical = value.get("physical", value.get("shape", ()))
     return list(zip(physical, value.get("axes") or [None] * len(physical), strict=False))
 
 
-def _tensors(data: dict[str, Any], side: str) -> list[dict[str, Any]]:
+def _tensors(data: kinds.Batch, side: _Side) -> list[kinds.BatchedValue]:
     return [value for value in data.get(side, ()) if "shape" in value][:12]
 
 
-def _physical(value: dict[str, Any]) -> str:
+def _physical(value: kinds.BatchedValue) -> str:
     return "[" + ", ".join(f"{axis.get('label')}={n}" if axis else str(n) for n, axis in _sizes(value)) + "]"
 
 
-def _layout(data: dict[str, Any]) -> str:
-    return " → ".join(", ".join(map(_physical, _tensors(data, side))) for side in ("inputs", "outputs"))
+def _layout(data: kinds.Batch) -> str:
+    return " → ".join(", ".join(map(_physical, _tensors(data, side))) for side in _SIDES)
 
 
 class _Axes:
@@ -134,7 +147,7 @@ def _encode(row: _Row, axes: _Axes, page: Page) -> dict[str, Any]:
     numbers: dict[Any, int] = {}
     twins: dict[str, list[Any]] = {}
 
-    def number(axis: dict[str, Any], extent: int) -> int:
+    def number(axis: kinds.Axis, extent: int) -> int:
         label, identity = str(axis.get("label")), axis.get("id")
         alike = twins.setdefault(label, [])
         if identity not in alike:
@@ -142,11 +155,11 @@ def _encode(row: _Row, axes: _Axes, page: Page) -> dict[str, Any]:
         numbers[identity] = axes.number(label, alike.index(identity), extent)
         return numbers[identity]
 
-    def encode(value: dict[str, Any]) -> dict[str, Any]:
+    def encode(value: kinds.BatchedValue) -> dict[str, Any]:
         physical = [[n, axis and number(axis, n)] for n, axis in _sizes(value)]
         return {"name": value.get("name"), "shape": value["shape"], "physical": physical}
 
-    sides = {side: [encode(value) for value in _tensors(row.data, side)] for side in ("inputs", "outputs")}
+    sides = {side: [encode(value) for value in _tensors(row.data, side)] for side in _SIDES}
     return sides | {
         "name": row.name,
         "place": page.place(row.location),
@@ -163,10 +176,16 @@ def _encode(row: _Row, axes: _Axes, page: Page) -> dict[str, Any]:
 
 def _finding(rows: list[_Row], fallbacks: list[_Row], axes: _Axes, total: int, page: Page) -> str:
     if fallbacks:
-        worst, others = fallbacks[0], {row.name for row in fallbacks} - {fallbacks[0].name}
+        # Batches of several sizes, such as a last one that is short, are several rows and one fault.
+        faults: dict[Any, list[_Row]] = {}
+        for row in fallbacks:
+            faults.setdefault((row.name, row.location, row.backward), []).append(row)
+        alike = max(faults.values(), key=lambda rows: sum(row.ns for row in rows))
+        worst, loops, ns = alike[0], sum(row.loops for row in alike), sum(row.ns for row in alike)
+        others = {row.name for row in fallbacks} - {worst.name}
         return (
             f"`{worst.name}` has no batching rule, so {'the ' * worst.backward}{_where(worst, page)} "
-            f"ran it in a loop {count(worst.loops, 'time')}, taking {share(worst.ns, total)} of the time"
+            f"ran it in a loop {count(loops, 'time')}, taking {share(ns, total)} of the time"
             + (f" ({count(len(others), 'other operator')} looped too)" if others else "")
             + "; `register_vmap` gives it a rule."
         )
@@ -192,9 +211,7 @@ def _contracted(row: _Row) -> list[Any]:
 
 
 def _line(row: _Row, total: int, page: Page) -> Line:
-    seen = " → ".join(
-        ", ".join(str(list(value["shape"])) for value in _tensors(row.data, side)) for side in ("inputs", "outputs")
-    )
+    seen = " → ".join(", ".join(str(list(value["shape"])) for value in _tensors(row.data, side)) for side in _SIDES)
     how = f"FALLBACK, {count(row.loops, 'loop')}" if row.loops else f"rule {row.data.get('rule')}"
     if row.copied:
         how += f", copied {size(row.copied)}"
