@@ -220,7 +220,9 @@ export class Card {
       };
       const pooled = this.grid(all, drawn, this.touched && !!grid);
       const corner = shape.map(() => 0);
-      const map = pooled && picture(pooled, corner, axes, { ...shading(pooled, false), opacity: 0.6 }, box, this.pointing(pooled));
+      const map =
+        pooled &&
+        picture(pooled, corner, axes, { ...shading(pooled, false), opacity: 0.6 }, box, this.pointing(pooled));
       figures.push(
         map && h("figure", { title: "Every element, on a scale of its own" }, map, h("figcaption", "all, pooled")),
       );

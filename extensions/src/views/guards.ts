@@ -37,7 +37,8 @@ const COLORS: Record<string, string> = { replay: "var(--good)", rerun: "var(--ac
 const each = (call: Call) => Math.max(1, call.ns / call.calls);
 const numbers = ({ number, calls }: Call) =>
   calls > 1 ? `Calls ${number} to ${number + calls - 1}` : `Call ${number}`;
-const fix = (text?: string | null) => text && h("div.fix", h("b", "Fix "), prose(text[0].toUpperCase() + text.slice(1)));
+const fix = (text?: string | null) =>
+  text && h("div.fix", h("b", "Fix "), prose(text[0].toUpperCase() + text.slice(1)));
 
 function operatorChips({ operators = [] }: Kernel): Child {
   const counts = new Map<string, number>();
