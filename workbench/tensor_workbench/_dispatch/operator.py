@@ -68,7 +68,7 @@ class Operator:
         self.retired = ""
         self.plain = self.table = Table(self._compose)
         self.observed: Table | None = None
-        self.call = make_entry(self, prototype, public)
+        self.call = make_entry(self, prototype)
         operators[name] = self
 
     def __repr__(self) -> str:
