@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import importlib
 import os
 import signal
 import sys
@@ -42,6 +43,45 @@ def collectives(rank, size):
     assert {i for share in shares for i in share} == set(range(7)) and len({len(share) for share in shares}) == 1
     assert wb.get_num_threads() <= max(1, os.cpu_count() // size)
     dist.barrier()
+
+
+def exchanges(rank, size):
+    for op, dtype in [("MAX", wb.float32), ("MIN", wb.float64), ("MAX", wb.bfloat16)]:
+        rows = wb.tensor(
+            [[wb.nan if r == i else -r for i in range(size)] + [-2.5 - r, r] for r in range(size)], dtype=dtype
+        )
+        expected = rows.amax(0) if op == "MAX" else rows.amin(0)
+        dist.all_reduce(x := rows[rank].clone(), dist.ReduceOp[op])
+        dist.reduce_scatter(y := wb.empty_like(x), [rows[rank]] * size, dist.ReduceOp[op])
+        assert_close([x, y], [expected] * 2, equal_nan=True)
+    dist.reduce(x := wb.ones(1), 1)
+    assert x.item() == (size if rank == 1 else 1)
+    dist.gather(wb.tensor([rank, 1]), pieces := [wb.tensor([0, 0]) for _ in range(size)] if rank == 1 else None, 1)
+    dist.scatter(x := wb.tensor([0, 0]), pieces and pieces[::-1], 1)
+    assert x.tolist() == [size - 1 - rank, 1]
+    uneven = [r + 1 for r in range(size)]
+    dist.all_to_all_single(x := wb.zeros(sum(uneven)), wb.full((size * (rank + 1),), float(rank)), uneven)
+    assert x.tolist() == [r for r in range(size) for _ in range(r + 1)]
+    dist.all_to_all(pieces := [wb.zeros(()) for _ in range(size)], [wb.tensor(10.0 * rank + r) for r in range(size)])
+    assert pieces == [10 * r + rank for r in range(size)]
+    dist.broadcast_object_list(objects := [rank, "a" * rank], 1)
+    dist.scatter_object_list(mine := [None], list("abc"[:size]) if rank == 0 else None)
+    assert objects == [1, "a"] and mine == ["abc"[rank]]
+    if rank < 2:
+        (dist.recv_object_list if rank else dist.send_object_list)(mine, 1 - rank)
+        assert mine == ["a"]
+
+
+def shared_statistics(rank, size):
+    whole, rows = batch(0, 5).requires_grad_(), [slice(2), slice(2, 5), slice(0)][rank]
+    alone, mine = nn.BatchNorm1d(4).double(), whole[rows].detach().requires_grad_()
+    together = nn.SyncBatchNorm.convert_sync_batchnorm(nn.Sequential(copy.deepcopy(alone)))[0]
+    expected, result = alone(whole), together(mine)
+    (expected**3).sum().backward()
+    (result**3).sum().backward()
+    dist.all_reduce(together.weight.grad)
+    assert_close([result, mine.grad, together.weight.grad], [expected[rows], whole.grad[rows], alone.weight.grad])
+    assert_close(together.state_dict(), alone.state_dict())
 
 
 class Model(nn.Module):
@@ -113,7 +153,8 @@ def training(rank, size):
 
 def everything(rank, size):
     collectives(rank, size)
-    dist.set_debug_level("DETAIL")
+    exchanges(rank, size)
+    shared_statistics(rank, size)
     training(rank, size)
 
 
@@ -146,7 +187,18 @@ def mismatch(rank, size):
     dist.all_reduce(wb.ones(4 if rank == 1 else 3))
 
 
+def restricted(rank, size):
+    """MPI allows calls only from the thread that initialised it."""
+    from mpi4py import MPI
+
+    assert MPI.Query_thread() == MPI.THREAD_FUNNELED and not MPI.Is_thread_main()
+    assert dist._mpi.call(MPI.Is_thread_main)
+    collectives(rank, size)
+
+
 if __name__ == "__main__":
+    if sys.argv[1] == "restricted":
+        importlib.import_module("mpi4py").rc.thread_level = "funneled"
     if sys.argv[1] == "absent":
         with contextlib.suppress(KeyError):
             time.sleep(600 * int(os.environ.get("PMI_RANK") or os.environ["OMPI_COMM_WORLD_RANK"]))

@@ -42,9 +42,14 @@ def test_a_stalled_rank_ends_the_job_with_the_collective_named():
     assert status != 0 and "DistNetworkError: distributed.all_reduce: all_reduce(float32[3], SUM) on rank 0" in output
 
 
-def test_the_debug_level_names_the_rank_that_differs():
-    status, output = run(3, "mismatch", TENSOR_WORKBENCH_DISTRIBUTED_DEBUG="DETAIL")
+def test_the_rank_whose_shape_differs_is_named():
+    status, output = run(3, "mismatch")
     assert status != 0 and "rank 1 called all_reduce(float32[4], SUM), but rank 0" in output, output
+
+
+def test_an_mpi_that_allows_one_thread_is_called_from_that_thread():
+    status, output = run(2, "restricted")
+    assert (status, output.count("finished")) == (0, 2), output
 
 
 def test_ranks_that_fail_to_meet():

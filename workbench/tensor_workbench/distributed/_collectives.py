@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 import functools
-import pickle
 from collections.abc import Callable
 from time import perf_counter_ns
 from typing import Any, TypeVar, cast
@@ -19,7 +18,8 @@ from .._core.tensor import Tensor, Tensors, count_write
 from .._dispatch import keys as K
 from .._dispatch.operator import Operator
 from . import _mpi
-from ._groups import DebugLevel, ProcessGroup, get_debug_level, get_rank, resolve
+from ._errors import DistError
+from ._groups import Agreement, ProcessGroup, get_rank, resolve
 
 F = TypeVar("F", bound=Callable[..., Any])
 Group = ProcessGroup | None
@@ -44,6 +44,7 @@ class Work:
     def __init__(self, call: str, group: ProcessGroup, request: Any, finish: Callable[[], Any], data: Any) -> None:
         self._call, self._timeout, self._request, self._finish = call, group._timeout, request, finish
         self._span = None
+        self._agreement: Agreement | None = None  # If it has yet to be checked.
         if recorder := events.current():
             # It outlasts the call that began it, so it is drawn in a lane of its own.
             span = self._span = recorder.begin(kinds.COLLECTIVE, call.partition("(")[0], {**data, "lane": "network"})
@@ -56,9 +57,25 @@ class Work:
 
     def is_completed(self) -> bool:
         """Whether `wait()` would return at once. Asking also lets MPI make progress."""
-        if done := self._request.Test():
+        if self._agreement is not None and not _mpi.call(self._agreement.request.Test):
+            return False
+        self._check()
+        if done := _mpi.call(self._request.Test):
             self._arrived()
+            self._complete()
         return done
+
+    def _check(self) -> None:
+        try:
+            if self._agreement is not None:
+                self._agreement.require()
+        except DistError as error:  # The collective has begun, and cannot be called back.
+            raise _mpi.fatal(error) from None
+        self._agreement = None
+
+    def _complete(self) -> None:
+        finish, self._finish = self._finish, lambda: None
+        finish()
 
     def wait(self) -> bool:
         """Block until the result is in place."""
@@ -67,10 +84,10 @@ class Work:
 
 @_operator
 def wait(work: Work) -> bool:
+    work._check()
     _mpi.wait(work._request, work._timeout, f"{work._call} on rank {get_rank()}")
     work._arrived()
-    finish, work._finish = work._finish, lambda: None
-    finish()
+    work._complete()
     return True
 
 
@@ -82,6 +99,16 @@ class _Host:
         self.staged = self.tensor.to("cpu", dtypes.for_computing(x.dtype) if arithmetic else x.dtype).contiguous()
         self.array = P.read(self.staged).reshape(-1)
         self.bytes = self.array.view(np.uint8)
+
+    def rank_by_order(self, op: ReduceOp) -> None:
+        """For MIN and MAX, see floats as integers in their order, where NaN wins. MPI drops it on some ranks."""
+        if op in (ReduceOp.MIN, ReduceOp.MAX) and self.array.dtype.kind == "f":
+            self.array[np.isnan(self.array)] = np.copysign(np.nan, 1 if op is ReduceOp.MAX else -1)
+            self.array = self.array.view(f"i{self.array.itemsize}")
+            self.reverse_negatives()
+
+    def reverse_negatives(self) -> None:
+        self.array ^= (self.array >> 8 * self.array.itemsize - 1) & np.iinfo(self.array.dtype).max
 
     def received(self) -> None:
         if self.staged is self.tensor:
@@ -97,12 +124,14 @@ def _begin(
     if members.rank() < 0:
         return None
     data: dict[str, Any] = {"bytes": size}
+    agreement = None
     if name not in ("send", "recv"):
-        if get_debug_level() is not DebugLevel.OFF:
-            members._require_agreement(call)
+        agreement = Agreement(members, call)
         members._calls += 1
         data["sequence"] = f"{members._ranks}#{members._calls}"
-    work = Work(call, members, start(members._communicator), finish, data)
+    # Waiting for the agreement first would make every call wait for the slowest rank before it could begin.
+    work = Work(call, members, _mpi.call(start, members._communicator), finish, data)
+    work._agreement = agreement
     if async_op:
         return work
     work.wait()
@@ -126,6 +155,8 @@ def _reduction(op: ReduceOp, x: Tensor) -> Any:
 def _reduced(host: _Host, op: ReduceOp, group: Group) -> None:
     if op is ReduceOp.AVG:
         host.array /= resolve(group).size()
+    elif host.staged.is_floating_point() and host.array.dtype.kind == "i":
+        host.reverse_negatives()
     host.received()
 
 
@@ -141,6 +172,7 @@ def all_reduce(tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: Group = None,
     how, host = _reduction(op, tensor), _Host(tensor, arithmetic=True)
 
     def start(communicator: Any) -> Any:
+        host.rank_by_order(op)
         return communicator.Iallreduce(_mpi.module().IN_PLACE, host.array, how)
 
     finish = functools.partial(_reduced, host, op, group)
@@ -199,6 +231,8 @@ def reduce_scatter_tensor(
     how, whole, mine = _reduction(op, input), _Host(input.clone(), True), _Host(output, True)
 
     def start(communicator: Any) -> Any:
+        whole.rank_by_order(op)
+        mine.rank_by_order(op)
         return communicator.Ireduce_scatter_block(whole.array, mine.array, how)
 
     def finish(sent: _Host = whole) -> None:
@@ -266,16 +300,3 @@ def recv(tensor: Tensor, src: int | None = None, group: Group = None, tag: int =
     """Fill the tensor from rank `src`, or from any. Returns the sender's rank."""
     work = irecv(tensor, src, group, tag)
     return resolve(group)._ranks[work._request.sender] if work and work.wait() else -1
-
-
-def all_gather_object(object_list: list[Any], obj: Any, group: Group = None) -> None:
-    """Fill `object_list` with every rank's object. They travel as pickles, so the ranks must trust each other."""
-    data, count = np.frombuffer(pickle.dumps(obj), np.uint8), resolve(group).size()
-    sizes = ops.zeros(count, dtype=dtypes.int64, device="cpu")
-    all_gather_into_tensor(sizes, ops.tensor(len(data), device="cpu"), group)
-    padded = ops.from_numpy(np.resize(data, int(sizes.max())))
-    everyone = padded.new_empty(count, len(padded))
-    all_gather_into_tensor(everyone, padded, group)
-    object_list[:] = [
-        pickle.loads(row[:size].numpy().tobytes()) for row, size in zip(everyone, sizes.tolist(), strict=True)
-    ]

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import enum
+import importlib.util
 import os
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from datetime import timedelta
@@ -16,11 +18,11 @@ from .._base.errors import ArgumentError
 from . import _mpi
 from ._errors import DistBackendError, DistError
 
-_DESCRIPTION_BYTES = 512
+_DESCRIPTION_BYTES = 128
 
 
 class DebugLevel(enum.Enum):
-    """From INFO up, each collective first checks that all ranks make the same call on the same shapes."""
+    """A hint: at every level, each collective checks that all ranks make the same call on the same shapes."""
 
     OFF, INFO, DETAIL = range(3)
 
@@ -29,7 +31,7 @@ _debug_level: DebugLevel | None = None
 
 
 def set_debug_level(level: DebugLevel | str) -> None:
-    """Choose the level, on every rank alike. It starts as `TENSOR_WORKBENCH_DISTRIBUTED_DEBUG` says."""
+    """Choose the level. It starts as `TENSOR_WORKBENCH_DISTRIBUTED_DEBUG` says."""
     global _debug_level
     if not isinstance(level, DebugLevel) and str(level).upper() not in DebugLevel.__members__:
         raise ArgumentError(f"the debug level must be OFF, INFO or DETAIL, not {level!r}")
@@ -49,11 +51,11 @@ class ProcessGroup:
 
     def __init__(self, communicator: Any, ranks: Sequence[int], timeout: float) -> None:
         self._communicator, self._ranks, self._timeout = communicator, list(ranks), timeout
-        self._calls = 0
+        self._calls, self._rank = 0, _mpi.call(communicator.Get_rank) if communicator else -1
 
     def rank(self) -> int:
         """This process's rank in the group, or -1 if it is not a member."""
-        return self._communicator.rank if self._communicator else -1
+        return self._rank if self._communicator else -1
 
     def size(self) -> int:
         return len(self._ranks)
@@ -67,15 +69,28 @@ class ProcessGroup:
         return self._ranks.index(rank)
 
     def _require_agreement(self, call: str) -> None:
-        mine = np.array(call.encode()[:_DESCRIPTION_BYTES], f"S{_DESCRIPTION_BYTES}").reshape(1)
-        calls = np.empty(self.size(), mine.dtype)
-        request = self._communicator.Iallgather(mine.view(np.uint8), calls.view(np.uint8))
-        _mpi.wait(request, self._timeout, f"{call} on rank {get_rank()}")
-        usual = Counter(calls.tolist()).most_common(1)[0][0]
-        odd = [f"rank {r} called {c.decode()}" for r, c in zip(self._ranks, calls, strict=True) if c != usual]
-        if odd:
-            example = self._ranks[calls.tolist().index(usual)]
-            raise DistBackendError(f"the ranks disagree: {'; '.join(odd)}, but rank {example} called {usual.decode()}")
+        Agreement(self, call).require()
+
+
+class Agreement:
+    """The ranks telling each other which call they are making. MPI itself would only mix up their data."""
+
+    def __init__(self, members: ProcessGroup, call: str) -> None:
+        text = call.encode()
+        if len(text) > _DESCRIPTION_BYTES:
+            text = b"%s...%08x" % (text[: _DESCRIPTION_BYTES - 11], zlib.crc32(text))
+        self.members, self.call, self.mine = members, call, text.ljust(_DESCRIPTION_BYTES)
+        self.everyone = bytearray(_DESCRIPTION_BYTES * members.size())
+        self.request = _mpi.call(members._communicator.Iallgather, self.mine, self.everyone)
+
+    def require(self) -> None:
+        ranks = self.members._ranks
+        _mpi.wait(self.request, self.members._timeout, f"{self.call} on rank {get_rank()}")
+        if self.everyone != self.mine * len(ranks):
+            calls = [call.decode().rstrip() for call in np.frombuffer(self.everyone, f"S{_DESCRIPTION_BYTES}")]
+            usual = Counter(calls).most_common(1)[0][0]
+            odd = "; ".join(f"rank {r} called {call}" for r, call in zip(ranks, calls, strict=True) if call != usual)
+            raise DistBackendError(f"the ranks disagree: {odd}, but rank {ranks[calls.index(usual)]} called {usual}")
 
 
 class group:
@@ -111,16 +126,16 @@ def init_process_group(
         raise ArgumentError("ranks meet through mpiexec; pass backend='mpi' and no init_method")
     seconds = _seconds(timeout, 600)
     world = _mpi.start(seconds)
-    if world_size not in (-1, world.size) or rank not in (-1, world.rank):
-        raise ArgumentError(
-            f"this is rank {world.rank} of {world.size}, not {rank} of {world_size}; start with mpiexec"
-        )
-    host = world.Split_type(_mpi.module().COMM_TYPE_SHARED)
+    everyone = ProcessGroup(world, range(_mpi.call(world.Get_size)), seconds)
+    if world_size not in (-1, everyone.size()) or rank not in (-1, everyone.rank()):
+        actual = f"{everyone.rank()} of {everyone.size()}"
+        raise ArgumentError(f"this is rank {actual}, not {rank} of {world_size}; start with mpiexec")
+    host = _mpi.call(world.Split_type, _mpi.module().COMM_TYPE_SHARED)
     usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
-    rivals = sum(bool(usable & theirs) for theirs in host.allgather(usable))
+    rivals = sum(bool(usable & theirs) for theirs in _mpi.call(host.allgather, usable))
     set_num_threads(min(get_num_threads(), max(1, len(usable) // rivals)))
-    host.Free()
-    group.WORLD = ProcessGroup(world, range(world.size), seconds)
+    _mpi.call(host.Free)
+    group.WORLD = everyone
 
 
 def destroy_process_group(process_group: ProcessGroup | None = None) -> None:
@@ -138,16 +153,45 @@ def new_group(ranks: Sequence[int] | None = None, timeout: timedelta | float | N
     world._require_agreement(f"new_group({members})")
     colour = 0 if world.rank() in members else _mpi.module().UNDEFINED
     return ProcessGroup(
-        world._communicator.Split(colour, world.rank()) or None, members, _seconds(timeout, world._timeout)
+        _mpi.call(world._communicator.Split, colour, world.rank()) or None, members, _seconds(timeout, world._timeout)
     )
 
 
 def is_available() -> bool:
     """Whether MPI is installed."""
-    try:
-        return bool(_mpi.module())
-    except DistBackendError:
-        return False
+    return importlib.util.find_spec("mpi4py") is not None
+
+
+is_mpi_available = is_available
+
+
+def is_nccl_available() -> bool:
+    """False: the backend is always MPI."""
+    return False
+
+
+is_gloo_available = is_nccl_available
+
+
+def get_backend(group: ProcessGroup | None = None) -> str:
+    """The backend is MPI, whichever was asked for."""
+    resolve(group)
+    return "mpi"
+
+
+def get_process_group_ranks(group: ProcessGroup | None) -> list[int]:
+    """The ranks, among all, of the group's members."""
+    return list(resolve(group)._ranks)
+
+
+def get_group_rank(group: ProcessGroup, global_rank: int) -> int:
+    """The place in a group of one of all the ranks."""
+    return resolve(group)._local(global_rank)
+
+
+def get_global_rank(group: ProcessGroup, group_rank: int) -> int:
+    """The rank, among all, of one of a group's members."""
+    return resolve(group)._ranks[group_rank]
 
 
 def is_initialized() -> bool:

@@ -8,8 +8,9 @@ from typing import Any
 from .. import _ops as ops
 from .._traces.ranks import merge
 from .._traces.trace import Trace
-from ._collectives import all_gather_object, recv, send
+from ._collectives import recv, send
 from ._groups import get_rank, get_world_size
+from ._objects import all_gather_object
 
 _ROUND_TRIPS = 20
 _CLOCK_TAG = 32_000

@@ -5,14 +5,19 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from ... import _ops as ops
+from ... import distributed as dist
 from ..._base import dtypes
 from ..._base.errors import ShapeError
 from ..._core.tensor import Tensor
 from .. import functional as F
+from ..parallel._statistics import batch_norm_across_ranks
 from ._bases import _Norm
 from .lazy import _Lazy
 
-__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "LazyBatchNorm1d", "LazyBatchNorm2d", "LazyBatchNorm3d"]
+__all__ = [
+    "BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "LazyBatchNorm1d", "LazyBatchNorm2d", "LazyBatchNorm3d",
+    "SyncBatchNorm",
+]  # fmt: skip
 __dir__ = __all__.copy
 
 
@@ -64,9 +69,12 @@ class _BatchNorm(_NormBase):
             if momentum is None:  # A plain average over all batches.
                 momentum = count.to(mean.dtype).reciprocal()
         from_batch = self.training or mean is None
-        return F.batch_norm(
+        return self._normalise(
             input, mean, var, self.weight, self.bias, from_batch, 0 if momentum is None else momentum, self.eps
         )
+
+    def _normalise(self, *args: Any) -> Tensor:
+        return F.batch_norm(*args)
 
 
 class BatchNorm1d(_BatchNorm):
@@ -94,3 +102,32 @@ class LazyBatchNorm2d(_Lazy, BatchNorm2d): ...
 
 
 class LazyBatchNorm3d(_Lazy, BatchNorm3d): ...
+
+
+class SyncBatchNorm(_BatchNorm):
+    """Batch norm whose statistics in training are those of all the ranks' batches together."""
+
+    def __init__(
+        self, num_features: int, eps: float = 1e-5, momentum: float | None = 0.1, affine: bool = True,
+        track_running_stats: bool = True, process_group: Any = None, device: Any = None, dtype: Any = None, *,
+        bias: bool = True,
+    ) -> None:  # fmt: skip
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
+        self.process_group = process_group
+
+    def _normalise(self, *args: Any) -> Tensor:
+        is_shared = self.training and dist.is_initialized() and dist.get_world_size(self.process_group) > 1
+        return batch_norm_across_ranks(self.process_group, *args) if is_shared else F.batch_norm(*args)
+
+    @classmethod
+    def convert_sync_batchnorm(cls, module: Any, process_group: Any = None) -> Any:
+        """The module with each of its batch norms replaced. They keep their parameters and buffers."""
+        converted = module
+        if isinstance(module, _BatchNorm):
+            settings = (module.num_features, module.eps, module.momentum, module.affine, module.track_running_stats)
+            converted = cls(*settings, process_group).train(module.training)
+            converted._parameters.update(module._parameters)
+            converted._buffers.update(module._buffers)
+        for name, child in module._modules.items():
+            converted._modules[name] = child if child is None else cls.convert_sync_batchnorm(child, process_group)
+        return converted

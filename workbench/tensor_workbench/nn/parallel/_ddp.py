@@ -7,6 +7,7 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from ... import _ops as ops
 from ... import distributed as dist
 from ..._autograd.modes import is_grad_enabled
 from ..._base.errors import ArgumentError
@@ -20,18 +21,21 @@ class DistributedDataParallel(Module):
     """Wrap a module so that `backward` leaves on every rank the mean of all the ranks' gradients.
 
     The first rank's parameters and buffers are copied to the others at the start, and with `broadcast_buffers` its
-    buffers again before each forward pass that trains.
+    buffers again before each forward pass that trains. `output_device` and `gradient_as_bucket_view` are hints.
     """
 
     def __init__(
         self,
         module: Module,
         device_ids: Any = None,
+        output_device: Any = None,
         *,
         broadcast_buffers: bool = True,
         process_group: dist.ProcessGroup | None = None,
         bucket_cap_mb: float = 25,
         find_unused_parameters: bool = False,
+        gradient_as_bucket_view: bool = False,
+        static_graph: bool = False,
     ) -> None:
         super().__init__()
         if device_ids is not None and len(device_ids) > 1:
@@ -44,12 +48,21 @@ class DistributedDataParallel(Module):
         self.process_group._require_agreement(f"DistributedDataParallel({summary})")
         self._broadcast(state)
         trained: dict[str, Tensor] = {name: p for name, p in module.named_parameters() if p.requires_grad}
-        self._reducer = Reducer(trained, self.process_group, bucket_cap_mb * 2**20, find_unused_parameters)
+        self._reducer = Reducer(
+            trained, self.process_group, bucket_cap_mb * 2**20, find_unused_parameters or static_graph
+        )
 
     def _broadcast(self, tensors: Iterable[Tensor]) -> None:
         group = self.process_group
-        for work in [dist.broadcast(x, group._ranks[0], group, async_op=True) for x in tensors]:
-            work.wait()
+        batches: dict[Any, list[Tensor]] = {}  # Small tensors travel together, since each message has a cost.
+        for x in tensors:
+            batches.setdefault((x.dtype, x.device) if x.nbytes < 1 << 16 else id(x), []).append(x.detach())
+        for batch in batches.values():
+            flat = batch[0] if len(batch) == 1 else ops.cat([x.reshape(-1) for x in batch])
+            dist.broadcast(flat, group._ranks[0], group)
+            if len(batch) > 1 and group.rank():
+                for x, part in zip(batch, flat.split([x.numel() for x in batch]), strict=True):
+                    x.copy_(part.view(x.shape))
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if is_grad_enabled() and self.require_backward_grad_sync:

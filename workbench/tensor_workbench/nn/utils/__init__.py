@@ -1,6 +1,7 @@
-"""Gradient clipping, flat views of parameters, computed weights, and batches of sequences."""
+"""Gradient clipping, flat views of parameters, computed and pruned weights, and batches of sequences."""
 
-from . import fusion, parametrizations, parametrize, rnn
+from . import fusion, parametrizations, parametrize, prune, rnn, stateless
+from ._construction import convert_conv2d_weight_memory_format, convert_conv3d_weight_memory_format, skip_init
 from ._gradients import (
     clip_grad_norm_,
     clip_grad_value_,
@@ -9,15 +10,15 @@ from ._gradients import (
     parameters_to_vector,
     vector_to_parameters,
 )
-from ._weight_norms import remove_norm as _remove_norm
-from ._weight_norms import spectral_norm, weight_norm
+from ._weight_norms import remove_spectral_norm, remove_weight_norm, spectral_norm, weight_norm
+from .fusion import fuse_conv_bn_eval, fuse_conv_bn_weights, fuse_linear_bn_eval, fuse_linear_bn_weights
 
-remove_spectral_norm = remove_weight_norm = _remove_norm
 clip_grad_norm = clip_grad_norm_  # The older spelling.
 
 __all__ = [
-    "clip_grad_norm", "clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_", "fusion",
-    "get_total_norm",
-    "parameters_to_vector", "parametrizations", "parametrize", "remove_spectral_norm", "remove_weight_norm", "rnn",
-    "spectral_norm", "vector_to_parameters", "weight_norm",
+    "clip_grad_norm", "clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_",
+    "convert_conv2d_weight_memory_format", "convert_conv3d_weight_memory_format", "fuse_conv_bn_eval",
+    "fuse_conv_bn_weights", "fuse_linear_bn_eval", "fuse_linear_bn_weights", "fusion", "get_total_norm",
+    "parameters_to_vector", "parametrizations", "parametrize", "prune", "remove_spectral_norm", "remove_weight_norm",
+    "rnn", "skip_init", "spectral_norm", "stateless", "vector_to_parameters", "weight_norm",
 ]  # fmt: skip

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from ... import _ops as ops
 from ..._autograd.modes import no_grad
-from ..._base.errors import ArgumentError
+from ..._base.dtypes import float16
+from ..._base.errors import ArgumentError, warn
 from ..._core.tensor import Tensor
 
 Tensors = Tensor | Iterable[Tensor]
@@ -23,9 +24,9 @@ def _gradients(parameters: Tensors) -> list[Tensor]:
 def get_total_norm(
     tensors: Tensors, norm_type: float = 2.0, error_if_nonfinite: bool = False, foreach: bool | None = None
 ) -> Tensor:
-    """The norm of the tensors taken as one vector."""
+    """The norm of the tensors taken as one vector. That of float16 tensors, which it may not fit, is a float32."""
     with no_grad():
-        norms = [tensor.norm(float(norm_type)) for tensor in _listed(tensors)]
+        norms = [(x.float() if x.dtype is float16 else x).norm(float(norm_type)) for x in _listed(tensors)]
         total = ops.stack(norms).norm(float(norm_type)) if norms else ops.zeros(())
     if error_if_nonfinite and not total.isfinite():
         raise ArgumentError(f"the total norm is {total.item()}, so the gradients cannot be clipped")
@@ -47,7 +48,9 @@ def clip_grad_norm_(
     foreach: bool | None = None,
 ) -> Tensor:  # fmt: skip
     """Scale the gradients together so that their norm is at most `max_norm`. Returns the norm that they had."""
-    parameters = _listed(parameters)
+    is_generator, parameters = isinstance(parameters, Iterator), _listed(parameters)
+    if is_generator and not parameters:
+        warn("nothing was clipped: `parameters` is an empty generator, perhaps because it has been used already")
     total = get_total_norm(_gradients(parameters), norm_type, error_if_nonfinite)
     clip_grads_with_norm_(parameters, max_norm, total)
     return total

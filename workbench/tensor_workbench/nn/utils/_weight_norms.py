@@ -46,20 +46,25 @@ class SpectralNorm(Module):
         return weight.movedim(self.dim, 0).reshape(weight.shape[self.dim], -1)
 
     @no_grad()
-    def refine(self, weight: Tensor, u: Tensor, v: Tensor, times: int) -> None:
-        """Power iteration: bring `u` and `v` closer to the first singular vectors."""
-        matrix = self._matrix(weight)
+    def refine(self, matrix: Tensor, u: Tensor, v: Tensor, times: int) -> None:
+        """Power iteration: bring `u`, then `v`, closer to the first singular vectors."""
         for _ in range(times):
-            v.copy_(F.normalize(u @ matrix, dim=0, eps=self.eps))
-            u.copy_(F.normalize(matrix @ v, dim=0, eps=self.eps))
+            u.copy_(F.normalize(matrix.mv(v), dim=0, eps=self.eps))
+            v.copy_(F.normalize(matrix.mH.mv(u), dim=0, eps=self.eps))
+
+    def _largest(self, matrix: Tensor, u: Tensor, v: Tensor, training: bool) -> Tensor:
+        self.refine(matrix, u, v, self.n_power_iterations * training)
+        # Copies, because a second call refines them before the first one's backward pass.
+        return u.clone().vdot(matrix.mv(v.clone()))
 
     def divide(self, weight: Tensor, u: Tensor, v: Tensor, training: bool) -> Tensor:
-        self.refine(weight, u, v, self.n_power_iterations * training)
-        # Copies, because a second call refines them before the first one's backward pass.
-        return weight / (u.clone() @ self._matrix(weight) @ v.clone())
+        """The older form, which refines `v` first."""
+        return weight / self._largest(self._matrix(weight).mH, v, u, training)
 
     def forward(self, weight: Tensor) -> Tensor:
-        return self.divide(weight, self._u, self._v, self.training)
+        if weight.ndim == 1:
+            return F.normalize(weight, dim=0, eps=self.eps)
+        return weight / self._largest(self._matrix(weight), self._u, self._v, self.training)
 
 
 class _Recompute:
@@ -98,14 +103,23 @@ def spectral_norm(
     return module
 
 
-def remove_norm(module: Module, name: str = "weight") -> Any:
-    """Make the normalised weight an ordinary parameter."""
+def remove_weight_norm(module: Module, name: str = "weight") -> Any:
+    """Make the weight an ordinary parameter, with the value that it has now."""
+    return _remove(module, name, WeightNorm)
+
+
+def remove_spectral_norm(module: Module, name: str = "weight") -> Any:
+    """Make the weight an ordinary parameter, with the value that it has now."""
+    return _remove(module, name, SpectralNorm)
+
+
+def _remove(module: Module, name: str, kind: type) -> Any:
     for key, entry in module._forward_pre_hooks.items():
         hook = getattr(entry, "function", entry)
-        if isinstance(hook, _Recompute) and hook.name == name:
+        if isinstance(hook, _Recompute) and hook.name == name and isinstance(hook.rule, kind):
             setattr(module, name, Parameter(hook.weight(module, False)))
             for part in hook.names:
                 delattr(module, part)
             del module._forward_pre_hooks[key]
             return module
-    raise ArgumentError(f"{name!r} of this {type(module).__name__} has no weight norm or spectral norm")
+    raise ArgumentError(f"{name!r} of this {type(module).__name__} has no {kind.__name__}")

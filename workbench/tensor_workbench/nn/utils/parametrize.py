@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 from ..._autograd.modes import no_grad
@@ -11,8 +14,24 @@ from .._containers import ModuleDict, ModuleList
 from .._module import Module
 from ..parameter import Buffer, Parameter
 
-__all__ = ["ParametrizationList", "is_parametrized", "register_parametrization", "remove_parametrizations"]
+__all__ = [
+    "ParametrizationList", "cached", "is_parametrized", "register_parametrization", "remove_parametrizations",
+    "transfer_parametrizations_and_params", "type_before_parametrizations",
+]  # fmt: skip
 __dir__ = __all__.copy
+
+_cache: ContextVar[dict[Module, Tensor] | None] = ContextVar("parametrizations", default=None)
+
+
+@contextlib.contextmanager
+def cached() -> Iterator[None]:
+    """A block in which each parametrized tensor is computed only once."""
+    outer = _cache.get()
+    token = _cache.set({} if outer is None else outer)
+    try:
+        yield
+    finally:
+        _cache.reset(token)
 
 
 class ParametrizationList(ModuleList):
@@ -20,7 +39,7 @@ class ParametrizationList(ModuleList):
 
     def __init__(self, first: Module, tensor: Tensor) -> None:
         super().__init__([first])
-        start = self._inverse(tensor)
+        start = self._inverse(tensor, if_possible=True)
         if isinstance(start, Tensor):
             tensor.data = start  # An optimizer may hold it already.
             self._names = ["original"]
@@ -28,12 +47,18 @@ class ParametrizationList(ModuleList):
         else:
             self._names = [f"original{number}" for number in range(len(start))]
             for name, part in zip(self._names, start, strict=True):
-                setattr(self, name, Parameter(part, tensor.requires_grad))
+                setattr(
+                    self, name, Parameter(part, tensor.requires_grad) if isinstance(tensor, Parameter) else Buffer(part)
+                )
 
     @no_grad()
-    def _inverse(self, value: Any) -> Any:
+    def _inverse(self, value: Any, if_possible: bool = False) -> Any:
         for step in reversed(list(self)):
-            value = step.right_inverse(value) if hasattr(step, "right_inverse") else value
+            if hasattr(step, "right_inverse"):
+                with contextlib.suppress(*[NotImplementedError] * if_possible):
+                    value = step.right_inverse(value)
+            elif not if_possible:
+                raise ArgumentError(f"{type(step).__name__} has no right_inverse, so its result cannot be assigned")
         return value
 
     def right_inverse(self, value: Tensor) -> None:
@@ -52,15 +77,29 @@ class ParametrizationList(ModuleList):
 
 def is_parametrized(module: Module, tensor_name: str | None = None) -> bool:
     """Whether the module has a parametrization: of this tensor, if one is named."""
-    found = module._modules.get("parametrizations", ())
+    found = getattr(module, "_modules", {}).get("parametrizations", ())
     return bool(len(found)) if tensor_name is None else tensor_name in found
 
 
+def type_before_parametrizations(module: Module) -> type:
+    """The class that the module had before it was parametrized."""
+    return type(module).__bases__[0] if is_parametrized(module) else type(module)
+
+
 def _computed(name: str) -> property:
-    return property(
-        lambda module: module.parametrizations[name](),
-        lambda module, value: module.parametrizations[name].right_inverse(value),
-    )
+    def get(module: Module) -> Tensor:
+        steps, cache = module.parametrizations[name], _cache.get()
+        if cache is not None and steps not in cache:
+            cache[steps] = steps()
+        return steps() if cache is None else cache[steps]
+
+    return property(get, lambda module, value: module.parametrizations[name].right_inverse(value))
+
+
+def _require_alike(before: Tensor, after: Tensor) -> None:
+    if (before.shape, before.dtype) != (after.shape, after.dtype):
+        change = " into ".join(f"{x.dtype._name}{list(x.shape)}" for x in (before, after))
+        raise ShapeError(f"the parametrization turns {change}; pass unsafe=True if it may")
 
 
 def _renew_class(module: Module, plain: type) -> None:
@@ -76,14 +115,16 @@ def register_parametrization(module: Module, tensor_name: str, parametrization: 
         raise ArgumentError(f"{type(module).__name__} has no parameter or buffer named {tensor_name!r}")
     parametrization.train(module.training)
     if is_parametrized(module, tensor_name):
+        if not unsafe:
+            _require_alike(before, parametrization(before))
         module.parametrizations[tensor_name].append(parametrization)
         return module
-    shape, steps = before.shape, ParametrizationList(parametrization, before)
-    if not unsafe and (found := steps().shape) != shape:
-        raise ShapeError(
-            f"the parametrization turns shape {list(shape)} into {list(found)}; pass unsafe=True if it may"
-        )
-    plain = type(module).__bases__[0] if is_parametrized(module) else type(module)
+    like, steps = before.detach(), ParametrizationList(parametrization, before)
+    if not unsafe:
+        _require_alike(like, steps())
+    if tensor_name in module._non_persistent_buffers_set:
+        steps._non_persistent_buffers_set.update(steps._names)
+    plain = type_before_parametrizations(module)
     if not is_parametrized(module):
         module.parametrizations = ModuleDict()
     delattr(module, tensor_name)
@@ -101,7 +142,8 @@ def remove_parametrizations(module: Module, tensor_name: str, leave_parametrized
     if tensor is None and not leave_parametrized:
         raise ArgumentError(f"{tensor_name!r} is computed from several tensors; pass leave_parametrized=True")
     if tensor is None:
-        tensor = Parameter(steps())
+        value = steps()
+        tensor = Parameter(value, steps.original0.requires_grad) if "original0" in steps._parameters else Buffer(value)
     elif leave_parametrized:
         tensor.data = steps()
     del module.parametrizations[tensor_name]
@@ -110,3 +152,17 @@ def remove_parametrizations(module: Module, tensor_name: str, leave_parametrized
         del module.parametrizations
     setattr(module, tensor_name, tensor)
     return module
+
+
+def transfer_parametrizations_and_params(from_module: Module, to_module: Module, tensor_name: str | None = None) -> Any:
+    """Give another module the same parametrizations and originals: of one tensor, or of all."""
+    names = list(from_module.parametrizations) if is_parametrized(from_module) else []
+    for name in names if tensor_name is None else [tensor_name] * (tensor_name in names):
+        steps = from_module.parametrizations[name]
+        if not hasattr(to_module, name):
+            setattr(to_module, name, Parameter(steps()))
+        for step in steps:
+            register_parametrization(to_module, name, step)
+        for original in steps._names:
+            setattr(to_module.parametrizations[name], original, getattr(steps, original))
+    return to_module

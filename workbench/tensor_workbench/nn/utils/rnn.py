@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,23 +13,60 @@ from ..._core.tensor import Tensor
 from .. import functional as F
 
 __all__ = [
-    "PackedSequence", "pack_padded_sequence", "pack_sequence", "pad_packed_sequence", "pad_sequence", "unpack_sequence",
-    "unpad_sequence",
+    "PackedSequence", "invert_permutation", "pack_padded_sequence", "pack_sequence", "pad_packed_sequence",
+    "pad_sequence", "unpack_sequence", "unpad_sequence",
 ]  # fmt: skip
 __dir__ = __all__.copy
 
 
-class PackedSequence(NamedTuple):
-    """Sequences with no padding: step after step, the rows of those still running, longest sequence first."""
+def invert_permutation(permutation: Tensor | None) -> Tensor | None:
+    """The order that undoes another."""
+    return None if permutation is None else permutation.argsort()
 
+
+class _Fields(NamedTuple):
     data: Tensor
     batch_sizes: Tensor
-    sorted_indices: Tensor | None = None
-    unsorted_indices: Tensor | None = None
+    sorted_indices: Tensor | None
+    unsorted_indices: Tensor | None
 
-    def to(self, *args: Any, **kwargs: Any) -> PackedSequence:
+
+class PackedSequence(_Fields):
+    """Sequences with no padding: step after step, the rows of those still running, longest sequence first."""
+
+    __slots__ = ()
+
+    def __new__(
+        cls, data: Any, batch_sizes: Any = None, sorted_indices: Tensor | None = None,
+        unsorted_indices: Tensor | None = None,
+    ) -> Self:  # fmt: skip
+        if batch_sizes is None:
+            data, batch_sizes = data
+        if unsorted_indices is None:
+            unsorted_indices = invert_permutation(sorted_indices)
+        return super().__new__(cls, data, batch_sizes, sorted_indices, unsorted_indices)
+
+    def to(self, *args: Any, **kwargs: Any) -> Self:
         data = self.data.to(*args, **kwargs)
-        return PackedSequence(data, self.batch_sizes, *(x if x is None else x.to(data.device) for x in self[2:]))
+        return type(self)(data, self.batch_sizes, *(x if x is None else x.to(data.device) for x in self[2:]))
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.data.is_cuda
+
+    def pin_memory(self) -> Self:
+        return self
+
+    def is_pinned(self) -> bool:
+        return False
+
+
+def _converting(name: str) -> Callable[..., PackedSequence]:
+    return lambda self, *args, **kwargs: self.to(getattr(self.data[:0], name)(*args, **kwargs))
+
+
+for _name in ("cpu", "cuda", "double", "float", "half", "long", "int", "short", "char", "byte"):
+    setattr(PackedSequence, _name, _converting(_name))
 
 
 def pad_sequence(
