@@ -45,7 +45,6 @@ from . import (
     cpu,
     cuda,
     distributed,
-    distributions,
     nn,
     optim,
     serialization,
@@ -98,6 +97,7 @@ _stored_names.install()
 def __getattr__(name: str) -> object:
     """These modules take time to import, and most programs use none of them."""
     if name not in (
+        "distributions",
         "multiprocessing",
         "return_types",
         "signal",

@@ -35,15 +35,10 @@ NAMES = {
         "torch": """svd_lowrank ScriptFunction ScriptModule ScriptObject SymBool SymFloat SymInt
             qint8 qint32 quint8 quint4x2""",
         "torch._C": "DispatchKey DispatchKeySet Graph ScriptFunction ScriptModule ScriptObject Value",
-        "torch.nn": "SyncBatchNorm",
         "torch.profiler": "ProfilerActivity profile schedule",
-        "torch.distributions.constraints": "positive_definite",
         "torch.cuda": """BoolTensor ByteTensor DoubleTensor FloatTensor HalfTensor IntTensor LongTensor
             CUDAGraph MemPool StreamContext graph graph_pool_handle is_current_stream_capturing""",
-        "torch.distributed": """DeviceMesh FileStore Store TCPStore all_to_all_single get_process_group_ranks
-            init_device_mesh""",
-        "torch.distributions.wishart": "Wishart",
-        "torch.distributions.relaxed_bernoulli": "RelaxedBernoulli",
+        "torch.distributed": "DeviceMesh FileStore Store TCPStore init_device_mesh",
         "torch.hub": "help list load",
         "torch.library": "get_ctx triton_op wrap_triton",
         "torch.overrides": "TorchFunctionMode",

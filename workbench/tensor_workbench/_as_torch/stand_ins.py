@@ -124,7 +124,7 @@ STAND_INS: dict[str, dict[str, Any]] = {
     "torch.nn.functional": {"Tensor": Tensor},
     "torch.onnx": {"register_custom_op_symbolic": _hint},
     "torch.onnx.symbolic_helper": {"parse_args": _decorator},
-    "torch.optim.optimizer": {"required": object(), **_each("ParamsT _params_t", Iterable[Any])},
+    "torch.optim.optimizer": {"_params_t": Iterable[Any]},
     "torch.profiler": {"record_function": _record_function},
     "torch.types": {
         "Device": device | str | None,

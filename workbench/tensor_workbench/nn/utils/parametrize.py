@@ -89,9 +89,12 @@ def type_before_parametrizations(module: Module) -> type:
 def _computed(name: str) -> property:
     def get(module: Module) -> Tensor:
         steps, cache = module.parametrizations[name], _cache.get()
-        if cache is not None and steps not in cache:
-            cache[steps] = steps()
-        return steps() if cache is None else cache[steps]
+        try:
+            if cache is not None and steps not in cache:
+                cache[steps] = steps()
+            return steps() if cache is None else cache[steps]
+        except AttributeError as error:  # Python would report that the module has no such tensor.
+            raise RuntimeError(f"the parametrization of {name} failed: {error}") from error
 
     return property(get, lambda module, value: module.parametrizations[name].right_inverse(value))
 
