@@ -127,8 +127,9 @@ def draw(
     """Every random operator comes through here, where each vmap decides whether its examples share the draws."""
     levels = [level for level in local.get().levels if level.draws_separately()]
     shape = (*[level.size for level in levels], *shape)
-    start = (generator or default_generator)._reserve(min(2 * math.prod(shape), 1 << 62))
-    values = primitive(start, *static, shape, devices.resolve(device))
+    place = devices.resolve(device)
+    count = 0 if place.type == "meta" else min(2 * math.prod(shape), 1 << 62)  # Nothing is drawn there.
+    values = primitive((generator or default_generator)._reserve(count), *static, shape, place)
     for level in levels:
         values = level.wrap(values)
     return values

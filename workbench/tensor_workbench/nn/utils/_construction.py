@@ -15,7 +15,7 @@ def skip_init(module_cls: type[Module], *args: Any, device: Any = "cpu", **kwarg
     taken = inspect.signature(module_cls).parameters.values()
     if not any(p.name == "device" or p.kind is p.VAR_KEYWORD for p in taken):
         raise ArgumentError(f"{module_cls.__name__} must take a 'device' argument for its initialisation to be skipped")
-    return module_cls(*args, device="meta", **kwargs).to_empty(device=device)  # type: ignore[call-arg]
+    return module_cls(*args, device="meta", **kwargs).to_empty(device=device)
 
 
 def _convert(module: Module, memory_format: Format, rank: int) -> Any:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from contextvars import ContextVar
 from typing import Any
 
 from ..._autograd.modes import no_grad
@@ -20,18 +19,18 @@ __all__ = [
 ]  # fmt: skip
 __dir__ = __all__.copy
 
-_cache: ContextVar[dict[Module, Tensor] | None] = ContextVar("parametrizations", default=None)
+_cache: dict[Module, Tensor] | None = None
 
 
 @contextlib.contextmanager
 def cached() -> Iterator[None]:
     """A block in which each parametrized tensor is computed only once."""
-    outer = _cache.get()
-    token = _cache.set({} if outer is None else outer)
+    global _cache
+    outer, _cache = _cache, {} if _cache is None else _cache
     try:
         yield
     finally:
-        _cache.reset(token)
+        _cache = outer
 
 
 class ParametrizationList(ModuleList):
@@ -88,7 +87,7 @@ def type_before_parametrizations(module: Module) -> type:
 
 def _computed(name: str) -> property:
     def get(module: Module) -> Tensor:
-        steps, cache = module.parametrizations[name], _cache.get()
+        steps, cache = module.parametrizations[name], _cache
         try:
             if cache is not None and steps not in cache:
                 cache[steps] = steps()

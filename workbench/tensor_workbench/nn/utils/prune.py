@@ -136,6 +136,7 @@ class _Least(BasePruningMethod):
     """Prunes the entries with the lowest scores: an int counts them, and a float is their share."""
 
     PRUNING_TYPE = "unstructured"
+    amount: float
     dim: int
 
     def __init__(self, amount: float) -> None:
