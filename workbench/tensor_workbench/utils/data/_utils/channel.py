@@ -1,11 +1,12 @@
 """Batches on their way from a worker: small ones through a pipe, and large ones through shared memory.
 
 The loader copies a batch out as it takes it. So a worker needs only as many segments as it has batches under way, their
-pages stay mapped, and a batch that the program keeps holds no descriptor.
+pages are used again, and a batch that the program keeps holds no descriptor.
 """
 
 from __future__ import annotations
 
+import os
 import pickle
 import sys
 from multiprocessing import reduction
@@ -18,6 +19,25 @@ from tensor_workbench_kernels import memory
 from ...._storage.shared import Segment, attach, new_segment, padded
 
 _INLINE = 1 << 15
+
+
+def _write(segment: Segment, start: int, part: memoryview) -> None:
+    """Going through the descriptor spares a fault for each page of the mapping, which costs more than copying it."""
+    if sys.platform != "linux":
+        segment[start : start + len(part)] = part
+        return
+    while part:
+        count = os.pwrite(segment.handle, part, start)
+        start, part = start + count, part[count:]
+
+
+def _read(segment: Segment, start: int, part: memoryview) -> None:
+    if sys.platform != "linux":
+        part[:] = segment.bytes(start, len(part)).data
+        return
+    while part:
+        count = os.preadv(segment.handle, [part], start)
+        start, part = start + count, part[count:]
 
 
 class Channel:
@@ -46,7 +66,7 @@ class Channel:
             grown = self.segments[slot] = new_segment(2 * size)  # Pages cost nothing until they are used.
         start = 0
         for part in parts:
-            self.segments[slot].bytes(start, len(part))[:] = np.frombuffer(part, np.uint8)
+            _write(self.segments[slot], start, memoryview(part))
             start += padded(len(part))
         return slot, [len(part) for part in parts], grown and (grown.handle, len(grown))
 
@@ -66,7 +86,7 @@ class Channel:
         parts, start = [], 0
         for size in contents:
             parts.append(memory.empty((size,), np.uint8))
-            parts[-1][:] = self.segments[slot].bytes(start, size)
+            _read(self.segments[slot], start, parts[-1].data)
             start += padded(size)
         return slot, parts
 

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import contextvars
+import functools
 import io
 import multiprocessing
 import os
@@ -20,6 +22,7 @@ from collections.abc import Iterator
 from multiprocessing import connection, reduction, util
 from typing import Any
 
+from .... import _ops as ops
 from ...._base.errors import WorkbenchError
 from . import worker
 from .channel import Channel, unpack
@@ -49,6 +52,12 @@ def _default_context() -> Any:
     """Forking starts at once and copies nothing, but only on Linux is it safe."""
     chosen = multiprocessing.get_start_method(allow_none=True)
     return multiprocessing.get_context(chosen or ("fork" if sys.platform == "linux" else "spawn"))
+
+
+@functools.cache
+def _load_code_generator() -> None:
+    """Run one generated kernel here, or each forked worker of each epoch would have to start LLVM."""
+    ops.zeros(1 << 16, device="cpu") + 1
 
 
 class _Worker:
@@ -103,6 +112,8 @@ class Pool:
         self.asked: collections.deque[_Worker] = collections.deque()  # One entry for each request, oldest first.
         self.entries: Iterator[Any] = iter(())
         self.close = weakref.finalize(self, _stop, self.workers, os.getpid(), worker.GRACE)
+        if context.get_start_method() == "fork":
+            contextvars.Context().run(_load_code_generator)  # Out of sight of whatever is recording.
         with self._ending_on_error():
             for number in range(count):
                 sent = job if context.get_start_method() == "fork" else _ByValue(job)
