@@ -48,7 +48,9 @@ class Pack:
         for view in views:
             view.offset = (view.low - self.low) // view.tensor.itemsize
         # A lone view with gaps is stored without them.
-        distinct = first.tensor[tuple(slice(None if step else 1) for step in first.strides)]
+        distinct = first.tensor
+        if 0 in first.strides:
+            distinct = distinct[tuple(slice(None if step else 1) for step in first.strides)]
         self.compacted = distinct if len(views) == 1 and distinct.nbytes < self.size else None
         if self.compacted is not None:
             dense = dense_strides(tuple(distinct.shape), 1)
@@ -56,8 +58,8 @@ class Pack:
             self.size = distinct.nbytes
 
     def pieces(self) -> Iterator[memoryview | bytes]:
-        if self.compacted is not None:
-            yield bytes_of(self.compacted)
+        if self.compacted is not None or (len(self.views) == 1 and self.views[0].tensor.is_contiguous()):
+            yield bytes_of(self.views[0].tensor if self.compacted is None else self.compacted)
             return
         done = self.views[0].low
         yield bytes(done - self.low)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import enum
+import io
 import pickle
 import struct
 import types
@@ -43,17 +44,12 @@ class _Name:
 
 
 @dataclass
-class _Reference:
-    storage: tuple[Any, ...]
-
-
-@dataclass
 class _Later:
     """A part of the pickle that depends on which tensors share memory, and so is written when all have been seen."""
 
     part: str  # "builder", "arguments" or "storage"
     number: int
-    tracked: bool = False
+    tracked: bool = False  # For a storage, whether it is untyped.
 
 
 def _refuse(what: str, cure: str) -> None:
@@ -76,12 +72,11 @@ class _Pickler(pickle._Pickler):
         self.chunks: list[Any] = []
         super().__init__(types.SimpleNamespace(write=self.chunks.append), protocol=2)
         self.tensors: list[Tensor] = []
-        self.caller: Any = None  # The object whose constructor is being written.
 
     def save(self, obj: Any, save_persistent_id: bool = True) -> None:
         obj = _Name(obj._name) if isinstance(obj, dtypes.dtype) else obj
         if isinstance(obj, _Name):
-            self.write(pickle.GLOBAL + f"{obj.module}\n{obj.name}\n".encode())
+            self.write(_encoded(obj))
         elif isinstance(obj, _Later):
             self.chunks.append(obj)
         elif isinstance(obj, UntypedStorage):
@@ -93,9 +88,6 @@ class _Pickler(pickle._Pickler):
             self.memoize(obj)  # type: ignore[attr-defined]
         else:
             super().save(obj, save_persistent_id)  # type: ignore[misc]
-
-    def persistent_id(self, obj: Any) -> Any:
-        return obj.storage if isinstance(obj, _Reference) else None
 
     def _number(self, tensor: Tensor) -> int:
         self.tensors.append(Tensor._make_subclass(Tensor, tensor))
@@ -159,24 +151,34 @@ class _Pickler(pickle._Pickler):
         super().save_reduce(func, args, *rest, obj=obj, **named)  # type: ignore[misc]
 
 
+def _encoded(*values: Any) -> bytes:
+    """The instructions that push these names and plain values, without using the memo of the pickle that they join."""
+    stream = io.BytesIO()
+    for value in values:
+        if isinstance(value, _Name):
+            stream.write(pickle.GLOBAL + f"{value.module}\n{value.name}\n".encode())
+        elif isinstance(value, tuple):
+            stream.write(pickle.MARK + _encoded(*value) + pickle.TUPLE)
+        elif isinstance(value, bytes):  # Instructions already.
+            stream.write(value)
+        else:
+            stream.write(pickle.dumps(value, 2)[2 : -3 if isinstance(value, str) else -1])
+    return stream.getvalue()
+
+
 def _filled_in(later: _Later, key: int, storage: Pack, view: View) -> bytes:
     x, typed = view.tensor, storage.dtype in STORAGE_NAMES and not (later.part == "storage" and later.tracked)
-    kind = _Name(STORAGE_NAMES[x.dtype]) if typed else _Name("UntypedStorage", "torch.storage")
-    reference = _Reference(("storage", kind, str(key), str(x.device), storage.size // (x.itemsize if typed else 1)))
-    value: Any = reference
     if later.part == "builder":
-        value = _Name("_rebuild_tensor_v2" if typed else "_rebuild_tensor_v3", "torch._utils")
-    elif later.part == "arguments":
-        value = (reference, view.offset, tuple(x.shape), view.strides, later.tracked, collections.OrderedDict())
-        value += () if typed else (x.dtype,)
-    elif x.nbytes != storage.size or (storage.dtype not in STORAGE_NAMES and not later.tracked):
-        raise ArgumentTypeError(
-            "cannot save this storage beside the tensors that overlap it; save its .untyped() alone"
-        )
-    pickler = _Pickler()
-    pickler.fast = True  # No memo, whose numbers belong to the whole pickle.
-    pickler.save(value)
-    return b"".join(pickler.chunks)
+        return _encoded(_Name("_rebuild_tensor_v2" if typed else "_rebuild_tensor_v3", "torch._utils"))
+    kind = _Name(STORAGE_NAMES[x.dtype]) if typed else _Name("UntypedStorage", "torch.storage")
+    count = storage.size // (x.itemsize if typed else 1)
+    reference = _encoded(("storage", kind, str(key), str(x.device), count), pickle.BINPERSID)
+    if later.part == "arguments":
+        hooks, dtype = _encoded(_Name("OrderedDict", "collections"), (), pickle.REDUCE), _Name(x.dtype._name)
+        return _encoded((reference, view.offset, x.shape, view.strides, later.tracked, hooks, *[dtype] * (not typed)))
+    if x.nbytes != storage.size or not (typed or later.tracked):
+        raise ArgumentTypeError("cannot save this storage beside the tensors that overlap it; save its untyped() alone")
+    return reference
 
 
 def _add(archive: zipfile.ZipFile, name: str, size: int, pieces: Iterable[Any]) -> None:
