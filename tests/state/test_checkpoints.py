@@ -125,7 +125,7 @@ def test_damage_inside_a_file_is_named():
         wb.load(io.BytesIO(stream.getvalue().replace(np.float32(1).tobytes(), b"oops", 1)))
     with zipfile.ZipFile(stream) as source, zipfile.ZipFile(shifted, "w") as target:
         for name in source.namelist():
-            target.writestr(name, source.read(name).replace(b"K\x07\x85", b"K\x09\x85"))  # The shape (7,) becomes (9,).
+            target.writestr(name, source.read(name).replace(b"(K\x07t", b"(K\x09t"))  # The shape (7,) becomes (9,).
     with pytest.raises(CheckpointError, match=r"\[9\] lies outside"):
         wb.load(io.BytesIO(shifted.getvalue()))
 

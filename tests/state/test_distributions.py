@@ -18,7 +18,7 @@ DISTRIBUTIONS = """
 Bernoulli(x); Bernoulli(logits=x); Beta(4 * x, 0.8); Binomial(7, x); Binomial(3, logits=x); Categorical(x)
 Categorical(logits=3 * x); Cauchy(x, x); Chi2(5 * x); ContinuousBernoulli(0.9 * x)
 ContinuousBernoulli(logits=9 * x - 4); Dirichlet(4 * x); Exponential(x); FisherSnedecor(6 * x, 20 * x); Gamma(4 * x, x)
-GeneralizedPareto(x, 2.0, x / 2 - 0.25); Geometric(x); Gumbel(x, x); HalfCauchy(x); HalfNormal(x)
+GeneralizedPareto(1, 2, x.float() - 0.5); Geometric(x); Gumbel(x, x); HalfCauchy(x); HalfNormal(x)
 Independent(Normal(1.0, x), 1); InverseGamma(9 * x, x); Kumaraswamy(5 * x, 2.0); LKJCholesky(3, 3 * x); Laplace(x, x)
 LogNormal(x, x); LogisticNormal(x, x); LowRankMultivariateNormal(x, x.T, x[0])
 MixtureSameFamily(Categorical(x), Normal(3 * x, x)); Multinomial(5, x)
@@ -92,6 +92,7 @@ def test_a_distribution_has_pytorchs_numbers(text):
     queries = """p.log_prob(v); p.cdf(v); p.icdf(u); p.entropy(); p.mean; p.mode; p.variance; p.stddev
         p.enumerate_support(); (p.batch_shape + (0,) + p.event_shape); p.support.check(v); p.support.is_discrete
         p.has_rsample; p.expand((2, *p.batch_shape)).log_prob(v); p.expand((4, *p.batch_shape)).sample((5,)).shape"""
+    queries = queries.replace("p.mode; ", "") if "Kumaraswamy" in text else queries  # PyTorch's is always NaN.
     compare(answer, subjects, [query.strip() for query in queries.replace("\n", ";").split(";")])
     assert b"._" not in pickle.dumps(type(subjects[0][0])) and repr(subjects[0][0])
 
@@ -113,7 +114,7 @@ def test_draws_follow_pytorchs_and_lie_in_the_support(text):
     assert max(gaps) / 2000 < 0.07  # The Kolmogorov-Smirnov distance that chance passes once in 10,000 times.
 
 
-@pytest.mark.parametrize("text", ["Gamma(4 * x, x)", "Beta(x, 2.0)", "Dirichlet(x)", "Wishart(4 + x[0, 0], s)"])
+@pytest.mark.parametrize("text", ["Gamma(4 * x, 2 - x)", "Beta(x, 2.0)", "Dirichlet(x)", "Wishart(4 + x[0, 0], s)"])
 def test_gradients_flow_through_draws(text):
     wb.manual_seed(0)
     p, x = made(wb, text, X + 0.5)
@@ -139,6 +140,7 @@ def test_a_transform_has_pytorchs_numbers(text):
 
 def test_every_divergence_that_pytorch_knows_agrees():
     texts = [text.strip() for text in DISTRIBUTIONS.replace("\n", ";").split(";") if text]
+    texts = [text.replace("5 + x[0]", "5 + x[0, 0]") for text in texts]  # PyTorch mixes up a batch of Wisharts.
     texts += ["Uniform(x / 2, x)", "Uniform(-1.0, 4 + x)", "Pareto(x / 9, 3.0)"]
     firsts, seconds = (
         [(text, made(wb, text, x)[0], made(torch, text, x)[0]) for text in texts] for x in (X, X[::-1] / 2 + 0.1)
@@ -204,6 +206,11 @@ def test_checks_are_compiled_and_batched_and_can_be_turned_off():
         assert D.Exponential(1.0).log_prob(wb.tensor(-5.0)) == 5
     finally:
         D.Distribution.set_default_validate_args(True)
+
+
+def test_the_mode_of_a_kumaraswamy_is_the_peak_of_its_density():
+    p, grid = D.Kumaraswamy(2.5, 3.0), wb.linspace(0, 1, 1001)
+    assert abs(grid[p.log_prob(grid).argmax()] - p.mode) < 1e-3
 
 
 def test_extreme_parameters_give_finite_scores():

@@ -11,6 +11,7 @@ from .._autograd.modes import no_grad
 from .._base import dtypes
 from .._base.errors import ShapeError
 from .._core.tensor import Tensor
+from .._ops.sampling import _standard_gamma
 from . import constraints
 from ._base import Distribution, ExponentialFamily, Flag, Sizes, derived, nudged
 from ._combined import TransformedDistribution
@@ -98,7 +99,7 @@ class Dirichlet(ExponentialFamily):
     def rsample(self, sample_shape: Sizes = ()) -> Tensor:
         # A gamma draw for `a` is one for `a + 1` times `u ** (1 / a)`. As a logarithm, that cannot underflow.
         a = self.concentration.expand(self._extended_shape(sample_shape))
-        return _inside((ops._standard_gamma(a + 1).log() + self._uniform(sample_shape, a).log() / a).softmax(-1))
+        return _inside((_standard_gamma(a + 1).log() + self._uniform(sample_shape, a).log() / a).softmax(-1))
 
     def log_prob(self, value: Tensor) -> Tensor:
         return (self.concentration - 1).xlogy(self._checked(value)).sum(-1) - self._log_volume()

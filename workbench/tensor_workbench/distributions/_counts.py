@@ -11,6 +11,7 @@ from .._base.errors import ArgumentError, UnsupportedError
 from .._core.layout import Size
 from .._core.tensor import Tensor
 from .._ops.checks import check
+from .._ops.sampling import _standard_gamma
 from ..nn import functional as F
 from . import constraints
 from ._base import Distribution, ExponentialFamily, Flag, Sizes, derived, times_log
@@ -136,7 +137,7 @@ class NegativeBinomial(_Tosses):
     @no_grad()
     def sample(self, sample_shape: Sizes = ()) -> Tensor:
         count = self.total_count.expand(self._extended_shape(sample_shape))
-        return ops.poisson((ops._standard_gamma(count.where(count > 0, 1)) * self.logits.exp()).where(count > 0, 0))
+        return ops.poisson((_standard_gamma(count.where(count > 0, 1)) * self.logits.exp()).where(count > 0, 0))
 
     def log_prob(self, value: Tensor) -> Tensor:
         heads, tails = self._checked(value).to(self.total_count.dtype), self.total_count

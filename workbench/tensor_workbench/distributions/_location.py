@@ -8,6 +8,7 @@ from typing import Any
 from .. import _ops as ops
 from .. import special
 from .._core.tensor import Tensor
+from .._ops.sampling import _standard_gamma
 from . import constraints
 from ._base import Distribution, ExponentialFamily, Flag, Sizes, derived
 from ._bounded import Uniform
@@ -155,7 +156,7 @@ class StudentT(_Located):
 
     def rsample(self, sample_shape: Sizes = ()) -> Tensor:
         half = (self.df / 2).expand(self._extended_shape(sample_shape))
-        return self.loc + self.scale * self._normal(sample_shape, half) * (ops._standard_gamma(half) / half).rsqrt()
+        return self.loc + self.scale * self._normal(sample_shape, half) * (_standard_gamma(half) / half).rsqrt()
 
     def log_prob(self, value: Tensor) -> Tensor:
         return -0.5 * (self.df + 1) * (self._standard(value).square() / self.df).log1p() - self._log_volume()

@@ -9,6 +9,7 @@ from .. import _ops as ops
 from .. import special
 from .._base import dtypes
 from .._core.tensor import Tensor
+from .._ops.sampling import _standard_gamma
 from . import constraints
 from ._base import Distribution, ExponentialFamily, Flag, Sizes, derived, nudged
 from ._bounded import log_beta
@@ -62,7 +63,7 @@ class Gamma(ExponentialFamily):
         self._set_up(validate_args, concentration=concentration, rate=rate)
 
     def rsample(self, sample_shape: Sizes = ()) -> Tensor:
-        draws = ops._standard_gamma(self.concentration.expand(self._extended_shape(sample_shape))) / self.rate
+        draws = _standard_gamma(self.concentration.expand(self._extended_shape(sample_shape))) / self.rate
         return nudged(draws, dtypes.finfo(draws.dtype).tiny)
 
     def log_prob(self, value: Tensor) -> Tensor:
