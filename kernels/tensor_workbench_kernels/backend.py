@@ -15,12 +15,13 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from .expr import Program, operand
-from .layout import Ints, Layout, spread
+from .layout import Ints, Layout, spread, with_size
 
 Call = Callable[..., Any]
 F = TypeVar("F", bound=Call)
 # Whether a kernel must give the same bits on every run, at some cost where atomic sums would race.
 repeatable = False
+SCANS = {"cumsum": "sum", "cumprod": "prod", "running_max": "amax", "running_min": "amin"}  # With their reductions.
 
 
 class Refused(ValueError):
@@ -106,11 +107,12 @@ class Kernels(dict[str, Planner]):
 
     def __init__(self, engine: str, backend: Callable[[], Backend]) -> None:
         self.engine, self._backend = engine, backend
-        for shared in (compact, cat, view_scatter, pseudo_inverse):
-            self[shared.__name__] = functools.partial(self._from_copies, shared)
+        for shared in (compact, cat, pad, view_scatter, pseudo_inverse):
+            self.shared(shared)
 
-    def _from_copies(self, planner: Call, *args: Any) -> Launch:
-        return planner(self._backend(), *args)
+    def shared(self, planner: Call) -> None:
+        """Add a planner that is written for any backend, which it takes first."""
+        self[planner.__name__] = lambda *args: planner(self._backend(), *args)
 
     def planner(self, planner: F) -> F:
         self[planner.__name__] = planner
@@ -207,3 +209,46 @@ def cat(backend: Backend, out: Layout, axis: int, *parts: Layout) -> Launch:
 
 def view_scatter(backend: Backend, out: Layout, x: Layout, value: Layout, *region: Any) -> Launch:
     return _patches(backend, out, [(x, out.shape, out.strides, 0), (value, *region)])
+
+
+def pad(
+    backend: Backend, out: Layout, x: Layout, amounts: tuple[tuple[int, int], ...], mode: str, value: Any
+) -> Launch:
+    """Put the operand in the middle, then fill each axis's margins from what is there already."""
+    spans = [range(n) for n in x.shape[: -len(amounts)]]
+    spans += [range(before, before + n) for n, (before, _) in zip(x.shape[-len(amounts) :], amounts, strict=True)]
+
+    def region(axis: int, size: int, start: int, step: int = 1) -> tuple[Ints, Ints, int]:
+        offset = sum(span.start * stride for span, stride in zip(spans, out.strides, strict=True))
+        strides, offset = (
+            with_size(out.strides, axis, step * out.strides[axis]),
+            offset + (start - spans[axis].start) * out.strides[axis],
+        )
+        return with_size(tuple(map(len, spans)), axis, size), strides, offset
+
+    def copy(source: Any, target: Any) -> Call:
+        return prepare_copy(backend, *(Layout(y[0], y[1], out.dtype) for y in (source, target))).into
+
+    middle, filler, margins = region(-1, len(spans[-1]), spans[-1].start), np.array(value).astype(out.dtype), []
+    for axis in range(-1, -len(amounts) - 1, -1):
+        (before, after), start, stop = amounts[axis], spans[axis].start, spans[axis].stop
+        sources = {
+            "reflect": (2 * before, stop - 2, -1),
+            "replicate": (start, stop - 1, 0),
+            "circular": (stop - before, start, 1),
+        }
+        *origins, step = sources.get(mode, (0, 0, 0))
+        for size, at, origin in zip((before, after), (0, stop), origins, strict=True):
+            if size and all(spans[:axis] + spans[axis:][1:]):
+                source, target = region(axis, size, origin, step) if mode in sources else None, region(axis, size, at)
+                margins.append((copy(source or ((), ()), target), source, target))
+        spans[axis] = range(out.shape[axis])
+    inside = prepare_copy(backend, x, Layout(*middle[:2], out.dtype))
+
+    def into(x: Any, out: Any) -> None:
+        if x.size:
+            inside.into(x, backend.look(out, *middle))
+        for fill, source, target in margins:
+            fill(backend.look(out, *source) if source else filler, backend.look(out, *target))
+
+    return inside.remade(into, backend.allocator(out))

@@ -120,7 +120,7 @@ class Stage(NamedTuple):
     over_parts: bool  # Whether its rows run over the parts, rather than over the program's own axes.
 
 
-def _stage(name: str, stored: dict[int, Expr], known: dict[Expr, Expr], over_parts: bool) -> Stage:
+def stage(name: str, stored: dict[int, Expr], known: dict[Expr, Expr], over_parts: bool) -> Stage:
     """Store these nodes in the values of these numbers, with `known` in place of some reductions."""
     new = dict(known)
     for node in walk(tuple(stored.values())):
@@ -165,14 +165,12 @@ def split_rows(program: Program, once: tuple[bool, ...]) -> tuple[list[Stage], d
     extremes = {node: [call(node.op.replace("arg", "a"), *node.args)] * (node.op not in COMBINE) for node in first}
     reports = {node: {add(x, True): x for x in (*extremes[node], node)} for node in first}
     stored = {k: x for report in reports.values() for k, x in report.items()} | ({} if again else whole)
-    stages = [_stage(name, stored, {}, False)]
+    stages = [stage(name, stored, {}, False)]
     totals = {n: _total(n.op, *[operand(k, x.dtype) for k, x in reports[n].items()]) for n in first}
     if again:
         kept = {add(node, False): node for node in first}
-        stages.append(_stage(name, kept, totals, True))
-        stages.append(
-            _stage(name, outputs if deep else whole, {n: operand(k, n.dtype) for k, n in kept.items()}, False)
-        )
+        stages.append(stage(name, kept, totals, True))
+        stages.append(stage(name, outputs if deep else whole, {n: operand(k, n.dtype) for k, n in kept.items()}, False))
     if not deep and (per_row := {k: node for k, node in outputs.items() if k not in whole}):
-        stages.append(_stage(name, per_row, totals, True))
+        stages.append(stage(name, per_row, totals, True))
     return stages, scratch

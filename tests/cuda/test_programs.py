@@ -8,6 +8,7 @@ import pytest
 import tensor_workbench as wb
 from compiler import test_fuzz
 from layouts import everything, operands
+from nn import test_sequences
 from tensor_workbench import nn
 
 F = nn.functional
@@ -203,3 +204,8 @@ def test_results_have_the_strides_that_they_have_on_the_cpu():
         expected = [z.stride() for z in everything(*operands(wb, seed))]
         for function in (everything, wb.compile(everything))[: 1 + (seed < 2)]:
             assert [z.stride() for z in function(*operands(wb, seed, "cuda"))] == expected
+
+
+def test_attention_in_blocks_and_recurrences(monkeypatch):
+    test_sequences.test_attention_that_keeps_no_weights(True, monkeypatch, "cuda")
+    test_sequences.test_a_whole_sequence_at_once(nn.GRU, 2, monkeypatch, "cuda")

@@ -27,7 +27,7 @@ PROGRAMS = {name: Program(name, (F32, F32), outputs) for name, outputs in PROGRA
 def sample(rng, shape, broadcast=0.0):
     sizes = [1 if rng.random() < broadcast else n for n in shape]
     order = rng.permutation(len(shape)) if rng.random() < 0.4 else np.arange(len(shape))
-    steps = rng.choice([1] * 8 + [2, -1], len(shape))
+    steps = rng.choice([1] * 8 + [2, 3, 5, -1], len(shape))
     array = np.asarray(rng.integers(-4, 5, [sizes[d] * abs(steps[d]) for d in order]), F32)
     array = array.transpose(np.argsort(order))[(..., *(slice(None, None, step) for step in steps))]
     return np.broadcast_to(array, shape) if broadcast and rng.random() < 0.2 else array
@@ -198,3 +198,12 @@ def test_a_launch_refuses_other_layouts():
         run(PROGRAMS["pointwise"], [a, a[:3]], a.shape)
     with pytest.raises(TypeError, match="float64"):
         run(PROGRAMS["pointwise"], [a, a.astype("f8")], a.shape)
+
+
+def test_complex_arithmetic_runs_as_pairs_of_reals():
+    rng, z, w = np.random.default_rng(8), operand(0, "c8"), operand(1, "c8")
+    program = Program("complex", (z.dtype, w.dtype), (z * call("conj", w) - z, call("abs", z), call("imag", w)))
+    a, b = (sample(rng, (9, 50)) + 1j * sample(rng, (9, 50)) for _ in range(2))
+    for other in (b, b[0, ::-1], b[0, 0]):
+        assert prepare(program, [a, other], a.shape)[0].engine == "numba"
+        agree(program, [a, other], a.shape)

@@ -98,6 +98,11 @@ def test_scan_and_argsort():
     for axis in (-1, -2, -3):
         agree("cumsum", sample(rng, (30, 20, 40)), axis)
         agree("cumprod", sample(rng, (3, 20, 4), "i8"), axis)
+        x = sample(rng, (30, 20, 300))
+        x[rng.random(x.shape) < 0.02] = np.nan
+        for name, args in {"running_max": (), "running_min": (), "top": (5, axis != -2), "flip": ()}.items():
+            agree(name, x, (axis,) if name == "flip" else axis, *args)
+        np.testing.assert_array_equal(cpu.nonzero(x[..., 1:, :]), np.argwhere(x[..., 1:, :]))
     x = np.array([1, np.nan, 1, 2, np.nan], "f2")
     assert structured(cpu, "argsort", x, -1, False).tolist() == [0, 2, 3, 1, 4]
     assert structured(cpu, "argsort", x, -1, True).tolist() == [1, 4, 3, 0, 2]
@@ -163,3 +168,24 @@ def test_copy_is_safe_under_overlap(kernels):
         expected = np.broadcast_to(source, target.shape).copy()
         kernels.copy(target, source)
         np.testing.assert_array_equal(target, expected)
+
+
+@pytest.mark.parametrize(
+    ("mode", "numpy"), {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}.items()
+)
+def test_padding(mode, numpy):
+    x = sample(np.random.default_rng(7), (3, 9, 40))
+    for amounts in (((2, 0),), ((0, 3), (5, 1)), ((1, 2), (8, 8), (0, 0))):
+        np.testing.assert_array_equal(
+            agree("pad", x, amounts, mode, 0), np.pad(x, ((0, 0),) * (3 - len(amounts)) + amounts, numpy)
+        )
+
+
+def test_copies_between_any_two_layouts():
+    rng = np.random.default_rng(8)
+    for dtype in ("f4", "i8", "c16"):
+        for _ in range(25):
+            shape = rng.choice([1, 2, 3, 4, 21, 130], 3)
+            source, target = sample(rng, shape, dtype), sample(rng, shape, dtype)
+            cpu.copy(target, source)
+            np.testing.assert_array_equal(target, source)

@@ -4,8 +4,8 @@ from . import convolution, jit, structured
 from .epilogue import Epilogue
 from .gemm import prepare_matmul
 from .jit import symbols
-from .launch import allocator, copy, kernels, look, nonzero, prepare, read, supports
-from .structured import prepare_with_epilogue, takes_epilogue
+from .launch import allocator, copy, kernels, look, prepare, read, supports
+from .structured import nonzero, prepare_with_epilogue, takes_epilogue
 from .threads import get_num_threads, set_num_threads
 
 __all__ = [

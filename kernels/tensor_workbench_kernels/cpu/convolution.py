@@ -18,11 +18,10 @@ from . import sliding, winograd
 from .contract import contract, is_tiled
 from .epilogue import Epilogue
 from .launch import add_copy, add_fill, add_program, laid
-from .steps import Part, Steps
+from .steps import FLAG, Part, Steps
 from .structured import numeric, scalar_windows, total, with_epilogue
 
 _SHORTEST_PART, _PARTIAL_ELEMENTS = 1024, 1 << 19
-_FLAG = Layout.dense((1,), np.dtype(np.int64))
 
 
 def _by_pixel(steps: Steps, x: Part) -> Part:
@@ -111,7 +110,7 @@ def _unless_not_finite(steps: Steps, results: int, direct: Callable[[], Launch])
 def _by_winograd(
     y: Layout, x: Layout, w: Layout, padding: Ints, out: Epilogue, transposed: bool, direct: Callable[[], Launch]
 ) -> Launch:
-    steps = Steps(_FLAG, x, w, *out.arrays)
+    steps = Steps(FLAG, x, w, *out.arrays)
     flag, image, weight, *arrays = steps.given
     weight = _packed_filters(steps, weight).arranged(*((1, 0) if transposed else (0, 1)), 2, 3)
     add = functools.partial(winograd.convolve, steps, _by_pixel(steps, image), weight, transposed, padding, flag)
@@ -200,7 +199,8 @@ def conv_input_grad(
                         steps, image, weight.sliced(*taps), windows._replace(size=image.shape[2:], padding=margins), to
                     )
 
-        by_pixel = bool(depthwise) or _tiles_by_pixel(y, groups)
+        scattered = max(stride) > 1 and y.ndim <= 4 and is_tiled(y, y.shape[1] // groups)
+        by_pixel = bool(depthwise) or scattered or _tiles_by_pixel(y, groups)
         if len(used) == len(phases) or out.program is Epilogue.storing(y).program:
             _finishing(steps, y, Epilogue(out.program, arrays), by_pixel, add)
         else:
@@ -255,7 +255,7 @@ def conv_weight_grad(
 
     if not (_is_three_by_three(size, stride, dilation, groups) and winograd.pays(x.shape[1], g)):
         return direct()
-    steps = Steps(_FLAG, g, x, out)
+    steps = Steps(FLAG, g, x, out)
     flag, factor, image, result = steps.given
     totals = winograd.weight_gradients(steps, _by_pixel(steps, factor), _by_pixel(steps, image), padding, flag, result)
     if totals.slot != result.slot:

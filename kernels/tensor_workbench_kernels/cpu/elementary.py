@@ -36,6 +36,11 @@ _LOG = (
 _ERF = (-0.1283792, -0.6366165, -0.102814405, 0.0193217, -2.0569196e-4, -1.2517639e-3, 3.8100678e-4, -4.070877e-5)
 # ln 2 as a part short enough to multiply exactly, and the rest.
 _LN2 = {F32: (0.693359375, math.log(2) - 0.693359375), F64: (0.6931471803691238, 1.9082149292705877e-10)}
+# The same for π / 2.
+_HALF_PI = {
+    F32: (1.5707963267341256, 6.077100506506192e-11),
+    F64: (1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21),
+}
 
 
 def _format(x: Value) -> tuple[np.dtype, int, int]:
@@ -62,7 +67,7 @@ def library(name: str, *args: Value) -> Value:
     return buffers[0].load(F64, lanes).to(args[0].dtype)
 
 
-def _unless(rare: Value, usual: Value, exact: Callable[[], Value]) -> Value:
+def unless(rare: Value, usual: Value, exact: Callable[[], Value]) -> Value:
     """`usual`, but in the rare lanes the result of a slow function."""
     result = Variable(usual)
     with usual.f.when(rare.any()):
@@ -91,16 +96,21 @@ def _reduced(x: Value) -> tuple[Value, Value, Value]:
     return (r * r).fma(polynomial(r, _EXP[x.dtype]), r), n, whole
 
 
+def scaled(p: Value, whole: Value) -> Value:
+    """(1 + p) × 2ⁿ, for a whole n that is a float."""
+    if p.dtype == F32 and p.lanes == 16 and jit.target().has("avx512f"):
+        return p.f.call("llvm.x86.avx512.mask.scalef.ps.512", F32, p + 1, whole, p, "i16 -1", "i32 4", lanes=16)
+    n = _nearest(whole, 1)[1]
+    half = n >> 1  # Two steps, to reach subnormal numbers and infinity.
+    scale = _two_to(half, p)
+    return p.fma(scale, scale) * _two_to(n - half, p)
+
+
 def exp(x: Value) -> Value:
     lowest, highest = (-104, 89) if x.dtype == F32 else (-746, 710)
     vanishes = x < lowest  # Reaching zero by underflow is slow on some processors, and masks make this case common.
-    p, n, whole = _reduced(vanishes.select(0, x.at_most(highest)))
-    if x.dtype == F32 and x.lanes == 16 and jit.target().has("avx512f"):
-        scaled = x.f.call("llvm.x86.avx512.mask.scalef.ps.512", F32, p + 1, whole, x, "i16 -1", "i32 4", lanes=16)
-        return vanishes.select(0, scaled)
-    half = n >> 1  # Two steps, to reach subnormal numbers and infinity.
-    scale = _two_to(half, x)
-    return vanishes.select(0, p.fma(scale, scale) * _two_to(n - half, x))
+    p, _, whole = _reduced(vanishes.select(0, x.at_most(highest)))
+    return vanishes.select(0, scaled(p, whole))
 
 
 def _moderate_expm1(x: Value) -> Value:
@@ -111,7 +121,7 @@ def _moderate_expm1(x: Value) -> Value:
 
 def expm1(x: Value) -> Value:
     usual = _moderate_expm1(x.at_least(-40).at_most(80)).intrinsic("copysign", x)
-    return _unless(x > 80, usual, lambda: library("expm1", x))
+    return unless(x > 80, usual, lambda: library("expm1", x))
 
 
 def tanh(x: Value) -> Value:
@@ -153,36 +163,26 @@ def erf(x: Value) -> Value:
     return _moderate_expm1(size.fma(polynomial(size, _ERF), -size)).intrinsic("copysign", x)
 
 
-def erfinv(x: Value) -> Value:
-    """Halley's method from a closed-form guess that is within 1%."""
-    y = abs(x).to(F64)
-    logarithm = log1p(-y) + log1p(y)
-    middle = logarithm * 0.5 + 2 / (math.pi * 0.147)
-    guess = ((middle * middle - logarithm / 0.147).intrinsic("sqrt") - middle).intrinsic("sqrt")
-    root = Variable((y < 0.01).select(y * (math.pi**0.5 / 2), guess))
-    with x.f.loop(0, 2 if x.dtype == F32 else 3):
-        r = root.get()
-        error = (y < 0.5).select(library("erf", r) - y, (1 - y) - library("erfc", r))
-        step = error * exp(r * r) * (math.pi**0.5 / 2)
-        root.set(r - step / r.fma(step, 1))
-    return y.eq(1).select(INF, root.get()).to(x.dtype).intrinsic("copysign", x)
+def quarter_turns(x: Value) -> tuple[Value, Value]:
+    """r and n such that x = r + n × π / 2, for |x| up to a million."""
+    wide = x.to(F64)
+    whole, quarter = _nearest(wide, 2 / math.pi)
+    for part in _HALF_PI[x.dtype]:
+        wide = whole.fma(-part, wide)
+    return wide.to(x.dtype), quarter.to(_format(x)[0])
 
 
 def sinusoid(x: Value, name: str) -> Value:
     """sin or cos."""
-    if x.dtype == F64:
-        return library(name, x)
-    wide = x.to(F64)
-    whole, quarter = _nearest(wide, 2 / math.pi)
-    r = whole.fma(-6.077100506506192e-11, whole.fma(-1.5707963267341256, wide)).to(F32)
-    quarter, square = quarter.to(I32) + int(name == "cos"), r * r
-    sine = r * polynomial(square, [(-1) ** k / math.factorial(2 * k + 1) for k in range(5)])
-    cosine = polynomial(square, [(-1) ** k / math.factorial(2 * k) for k in range(6)])
+    (r, quarter), terms = quarter_turns(x), x.dtype.itemsize
+    quarter, square = quarter + int(name == "cos"), r * r
+    sine = (r * square).fma(polynomial(square, [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, terms + 1)]), r)
+    cosine = polynomial(square, [(-1) ** k / math.factorial(2 * k) for k in range(terms + 2)])
     result = (quarter & 1).eq(0).select(sine, cosine)
     result = (quarter & 2).eq(0).select(result, -result)
     if name == "sin":
         result = x.eq(0).select(x, result)
-    return _unless(abs(x) > 1e6, result, lambda: library(name, x))
+    return unless(abs(x) > 1e6, result, lambda: library(name, x))
 
 
 def power(base: Value, exponent: Value) -> Value:

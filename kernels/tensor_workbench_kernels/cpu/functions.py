@@ -6,7 +6,6 @@ A float16 or bfloat16 value is held as the float32 that equals it, and a bool as
 from __future__ import annotations
 
 import functools
-import math
 import operator
 from collections.abc import Callable
 
@@ -14,7 +13,7 @@ import numpy as np
 
 from ..layout import is_half
 from ..rewrite import COMBINE, identity
-from . import elementary, jit
+from . import elementary, jit, transcendental
 from .elementary import library
 from .ir import BOOL, F16, F32, F64, I32, I64, U8, U16, U32, U64, Value, Variable
 
@@ -105,12 +104,10 @@ def _nextafter(a: Value, b: Value) -> Value:
     return ((a < b) | (a > b)).select(moved, a.eq(b).select(b, a + b))
 
 
-_IN_LIBRARY = ("tan", "sinh", "cosh", "asin", "acos", "atan", "asinh", "acosh", "atanh", "atan2", "hypot", "erfc")
 FUNCTIONS: dict[str, Callable[..., Value]] = {
-    **{name: functools.partial(library, name) for name in (*_IN_LIBRARY, "lgamma", "fmod")},
-    **{name: getattr(elementary, name) for name in ("exp", "expm1", "log", "log1p", "tanh", "erf", "erfinv")},
+    **transcendental.FUNCTIONS,
+    **{name: getattr(elementary, name) for name in ("exp", "expm1", "log", "log1p", "tanh", "erf")},
     **{name: functools.partial(elementary.sinusoid, name=name) for name in ("sin", "cos")},
-    "exp2": lambda x: library("exp2", x) if x.dtype == F64 else elementary.exp(x.to(F64) * math.log(2)).to(F32),
     "log2": lambda x: elementary.log(x, 2),
     "log10": lambda x: library("log10", x) if x.dtype == F64 else elementary.log(x.to(F64), 10).to(F32),
     "pow": elementary.power,

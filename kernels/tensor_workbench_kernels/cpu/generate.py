@@ -16,10 +16,11 @@ from ..expr import REDUCTIONS, Expr, Program
 from ..rewrite import basic
 from . import jit
 from .functions import FUNCTIONS, Accumulator, cast, decode, encode, held_as, stored_as
-from .ir import Function, Value, module
+from .ir import BOOL, Function, Value, module
 from .schedule import SHORT_ROW, Pattern, is_costly, is_small_power
 
 _MOST_SAVED = 4
+_STEPS = {"1": "", "2": "*2", "3": "*3", "4": "*4", "r": "*-1", "s": "*step"}
 
 
 @dataclass
@@ -141,8 +142,7 @@ class _Generator:
                 value = self.slot(node, scope).load(stored_as(node.dtype), self.pattern.lanes)
                 scope.values[node] = decode(value, node.dtype)
             elif node.op == "operand":
-                address, lanes = self.address(node.value, scope)
-                scope.values[node] = decode(address.load(stored_as(node.dtype), lanes, scope.mask), node.dtype)
+                scope.values[node] = decode(self.load(node.value, stored_as(node.dtype), scope), node.dtype)
             elif node.op == "position":
                 scope.values[node] = self.count(-2, scope)
             elif all(arg in scope.values for arg in node.args):
@@ -160,18 +160,40 @@ class _Generator:
             return scope.places[column]
         return scope.places[column] + (lanes if step == "1" else lanes * self.strides[d][column])
 
-    def address(self, column: int, scope: Scope) -> tuple[Value, int]:
-        step = self.pattern.steps[self.pattern.vector][column]
-        lanes = 1 if step == "0" else self.pattern.lanes
-        return self.count(column, scope) if step == "s" else scope.places[column], lanes
+    def access(self, column: int, scope: Scope) -> tuple[Value, int, Value | None, list[int] | None]:
+        """An address or one for each lane, how many elements move, their mask, and the place of each lane in them."""
+        step, lanes, place = self.pattern.steps[self.pattern.vector][column], self.pattern.lanes, scope.places[column]
+        if step in "01s":
+            return self.count(column, scope) if step == "s" else place, 1 if step == "0" else lanes, scope.mask, None
+        if step == "r":
+            places = list(reversed(range(lanes)))
+            return (
+                place - (lanes - 1) * self.itemsize(column),
+                lanes,
+                scope.mask and scope.mask.shuffle(scope.mask, places),
+                places,
+            )
+        gap, used = int(step), scope.mask or self.f.constant(True, BOOL, lanes)
+        mask = used.shuffle(
+            self.f.constant(False, BOOL, lanes), [lanes if i % gap else i // gap for i in range(gap * lanes)]
+        )
+        return place, gap * lanes, mask, list(range(0, gap * lanes, gap))
+
+    def load(self, column: int, dtype: np.dtype, scope: Scope) -> Value:
+        address, count, mask, places = self.access(column, scope)
+        value = address.load(dtype, count, mask)
+        return value.shuffle(value, places) if places else value
 
     def store(self, once: bool, scope: Scope) -> None:
         for i, node in enumerate(self.program.outputs):
             if self.pattern.once[i] == once:
-                address, lanes = self.address(len(self.program.operands) + i, scope)
+                address, count, mask, places = self.access(len(self.program.operands) + i, scope)
                 value = scope.values[node]
-                value = value.shuffle(value, [0]) if value.lanes > lanes else value
-                address.store(encode(value, node.dtype).splat(lanes), scope.mask)
+                value = encode(value.shuffle(value, [0]) if value.lanes > count else value, node.dtype)
+                value = value.splat(len(places) if places else count)
+                if places:
+                    value = value.shuffle(value, [places.index(j) if j in places else 0 for j in range(count)])
+                address.store(value, mask)
 
     def row(self, scope: Scope) -> None:
         """All stores come after the last load, so an output may be the very memory of an operand."""
@@ -256,7 +278,7 @@ def describe(program: Program, pattern: Pattern) -> str:
 
     def place(name: str, column: int) -> str:
         steps = [pattern.steps[d][column] for d in loops]
-        parts = [letters[d] + "*step" * (d == pattern.vector and s == "s") for d, s in enumerate(steps) if s != "0"]
+        parts = [letters[d] + _STEPS[s] * (d == pattern.vector) for d, s in enumerate(steps) if s != "0"]
         return f"{name}[{', '.join(parts)}]" if parts else name
 
     names: dict[Expr, str] = {}

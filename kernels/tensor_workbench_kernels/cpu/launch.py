@@ -12,16 +12,20 @@ import numpy as np
 
 from .. import reference, rewrite
 from ..backend import Kernels, Launch, conversion, prepare_copy
+from ..complex_parts import lower
 from ..expr import Program, constant
 from ..layout import Ints, Layout, row_shape
-from ..reference import allocator, look, nonzero, read
+from ..recurrence import recur
+from ..reference import allocator, look, read
 from . import generate, native, schedule, transpose
 from .steps import Part, Steps
 
-__all__ = ["allocator", "copy", "kernels", "look", "nonzero", "prepare", "read", "supports", "this"]
+__all__ = ["allocator", "copy", "kernels", "look", "prepare", "read", "supports", "this"]
 
 this: Any = sys.modules[__name__]
 kernels = Kernels("numba", lambda: this)
+kernels.shared(recur)
+_PLAIN = {"operand", "constant", "cast", "where", "add", "sub", "mul", "neg", "conj", "real", "imag", "complex", "abs"}
 Into = tuple[Callable[..., None], str]  # With its source.
 
 
@@ -30,6 +34,12 @@ def supports(program: Program) -> bool:
     """Whether kernels can be generated for this program's dtypes."""
     dtypes = {*program.operands, *(node.dtype for node in program.nodes)}
     return all(dtype.name == "bfloat16" or dtype.char in "?bBhHiIlLqQefd" for dtype in dtypes)
+
+
+def _is_plainly_complex(program: Program) -> bool:
+    """NumPy takes the other complex functions, whose special values need more care."""
+    on_complex = {node.op for node in program.nodes if any(x.dtype.kind == "c" for x in (node, *node.args))}
+    return on_complex <= _PLAIN and supports(lower(program))
 
 
 def _bind(program: Program, plan: schedule.Schedule, given: Sequence[Layout]) -> Into:
@@ -89,6 +99,10 @@ def _turned(program: Program, given: list[Layout], shape: Ints, which: list[int]
 
 def _prepare(program: Program, given: list[Layout], shape: Ints, axes: Ints) -> Into:
     """`given` has the operands' layouts, then the outputs'."""
+    if not supports(program):
+        steps = Steps(*given)
+        source = add_program(steps, lower(program), [part for x in steps.given for part in x.real_parts()], shape, axes)
+        return steps.function(), source
     count, kept = len(program.operands), row_shape(shape, axes if program.reduces else ())
     for node, x in zip(program.outputs, given[count:], strict=True):
         if x.dtype != node.dtype or (1,) * (len(shape) - x.ndim) + x.shape not in (shape, kept):
@@ -110,7 +124,7 @@ def prepare(
     program: Program, inputs: Sequence[Layout | None], shape: Ints, axes: Ints, outputs: Sequence[Layout]
 ) -> Launch:
     """The launch refuses arrays of any other layout with a ValueError."""
-    if 0 in shape or not supports(program):
+    if 0 in shape or not (supports(program) or _is_plainly_complex(program)):
         return reference.prepare(program, inputs, shape, axes, outputs)
     given = [x or Layout((), (), dtype) for x, dtype in zip(inputs, program.operands, strict=True)]
     if tuple([x.dtype for x in given]) != program.operands:

@@ -1,7 +1,8 @@
 """The Numba kernels whose addresses depend on data or on windows. Importing this module imports Numba.
 
 Each has the form `kernel(p, data, lo, hi)`: `p` holds sizes, `data` the addresses of C-contiguous arrays, and the units
-from `lo` to `hi` write to places that no other unit touches. The caller has checked every index.
+from `lo` to `hi` write to places that no other unit touches. One that takes indices is given a flag after its operands,
+which it sets instead of following an index that is out of range.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from typing import Any
 import numba
 import numpy as np
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 Kernel = Callable[[Any, Any, int, int], None]
@@ -28,6 +30,25 @@ def pointer(typing: Any, address: Any, dtype: Any) -> Any:
     )
 
 
+@intrinsic(prefer_literal=True)
+def on_stack(typing: Any, dtype: Any, count: Any) -> Any:
+    def build(context: Any, builder: Any, *_: Any) -> Any:
+        return cgutils.alloca_once(builder, context.get_data_type(dtype.dtype), count.literal_value)
+
+    return types.CPointer(dtype.dtype)(dtype, count), build
+
+
+@_helper
+def _outside(place: int, size: int) -> Any:
+    return np.uint64(place) >= np.uint64(size)
+
+
+@_helper
+def _fail(flag: int) -> None:
+    pointer(flag, np.int64)[0] = 1
+
+
+_COLUMNS = 256
 _COMBINE: dict[str, Callable[[Any, Any], Any]] = {
     "set": lambda old, new: new,
     "sum": lambda old, new: old + new,
@@ -41,21 +62,39 @@ def gather(dtype: Any) -> Kernel:
     """out[o, j, i] = x[o, index[o, j, i], i]. A step of 0 broadcasts. A unit is one (o, j)."""
 
     def kernel(p, data, lo, hi):  # type: ignore[no-untyped-def]
-        count, inner, x_o, x_j, x_i, index_o, index_j, index_i = p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7]
-        x, index, out = pointer(data[0], dtype), pointer(data[1], np.int64), pointer(data[2], dtype)
-        o, j = lo // count, lo % count
-        for unit in range(lo, hi):
-            at = o * index_o + j * index_j
+        count, inner, size, x_o, x_j, x_i, index_o, index_j, index_i = (
+            p[0],
+            p[1],
+            p[2],
+            p[3],
+            p[4],
+            p[5],
+            p[6],
+            p[7],
+            p[8],
+        )
+        x, index, out = pointer(data[0], dtype), pointer(data[1], np.int64), pointer(data[3], dtype)
+        for o in range(lo // count, (hi - 1) // count + 1):
+            first, last = max(lo - o * count, 0), min(hi - o * count, count)
             if inner == 1:
-                out[unit] = x[o * x_o + index[at] * x_j]
-            elif index_i == 0 and x_i == 1:
-                start = o * x_o + index[at] * x_j
+                for j in range(first, last):
+                    place = index[o * index_o + j * index_j]
+                    if _outside(place, size):
+                        return _fail(data[2])
+                    out[o * count + j] = x[o * x_o + place * x_j]
+                continue
+            for j in range(first, last):
+                at, row = o * index_o + j * index_j, (o * count + j) * inner
+                if index_i == 0 and x_i == 1 and not _outside(index[at], size):
+                    start = o * x_o + index[at] * x_j
+                    for i in range(inner):
+                        out[row + i] = x[start + i]
+                    continue
                 for i in range(inner):
-                    out[unit * inner + i] = x[start + i]
-            else:
-                for i in range(inner):
-                    out[unit * inner + i] = x[o * x_o + index[at + i * index_i] * x_j + i * x_i]
-            o, j = (o + 1, 0) if j + 1 == count else (o, j + 1)
+                    place = index[at + i * index_i]
+                    if _outside(place, size):
+                        return _fail(data[2])
+                    out[row + i] = x[o * x_o + place * x_j + i * x_i]
 
     return kernel
 
@@ -67,45 +106,112 @@ def scatter(dtype: Any, mode: str) -> Kernel:
     def kernel(p, data, lo, hi):  # type: ignore[no-untyped-def]
         count, inner, size, span = p[0], p[1], p[2], p[3]
         index_o, index_j, index_i, source_o, source_j, source_i = p[4], p[5], p[6], p[7], p[8], p[9]
-        index, source, out = pointer(data[0], np.int64), pointer(data[1], dtype), pointer(data[2], dtype)
+        index, source, out = pointer(data[0], np.int64), pointer(data[1], dtype), pointer(data[3], dtype)
         spans = (inner + span - 1) // span
-        if inner == 1:
-            for o in range(lo, hi):
-                for j in range(count):
-                    place = o * size + index[o * index_o + j * index_j]
-                    out[place] = combine(out[place], source[o * source_o + j * source_j])
-            return
         for unit in range(lo, hi):
+            if inner == 1:
+                for j in range(count):
+                    place = index[unit * index_o + j * index_j]
+                    if _outside(place, size):
+                        return _fail(data[2])
+                    out[unit * size + place] = combine(out[unit * size + place], source[unit * source_o + j * source_j])
+                continue
             o, first = unit // spans, unit % spans * span
             last = min(first + span, inner)
             for j in range(count):
                 at, start = o * index_o + j * index_j, o * source_o + j * source_j
-                if index_i == 0 and source_i == 1:
+                if index_i == 0 and source_i == 1 and not _outside(index[at], size):
                     row = (o * size + index[at]) * inner
                     for i in range(first, last):
                         out[row + i] = combine(out[row + i], source[start + i])
-                else:
-                    for i in range(first, last):
-                        place = (o * size + index[at + i * index_i]) * inner + i
-                        out[place] = combine(out[place], source[start + i * source_i])
+                    continue
+                for i in range(first, last):
+                    place = index[at + i * index_i]
+                    if _outside(place, size):
+                        return _fail(data[2])
+                    place = (o * size + place) * inner + i
+                    out[place] = combine(out[place], source[start + i * source_i])
+
+    return kernel
+
+
+def wrap_index(dtype: Any) -> Kernel:
+    def kernel(p, data, lo, hi):  # type: ignore[no-untyped-def]
+        size, index, out, bad = p[0], pointer(data[0], dtype), pointer(data[2], np.int64), False
+        for i in range(lo, hi):
+            out[i] = place = index[i] + size * (index[i] < 0)
+            bad |= _outside(place, size)
+        if bad:
+            _fail(data[1])
+
+    return kernel
+
+
+def coordinates(dtype: Any) -> Kernel:
+    """From rising flat places to a row of indices for each. `p` holds the rank, then the sizes."""
+
+    def kernel(p, data, lo, hi):  # type: ignore[no-untyped-def]
+        rank, places, out, line = p[0], pointer(data[0], dtype), pointer(data[1], dtype), -p[p[0]]
+        for i in range(lo, hi):
+            if places[i] - line < p[rank]:
+                for axis in range(rank - 1):
+                    out[i * rank + axis] = out[i * rank - rank + axis]
+            else:
+                rest = places[i] // p[rank]
+                line = rest * p[rank]
+                for axis in range(rank - 2, -1, -1):
+                    rest, out[i * rank + axis] = divmod(rest, p[1 + axis])
+            out[i * rank + rank - 1] = places[i] - line
+
+    return kernel
+
+
+def top(dtype: Any, which: str) -> Kernel:
+    """The places of the k best along j of x[o, j, i], best first. NaN is largest, and of equals the first wins."""
+    larger = _helper(lambda a, b: (not a <= b) & (b == b))
+    beats = larger if which == "largest" else _helper(lambda a, b: larger(b, a))
+
+    def kernel(p, data, lo, hi):  # type: ignore[no-untyped-def]
+        count, inner, k, x_o, x_j, x_i = p[0], p[1], p[2], p[3], p[4], p[5]
+        x, out = pointer(data[0], dtype), pointer(data[1], np.int64)
+        for unit in range(lo, hi):
+            start, row = unit // inner * x_o + unit % inner * x_i, unit // inner * k * inner + unit % inner
+            worst = x[start]
+            for j in range(count):
+                value = x[start + j * x_j]
+                if j < k or beats(value, worst):
+                    rank = min(j, k - 1)
+                    while rank and beats(value, x[start + out[row + (rank - 1) * inner] * x_j]):
+                        out[row + rank * inner] = out[row + (rank - 1) * inner]
+                        rank -= 1
+                    out[row + rank * inner] = j
+                    worst = x[start + out[row + min(j, k - 1) * inner] * x_j]
 
     return kernel
 
 
 def scan(dtype: Any, kind: str) -> Kernel:
     """Running totals along j of x[o, j, i], floats in double precision. A unit is one (o, i)."""
-    combine, wide = _helper(_COMBINE[kind]), np.float64 if np.dtype(dtype).kind == "f" else dtype
+    combine = _helper(_COMBINE[kind])
+    wide = np.float64 if np.dtype(dtype).kind == "f" and kind in ("sum", "prod") else dtype
 
     def kernel(p, data, lo, hi):  # type: ignore[no-untyped-def]
         count, inner = p[0], p[1]
         x, out = pointer(data[0], dtype), pointer(data[1], dtype)
-        for unit in range(lo, hi):
-            start = unit // inner * count * inner + unit % inner
-            total = wide(x[start])
-            out[start] = total
-            for j in range(1, count):
-                total = wide(combine(total, x[start + j * inner]))
-                out[start + j * inner] = total
+        totals, unit = on_stack(wide, _COLUMNS), lo
+        while unit < hi:
+            start, width = unit // inner * count * inner + unit % inner, min(hi - unit, inner - unit % inner, _COLUMNS)
+            for i in range(width):
+                out[start + i] = totals[i] = x[start + i]
+            if width == 1:
+                total = totals[0]
+                for j in range(1, count):
+                    out[start + j * inner] = total = wide(combine(total, x[start + j * inner]))
+            else:
+                for j in range(1, count):
+                    for i in range(width):
+                        out[start + j * inner + i] = totals[i] = wide(combine(totals[i], x[start + j * inner + i]))
+            unit += width
 
     return kernel
 

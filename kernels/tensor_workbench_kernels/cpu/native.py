@@ -57,7 +57,9 @@ def _launcher(symbol: str) -> str:
             (data + i * 8).store(item[_DATA] + offset)
         with f.when(~is_array):
             require(f.call("PyType_IsSubtype", I32, item[_TYPE], scalar_type).ne(0) & (ndim | flags).eq(0))
-            (data + i * 8).store(item + 8 * _DATA)  # A scalar holds its value where an array holds its address.
+            (data + i * 8).store(
+                item + 8 * _DATA + offset
+            )  # A scalar holds its value where an array holds its address.
         cursor.set(check + (4 + 2 * ndim) * 8)
     params = plan + 11 * 8
     with f.when(work < _UNLOCKED_FROM):

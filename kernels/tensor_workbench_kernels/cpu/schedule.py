@@ -26,7 +26,8 @@ _SMALL = (("constant", 2), ("constant", 3))
 class Pattern(NamedTuple):
     """All that a kernel knows of the layout. Sizes and strides arrive at run time."""
 
-    steps: tuple[str, ...]  # For each loop, outermost first, a letter per column: "0" still, "1" packed, "s" strided.
+    # For each loop, outermost first, a letter per column: a digit for that step, "r" for -1, or "s" for any stride.
+    steps: tuple[str, ...]
     kept: int  # The loops from here on run over a row.
     vector: int  # The loop whose iterations fill the lanes.
     lanes: int
@@ -116,8 +117,14 @@ def _arrange(loops: list[Loop], arrays: int, ordered: bool) -> list[Loop]:
 
 
 def letters(loop: Loop, itemsizes: Sequence[int], fills_lanes: bool = True) -> str:
+    """Only AVX-512 has masks quick enough to skip elements within a vector."""
+    known = (
+        {1: "1", -1: "r", **({2: "2", 3: "3", 4: "4"} if jit.target().has("avx512f") else {})} if fills_lanes else {}
+    )
     pairs = zip(loop.strides, itemsizes, strict=True)
-    return "".join("0" if not stride else "1" if fills_lanes and stride == size else "s" for stride, size in pairs)
+    return "".join(
+        next((known[k] for k in known if stride == k * size), "s") if stride else "0" for stride, size in pairs
+    )
 
 
 def _tile(kept: list[Loop], elements: int, blocked: bool) -> None:
@@ -167,6 +174,8 @@ def plan(
         strided = letters(loop, itemsizes)[: len(layouts)].count("s")
         return (strided * min(loop.size, lanes) + 2 + setup / -(-loop.size // lanes)) / min(loop.size, lanes)
 
+    if not rows and len(kept) > 1 and kept[-1].size <= 4 and price(kept[-2], 0) < price(kept[-1], 0):
+        kept[-2:] = kept[-1], kept[-2]  # As in pixels of three colours, which would leave most lanes idle.
     along_row = bool(rows) and (not kept or price(rows[-1], 10) <= price(kept[-1], 0))
     vector = len(kept) + len(rows) * along_row - 1
     row_size, per_element = math.prod(loop.size for loop in rows), cost(program)
@@ -176,8 +185,13 @@ def plan(
     for loop in rows:
         loop.tile = loop.size
     steps = [letters(loop, itemsizes, d == vector) for d, loop in enumerate(kept + rows)]
-    strided = "s" in steps[vector][: len(layouts)]
-    if rows and not strided and per_element < 12 and (not short if along_row else kept[-1].size >= 4 * lanes):
+    strided, cheap = (
+        "s" in steps[vector][: len(layouts)],
+        per_element < (32 if along_row and jit.target().registers == 32 else 12),
+    )
+    if set(steps[vector][: len(layouts)]) & set("234"):
+        lanes = min(lanes, 16)
+    elif rows and not strided and cheap and (not short if along_row else kept[-1].size >= 4 * lanes):
         # More accumulators in flight, and whole cache lines from each row.
         lanes *= 2 if along_row and ops & REDUCTIONS != {"sum"} else 4
     elif not strided and (kept + rows)[vector].size >= 4 * lanes:

@@ -6,9 +6,13 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ..backend import Launch
 from ..layout import Ints, Layout, reach
 from ..memory import allocator
+
+FLAG = Layout.dense((1,), np.dtype(np.int64))  # By which a kernel tells its caller that it gave up.
 
 
 class Part(Layout):
@@ -24,10 +28,10 @@ class Part(Layout):
         part.slot, (part.offset, part.whole) = slot, (whole.offset, whole.whole) if type(whole) is Part else (0, whole)
         return part
 
-    def view(self, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> Part:
-        part = Part(tuple(shape), tuple(strides), self.dtype)
+    def view(self, shape: Sequence[int], strides: Sequence[int], offset: int = 0, dtype: Any = None) -> Part:
+        part = Part(tuple(shape), tuple(strides), dtype or self.dtype)
         part.slot, part.offset, part.whole = self.slot, self.offset + offset, self.whole
-        (start, end), (low, high) = (reach(x.shape, x.strides, self.dtype.itemsize) for x in (part, self.whole))
+        (start, end), (low, high) = (reach(x.shape, x.strides, x.dtype.itemsize) for x in (part, self.whole))
         if end and not low <= part.offset + start <= part.offset + end <= high:
             raise ValueError(f"a view of shape {shape} and strides {strides} leaves its array")
         return part
@@ -45,9 +49,17 @@ class Part(Layout):
 
     def sliced(self, *last: range) -> Part:
         """Of the last axes."""
-        lead, own = self.ndim - len(last), list(zip(last, self.strides[-len(last) :], strict=True))
+        lead = self.ndim - len(last)
+        own = list(zip(last, self.strides[lead:], strict=True))
         strides = (*self.strides[:lead], *(places.step * stride for places, stride in own))
         return self.view((*self.shape[:lead], *map(len, last)), strides, sum(r.start * stride for r, stride in own))
+
+    def real_parts(self) -> list[Part]:
+        """The real and the imaginary, or a real array itself."""
+        half = self.dtype.itemsize // 2
+        return (
+            [self.view(*self[:2], at, np.dtype(f"f{half}")) for at in (0, half)] if self.dtype.kind == "c" else [self]
+        )
 
     def broadcast(self, shape: Ints) -> Part:
         return self.view(shape, self.spread(shape))
@@ -56,7 +68,8 @@ class Part(Layout):
 class Steps:
     def __init__(self, *given: Layout) -> None:
         self.parts = [Part.all_of(x, slot) for slot, x in enumerate(given)]
-        self.given, self.source = list(self.parts), ""
+        self.given = list(self.parts)
+        self.source: Any = ""
         self._calls: list[tuple[Callable[..., None], list[int]]] = []
 
     def temporary(self, layout: Layout) -> Part:

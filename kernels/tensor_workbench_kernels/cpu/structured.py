@@ -11,24 +11,25 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Launch, Planner, prepare_copy, staged
+from .. import reference
+from ..backend import SCANS, Launch, Planner, staged
 from ..expr import Program, call, operand
-from ..layout import Ints, Layout, is_contiguous, is_half, view_strides, with_size
+from ..layout import Ints, Layout, is_contiguous, is_half, memory_order, view_strides, with_size
 from ..reference.structured import check_indices
 from ..windows import Windows
 from . import jit, native
 from .epilogue import Epilogue
 from .gemm import prepare_matmul, supports_matmul
-from .launch import allocator, kernels, this
+from .launch import add_copy, kernels, laid, this
+from .steps import FLAG, Part, Steps
 
 FLOAT32 = np.dtype(np.float32)
 FUSING: dict[str, Callable[..., Launch]] = {"matmul": lambda out, a, b, epilogue: prepare_matmul(a, b, epilogue)}
 
 
-def numeric(planner: Planner) -> Planner:
+def numeric(planner: Planner, name: str = "") -> Planner:
     """Add a planner of real numbers. Half precision is computed in float32."""
 
-    @functools.wraps(planner)
     def choose(out: Layout, *args: Any) -> Launch | None:
         dtype, arrays = args[0].dtype, [x for x in args if type(x) is Layout]
         if dtype.kind in "cb" or not all(x.size for x in arrays):
@@ -39,7 +40,8 @@ def numeric(planner: Planner) -> Planner:
         launch = planner(wide[-1], *wide[:-1], *args[len(arrays) :])
         return launch and staged(this, launch, [*arrays, out], wide)
 
-    return kernels.planner(choose)
+    kernels[name or planner.__name__] = choose
+    return choose
 
 
 def with_epilogue(planner: Callable[..., Launch]) -> Callable[..., Launch]:
@@ -83,15 +85,15 @@ def _loop_source(name: str) -> str:
     return next(ast.get_source_segment(text, x) or "" for x in ast.parse(text).body if getattr(x, "name", "") == name)
 
 
-def _loop(kernel: tuple[Any, ...], params: Ints, units: int, work: int, *layouts: Layout) -> Launch:
-    """A kernel of `loops`, given by its name, dtype and options. The last layout is the output's."""
+def _loop(steps: Steps, kernel: tuple[Any, ...], params: Ints, units: int, work: int, *parts: Part) -> None:
+    """Add a kernel of `loops`, given by its name, dtype and options. The last part is the output."""
     address = jit.kernel(kernel[0], _numba_kernel, kernel[0], kernel[1], kernel[2:])
-    into = native.bind(address, params, units, work, layouts[:-1], layouts[-1:])
-    return native.launch(into, layouts[-1:], functools.partial(_loop_source, kernel[0]))
+    steps.add(native.bind(address, params, units, work, parts[:-1], parts[-1:]), *parts)
+    steps.source = functools.partial(_loop_source, kernel[0])
 
 
-def _contiguous(x: Layout) -> Layout:
-    return x if is_contiguous(x) else Layout.dense(x.shape, x.dtype)
+def _contiguous(steps: Steps, x: Part) -> Part:
+    return x if is_contiguous(x) else laid(steps, x, None)
 
 
 @numeric
@@ -99,17 +101,20 @@ def matmul(out: Layout, a: Layout, b: Layout) -> Launch | None:
     return prepare_matmul(a, b) if supports_matmul(a, b) else None
 
 
-@kernels.function
-def flip(x: Any, axes: Ints) -> Any:
-    this.copy(out := allocator(Layout.dense(x.shape, x.dtype))(), np.flip(x, axes))
-    return out
+@kernels.planner
+def flip(out: Layout, x: Layout, axes: Ints) -> Launch:
+    source, result = (steps := Steps(x, out)).given
+    add_copy(
+        steps, source.sliced(*(range(n)[:: -1 if d in axes else 1] for d, n in enumerate(x.shape, -x.ndim))), result
+    )
+    return steps.launch()
 
 
-def _three_axes(x: Layout, shape: Ints, axis: int) -> tuple[Layout, Ints]:
+def _three_axes(steps: Steps, x: Part, shape: Ints, axis: int) -> tuple[Part, Ints]:
     """`x` or a copy, and its steps in elements over the axes of `shape` before `axis`, that one, and those after."""
-    strides = view_strides(Layout(shape, x.spread(shape), x.dtype), _around(shape, axis))
+    strides = view_strides(x.broadcast(shape), _around(shape, axis))
     if strides is None or any(stride % x.dtype.itemsize for stride in strides):
-        return _three_axes(Layout.dense(shape, x.dtype), shape, axis)
+        return _three_axes(steps, laid(steps, x.broadcast(shape), None), shape, axis)
     return x, tuple(stride // x.dtype.itemsize for stride in strides)
 
 
@@ -117,58 +122,98 @@ def _around(shape: Ints, axis: int) -> Ints:
     return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis:][1:])
 
 
-def _checking(launch: Launch, out: Layout, size: int, before: Callable[..., None] | None = None) -> Launch:
-    """Operand 1 is checked to hold places in an axis of `size`. `before` starts the result from operand 0."""
+def _checking(steps: Steps, check: Callable[..., Any]) -> Launch:
+    """The first array is a flag. If a kernel sets it, `check` finds the index to name in the error."""
+    launch = steps.function()
 
-    def into(x: Any, index: Any, *rest: Any) -> None:
-        check_indices(index, size)
-        if before:
-            before(x, rest[-1])
-            return launch.into(index, *rest)
-        launch.into(x, index, *rest)
+    def into(*arrays: Any) -> None:
+        launch(flag := np.zeros(1, np.int64), *arrays)
+        if flag[0]:
+            check(*arrays)
+            raise IndexError("an index changed while it was in use")
 
-    return launch.remade(into, allocator(out))
+    return steps.launch(1, into)
+
+
+def _in_order_of(out: Part, axis: int, *parts: Part) -> tuple[int, list[Part]]:
+    """The axis and the arrays, with their axes in the order that `out` has in memory."""
+    order = memory_order((out,), out.shape) or range(out.ndim)
+    return order.index(axis % out.ndim) - out.ndim, [x.arranged(*order) for x in (out, *parts)]
 
 
 @kernels.planner
 def gather(out: Layout, x: Layout, index: Layout, axis: int) -> Launch | None:
-    if x.dtype.kind == "c" or not (x.size and index.size):
+    if x.dtype.itemsize > 8 or not (x.size and out.size):
         return None
-    source, x_steps = _three_axes(x, with_size(out.shape, axis, x.shape[axis]), axis)
-    places, index_steps = _three_axes(index, out.shape, axis)
-    (outer, count, inner), kernel = _around(out.shape, axis), ("gather", np.dtype(f"u{x.dtype.itemsize}"))
-    launch = _loop(kernel, (count, inner, *x_steps, *index_steps), outer * count, 4 * out.size, source, places, out)
-    return _checking(staged(this, launch, (x, index, out), (source, places, out)), out, x.shape[axis])
+    steps, size = Steps(FLAG, x, index, out), x.shape[axis]
+    flag, source, places, result = steps.given
+    axis, (result, source, places) = _in_order_of(result, axis, source, places)
+    source, x_steps = _three_axes(steps, source, with_size(result.shape, axis, size), axis)
+    places, index_steps = _three_axes(steps, places, result.shape, axis)
+    (outer, count, inner), kernel = _around(result.shape, axis), ("gather", np.dtype(f"u{x.dtype.itemsize}"))
+    _loop(
+        steps,
+        kernel,
+        (count, inner, size, *x_steps, *index_steps),
+        outer * count,
+        4 * out.size,
+        source,
+        places,
+        flag,
+        result,
+    )
+    return _checking(steps, lambda x, index, out: check_indices(index, size))
 
 
 @numeric
 def scatter(out: Layout, x: Layout, index: Layout, source: Layout, axis: int, mode: str) -> Launch:
     if source.dtype != x.dtype:
         raise TypeError(f"cannot scatter {source.dtype} into {x.dtype}")
-    shape = with_size(x.shape, axis, max(index.shape[axis], source.shape[axis]))
-    (places, index_steps), (values, source_steps) = _three_axes(index, shape, axis), _three_axes(source, shape, axis)
+    steps, size = Steps(FLAG, x, index, source, out), x.shape[axis]
+    flag, start, places, values, result = steps.given
+    add_copy(steps, start, result)
+    axis, (result, places, values) = _in_order_of(result, axis, places, values)
+    shape = with_size(result.shape, axis, max(places.shape[axis], values.shape[axis]))
+    (places, index_steps), (values, source_steps) = (_three_axes(steps, y, shape, axis) for y in (places, values))
     outer, count, inner = _around(shape, axis)
-    span = inner if outer > 8 else 256
-    params, units = (count, inner, x.shape[axis], span, *index_steps, *source_steps), outer * -(-inner // span)
-    launch = _loop(("scatter", x.dtype, mode), params, units, 4 * math.prod(shape), places, values, out)
-    launch = staged(this, launch, (index, source, out), (places, values, out))
-    return _checking(launch, out, x.shape[axis], prepare_copy(this, x, out).into)
-
-
-def _scan(out: Layout, x: Layout, axis: int, kind: str) -> Launch:
-    outer, count, inner = _around(x.shape, axis)
-    launch = _loop(("scan", x.dtype, kind), (count, inner), outer * inner, 16 * x.size, _contiguous(x), out)
-    return staged(this, launch, (x, out), (_contiguous(x), out))
+    span = inner if outer >= 8 else 256
+    params, units = (count, inner, size, span, *index_steps, *source_steps), outer * -(-inner // span)
+    _loop(steps, ("scatter", x.dtype, mode), params, units, 4 * math.prod(shape), places, values, flag, result)
+    return _checking(steps, lambda x, index, *_: check_indices(index, size))
 
 
 @numeric
-def cumsum(out: Layout, x: Layout, axis: int) -> Launch:
-    return _scan(out, x, axis, "sum")
+def wrap_index(out: Layout, index: Layout, size: int) -> Launch:
+    flag, places, result = (steps := Steps(FLAG, index, out)).given
+    _loop(steps, ("wrap_index", index.dtype), (size,), out.size, 2 * out.size, _contiguous(steps, places), flag, result)
+    return _checking(steps, lambda index, out: reference.structured.wrap_index(index, size))
+
+
+def nonzero(array: Any) -> Any:
+    if array.ndim < 2 or not (places := np.flatnonzero(array if array.dtype.kind == "b" else array != 0)).size:
+        return reference.nonzero(array if array.dtype.kind == "b" else array != 0)
+    steps = Steps(Layout.of(places), Layout.dense((len(places), array.ndim), places.dtype))
+    _loop(steps, ("coordinates", places.dtype), (array.ndim, *array.shape), len(places), 8 * len(places), *steps.given)
+    return steps.launch().run(places)
 
 
 @numeric
-def cumprod(out: Layout, x: Layout, axis: int) -> Launch:
-    return _scan(out, x, axis, "prod")
+def top(out: Layout, x: Layout, axis: int, k: int, largest: bool) -> Launch:
+    source, result = (steps := Steps(x, out)).given
+    (source, x_steps), (outer, count, inner) = _three_axes(steps, source, x.shape, axis), _around(x.shape, axis)
+    kernel = ("top", x.dtype, "largest" if largest else "smallest")
+    _loop(steps, kernel, (count, inner, k, *x_steps), outer * inner, 8 * x.size, source, result)
+    return steps.launch()
+
+
+def _scan(kind: str, out: Layout, x: Layout, axis: int) -> Launch:
+    (outer, count, inner), (source, result) = _around(x.shape, axis), (steps := Steps(x, out)).given
+    _loop(steps, ("scan", x.dtype, kind), (count, inner), outer * inner, 8 * x.size, _contiguous(steps, source), result)
+    return steps.launch()
+
+
+for _name, _kind in SCANS.items():
+    numeric(functools.partial(_scan, _kind), _name)
 
 
 def scalar_windows(name: str, out: Layout, x: Layout, windows: Windows) -> Launch:
@@ -178,6 +223,10 @@ def scalar_windows(name: str, out: Layout, x: Layout, windows: Windows) -> Launc
     words = [(1, 1, 1, 1, 0, 1)] * (3 - len(size)) + list(words)
     if len(words) > 3 or any(min(*axis[2:4], axis[4] + 1, axis[5]) < 1 or max(axis) >= 1 << 31 for axis in words):
         raise ValueError(f"unsupported window: {windows}")
-    channels, planned = math.prod(x.shape[: -len(size)]), (_contiguous(x), _contiguous(out))
-    work = 8 * channels * math.prod(number) * math.prod(kernel)
-    return staged(this, _loop((name, x.dtype), sum(words, ()), channels, work, *planned), (x, out), planned)
+    channels, (image, result) = math.prod(x.shape[: -len(size)]), (steps := Steps(x, out)).given
+    work, packed = 8 * channels * math.prod(number) * math.prod(kernel), is_contiguous(out)
+    target = result if packed else steps.temporary(Layout.dense(out.shape, out.dtype))
+    _loop(steps, (name, x.dtype), sum(words, ()), channels, work, _contiguous(steps, image), target)
+    if not packed:
+        add_copy(steps, target, result)
+    return steps.launch()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,9 @@ class Array:
         if end and not 0 <= view.offset + start <= view.offset + end <= self.base.nbytes:
             raise ValueError(f"a view of shape {view.shape} and strides {view.strides} leaves its buffer")
         return view
+
+    def __iter__(self) -> Iterator[Array]:
+        return (self.look(self.shape[1:], self.strides[1:], i * self.strides[0]) for i in range(self.shape[0]))
 
     def reshape(self, shape: Ints) -> Array:
         """Of a contiguous array."""

@@ -10,11 +10,11 @@ import numpy as np
 
 from .. import expr as E
 from .. import rewrite
+from ..complex_parts import lower
 from ..layout import Ints, dense_strides, is_half, row_shape
 from ..lazy import cached_property
 from ..numpy_target import quietly
 from .array import Array, empty
-from .lower import lower
 from .schedule import VECTOR_BYTES, Index, Launch, Layout, choose
 
 

@@ -65,6 +65,7 @@ def argsort(x: Array, axis: int, descending: bool) -> Array:
 
 
 kernels.function(argsort, "unstable_argsort")
+kernels.function(lambda x, axis, k, largest: contiguous(argsort(x, axis, largest).narrow(axis, 0, k)), "top")
 kernels.function(lambda x, axis, rank: argsort(x, axis, False), "argpartition")
 
 
@@ -178,3 +179,26 @@ def _by_way_of_host(name: str, out: Layout, *signature: Any) -> Launch:
 
 
 kernels.update({name: functools.partial(_by_way_of_host, name) for name in reference.host.NAMES})
+
+
+@kernels.function
+@_from_library
+def rfft(xp: Any, x: Any, axes: tuple[int, ...], inverse: bool, scale: float) -> Any:
+    out = xp.fft.rfftn(x, axes=axes) * scale
+    return out.conj() if inverse else out
+
+
+@kernels.function
+@_from_library
+def irfft(xp: Any, x: Any, axes: tuple[int, ...], size: int, inverse: bool, scale: float) -> Any:
+    whole = (
+        xp.fft.ifftn(x if inverse else x.conj(), axes=axes[:-1], norm="forward")
+        if axes[1:]
+        else x
+        if inverse
+        else x.conj()
+    )
+    # cuFFT, unlike NumPy, does not promise to ignore the imaginary parts that a real signal's transform cannot have.
+    place = xp.arange(x.shape[axes[-1]]).reshape(-1, *[1] * (-1 - axes[-1]))
+    whole = xp.where((place > 0) & (2 * place < size), whole, whole.real)
+    return xp.fft.irfft(whole, size, axes[-1], norm="forward") * scale

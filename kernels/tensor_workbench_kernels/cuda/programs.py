@@ -12,6 +12,7 @@ import numpy as np
 from .. import expr as E
 from ..backend import Kernels, Launch, Refused
 from ..layout import Ints, Layout
+from ..recurrence import recur
 from .array import Array, download, empty, upload
 from .launch import Prepared, run
 
@@ -26,6 +27,7 @@ class _Kernels(Kernels):
 
 this: Any = sys.modules[__name__]
 kernels: Kernels = _Kernels("", lambda: this)
+kernels.shared(recur)
 
 
 def allocator(layout: Layout) -> Callable[[], Any]:

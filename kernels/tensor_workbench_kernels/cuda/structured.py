@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import backend
 from .. import expr as E
-from ..backend import Refused
+from ..backend import SCANS, Refused
 from ..layout import Ints, dense_strides, is_half, with_size
 from ..rewrite import COMBINE, identity
 from ..windows import Windows, count_windows
@@ -219,8 +219,8 @@ def scan(x: Array, axis: int, kind: str) -> Array:
     return out
 
 
-kernels.function(functools.partial(scan, kind="sum"), "cumsum")
-kernels.function(functools.partial(scan, kind="prod"), "cumprod")
+for _name, _kind in SCANS.items():
+    kernels.function(functools.partial(scan, kind=_kind), _name)
 
 
 def _spread(windows: Windows, values: Array) -> Array:

@@ -16,9 +16,11 @@ from ..backend import Kernels, Launch, Refused, laid_out
 from ..expr import Program
 from ..layout import Ints, Layout, is_contiguous, is_dense, reach
 from ..memory import allocator
+from ..recurrence import recur
 
 this: Any = sys.modules[__name__]
 kernels = Kernels("numpy", lambda: this)
+kernels.shared(recur)
 
 
 def look(array: Any, shape: Ints, strides: Ints, offset: int = 0, dtype: Any = None) -> Any:

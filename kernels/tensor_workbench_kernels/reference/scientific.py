@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -148,17 +149,34 @@ def qr(a: Array) -> Array:
     return np.concatenate([q, r.mT], -2)
 
 
-@kernels.function
-def fft(x: Array, axes: tuple[int, ...], inverse: bool, scale: float) -> Array:
+def _transform(name: str, x: Array, axes: tuple[int, ...], size: int, scale: float) -> Array:
+    """SciPy's function of this name. `size` is the signal's along the last of the axes."""
     import scipy.fft
 
+    sizes = [*(x.shape[axis] for axis in axes[:-1]), size]
     if not x.size:
-        return x.astype(np.result_type(x, np.complex64))
-    with scipy.fft.set_workers(cores.wanted if x.size >= 1 << 16 else 1):
-        out = scipy.fft.ifftn(x, axes=axes, norm="forward") if inverse else scipy.fft.fftn(x, axes=axes)
-    if scale != 1:
+        return np.zeros((), x.dtype)
+    divides, workers = scale == 1 / math.prod(sizes), cores.wanted if x.size >= 1 << 16 else 1
+    norm = "forward" if divides != name.startswith("i") else "backward"
+    out = getattr(scipy.fft, name)(x, sizes, axes, norm, workers=workers)
+    if not divides and scale != 1:
         out *= scale
     return out
+
+
+@kernels.function
+def fft(x: Array, axes: tuple[int, ...], inverse: bool, scale: float) -> Array:
+    return _transform("ifftn" if inverse else "fftn", x, axes, x.shape[axes[-1]], scale)
+
+
+@kernels.function
+def rfft(x: Array, axes: tuple[int, ...], inverse: bool, scale: float) -> Array:
+    return _transform("ihfftn" if inverse else "rfftn", x, axes, x.shape[axes[-1]], scale)
+
+
+@kernels.function
+def irfft(x: Array, axes: tuple[int, ...], size: int, inverse: bool, scale: float) -> Array:
+    return _transform("irfftn" if inverse else "hfftn", x, axes, size, scale)
 
 
 @kernels.function

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .. import memory
-from ..backend import Launch, Refused, source_of
+from ..backend import SCANS, Launch, Refused, source_of
 from ..layout import Ints, Layout, is_contiguous, is_half, with_size
 from ..rewrite import identity
 from ..windows import Windows, count_windows
@@ -142,19 +142,14 @@ def store_scatter(x: Array, index: Array, source: Array, axis: int, mode: str) -
 
 
 def _scan(x: Array, axis: int, kind: str) -> Array:
-    """Single precision accumulates in double."""
-    wide = np.result_type(x.dtype, np.float64) if x.dtype.kind in "fc" else x.dtype
-    return _COMBINE[kind].accumulate(x, axis, wide)
+    """Sums and products of single precision accumulate in double."""
+    if x.dtype.kind in "biu":
+        return _COMBINE[kind].accumulate(x, axis, x.dtype)
+    return _COMBINE[kind].accumulate(x.astype(np.complex128 if x.dtype.kind == "c" else np.float64), axis)
 
 
-@_arithmetic
-def cumsum(x: Array, axis: int) -> Array:
-    return _scan(x, axis, "sum")
-
-
-@_arithmetic
-def cumprod(x: Array, axis: int) -> Array:
-    return _scan(x, axis, "prod")
+for _name, _kind in SCANS.items():
+    kernels.function(functools.partial(_scan, kind=_kind), _name)
 
 
 def _ranks(x: Array, room: int) -> Array | None:
@@ -180,6 +175,11 @@ def argsort(x: Array, axis: int, descending: bool) -> Array:
         return np.ascontiguousarray(np.argsort(x, axis, stable=True))
     backwards = np.argsort(np.flip(x, axis), axis, stable=True)
     return np.ascontiguousarray(x.shape[axis] - 1 - np.flip(backwards, axis))
+
+
+@_arithmetic
+def top(x: Array, axis: int, k: int, largest: bool) -> Array:
+    return argsort(x, axis, largest).take(range(k), axis)
 
 
 def _taps(

@@ -1,4 +1,4 @@
-"""Discrete Fourier transforms, for `wb.fft`. All of them are one complex transform."""
+"""Discrete Fourier transforms, for `wb.fft`."""
 
 from __future__ import annotations
 
@@ -43,28 +43,33 @@ def _resized(x: Tensor, axis: int, size: int) -> Tensor:
     return x.narrow(axis, 0, size) if extra else x
 
 
-def _whole(x: Tensor, sizes: Sizes, norm: str | None, inverse: bool) -> Tensor:
+def _prepared(x: Tensor, lengths: Sizes) -> Tensor:
+    x = to_floating(x)
+    x = cast(x, dtypes.for_computing(x.dtype))
+    for axis, size in lengths.items():
+        x = _resized(x, axis, size)
+    return x
+
+
+def _scale(sizes: Sizes, norm: str | None, inverse: bool) -> float:
     powers = {None: int(inverse), "backward": int(inverse), "forward": int(not inverse), "ortho": 0.5}
     if norm not in powers:
         raise ArgumentError(f"norm must be 'backward', 'forward' or 'ortho', not {norm!r}")
-    x = to_floating(x)
-    x = cast(x, dtypes.for_computing(x.dtype))
-    for axis, size in sizes.items():
-        x = _resized(x, axis, size)
-    return P.fft(x, tuple(sizes), inverse, 1 / math.prod(sizes.values()) ** powers[norm])
+    return 1 / math.prod(sizes.values()) ** powers[norm]
+
+
+def _whole(x: Tensor, sizes: Sizes, norm: str | None, inverse: bool) -> Tensor:
+    return P.fft(_prepared(x, sizes), tuple(sizes), inverse, _scale(sizes, norm, inverse))
 
 
 def _to_half(x: Tensor, sizes: Sizes, norm: str | None, inverse: bool) -> Tensor:
-    axis, size = list(sizes.items())[-1]
-    return _whole(real_floating(x), sizes, norm, inverse).narrow(axis, 0, size // 2 + 1).contiguous()
+    return P.rfft(_prepared(real_floating(x), sizes), tuple(sizes), inverse, _scale(sizes, norm, inverse))
 
 
 def _from_half(x: Tensor, sizes: Sizes, norm: str | None, inverse: bool) -> Tensor:
-    """The missing half mirrors the given one, so it doubles the real part of every term that has a mirror image."""
     axis, size = list(sizes.items())[-1]
-    place = arange(size // 2 + 1, device=x.device).view(-1, *[1] * (-1 - axis))
-    x = _resized(to_floating(x), axis, size // 2 + 1)
-    return P.real(_whole(P.where((place > 0) & (2 * place < size), x * 2, x), sizes, norm, inverse))
+    x = _prepared(x, sizes | {axis: size // 2 + 1})
+    return P.irfft(cast(x, x.dtype.to_complex()), tuple(sizes), size, inverse, _scale(sizes, norm, inverse))
 
 
 def _family(name: str, transform: Callable[..., Tensor], inverse: bool, what: str) -> list[Any]:

@@ -42,14 +42,11 @@ def _scan(axis: int, combine: Callable[..., Any], *states: Tensor) -> tuple[Tens
     return states
 
 
-def _running(x: Tensor, dim: Axis, beats: Callable[[Tensor, Tensor], Tensor]) -> ValuesIndices:
-    def combine(old: Tensor, old_place: Tensor, new: Tensor, place: Tensor) -> tuple[Tensor, Tensor]:
-        wins = beats(new, old) | new.isnan()
-        return where(wins, new, old), where(wins, place, old_place)
-
+def _running(x: Tensor, dim: Axis, extreme: Callable[[Tensor, int], Tensor]) -> ValuesIndices:
     def places(x: Tensor, axis: int) -> Tensor:
         start = arange(x.shape[axis], device=x.device).view(with_size((1,) * x.ndim, axis, x.shape[axis]))
-        return _scan(axis, combine, x.detach(), start.expand(x.shape))[1].contiguous()
+        x = x.detach()
+        return P.running_max(where((x == extreme(x, axis)) | (x != x), start, 0), axis)
 
     indices = along(x, dim, places)
     return ValuesIndices(x.gather(dim, indices), indices)
@@ -58,13 +55,13 @@ def _running(x: Tensor, dim: Axis, beats: Callable[[Tensor, Tensor], Tensor]) ->
 @operator
 def cummax(input: Tensor, dim: Axis) -> ValuesIndices:
     """Running maxima along `dim`, and where each was last seen."""
-    return _running(input, dim, Tensor.ge)
+    return _running(input, dim, P.running_max)
 
 
 @operator
 def cummin(input: Tensor, dim: Axis) -> ValuesIndices:
     """Running minima along `dim`, and where each was last seen."""
-    return _running(input, dim, Tensor.le)
+    return _running(input, dim, P.running_min)
 
 
 @operator

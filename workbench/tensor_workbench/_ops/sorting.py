@@ -51,7 +51,9 @@ def topk(input: Tensor, k: int, dim: Axis = -1, largest: bool = True, sorted: bo
     size = input.size(dim) if input.ndim else 1
     if not 0 <= as_int(k, "k") <= size:
         raise ArgumentError(f"k={k} is out of range for a dim of size {size}")
-    if input.numel() < 1024 or 4 * k > size:
+    if 0 < k <= min(32, size // 4) and not input.is_complex():
+        indices = P.top(input.detach(), axis_of(dim, input.ndim), int(k), bool(largest))
+    elif input.numel() < 1024 or 4 * k > size:
         indices = argsort(input, dim, largest, stable=True)
         indices = indices.narrow(dim, 0, k).contiguous() if input.ndim else indices
     else:

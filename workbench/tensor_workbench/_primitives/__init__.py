@@ -9,6 +9,7 @@ from .matrix import *  # noqa: F403
 from .memory import *  # noqa: F403
 from .nn import *  # noqa: F403
 from .pointwise import *  # noqa: F403
+from .recurrence import *  # noqa: F403
 from .reduce import *  # noqa: F403
 from .special import *  # noqa: F403
 from .transcendental import *  # noqa: F403

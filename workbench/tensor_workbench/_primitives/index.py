@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from tensor_workbench_kernels.layout import memory_order
+
 from .._base import dtypes
 from .._base.errors import ShapeError, TransformError, UnsupportedError
 from .._core.layout import Ints, broadcast, with_size
@@ -13,7 +15,7 @@ from . import batching
 from .factory import iota
 from .linear import declare, effect, linear, primitive_of, zeros
 from .pointwise import where
-from .views import restrided, windows
+from .views import cat, restrided, windows
 
 
 def _across(axis: int, *tensors: Tensor) -> Ints:
@@ -29,7 +31,10 @@ def gather(x: Tensor, index: Tensor, axis: int) -> Spec:
     return with_size(_across(axis, x, index), axis, index._data.shape[axis]), x.dtype
 
 
-@declare(checks=lambda x, index, source, axis, mode: (1, 0, x.shape[axis]))
+@declare(
+    checks=lambda x, index, source, axis, mode: (1, 0, x.shape[axis]),
+    free_order=lambda out, x, index, source, *_: memory_order((index,), index.shape),
+)
 def scatter(x: Tensor, index: Tensor, source: Tensor, axis: int, mode: str) -> Spec:
     """A copy of `x` combined with `source` at `index`, both of which broadcast to it on the other axes."""
     broadcast(index._data.shape, source._data.shape)
@@ -143,6 +148,12 @@ def unstable_argsort(x: Tensor, axis: int, descending: bool) -> Spec:
 
 
 @declare(batching.trailing)
+def top(x: Tensor, axis: int, k: int, largest: bool) -> Spec:
+    """The first `k` of the stable `argsort`, for a small `k`."""
+    return with_size(x._data.shape, axis, k), dtypes.int64
+
+
+@declare(batching.trailing)
 def argpartition(x: Tensor, axis: int, rank: int) -> Spec:
     """An order in which the element at `rank` is where sorting would put it, with nothing larger before it."""
     return x._data.shape, dtypes.int64
@@ -161,3 +172,33 @@ def _uneven(*args: Any) -> Any:
 
 
 primitive_of(nonzero).batch = _uneven
+
+
+Amounts = tuple[tuple[int, int], ...]
+
+
+@declare(batching.trailing, free_order=lambda out, x, *_: memory_order((x,), x.shape))
+def pad(x: Tensor, amounts: Amounts, mode: str, value: Any) -> Spec:
+    """Add elements before and after each of the last axes. One mirror image or copy of the axis must cover them."""
+    shape = x._data.shape
+    return (
+        *shape[: -len(amounts)],
+        *(n + sum(pair) for n, pair in zip(shape[-len(amounts) :], amounts, strict=True)),
+    ), x.dtype
+
+
+def _unpadded(g: Tensor, amounts: Amounts, mode: str) -> Tensor:
+    for axis, (before, after) in enumerate(amounts, -len(amounts)):
+        size = g.shape[axis] - before - after
+        inside = g.narrow(axis, before, size)
+        if mode != "constant" and before + after:
+            sources = pad(iota((size,), g.device), ((before, after),), mode, 0)
+            index = cat(-1, sources[:before], sources[before + size :]).view(with_size((1,) * g.ndim, axis, -1))
+            margins = cat(axis, g.narrow(axis, 0, before), g.narrow(axis, before + size, after))
+            inside = scatter(inside, index, margins, axis, "sum")
+        g = inside
+    return g
+
+
+primitive_of(pad).differentiate(x=_unpadded)
+primitive_of(pad).jvp = lambda tangents, out, x, amounts, mode, value: pad(tangents[0], amounts, mode, 0)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from .._base import dtypes
-from .._core.layout import Ints, broadcast
+from .._core.layout import Ints, broadcast, with_size
 from .._core.primitive import Spec
 from .._core.tensor import Tensor
 from . import batching
@@ -250,3 +250,33 @@ def fft(x: Tensor, axes: Ints, inverse: bool, scale: float) -> Spec:
 
 primitive_of(fft).differentiate(x=lambda g, axes, inverse, scale: fft(g, axes, inverse, scale))
 primitive_of(fft).jvp = lambda tangents, out, x, *how: fft(tangents[0], *how)
+
+
+@declare(batching.trailing)
+def rfft(x: Tensor, axes: Ints, inverse: bool, scale: float) -> Spec:
+    """`fft` of real values, without the half of the last of the axes that mirrors the other."""
+    return with_size(x._data.shape, axes[-1], x._data.shape[axes[-1]] // 2 + 1), x.dtype.to_complex()
+
+
+@declare(batching.trailing)
+def irfft(x: Tensor, axes: Ints, size: int, inverse: bool, scale: float) -> Spec:
+    """`fft` of a signal of `size` whose missing half mirrors the given one, which is real."""
+    return with_size(x._data.shape, axes[-1], size), x.dtype.to_real()
+
+
+def _mirrored(half: Tensor, axis: int, size: int, factor: float) -> Tensor:
+    """With a factor on each term that has a mirror image."""
+    place = iota((size // 2 + 1, *[1] * (-1 - axis)), half.device)
+    return half * where((place > 0) & (2 * place < size), factor, half.new_ones(()))
+
+
+primitive_of(rfft).differentiate(
+    x=lambda g, x_shape, axes, inverse, scale: irfft(
+        _mirrored(g, axes[-1], x_shape[axes[-1]], 0.5), axes, x_shape[axes[-1]], inverse, scale
+    )
+)
+primitive_of(irfft).differentiate(
+    x=lambda g, axes, size, inverse, scale: _mirrored(rfft(g, axes, not inverse, scale), axes[-1], size, 2)
+)
+primitive_of(rfft).jvp = lambda tangents, out, x, *how: rfft(tangents[0], *how)
+primitive_of(irfft).jvp = lambda tangents, out, x, *how: irfft(tangents[0], *how)

@@ -94,6 +94,16 @@ def cumprod(x: Tensor, axis: int) -> Spec:
     return x._data.shape, x.dtype
 
 
+@declare(batching.trailing)
+def running_max(x: Tensor, axis: int) -> Spec:
+    return x._data.shape, x.dtype
+
+
+@declare(batching.trailing)
+def running_min(x: Tensor, axis: int) -> Spec:
+    return x._data.shape, x.dtype
+
+
 def _cumprod_vjp(g: Tensor, x: Tensor, out: Tensor, axis: int) -> Tensor:
     later = _recurrence(_shifted(x.flip(axis), axis, 1, 0), g.flip(axis), axis).flip(axis)
     return _shifted(out, axis, 1, 1) * later

@@ -8,9 +8,10 @@ import numpy as np
 
 from ... import _primitives as P
 from ..._base.errors import ArgumentError, ShapeError
-from ..._core.layout import with_size
+from ..._core.layout import as_ints
 from ..._core.tensor import Tensor
 from ..creation import tensor
+from ..promotion import as_fill
 from ..registry import functional
 
 
@@ -21,8 +22,6 @@ def constant(array: np.ndarray, like: Tensor) -> Tensor:
 
 def _sources(size: int, before: int, after: int, mode: str) -> np.ndarray:
     """The position that each element of a padded axis copies."""
-    if not size or max(before, after) > {"reflect": size - 1, "circular": size}.get(mode, np.inf):
-        raise ShapeError(f"{mode} padding of {before, after} is too much for an axis of size {size}")
     positions = np.arange(-before, size + after)
     if mode == "circular":  # What is cropped does not wrap around.
         start, stop = max(0, -before), size - max(0, -after)
@@ -40,18 +39,20 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
         raise ShapeError(f"pad needs two amounts for each axis, for at most {input.ndim} axes, got {list(pad)}")
     if mode not in ("constant", "reflect", "replicate", "circular") or (value and mode != "constant"):
         raise ArgumentError(f"mode must be 'constant', or with no value 'reflect', 'replicate' or 'circular': {mode!r}")
-    out = input
-    for axis, before, after in zip(range(-1, -len(pad), -1), pad[::2], pad[1::2], strict=False):
+    fill = as_fill(value.item() if isinstance(value, Tensor) else value or 0, input.dtype)
+    out, amounts = input, []
+    for axis, before, after in zip(range(-1, -len(pad), -1), as_ints(pad[::2]), as_ints(pad[1::2]), strict=False):
         size, start = out.shape[axis], max(0, -before)
         kept = size - start - max(0, -after)
         if (kept if mode == "constant" else size + before + after) < 0:
             raise ShapeError(f"a padding of {before, after} crops more than an axis of size {size} has")
-        if mode != "constant":
-            out = out.index_select(axis, constant(_sources(size, before, after, mode), out))
-        elif before or after:
-            # An empty piece would stop a compiled function from fusing.
-            left, right = (
-                [out.new_full(with_size(out.shape, axis, n), value or 0)] if n > 0 else [] for n in (before, after)
-            )
-            out = P.cat(axis, *left, out.narrow(axis, start, kept), *right)
-    return out.clone() if out is input else out
+        if mode != "constant" and (
+            not size or max(before, after) > {"reflect": size - 1, "circular": size}.get(mode, np.inf)
+        ):
+            raise ShapeError(f"{mode} padding of {before, after} is too much for an axis of size {size}")
+        if kept < size and mode != "constant":
+            out, before, after = out.index_select(axis, constant(_sources(size, before, after, mode), out)), 0, 0
+        elif kept < size:
+            out = out.narrow(axis, start, kept)
+        amounts.append((max(before, 0), max(after, 0)))
+    return P.pad(out, tuple(amounts[::-1]), mode, fill) if amounts else out.clone()

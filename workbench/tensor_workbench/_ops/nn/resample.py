@@ -69,7 +69,8 @@ def interpolate(
     pixels = input.dtype is dtypes.uint8 and mode in _FILTERS
     out = input.int() if pixels else widened(floating_only(input)) if mode in _FILTERS else input
     axes = list(enumerate(zip(spatial, counts, factors, strict=True), -rank))
-    for axis, (n, count, factor) in reversed(axes) if pixels else axes:
+    # Picking along the last axis is the slowest, so it is done while there is least to pick.
+    for axis, (n, count, factor) in reversed(axes) if pixels or math.prod(counts) > math.prod(spatial) else axes:
         step = n / count if factor is None or recompute_scale_factor else 1 / factor
         if mode in _FILTERS:
             positions, weights = _taps(n, count, step, _FILTERS[mode][1], bool(align_corners), antialias)

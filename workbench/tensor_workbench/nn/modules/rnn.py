@@ -1,4 +1,4 @@
-"""Recurrent layers. A kind of recurrence is one step function, which its cell and its layer share."""
+"""Recurrent layers."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from ... import _ops as ops
 from ..._base.errors import ArgumentError, ShapeError
 from ..._core.tensor import Tensor
+from ..._ops.nn.recurrence import CELLS, over_sequence, step
 from .. import functional as F
 from .. import init
 from .._module import Module
@@ -31,8 +32,9 @@ class _Recurrence(Module):
             raise ArgumentError(f"hidden_size must be positive, got {hidden_size}")
         self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias
 
-    def _step(self, from_input: Tensor, from_hidden: Tensor, state: State) -> State:
-        return ((ops.tanh if self.nonlinearity == "tanh" else ops.relu)(from_input + from_hidden),)
+    @property
+    def mode(self) -> str:
+        return {4: "LSTM", 3: "GRU"}.get(self._gates, f"RNN_{self.nonlinearity.upper()}")
 
     def _choose(self, nonlinearity: str) -> None:
         if nonlinearity not in ("tanh", "relu"):
@@ -66,19 +68,9 @@ class _Recurrence(Module):
 class _Lstm(_Recurrence):
     _gates, _states = 4, 2
 
-    def _step(self, from_input: Tensor, from_hidden: Tensor, state: State) -> State:
-        admit, keep, candidate, emit = (from_input + from_hidden).chunk(4, -1)
-        cell = keep.sigmoid() * state[1] + admit.sigmoid() * candidate.tanh()
-        return emit.sigmoid() * cell.tanh(), cell
-
 
 class _Gru(_Recurrence):
     _gates = 3
-
-    def _step(self, from_input: Tensor, from_hidden: Tensor, state: State) -> State:
-        (reset_i, keep_i, new_i), (reset_h, keep_h, new_h) = from_input.chunk(3, -1), from_hidden.chunk(3, -1)
-        candidate = (new_i + (reset_i + reset_h).sigmoid() * new_h).tanh()
-        return (candidate + (keep_i + keep_h).sigmoid() * (state[0] - candidate),)
 
 
 class RNNCellBase(_Recurrence):
@@ -98,7 +90,7 @@ class RNNCellBase(_Recurrence):
             raise ShapeError(f"{type(self).__name__} takes 1 or 2 dimensions, got shape {list(input.shape)}")
         state = self._initial(input, hx, [(*input.shape[:-1], self.hidden_size)] * self._states)
         from_input = F.linear(input, self.weight_ih, self.bias_ih)
-        state = self._step(from_input, F.linear(state[0], self.weight_hh, self.bias_hh), state)
+        state = step(CELLS[self.mode], from_input, F.linear(state[0], self.weight_hh, self.bias_hh), state)
         return state if self._states > 1 else state[0]
 
 
@@ -127,10 +119,6 @@ class RNNBase(_Recurrence):
         self.reset_parameters()
 
     @property
-    def mode(self) -> str:
-        return {4: "LSTM", 3: "GRU"}.get(self._gates, f"RNN_{self.nonlinearity.upper()}")
-
-    @property
     def _all_weights(self) -> list[list[str]]:
         names = [name for name, parameter in self._parameters.items() if parameter is not None]
         suffixes = [suffix for layer in range(self.num_layers) for suffix in self._suffixes(layer)]
@@ -152,11 +140,15 @@ class RNNBase(_Recurrence):
         w_ih, w_hh = getattr(self, "weight_ih" + suffix), getattr(self, "weight_hh" + suffix)
         b_ih, b_hh, w_hr = (getattr(self, name + suffix, None) for name in ("bias_ih", "bias_hh", "weight_hr"))
         order = -1 if suffix.endswith("reverse") else 1
-        outputs = []
-        for from_input in F.linear(rows, w_ih, b_ih).split(sizes)[::order]:
+        outputs, gates = [], F.linear(rows, w_ih, b_ih)
+        if w_hr is None and sizes[0] == sizes[-1]:
+            steps = gates.view(len(sizes), sizes[0], gates.shape[-1])
+            output, *last = over_sequence(CELLS[self.mode], order < 0, steps, w_hh, b_hh, *state)
+            return output.flatten(0, 1), tuple(last)
+        for from_input in gates.split(sizes)[::order]:
             running = from_input.shape[0]
             live = state if running == sizes[0] else tuple(part[:running] for part in state)
-            live = self._step(from_input, F.linear(live[0], w_hh, b_hh), live)
+            live = step(CELLS[self.mode], from_input, F.linear(live[0], w_hh, b_hh), live)
             if w_hr is not None:
                 live = (F.linear(live[0], w_hr), live[1])
             outputs.append(live[0])

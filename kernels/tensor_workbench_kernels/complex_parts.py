@@ -1,4 +1,4 @@
-"""Rewrite a program with the functions that a GPU has. A complex operand or output becomes two real ones."""
+"""Rewrite a program in real numbers and basic functions. A complex operand or output becomes two real ones."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..expr import Expr, Program, call, constant, operand, where
-from ..rewrite import Rules, basic_node, is_zero
+from .expr import Expr, Program, call, constant, operand, where
+from .rewrite import Rules, basic_node, is_zero
 
 
 class Pair(NamedTuple):
