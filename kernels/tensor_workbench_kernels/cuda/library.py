@@ -202,3 +202,11 @@ def irfft(xp: Any, x: Any, axes: tuple[int, ...], size: int, inverse: bool, scal
     place = xp.arange(x.shape[axes[-1]]).reshape(-1, *[1] * (-1 - axes[-1]))
     whole = xp.where((place > 0) & (2 * place < size), whole, whole.real)
     return xp.fft.irfft(whole, size, axes[-1], norm="forward") * scale
+
+
+@kernels.function
+@_from_library
+def spectrum(xp: Any, a: Any, kind: str) -> Any:
+    if kind in ("upper", "lower"):
+        return xp.linalg.eigvalsh(_finite(xp, _hermitian(xp, a, kind == "upper")))
+    return xp.linalg.svd(_finite(xp, a), compute_uv=False) if kind == "singular" else xp.linalg.eigvals(_finite(xp, a))

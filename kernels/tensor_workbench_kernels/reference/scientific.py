@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable
@@ -12,11 +13,13 @@ from numpy.linalg import LinAlgError
 
 from .. import cores
 from ..locks import process_lock
+from ..numpy_target import quietly
 from .arrays import kernels
 
 Array = np.ndarray
 # LAPACK never uses threads on smaller matrices than these, and they pay only on larger ones.
 _ONE_THREAD = range(32, 1024)
+_WORTH_A_THREAD = 1 << 21
 _limiting = process_lock()
 
 
@@ -28,6 +31,25 @@ def _libraries() -> Any:
     return threadpoolctl.ThreadpoolController()
 
 
+def _on_all_cores(kernel: Callable[..., Array], a: Array, *args: Any) -> Array:
+    """Share out a batch of matrices. If any fails, start again, so that the error gives its place in the whole."""
+    count = min(cores.wanted, len(a), a.size * min(a.shape[-2:]) // _WORTH_A_THREAD) if a.ndim > 2 else 1
+    if count > 1 and all(x.ndim == a.ndim and len(x) == len(a) for x in args if isinstance(x, np.ndarray)):
+        parts = zip(
+            *[np.array_split(x, count) if isinstance(x, np.ndarray) else [x] * count for x in (a, *args)], strict=True
+        )
+        from concurrent.futures import ThreadPoolExecutor
+
+        with contextlib.suppress(LinAlgError), ThreadPoolExecutor(count) as pool:
+            return np.concatenate([*pool.map(lambda part: quietly().run(kernel, *part), parts)])
+    return kernel(a, *args)
+
+
+def _is_large(a: Array) -> bool:
+    """NumPy computes in double precision and checks more, so one large matrix is better given to SciPy."""
+    return a.ndim == 2 and min(a.shape) >= 64
+
+
 def lapack(kernel: Callable[..., Array]) -> Callable[..., Array]:
     """Add a kernel. BLAS threads wait by spinning, against each other and against our own pool."""
 
@@ -36,7 +58,7 @@ def lapack(kernel: Callable[..., Array]) -> Callable[..., Array]:
         if max(a.shape[-2:]) < _ONE_THREAD.start or min(a.shape[-2:]) >= _ONE_THREAD.stop:
             return kernel(a, *args)
         with _limiting, _libraries().limit(limits=1, user_api="blas"):
-            return kernel(a, *args)
+            return _on_all_cores(kernel, a, *args)
 
     return kernels.function(run)
 
@@ -98,12 +120,11 @@ def cholesky(a: Array, upper: bool) -> Array:
     import scipy.linalg.lapack
 
     a = a.mT.conj() if upper else a
-    try:
-        if not np.isnan(low := np.linalg.cholesky(a)).any():
-            return low
-    except LinAlgError:
-        pass
     potrf = scipy.linalg.lapack.get_lapack_funcs("potrf", (a,))
+    with contextlib.suppress(LinAlgError):
+        turned, failed = potrf(a.T) if _is_large(a) else (np.linalg.cholesky(a).mT, 0)
+        if not failed and not np.isnan(turned.diagonal(0, -2, -1)).any():
+            return turned.mT
     orders = np.array([potrf(a[index], lower=True)[1] for index in np.ndindex(a.shape[:-2])]).reshape(a.shape[:-2])
     where = f": its leading minor of order {orders[orders > 0][0]} is not" if orders.any() else ""
     which = _which(orders > 0) if where else "the matrix"
@@ -134,10 +155,25 @@ def eig(a: Array) -> Array:
     return _factors(a, lambda a: _values_above(*np.linalg.eig(a))).astype(np.result_type(a, np.complex64))
 
 
+def _svd(a: Array) -> Any:
+    import scipy.linalg
+
+    return functools.partial(scipy.linalg.svd, check_finite=False) if _is_large(a) else np.linalg.svd
+
+
+@lapack
+def spectrum(a: Array, kind: str) -> Array:
+    def factorise(a: Array) -> list[Array]:
+        find = {"singular": functools.partial(_svd(a), compute_uv=False), "general": np.linalg.eigvals}
+        return [find.get(kind, np.linalg.eigvalsh)(a)[..., None, :]]
+
+    return _factors(np.tril(a.mT if kind == "upper" else a) if kind in ("upper", "lower") else a, factorise)[..., 0, :]
+
+
 @lapack
 def svd(a: Array) -> Array:
     def factorise(a: Array) -> tuple[Array, ...]:
-        u, s, vh = np.linalg.svd(a, full_matrices=False)
+        u, s, vh = _svd(a)(a, full_matrices=False)
         return u, s[..., None, :], vh.mT.conj()
 
     return _factors(a, factorise)

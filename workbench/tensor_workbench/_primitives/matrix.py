@@ -127,6 +127,18 @@ def eig(a: Tensor) -> Spec:
     return primitive_of(eigh).infer(a, False)[0], a.dtype.to_complex()
 
 
+@declare(batching.trailing, can_fail=True)
+def spectrum(a: Tensor, kind: str) -> Spec:
+    """The "singular" values alone, or the eigenvalues of a "general" matrix or of its "upper" or "lower" triangle.
+
+    It has no derivative, for which the vectors are needed.
+    """
+    return (
+        *a._data.shape[:-2],
+        min(a._data.shape[-2:]),
+    ), a.dtype.to_complex() if kind == "general" else a.dtype.to_real()
+
+
 def unpack_eig(packed: Tensor) -> tuple[Tensor, Tensor]:
     return packed[..., :1, :], packed[..., 1:, :]
 

@@ -8,6 +8,7 @@ from ... import _primitives as P
 from ..._base import dtypes
 from ..._base.errors import ArgumentError
 from ..._core.tensor import Operand, Tensor
+from ..._dispatch.keys import WRAPPERS
 from ..norms import in_linalg
 from .operands import holds_vectors, matrices, square
 from .orthogonal import completed
@@ -31,6 +32,10 @@ class LeastSquares(NamedTuple):
     singular_values: Tensor
 
 
+def _may_be_differentiated(A: Tensor) -> bool:
+    return A.requires_grad or bool(A._keys & WRAPPERS)
+
+
 @in_linalg
 def svd(A: Tensor, full_matrices: bool = True) -> SVD:
     """`A = U @ diag(S) @ Vh`, with S descending. U and Vh are square if `full_matrices`."""
@@ -42,7 +47,7 @@ def svd(A: Tensor, full_matrices: bool = True) -> SVD:
 @in_linalg
 def svdvals(A: Tensor) -> Tensor:
     """The singular values, largest first."""
-    return svd(A, False).S
+    return svd(A, False).S if _may_be_differentiated(A) else P.spectrum(matrices(A), "singular")
 
 
 @in_linalg
@@ -57,7 +62,9 @@ def eigh(A: Tensor, UPLO: str = "L") -> Eigen:
 @in_linalg
 def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
     """The ascending eigenvalues of a Hermitian matrix."""
-    return eigh(A, UPLO).eigenvalues
+    if _may_be_differentiated(A) or UPLO not in ("L", "U"):
+        return eigh(A, UPLO).eigenvalues
+    return P.spectrum(square(A), "upper" if UPLO == "U" else "lower")
 
 
 @in_linalg
@@ -70,7 +77,7 @@ def eig(A: Tensor) -> Eigen:
 @in_linalg
 def eigvals(A: Tensor) -> Tensor:
     """The eigenvalues of a square matrix, as complex numbers."""
-    return eig(A).eigenvalues
+    return eig(A).eigenvalues if _may_be_differentiated(A) else P.spectrum(square(A), "general")
 
 
 def _significant(a: Tensor, sizes: Tensor, atol: Any, rtol: Any) -> Tensor:
