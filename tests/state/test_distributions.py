@@ -18,7 +18,7 @@ DISTRIBUTIONS = """
 Bernoulli(x); Bernoulli(logits=x); Beta(4 * x, 0.8); Binomial(7, x); Binomial(3, logits=x); Categorical(x)
 Categorical(logits=3 * x); Cauchy(x, x); Chi2(5 * x); ContinuousBernoulli(0.9 * x)
 ContinuousBernoulli(logits=9 * x - 4); Dirichlet(4 * x); Exponential(x); FisherSnedecor(6 * x, 20 * x); Gamma(4 * x, x)
-GeneralizedPareto(1, 2, x.float() - 0.5); Geometric(x); Gumbel(x, x); HalfCauchy(x); HalfNormal(x)
+GeneralizedPareto(1, 2, x.float() - 0.4); Geometric(x); Gumbel(x, x); HalfCauchy(x); HalfNormal(x)
 Independent(Normal(1.0, x), 1); InverseGamma(9 * x, x); Kumaraswamy(5 * x, 2.0); LKJCholesky(3, 3 * x); Laplace(x, x)
 LogNormal(x, x); LogisticNormal(x, x); LowRankMultivariateNormal(x, x.T, x[0])
 MixtureSameFamily(Categorical(x), Normal(3 * x, x)); Multinomial(5, x)

@@ -190,14 +190,14 @@ class GeneralizedPareto(_Located):
         c = self.concentration.where(exists := self.concentration < 0.5, 0)
         return (self.scale.square() / ((1 - c).square() * (1 - 2 * c))).where(exists, math.nan)
 
-    def _bent(self, bend: Any, x: Tensor) -> Tensor:
+    def _bent(self, bend: Any, curvature: int, x: Tensor) -> Tensor:
         """`bend(concentration * x) / concentration`, whose limit at a concentration of 0 is `x`."""
         is_flat = self.concentration.abs() < 1e-8
         c = self.concentration.where(~is_flat, 1)
-        return ops.where(is_flat, x, bend(c * x.where(~is_flat, 0)) / c)
+        return ops.where(is_flat, x + curvature * self.concentration * x * x / 2, bend(c * x.where(~is_flat, 0)) / c)
 
     def log_survival_function(self, value: Tensor) -> Tensor:
-        return -self._bent(ops.log1p, self._standard(value))
+        return -self._bent(ops.log1p, -1, self._standard(value))
 
     def log_cdf(self, value: Tensor) -> Tensor:
         return self.cdf(value).log()
@@ -209,7 +209,7 @@ class GeneralizedPareto(_Located):
         return -self.log_survival_function(value).expm1()
 
     def icdf(self, value: Tensor) -> Tensor:
-        return self.loc + self.scale * self._bent(ops.expm1, -(-value).log1p())
+        return self.loc + self.scale * self._bent(ops.expm1, 1, -(-value).log1p())
 
     def entropy(self) -> Tensor:
         return self.scale.log() + self.concentration + 1
