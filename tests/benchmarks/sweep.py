@@ -66,6 +66,7 @@ class Library:
     def __init__(self, module, threads, seed):
         self.t, self.seed = importlib.import_module(module), seed
         self.t.set_num_threads(threads)
+        self.clock = time.process_time if threads == 1 else time.perf_counter  # The first ignores other programs.
 
     def row(self, number, scale):
         if number < len(table.ROWS):
@@ -119,14 +120,17 @@ class Library:
             times.append(None)
             with contextlib.suppress(Exception):  # PyTorch does not differentiate all that we do.
                 function, best, calls = self.call(row, *variant)[0], math.inf, 1
-                for _ in range(3 if not scale else 2):
-                    function()
+                function()
+                end = time.perf_counter() + 10 * seconds
+                for _ in range(8):  # An operator is planned once its signature has repeated.
+                    if time.perf_counter() < end:
+                        function()
                 end, rounds = time.perf_counter() + seconds, 0
                 while rounds < 3 or time.perf_counter() < end:
-                    start = time.perf_counter()
+                    start = self.clock()
                     for _ in range(calls):
                         function()
-                    elapsed, rounds = time.perf_counter() - start, rounds + 1
+                    elapsed, rounds = self.clock() - start, rounds + 1
                     best, calls = min(best, elapsed / calls), calls * (1 + (elapsed < 1e-4))
                 times[-1] = best
         return times

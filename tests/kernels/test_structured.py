@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import tensor_workbench as wb
 from launching import structured
 from tensor_workbench_kernels import cpu, reference
 from tensor_workbench_kernels.expr import Program, call, operand
@@ -189,3 +190,27 @@ def test_copies_between_any_two_layouts():
             source, target = sample(rng, shape, dtype), sample(rng, shape, dtype)
             cpu.copy(target, source)
             np.testing.assert_array_equal(target, source)
+
+
+@pytest.mark.parametrize("shape", [(70, 70), (5, 100, 100)])
+def test_large_and_batched_factorisations(shape):
+    rng = np.random.default_rng(9)
+    a = wb.tensor(rng.standard_normal(shape, "f4") + 20 * np.eye(shape[-1], dtype="f4"))
+    square, (q, r), (u, s, vh) = a @ a.mT, wb.linalg.qr(a), wb.linalg.svd(a)
+    low, (values, vectors) = wb.linalg.cholesky(square), wb.linalg.eigh(square)
+    pairs = [
+        (q @ r, a),
+        (u * s.unsqueeze(-2) @ vh, a),
+        (low @ low.mT, square),
+        (a @ wb.linalg.solve(a, square), square),
+    ]
+    pairs += [
+        (vectors * values.unsqueeze(-2) @ vectors.mT, square),
+        (wb.linalg.svdvals(a), s),
+        (wb.linalg.eigvalsh(square), values),
+    ]
+    for got, expected in pairs:
+        wb.testing.assert_close(got, expected, rtol=1e-4, atol=1e-2)
+    a[(-1,) * (a.ndim - 1)] = 0
+    with pytest.raises(wb.LinAlgError, match=r"at \[4\]" if shape[2:] else "singular"):
+        wb.linalg.solve(a, a)

@@ -17,7 +17,7 @@ def derivatives(function, inputs):
     outputs = function()
     total = sum(y.sin().sum() for y in outputs)
     plain = wb.autograd.grad(total, inputs, retain_graph=True)
-    batched = wb.autograd.grad(total, inputs, wb.tensor([1.0, 2.0]).double(), retain_graph=True, is_grads_batched=True)
+    batched = wb.autograd.grad(total, inputs, total.new_tensor([1, 2]), retain_graph=True, is_grads_batched=True)
     first = wb.autograd.grad(total, inputs, create_graph=True)
     return [*outputs, *plain, *batched, *first, *wb.autograd.grad(sum(g.square().sum() for g in first), inputs)]
 

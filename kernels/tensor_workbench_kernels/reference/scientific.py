@@ -25,9 +25,9 @@ _limiting = process_lock()
 
 @functools.cache
 def _libraries() -> Any:
-    import scipy.linalg  # noqa: F401  It brings a BLAS of its own.
     import threadpoolctl
 
+    _scipy()  # It brings a BLAS of its own.
     return threadpoolctl.ThreadpoolController()
 
 
@@ -43,6 +43,19 @@ def _on_all_cores(kernel: Callable[..., Array], a: Array, *args: Any) -> Array:
         with contextlib.suppress(LinAlgError), ThreadPoolExecutor(count) as pool:
             return np.concatenate([*pool.map(lambda part: quietly().run(kernel, *part), parts)])
     return kernel(a, *args)
+
+
+def _scipy() -> Any:
+    import scipy.linalg
+
+    return scipy.linalg
+
+
+def _routine(name: str, a: Array, **options: Any) -> Any:
+    """`options` make SciPy's function do as NumPy's does."""
+    if not _is_large(a):
+        return getattr(np.linalg, name)
+    return functools.partial(getattr(_scipy(), name), check_finite=False, **options)
 
 
 def _is_large(a: Array) -> bool:
@@ -74,8 +87,6 @@ def _replaced(a: Array, chosen: Array) -> Array:
 
 def _substitute(a: Array, b: Array, lower: bool) -> Array:
     """Triangular systems. A zero on the diagonal gives infinities, as division does."""
-    import scipy.linalg.blas
-
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     out = np.broadcast_to(b, batch + b.shape[-2:]).copy()
     size = a.shape[-1]
@@ -85,7 +96,7 @@ def _substitute(a: Array, b: Array, lower: bool) -> Array:
             out[..., i, :] -= (a[..., i : i + 1, known] @ out[..., known, :])[..., 0, :]
             out[..., i, :] /= a[..., i, i : i + 1]
     elif out.size:
-        trsm, matrices = scipy.linalg.blas.get_blas_funcs("trsm", (a,)), np.broadcast_to(a, batch + a.shape[-2:])
+        trsm, matrices = _scipy().get_blas_funcs("trsm", (a,)), np.broadcast_to(a, batch + a.shape[-2:])
         for index in np.ndindex(batch):
             out[index] = trsm(1, matrices[index], out[index], lower=lower)
     return out
@@ -95,6 +106,10 @@ def _substitute(a: Array, b: Array, lower: bool) -> Array:
 def solve(a: Array, b: Array, kind: str) -> Array:
     if kind in ("upper", "lower"):
         return _substitute(a, b, kind == "lower")
+    if _is_large(a) and b.ndim == 2:
+        *_, solution, failed = _scipy().get_lapack_funcs("gesv", (a,))(a, b)
+        if not failed:
+            return solution
     try:
         return np.linalg.solve(a, b)
     except LinAlgError:
@@ -117,10 +132,8 @@ def slogdet(a: Array) -> Array:
 
 @lapack
 def cholesky(a: Array, upper: bool) -> Array:
-    import scipy.linalg.lapack
-
     a = a.mT.conj() if upper else a
-    potrf = scipy.linalg.lapack.get_lapack_funcs("potrf", (a,))
+    potrf = _scipy().get_lapack_funcs("potrf", (a,))
     with contextlib.suppress(LinAlgError):
         turned, failed = potrf(a.T) if _is_large(a) else (np.linalg.cholesky(a).mT, 0)
         if not failed and not np.isnan(turned.diagonal(0, -2, -1)).any():
@@ -147,7 +160,9 @@ def _values_above(values: Array, vectors: Array) -> tuple[Array, Array]:
 
 @lapack
 def eigh(a: Array, upper: bool) -> Array:
-    return _factors(np.tril(a.mT.conj() if upper else a), lambda low: _values_above(*np.linalg.eigh(low)))
+    return _factors(
+        np.tril(a.mT.conj() if upper else a), lambda low: _values_above(*_routine("eigh", a, driver="evd")(low))
+    )
 
 
 @lapack
@@ -155,17 +170,14 @@ def eig(a: Array) -> Array:
     return _factors(a, lambda a: _values_above(*np.linalg.eig(a))).astype(np.result_type(a, np.complex64))
 
 
-def _svd(a: Array) -> Any:
-    import scipy.linalg
-
-    return functools.partial(scipy.linalg.svd, check_finite=False) if _is_large(a) else np.linalg.svd
-
-
 @lapack
 def spectrum(a: Array, kind: str) -> Array:
     def factorise(a: Array) -> list[Array]:
-        find = {"singular": functools.partial(_svd(a), compute_uv=False), "general": np.linalg.eigvals}
-        return [find.get(kind, np.linalg.eigvalsh)(a)[..., None, :]]
+        find: dict[str, Any] = {
+            "singular": functools.partial(_routine("svd", a), compute_uv=False),
+            "general": np.linalg.eigvals,
+        }
+        return [find.get(kind, _routine("eigvalsh", a))(a)[..., None, :]]
 
     return _factors(np.tril(a.mT if kind == "upper" else a) if kind in ("upper", "lower") else a, factorise)[..., 0, :]
 
@@ -173,7 +185,7 @@ def spectrum(a: Array, kind: str) -> Array:
 @lapack
 def svd(a: Array) -> Array:
     def factorise(a: Array) -> tuple[Array, ...]:
-        u, s, vh = _svd(a)(a, full_matrices=False)
+        u, s, vh = _routine("svd", a)(a, full_matrices=False)
         return u, s[..., None, :], vh.mT.conj()
 
     return _factors(a, factorise)
@@ -181,7 +193,7 @@ def svd(a: Array) -> Array:
 
 @lapack
 def qr(a: Array) -> Array:
-    q, r = np.linalg.qr(a)
+    q, r = _routine("qr", a, mode="economic")(a)
     return np.concatenate([q, r.mT], -2)
 
 
