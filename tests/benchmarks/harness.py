@@ -21,6 +21,7 @@ MODULES = {
     "wb.compile": "tensor_workbench",
     "torch": "torch",
     "torch traced": "torch",
+    "torch nans": "torch",
     "inductor": "torch",
     "inductor guards": "torch",
     "jax": "jax",
@@ -89,11 +90,8 @@ class Library:
         if observer in ("", "dims", "products"):
             return contextlib.nullcontext()
         wb = importlib.import_module("tensor_workbench")
-        return (
-            wb.magic_trace()
-            if observer == "profiled"
-            else wb.trace(view={"traced": "dispatch"}.get(observer, observer))
-        )
+        recorders = {"profiled": wb.magic_trace, "traced": wb.trace, "nans": wb.find_nans}
+        return recorders[observer]() if observer in recorders else wb.trace(view=observer)
 
 
 def as_arrays(value):

@@ -14,6 +14,8 @@ helper = subprocess.Popen(["sleep", "60"], stderr=subprocess.DEVNULL)  # As the 
 seen = {"arguments": arguments, "folder": os.getcwd(), "processes": [os.getpid(), helper.pid]}
 Path(os.environ["STAND_IN_LOG"]).write_text(json.dumps(seen))
 print("stand-in starting", file=sys.stderr, flush=True)
+if fault == "no Intel PT":
+    print("Intel PT support not found. magic-trace will continue and use sampling instead.", file=sys.stderr)
 if fault == "refuse":
     sys.exit("perf_event_paranoid is too high")
 if fault == "hang before":

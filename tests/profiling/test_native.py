@@ -52,7 +52,15 @@ def test_it_attaches_names_the_kernels_and_shows_the_capture(stand_in, tmp_path)
     assert stand_in()["arguments"][:3] == ["attach", "-pid", str(os.getpid())]
     assert cpu.symbols() and all(f"{a:x} {size:x} {name}\n" in stand_in()["map"] for a, size, name in cpu.symbols())
     assert [event.name for event in wb.load_trace(tmp_path / "out.fxt.gz").events] == ["native frame"]
-    assert "Source: magic-trace." in str(trace)
+    assert "Source: magic-trace." in str(trace) and "It has every call" in str(trace)
+    assert "-snapshot-size" in stand_in()["arguments"] and "-multi-thread" not in stand_in()["arguments"]
+
+
+def test_it_says_which_window_it_captured_and_that_it_sampled(stand_in, monkeypatch):
+    monkeypatch.setenv("STAND_IN_FAULT", "no Intel PT")
+    with wb.magic_trace(native=True) as trace:
+        time.sleep(0.01)
+    assert "holds the last 5 ns of the block's" in str(trace) and "it is sampled" in str(trace)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The cost of profiling, and of loading and drawing large trace files."""
 
+import functools
 import importlib.util
 import json
 import shutil
@@ -9,9 +10,14 @@ import tempfile
 from pathlib import Path
 
 from harness import Workload
-from models import gpt_step
+from models import gpt_step, llama_step
+
+small_llama_step = functools.partial(llama_step, width=64, length=32, batch=8)
 
 WORKLOADS = [
+    Workload("Small Llama step while profiling", small_llama_step, {"wb": 1 / 1.1}, ours="wb profiled"),
+    Workload("PyTorch's small Llama step while tracing", small_llama_step, {"torch": 1 / 1.5}, ours="torch traced"),
+    Workload("PyTorch's small Llama step while finding NaNs", small_llama_step, {"torch": 1 / 2}, ours="torch nans"),
     Workload("GPT step while profiling", gpt_step, {"wb": 1 / 1.1}, ours="wb profiled"),
     Workload("PyTorch's GPT step while tracing", gpt_step, {"torch": 1 / 1.5}, ours="torch traced"),
     Workload(

@@ -35,7 +35,6 @@ NAMES = {
         "torch": """svd_lowrank ScriptFunction ScriptModule ScriptObject SymBool SymFloat SymInt
             qint8 qint32 quint8 quint4x2""",
         "torch._C": "DispatchKey DispatchKeySet Graph ScriptFunction ScriptModule ScriptObject Value",
-        "torch.profiler": "ProfilerActivity profile schedule",
         "torch.cuda": """BoolTensor ByteTensor DoubleTensor FloatTensor HalfTensor IntTensor LongTensor
             CUDAGraph MemPool StreamContext graph graph_pool_handle is_current_stream_capturing""",
         "torch.distributed": "DeviceMesh FileStore Store TCPStore init_device_mesh",

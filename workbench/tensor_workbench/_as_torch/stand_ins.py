@@ -12,10 +12,11 @@ from urllib.parse import urlparse
 import tqdm
 
 from .. import amp, compiler
-from .._base import dtypes, events
+from .._base import dtypes
 from .._core.device import device
 from .._core.layout import Size
 from .._core.tensor import Number, Tensor
+from .._observers.profiler import as_pytorch as profiler
 from ..library import exclude_keys
 from . import hub, jit
 from .absent import only_imported
@@ -44,11 +45,6 @@ def _within(*args: Any, **settings: Any) -> Iterator[None]:
 
 def _no(*args: Any, **kwargs: Any) -> bool:
     return False
-
-
-def _record_function(name: str, args: str | None = None) -> Any:
-    """A block that traces show under this name."""
-    return events.block(name)
 
 
 def _parse_to(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
@@ -92,7 +88,7 @@ STAND_INS: dict[str, dict[str, Any]] = {
     "torch._inductor.config": {"patch": _within},
     "torch._prims_common": {"alert_not_deterministic": _hint},
     "torch._utils": {"is_compiling": compiler.is_compiling},
-    "torch.autograd.profiler": {"record_function": _record_function},
+    "torch.autograd.profiler": {name: getattr(profiler, name) for name in ("profile", "record_function")},
     "torch.cpu.amp": {
         "autocast": functools.partial(amp.autocast, "cpu"),
         "GradScaler": functools.partial(amp.GradScaler, "cpu"),
@@ -125,7 +121,7 @@ STAND_INS: dict[str, dict[str, Any]] = {
     "torch.onnx": {"register_custom_op_symbolic": _hint},
     "torch.onnx.symbolic_helper": {"parse_args": _decorator},
     "torch.optim.optimizer": {"_params_t": Iterable[Any]},
-    "torch.profiler": {"record_function": _record_function},
+    "torch.profiler": {name: getattr(profiler, name) for name in profiler.__all__},
     "torch.types": {
         "Device": device | str | None,
         "Number": Number,

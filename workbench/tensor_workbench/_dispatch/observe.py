@@ -54,7 +54,12 @@ def _leaves(name: str, seen: Any) -> list[tuple[str, Any]]:
     return [(name, seen)]
 
 
-def _value(name: str, seen: Any) -> events.Data:
+def _without_text(seen: Any) -> Any:
+    """Traces are shared, and a user's operator may be given any text."""
+    return [*map(_without_text, seen)] if isinstance(seen, list) else "<text>" if isinstance(seen, str) else seen
+
+
+def _value(name: str, seen: Any) -> kinds.Value:
     if not isinstance(seen, _Seen):
         return {"name": name, "value": str(seen)[:80]}
     shape, dtype, keys = seen
@@ -69,6 +74,8 @@ def _describe(
     op: Operator, route: Callable[[], dict[int, Any]], state: tuple[int, ...], args: Any, kwargs: Any, *out: Any
 ) -> Any:
     inputs = [leaf for name, seen in op.schema.named(args, kwargs or {}) for leaf in _leaves(name, seen)]
+    if "::" in op.name:
+        inputs = [(name, _without_text(seen)) for name, seen in inputs]
     added, allowed, excluded, included = state
     steps = []
     for key in K.NAMES:

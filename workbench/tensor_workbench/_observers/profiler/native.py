@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -16,8 +17,10 @@ from ..._base.errors import WorkbenchError, warn
 from ..._traces import formats
 from ..._traces.recording import Recording
 from ..._traces.trace import Trace
+from ..._traces.views.report import duration
 
 SETTING = "TENSOR_WORKBENCH_MAGIC_TRACE"
+_LARGEST_RING_KB = 32 * 1024
 
 
 class MagicTraceError(WorkbenchError, RuntimeError):
@@ -52,12 +55,42 @@ def _perf_map() -> Iterator[None]:
             path.unlink(missing_ok=True)
 
 
+def _ring_kb() -> int:
+    """The largest ring that the kernel will lock for this user, up to what decodes in time. It is a power of two."""
+    import resource
+
+    def setting(name: str, default: int) -> int:
+        with suppress(OSError, ValueError):
+            return int(Path("/proc/sys/kernel", name).read_text())
+        return default
+
+    locked = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
+    if os.geteuid() == 0 or setting("perf_event_paranoid", 2) < 0 or locked == resource.RLIM_INFINITY:
+        return _LARGEST_RING_KB
+    # perf's own buffer takes one processor's share of the allowance.
+    room = setting("perf_event_mlock_kb", 516) * ((os.cpu_count() or 1) - 1) + locked // 1024
+    return min(1 << max(room.bit_length() - 1, 8), _LARGEST_RING_KB)
+
+
+def _window(captured: Recording, block_ns: int, is_sampled: bool) -> str:
+    """Its clock is not ours, but a capture ends where the block does."""
+    start = min((event.start_ns for event in captured.events), default=0)
+    ns = max((event.start_ns + event.duration_ns for event in captured.events), default=0) - start
+    part = f"the last {duration(ns)} of the block's" if ns < 0.95 * block_ns else "all of the block's"
+    how = (
+        "Intel PT is not available, so it is sampled and short calls are missing" if is_sampled else "It has every call"
+    )
+    return f"The capture holds {part} {duration(block_ns)}, on its thread. {how}."
+
+
 class _Capture:
     """One run of the program. Its output goes to a file, since a pipe could fill, or close before it is done."""
 
     def __init__(self, program: str, folder: Path, timeout: float) -> None:
         self.timeout, self.log, self.output = timeout, folder / "stderr", folder / "capture.fxt"
-        command = [program, "attach", "-pid", str(os.getpid()), "-multi-thread", "-o", str(self.output)]
+        # Only this thread: `-multi-thread` would divide the ring among all, and a notebook's kernel has many idle ones.
+        command = [program, "attach", "-pid", str(threading.get_native_id()), "-snapshot-size", f"{_ring_kb()}K"]
+        command += ["-o", str(self.output)]
         with open(self.log, "wb") as log:
             try:
                 # In a session of its own, so that Ctrl-C does not reach it and its helpers can be ended with it.
@@ -90,8 +123,8 @@ class _Capture:
                 time.sleep(0.01)
 
     def collect(self) -> Recording:
+        self.process.send_signal(signal.SIGINT)  # First, since any work uses up the ring. A second would stop decoding.
         with _perf_map():
-            self.process.send_signal(signal.SIGINT)  # Once: a second one would stop it decoding.
             try:
                 status = self.process.wait(self.timeout)
             except subprocess.TimeoutExpired:
@@ -121,14 +154,16 @@ def native_frames(trace: Trace, timeout: float) -> Iterator[None]:
         )
 
     def collect() -> None:
-        captured = capture.collect()
+        block_ns, captured = time.perf_counter_ns() - start, capture.collect()
         trace.events.extend(captured.events)
-        trace.meta["warnings"] = captured.meta.get("warnings", [])
+        window = _window(captured, block_ns, b"use sampling" in capture.log.read_bytes())
+        trace.meta["warnings"] = [window, *captured.meta.get("warnings", [])]
 
     with tempfile.TemporaryDirectory(prefix="magic-trace-") as folder, _perf_map():
         capture = _Capture(program, Path(folder), timeout)
         try:
             capture.wait_until_attached()
+            start = time.perf_counter_ns()
             try:
                 yield
             except BaseException as error:

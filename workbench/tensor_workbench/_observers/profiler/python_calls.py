@@ -67,7 +67,7 @@ class _Frame:
         elif event == "return":
             self.finish(frame)
         elif event == "exception" and not self.depth:
-            ring.raised(argument[1], line)
+            ring.raised(argument[1], argument[2] or argument[1].__traceback__, line)
         return self
 
     def finish(self, frame: FrameType | None) -> None:
@@ -182,7 +182,7 @@ def _by_monitoring(calls: _Calls, opener: FrameType | None, tool: int) -> Iterat
     def on(event: str, may_disable: bool) -> Any:
         def callback(code: CodeType, position: int, value: Any = None) -> Any:
             frame = sys._getframe(1)
-            if (found := running.get(frame)) and not found(frame, event, (None, value)) and may_disable:
+            if (found := running.get(frame)) and not found(frame, event, (None, value, None)) and may_disable:
                 return monitoring.DISABLE
             return None
 

@@ -9,12 +9,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import get_ident
 from time import perf_counter_ns
+from traceback import walk_tb
+from types import TracebackType
 from typing import Any
 
 from ..._base import kinds
 from ..._base.events import D, Event, LazyData, Recorder, Span
 from ..._base.kinds import Kind
-from ..._base.location import Location, Site
+from ..._base.location import USER, Location, Site, owner
 from ..._base.totals import COLLECTION, OURS, Total
 from .triggers import Triggers
 
@@ -32,7 +34,6 @@ class Ring(Recorder):
         self.stopped_ns = 0
         self._paused_by: Span | None = None
         self._is_armed = triggers.watch_spans
-        self._last_error = 0
         self._on_filling: Callable[[], bool] | None = None
 
     def begin(self, kind: Kind[D], name: str, data: LazyData[D] = None, site: Site | Location | None = None) -> Span[D]:
@@ -92,14 +93,10 @@ class Ring(Recorder):
         self.instant(kinds.MARK, label, {"trigger": why, "cause": cause}, site or (cause.site if cause else None))
         self.stop()
 
-    def raised(self, error: BaseException, line: Span | None) -> None:
-        """An exception is passing through a frame of the user's. It counts once, however many it passes."""
-        first = error.__traceback__
-        while first is not None and first.tb_next is not None:
-            first = first.tb_next
-        has_passed = first is not error.__traceback__ and id(error) == self._last_error
-        if not has_passed and self.triggers.catches(type(error)):
-            self._last_error = id(error)
+    def raised(self, error: BaseException, traceback: TracebackType | None, line: Span | None) -> None:
+        """An exception is passing through a frame of the user's. It counts only in the first."""
+        deeper = walk_tb(traceback and traceback.tb_next)
+        if self.triggers.catches(type(error)) and all(owner[frame.f_code.co_filename] != USER for frame, _ in deeper):
             self.trigger("exception", f"`{type(error).__name__}` was raised", line)
 
     @contextmanager

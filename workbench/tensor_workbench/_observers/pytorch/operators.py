@@ -11,7 +11,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..._base import events, kinds
-from ..._base.events import Data, Span
+from ..._base.events import Span
 from ..._base.location import user_site
 from .backward import Nodes
 from .batching import level_label
@@ -20,6 +20,7 @@ from .tables import inferred_route
 
 _SELECT = torch.ops.aten.select.int
 _VIEW, _KERNEL = (kinds.Op, {"library": "torch"}), (kinds.Kernel, {"library": "torch", "engine": "aten"})
+_MODES = frozenset({"approximate", "rounding_mode", "reduce", "mode", "padding", "side", "UPLO", "driver", "norm"})
 _BATCHING_KEYS = ("FuncTorchBatched", "FuncTorchBatchedDecomposition")
 
 
@@ -44,7 +45,7 @@ def _snapshot(value: Any) -> Any:
     return value if isinstance(value, int | float | None) else str(value)
 
 
-def _values(name: str, seen: Any) -> list[Data]:
+def _values(name: str, seen: Any) -> list[kinds.Value]:
     if isinstance(seen, _Seen):
         shape, dtype, device, tracked = seen
         sizes = [size if type(size) is int else str(size) for size in shape]
@@ -55,14 +56,17 @@ def _values(name: str, seen: Any) -> list[Data]:
     return [{"name": name, "value": str(seen)[:80]}]
 
 
-def _describe(func: Any, args: list[Any], kwargs: dict[str, Any], out: list[Any], grad_mode: bool) -> Data:
-    named = [*zip((argument.name for argument in func._schema.arguments), args, strict=False), *kwargs.items()]
-    inputs = [value for name, seen in named for value in _values(name, seen)]
+def _describe(func: Any, args: list[Any], kwargs: dict[str, Any], out: list[Any], grad_mode: bool) -> kinds.Op:
+    types = {argument.name: str(argument.type) for argument in func._schema.arguments}
+    # Traces are shared. Only the words that choose a mode are safe, and not a file's name or a user's text.
+    texts = {name for name, kind in types.items() if "str" in kind and (func.namespace != "aten" or name not in _MODES)}
+    named = [*zip(types, args, strict=False), *kwargs.items()]
+    inputs = [value for name, seen in named for value in _values(name, "<text>" if name in texts else seen)]
     outputs = [value for seen in out for value in _values("out", seen)]
     tensors = [value for value in inputs + outputs if "shape" in value]
     route = inferred_route(func.name(), tensors, grad_mode)
-    ran = {} if func.is_view else {"engine": "aten"}
-    return {"library": "torch", **ran, "inputs": inputs, "outputs": outputs, "route": route, "inferred": True}
+    data: kinds.Op = {"library": "torch", "inputs": inputs, "outputs": outputs, "route": route, "inferred": True}
+    return data if func.is_view else data | {"engine": "aten"}
 
 
 @cache
@@ -70,8 +74,8 @@ def _name(func: Any) -> str:
     return str(func._schema.name)
 
 
-def _looped_value(name: str, example: Any, examples: int) -> Data:
-    axes = [{"id": "vmap1", "label": level_label(1)}, *[None] * example.ndim]
+def _looped_value(name: str, example: Any, examples: int) -> kinds.BatchedValue:
+    axes: list[kinds.Axis | None] = [{"id": "vmap1", "label": level_label(1)}, *[None] * example.ndim]
     return {"name": name, "shape": list(example.shape), "physical": [examples, *example.shape], "axes": axes}
 
 

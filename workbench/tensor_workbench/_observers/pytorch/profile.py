@@ -144,6 +144,8 @@ def _merged(ours: list[Span], theirs: list[Span], now: int) -> list[Span]:
         forward = span.expanded().get("forward")
         if place := forward if forward and forward.site else span.parent:
             span.site, span.layer = place.site, place.layer
+    for span in our_main:  # Python that a backward node calls.
+        span.layer = span.layer or (span.parent and span.parent.layer)
     return sorted(ours + theirs, key=lambda span: span.start_ns)
 
 

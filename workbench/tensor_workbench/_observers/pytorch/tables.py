@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ..._base.errors import DispatchError
-from ..._base.events import Data
+from ..._base.kinds import Step, Value
 from .hooks import MissingHook, hook
 
 _ENTRY = re.compile(r"^(\w+): (fallthrough )?(?:registered at )?(.*?) ?\[(.+)\]$", re.MULTILINE)
@@ -25,8 +25,8 @@ _DEVICES = {"cpu": "CPU", "cuda": "CUDA", "meta": "Meta"}
 
 
 @cache
-def _entries(name: str) -> dict[str, Data]:
-    entries = {}
+def _entries(name: str) -> dict[str, Step]:
+    entries: dict[str, Step] = {}
     for key, passes, site, how in _ENTRY.findall(hook("torch._C._dispatch_dump_table")(name)):
         action = (
             "fallthrough" if passes else "alias" if how in _ALIASES else "fallback" if "fallback" in how else "kernel"
@@ -65,7 +65,7 @@ def folded(name: str) -> dict[str, Any]:
     return {"operator": found.name(), "signature": str(found._schema).removeprefix(found.name()), "entries": shown}
 
 
-def inferred_route(name: str, tensors: list[Data], grad_mode: bool) -> list[Data]:
+def inferred_route(name: str, tensors: list[Value], grad_mode: bool) -> list[Step]:
     """A mode sees a call only below autograd, so its keys are worked out from its tensors."""
     try:
         entries = _entries(name)
