@@ -43,6 +43,7 @@ export interface Miss {
   new: string;
   fix: string | null;
   warm_up?: boolean;
+  run_time?: boolean;
 }
 
 export interface Reason {

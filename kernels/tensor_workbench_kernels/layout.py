@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -59,6 +60,12 @@ def with_size(shape: Ints, axis: int, size: int) -> Ints:
     sizes = list(shape)
     sizes[axis] = size
     return tuple(sizes)
+
+
+def common_shape(*shapes: Ints) -> Ints:
+    """Of shapes that are known to broadcast."""
+    columns = itertools.zip_longest(*[shape[::-1] for shape in shapes], fillvalue=1)
+    return tuple([next((size for size in sizes if size != 1), 1) for sizes in columns])[::-1]
 
 
 def row_shape(shape: Ints, axes: Ints) -> Ints:

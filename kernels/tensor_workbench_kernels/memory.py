@@ -15,6 +15,7 @@ import numpy as np
 
 from .layout import Layout, dense_strides
 from .locks import process_lock
+from .sizes import deferred
 
 ALIGNED_FROM, POOLED_FROM = 1 << 15, 1 << 20
 POOL_LIMIT = 1 << 30
@@ -79,8 +80,12 @@ def _take(capacity: int) -> tuple[np.ndarray, int]:
     return entry
 
 
+def address(array: np.ndarray) -> int:
+    return _word_at(id(array) + 16).value  # Ten times quicker than `array.ctypes.data`.
+
+
 def _gap(buffer: np.ndarray) -> int:
-    return -_word_at(id(buffer) + 16).value % _ALIGNMENT  # Ten times quicker than `buffer.ctypes.data`.
+    return -_word_at(id(buffer) + 16).value % _ALIGNMENT
 
 
 def _aligned(size: int, shape: Sequence[int], dtype: Any, strides: Sequence[int] | None) -> np.ndarray:
@@ -104,6 +109,7 @@ def empty(shape: Sequence[int], dtype: Any, strides: Sequence[int] | None = None
     return np.ndarray(shape, dtype, buffer, offset, strides)
 
 
+@deferred
 def allocator(layout: Layout) -> Callable[[], np.ndarray]:
     """`empty`, with its choices made."""
     shape, strides, dtype = layout

@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 
 import tensor_workbench as wb
-from tensor_workbench._compiler import compiled as compiled_module
 from tensor_workbench._compiler import history
 from tensor_workbench_kernels import numpy_target
 
@@ -70,11 +69,11 @@ def test_a_hundred_batch_sizes_compile_twice():
     assert model.stats.compiles <= 2
 
 
-def test_a_result_with_history_reruns_and_has_the_right_gradient():
+def test_a_result_with_history_replays_and_has_the_right_gradient():
     f, x = wb.compile(lambda x: (x.sin() * x).sum()), wb.randn(5, requires_grad=True)
-    for _ in range(2):
+    for _ in range(3):
         close(wb.autograd.grad(f(x), x)[0], x.sin() + x * x.cos())
-    assert "autograd history" in last_call(f)["rerun_reasons"][0]["reason"]
+    assert f.stats.replays == 2
 
 
 def test_transforms_and_dims_inside_and_outside():
@@ -235,7 +234,7 @@ def test_interrupting_the_first_compile_loses_nothing(monkeypatch):
         step(*batch())
     model, _, step = training(wb.compile)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(compiled_module._plans, "get", interrupt)
+        patch.setattr("tensor_workbench._compiler.record.call.plan_for", interrupt)
         step(*batch())
     step(*batch())
     close([*model.parameters()], [*expected.parameters()], rtol=1e-4, atol=1e-5)

@@ -456,17 +456,22 @@ def test_a_scheduled_step_that_returns_its_loss_replays_and_equals_eager():
         loss.backward()
 
 
-def test_a_function_that_reruns_is_walked_again_only_after_an_edit(monkeypatch):
-    cell, walks = notebook("show = print\ndef f(x): return show(end='') or x + 1"), []
+def test_a_function_that_cannot_replay_is_soon_walked_no_more(monkeypatch):
+    cell, walks = notebook("def f(x): return print(end='') or x + 1"), []
     monkeypatch.setattr("tensor_workbench._compiler.compiled.snapshot", lambda *a: walks.append(1) or snapshot(*a))
     compiled = wb.compile(cell["f"])
-    for _ in range(6):
+    for _ in range(100):
         compiled(cell["x"])
-    assert (len(walks), compiled.stats.replays) == (2, 0)
-    exec("show = lambda end: None", cell)
-    for _ in range(3):
-        compiled(cell["x"])
-    assert compiled.stats.replays == 2
+    assert (len(walks), compiled.stats.replays) == (3, 0)
+
+
+def test_a_rate_that_an_optimizer_does_not_take_as_a_tensor_is_guarded(monkeypatch):
+    monkeypatch.setattr("tensor_workbench.optim._elementwise.rate_of", lambda group: group["lr"])
+    cell = notebook("w = nn.Parameter(x)\nw.grad = x + 0\nopt = wb.optim.SGD([w], 1.0)\nf = wb.compile(opt.step)")
+    for rate in (1.0, 1.0, 2.0):
+        cell["opt"].param_groups[0]["lr"] = rate
+        cell["f"]()
+    assert cell["w"][0, 0].item() == -3 and cell["f"].stats.replays == 1
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ __dir__ = __all__.copy
 
 def is_compiling() -> bool:
     """Whether this is inside a compiled function."""
-    return bool(local.get().included & keys.RECORD)
+    return bool(local.get().included & (keys.RECORD | keys.FOLLOW))
 
 
 is_dynamo_compiling = is_compiling

@@ -9,11 +9,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 from ..backend import Launch
 from ..expr import Program, call, operand
-from ..layout import Layout
+from ..layout import Layout, common_shape
+from ..sizes import deferred
 from . import jit, native
 from .epilogue import Epilogue, Finisher
 from .ir import Function, Value, Variable, module
@@ -146,6 +145,7 @@ def _build(tile: Tile, symbol: str) -> str:
     return module(f)
 
 
+@deferred
 def _copying(tile: Tile, n: int, a_m: int, a_k: int) -> int:
     size = tile.dtype.itemsize
     if a_m == size and abs(a_k) >= 1024:
@@ -164,9 +164,7 @@ def _with_vector(a: Layout, b: Layout, out: Layout) -> Launch:
     vector = b if one_column else a
     turned = Layout(_swapped(vector.shape), _swapped(vector.strides), vector.dtype)
     operands = (a, turned) if one_column else (turned, b)
-    launch = prepare(
-        dot, operands, np.broadcast_shapes(*(x.shape for x in operands)), (-1 if one_column else -2,), [out]
-    )
+    launch = prepare(dot, operands, common_shape(*(x.shape for x in operands)), (-1 if one_column else -2,), [out])
     into = (lambda a, b, c: launch.into(a, b.mT, c)) if one_column else (lambda a, b, c: launch.into(a.mT, b, c))
     return native.launch(into, [out], launch.source)
 
@@ -182,7 +180,7 @@ def prepare_matmul(a: Any, b: Any, epilogue: Epilogue | None = None) -> Launch:
     if not supports_matmul(a, b) or min(len(a.shape), len(b.shape)) < 2 or a.shape[-1] != b.shape[-2]:
         raise ValueError(f"cannot multiply {a.dtype} {a.shape} by {b.dtype} {b.shape}")
     (m, k), n = a.shape[-2:], b.shape[-1]
-    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    batch = common_shape(a.shape[:-2], b.shape[:-2])
     outputs = list(epilogue.outputs) if epilogue else [Layout.dense((*batch, m, n), a.dtype)]
     if k == 1 and not epilogue:
         outer = Program("matmul", (a.dtype, b.dtype), (operand(0, a.dtype) * operand(1, b.dtype),))
@@ -209,6 +207,6 @@ def prepare_matmul(a: Any, b: Any, epilogue: Epilogue | None = None) -> Launch:
     params = [m, n, k, tall, wide, even(k, DEPTH, 16), a_k, b_k, _copying(tile, n, columns[0][-2], a_k)]
     params += [len(columns), len(axes), *(column[d] for d in (-2, -1) for column in columns)]
     params += [word for axis in axes for word in axis] + tail
-    work = matrices * (m + 8) * max(n, tile.width) * (k + 16) // 4
+    work = matrices * (m + 8) * (n + tile.width - 1) // tile.width * tile.width * (k + 16) // 4
     into = native.bind(kernel, params, matrices * -(-m // tall) * -(-n // wide), work, inputs, outputs)
     return native.launch(into, outputs, f"{source}\n{tail_source}".strip())

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import struct
 from collections.abc import Callable, Sequence
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ import numpy as np
 from ..backend import Launch
 from ..layout import Layout
 from ..memory import allocator
+from ..sizes import deferred
 from . import jit, threads
 from .ir import I32, I64, Function, Value, Variable, module
 from .steps import Part
@@ -24,14 +27,17 @@ PARALLEL_FROM = 200_000  # Work, in simple operations on one element, from which
 _UNLOCKED_FROM = 20_000  # The same, for releasing the GIL.
 _TYPE, _DATA, _NDIM, _SHAPE, _STRIDES, _DTYPE, _FLAGS = 1, 2, 3, 4, 5, 7, 8  # Words of an array object.
 _ITEMSIZE, _WRITEABLE, _FASTCALL = 5, 0x400, 0x80
+_BYTES = (
+    bytes.__basicsize__ - 1
+)  # Where a bytes object's contents start. A launch's plan is one, bound as its first argument.
 _POOL = threads.pool.ctypes.data
 _MISMATCH = ctypes.create_string_buffer(b"an array is read-only, or not of the layout that this launch was planned for")
 
 
 def _launcher(symbol: str) -> str:
     f = Function(symbol, 3)
-    plan_object, args, count = f.parameters
-    plan = plan_object[_DATA]
+    _, given, total = f.parameters
+    plan, args, count = given[0] + _BYTES, given + 8, total - 1
     kernel, units, work, arity, checks, pool, array_type, scalar_type, error, message, none = (
         plan[i] for i in range(11)
     )
@@ -77,7 +83,7 @@ def _launcher(symbol: str) -> str:
 
 
 @functools.cache
-def _binder() -> Callable[[np.ndarray], Any]:
+def _launch() -> Any:
     jit.provide("PyErr_SetString", "PyType_IsSubtype", "PyEval_SaveThread", "PyEval_RestoreThread", "Py_IncRef")
     jit.provide("PyThread_release_lock", "sched_yield")
     name = ctypes.create_string_buffer(b"kernel")
@@ -86,23 +92,28 @@ def _binder() -> Callable[[np.ndarray], Any]:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object((name, method, threads.pool, _MISMATCH)))
     signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
     create = signature(("PyCFunction_NewEx", ctypes.pythonapi))
-    return lambda plan: create(method, plan, None)
+    return create(method, None, None)
+
+
+@deferred
+def _packed(words: tuple[int, ...]) -> bytes:
+    if words[2] >= PARALLEL_FROM and words[1] > 1:
+        threads.start()
+    return struct.pack(f"{len(words)}q", *words)
 
 
 def bind(
     kernel: int, params: Sequence[int], units: int, work: int, inputs: Sequence[Layout], outputs: Sequence[Layout]
 ) -> Callable[..., None]:
     """A function of the input and output arrays that runs `kernel(params, addresses, lo, hi)` over `units` units."""
-    if work >= PARALLEL_FROM and units > 1:
-        threads.start()
-    plan = [kernel, units, min(work, PARALLEL_FROM), len(inputs) + len(outputs), 11 + len(params)]
+    plan = [kernel, units, work, len(inputs) + len(outputs), 11 + len(params)]
     plan += [_POOL, id(np.ndarray), id(np.generic), id(ValueError), ctypes.addressof(_MISMATCH)]
     plan += [id(None), *params]
     for flags, layouts in ((0, inputs), (_WRITEABLE, outputs)):
         for x in layouts:
             (shape, strides, dtype), offset = (x.whole, x.offset) if isinstance(x, Part) else (x, 0)
             plan += [dtype.itemsize, flags, offset, len(shape), *shape, *strides]
-    return _binder()(np.array(plan, np.int64))
+    return MethodType(_launch(), _packed(tuple(plan)))
 
 
 def launch(into: Callable[..., None], outputs: Sequence[Layout], source: Any) -> Launch:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from ..expr import COSTLY, REDUCTIONS, Expr, Program
 from ..layout import Layout
+from ..sizes import deferred
 from . import jit
 
 SHORT_ROW = 4096  # Up to here a row's sums stay accurate in float32, and its costly values fit on the stack.
@@ -127,16 +128,26 @@ def letters(loop: Loop, itemsizes: Sequence[int], fills_lanes: bool = True) -> s
     )
 
 
-def _tile(kept: list[Loop], elements: int, blocked: bool) -> None:
-    """Give a unit about `elements` iterations of the kept loops, in squares if they read across memory."""
-    for depth, loop in enumerate(reversed(kept)):
+@deferred
+@functools.lru_cache(maxsize=4096)
+def _tiles(sizes: tuple[int, ...], work: int, least: int, blocked: bool) -> tuple[int, ...]:
+    """Give a unit its share of iterations, each of this much work, in squares if the loops read across memory."""
+    elements, tiles = max(_UNIT_WORK // work, least), []
+    for depth, size in enumerate(reversed(sizes)):
         wanted = max(elements, 1)
         if depth == 0 and blocked:
-            wanted = 64 if len(kept) > 1 else max(wanted // 64, 1) * 64
+            wanted = 64 if len(sizes) > 1 else max(wanted // 64, 1) * 64
         elif depth == 0:
             wanted = max(wanted // 64 * 64, min(wanted, 64))
-        loop.tile = min(loop.size, wanted)
-        elements //= loop.tile
+        tiles.append(min(size, wanted))
+        elements //= tiles[-1]
+    return tuple(reversed(tiles))
+
+
+@deferred
+def _price(size: int, strided: int, setup: int, lanes: int) -> float:
+    """Of one element, if a loop of this size fills the lanes."""
+    return (strided * min(size, lanes) + 2 + setup / -(-size // lanes)) / min(size, lanes)
 
 
 def plan(
@@ -169,10 +180,8 @@ def plan(
 
     lanes = jit.target().vector_bytes // 4
 
-    def price(loop: Loop, setup: float) -> float:
-        """Of one element, if this loop fills the lanes."""
-        strided = letters(loop, itemsizes)[: len(layouts)].count("s")
-        return (strided * min(loop.size, lanes) + 2 + setup / -(-loop.size // lanes)) / min(loop.size, lanes)
+    def price(loop: Loop, setup: int) -> float:
+        return _price(loop.size, letters(loop, itemsizes)[: len(layouts)].count("s"), setup, lanes)
 
     if not rows and len(kept) > 1 and kept[-1].size <= 4 and price(kept[-2], 0) < price(kept[-1], 0):
         kept[-2:] = kept[-1], kept[-2]  # As in pixels of three colours, which would leave most lanes idle.
@@ -205,8 +214,10 @@ def plan(
     if parts and parts > 1:
         tile = -(-rows[0].size // parts)
         rows[0].tile = -(-tile // 64) * 64 if along_row and len(rows) == 1 else tile
-    elements = _UNIT_WORK // (per_element * math.prod(loop.tile for loop in rows))
     reused = bool(rows) and short and len(kept) > 1 and not along_row
-    _tile(kept, elements if along_row else max(elements, 1024 if reused else 64), (strided or reused) and not along_row)
+    work, least = per_element * math.prod(loop.tile for loop in rows), 0 if along_row else 1024 if reused else 64
+    tiles = _tiles(tuple([loop.size for loop in kept]), work, least, (strided or reused) and not along_row)
+    for loop, tile in zip(kept, tiles, strict=True):
+        loop.tile = tile
     pattern = Pattern(tuple(steps), len(kept), vector, lanes, short, once)
     return Schedule(pattern, kept + rows, count * row_size * per_element)

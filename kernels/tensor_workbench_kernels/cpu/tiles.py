@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..sizes import deferred
 from . import jit, threads
 from .ir import BOOL, Value, Variable
 
@@ -56,11 +57,13 @@ class Tile(NamedTuple):
         return LINE // self.line * self.panel
 
 
+@deferred
 def even(total: int, most: int, multiple: int = 1) -> int:
     """The size of the fewest nearly equal pieces, of at most `most`, that cover `total`."""
     return -(-total // (-(-total // most) * multiple)) * multiple
 
 
+@deferred
 def blocks(tile: Tile, m: int, n: int, matrices: int) -> tuple[int, int]:
     """The rows and columns of a unit: many, to pay for packing, unless threads would then go idle."""
     down, across, team = -(-m // MOST_ROWS), -(-n // (LINE // tile.line * tile.width)), threads.get_num_threads()

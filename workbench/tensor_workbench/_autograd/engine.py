@@ -13,7 +13,7 @@ from .._base.errors import ArgumentTypeError, AutogradError, ShapeError, Transfo
 from .._base.location import describe
 from .._core.device import memory_format
 from .._core.layout import Ints, is_contiguous
-from .._core.node import Edge, Node, edge_of
+from .._core.node import Edge, Node, edge_of, passed_on
 from .._core.tensor import Storage, Tensor, alias, fresh, storage_of
 from .._dispatch import local
 from .._dispatch.keys import AUTOCAST, AUTOGRAD, DIMS, FUNCTION, WRAPPERS
@@ -47,11 +47,11 @@ def conform(grad: Tensor, shape: Ints, dtype: dtypes.dtype, source: str = "a hoo
 
 def _nodes(roots: Iterable[Edge]) -> list[Node]:
     """The graph beneath the roots, oldest node first."""
-    seen = {node for node, _ in roots if type(node) is Node}
+    seen = {node for node, _ in roots if isinstance(node, Node)}
     stack = list(seen)
     while stack:
         for edge in stack.pop().edges:
-            if edge and type(edge[0]) is Node and edge[0] not in seen:
+            if edge and isinstance(edge[0], Node) and edge[0] not in seen:
                 seen.add(edge[0])
                 stack.append(edge[0])
     return sorted(seen, key=lambda node: node.number)
@@ -71,7 +71,7 @@ def _watched_leaves(roots: Iterable[Edge]) -> list[tuple[Tensor, int]]:
     last: dict[Tensor, int] = {}
     for node in _nodes(roots):
         for edge in node.edges:
-            if edge and type(edge[0]) is not Node and edge[0]._accumulate_hooks:
+            if edge and not isinstance(edge[0], Node) and edge[0]._accumulate_hooks:
                 last.setdefault(edge[0], node.number)
     return list(last.items())
 
@@ -92,19 +92,26 @@ class Pass:
         # Memory that someone else can see, which a leaf must not take over as its `.grad`.
         self.shared: set[Storage] = set()
         self.watched: list[tuple[Tensor, int]] = []
+        self.reaching: set[Any] | None = None  # What leads to a target, if there are any.
+
+    def needed(self, node: Node) -> list[bool]:
+        if (reaching := self.reaching) is None:
+            return [edge is not None for edge in node.edges]
+        return [edge is not None and edge[0] in reaching for edge in node.edges]
 
     def send(self, edge: Edge, grad: Tensor, source: str) -> None:
         target, output = edge
-        if type(target) is not Node:
+        if not isinstance(target, Node):
             grad = conform(grad, target._data.shape, target.dtype, source)
-            self.leaves[target] = P.add(self.leaves[target], grad) if target in self.leaves else grad
+            self.leaves[target] = grad if (earlier := self.leaves.get(target)) is None else P.add(earlier, grad)
             return
         grads = self.pending.get(target)
         if grads is None:
             grads = self.pending[target] = [None] * len(target.specs)
             heapq.heappush(self.order, (-target.number, target))
         shape, dtype = target.specs[output]
-        grad = conform(grad, shape, dtype, source)
+        if type(grad) is not Tensor or grad.dtype is not dtype or grad._data.shape != shape:
+            grad = conform(grad, shape, dtype, source)
         grads[output] = grad if grads[output] is None else P.add(grads[output], grad)
 
     def hooked(self, grad: Tensor, hooks: Iterable[Any]) -> Tensor:
@@ -121,6 +128,17 @@ class Pass:
                 f"cannot run backward through the graph a second time: what {node.label} saved at "
                 f"{describe(node.site)} was freed by the first; pass retain_graph=True to the first call"
             )
+        if (graph := node.graph) is not None:
+            partly = needed if False in needed else None
+            if not refuses_nans and (results := graph.backward(node, grads, partly, self.retain)) is not None:
+                for edge, grad in zip(node.edges, results, strict=True):
+                    if grad is not None:
+                        self.send(edge, grad, node.label)
+                return
+            for part in graph.expand(node):
+                if self.reaching is not None and any(edge and edge[0] in self.reaching for edge in part.edges):
+                    self.reaching.add(part)
+            needed = self.needed(node)
         results = node.rule(node, grads, needed)
         if refuses_nans and any(g is not None and not g._keys & WRAPPERS and g.isnan().any() for g in results):
             where = f" for the call at {describe(node.site)}" if node.site else ""
@@ -130,29 +148,28 @@ class Pass:
         for edge, grad, wanted in zip(node.edges, results, needed, strict=True):
             if wanted and grad is not None:
                 self.send(edge, grad, node.label)
-                if node.rule is not apply_partials:
+                if node.rule is not apply_partials and node.rule is not passed_on:
                     self.shared.add(storage_of(grad))
 
     def run(self, roots: Sequence[tuple[Edge, Tensor]], targets: Sequence[Edge] | None) -> dict[Edge, Tensor]:
         """The gradients at the targets, or else at every leaf."""
         wanted = set() if targets is None else {target for target, _ in targets}
-        reaching = None if targets is None else _reaching((edge for edge, _ in roots), wanted)
+        self.reaching = None if targets is None else _reaching((edge for edge, _ in roots), wanted)
         found: dict[Edge, Tensor] = {}
         for edge, grad in roots:
             self.shared.add(storage_of(grad))
             self.send(edge, grad, "the caller")
         while self.order:
             node = heapq.heappop(self.order)[1]
-            while self.watched and self.watched[-1][1] > node.number:
+            while self.watched and self.watched[-1][1] >= node.number + 1:  # Parts of a node have fractions.
                 self.finish_early(self.watched.pop()[0])
             grads = self.pending.pop(node)
-            for output, hooks in (node.hooks or {}).items():
+            for output, hooks in node.hooks.items() if node.hooks else ():
                 if grads[output] is not None:
                     grads[output] = self.hooked(grads[output], hooks.values())
             if node in wanted:
                 found.update({(node, output): grad for output, grad in enumerate(grads) if grad is not None})
-            needed = [edge is not None and (reaching is None or edge[0] in reaching) for edge in node.edges]
-            if not any(needed):
+            if True not in (needed := self.needed(node)):
                 continue
             if events.recorders:
                 site = node.span.site if node.span else node.site
@@ -207,7 +224,15 @@ def _edges(tensors: tuple[Any, ...], role: str) -> list[Edge]:
                 f"{role} {number} does not require grad and has no grad_fn; set requires_grad=True on what it is "
                 "computed from, and compute it outside no_grad"
             )
-    return [edge_of(x) for x in tensors]
+    edges = [edge_of(x) for x in tensors]
+    return [_target(*edge) for edge in edges] if role == "input" else edges
+
+
+def _target(node: Any, output: int) -> Edge:
+    """One output of a planned call may lead to another, which only its real nodes can tell."""
+    return (
+        node.inner(output) if isinstance(node, Node) and (node.graph is None or len(node.specs) > 1) else (node, output)
+    )
 
 
 def _roots(outputs: tuple[Any, ...], given: Any) -> list[tuple[Edge, Tensor]]:
@@ -222,7 +247,7 @@ def _roots(outputs: tuple[Any, ...], given: Any) -> list[tuple[Edge, Tensor]]:
                     f"a gradient is implied only for real scalar outputs, and output {number} is {y.dtype} of shape "
                     f"{list(y.shape)}; reduce it with .sum(), or pass its gradient"
                 )
-            grads[number] = P.full(1.0, y.dtype, y._data.shape, y.device)
+            grads[number] = local.at_once(P.full, 1.0, y.dtype, y._data.shape, y.device)
         elif isinstance(grad, Tensor) and grad.shape != y.shape:
             raise ShapeError(f"a gradient of shape {list(grad.shape)} does not fit an output of shape {list(y.shape)}")
         elif isinstance(grad, Tensor) and y.dtype.is_complex and not grad.dtype.is_complex:
@@ -231,7 +256,8 @@ def _roots(outputs: tuple[Any, ...], given: Any) -> list[tuple[Edge, Tensor]]:
 
 
 def _in_backward(create_graph: bool, function: Any) -> Any:
-    state = local.get()
+    local.settle()
+    state = local.get().following(False)
     state = state.but(record_from=0 if create_graph else local.NEVER, excluded=state.excluded | AUTOCAST | FUNCTION)
 
     def run() -> Any:
@@ -265,9 +291,9 @@ def backward(
         if leaves_are_watched and chosen is None:
             sweep.watched = _watched_leaves(edge for edge, _ in roots)
         found = sweep.run(roots, targets)
-        owners = [leaf for leaf, _ in found] if chosen is None else chosen
-        for tensor in owners:
-            if (grad := found.get(edge_of(tensor))) is not None and not tensor._retainer:
+        owners = [(edge[0], edge) for edge in found] if targets is None else zip(chosen or (), targets, strict=True)
+        for tensor, edge in owners:
+            if (grad := found.get(edge)) is not None and not tensor._retainer:
                 sweep.accumulate(tensor, grad)
 
     _in_backward(create_graph, run)

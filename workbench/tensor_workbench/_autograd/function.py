@@ -12,11 +12,11 @@ from .._base import events, kinds
 from .._base.dtypes import FLOATING
 from .._base.errors import AutogradError, UnsupportedError, ends_at_user_line
 from .._base.location import user_site
-from .._core.node import Node, edge_of
+from .._core.node import CustomNode, Node, edge_of
 from .._core.saved import Saved
 from .._core.tensor import Tensor, alias, fresh
 from .._dispatch import local
-from .._dispatch.keys import AUTOGRAD, DIMS, TRANSFORM
+from .._dispatch.keys import AUTOGRAD, DIMS, FOLLOW, TRANSFORM
 from .write import record_write
 
 # `(function, args, needs) -> (result, ctx)` for arguments under a transform or with dims, by key. Those layers fill it.
@@ -173,6 +173,8 @@ def run_forward(function: Any, args: tuple[Any, ...], needs: tuple[bool, ...]) -
 def run(function: Any, args: tuple[Any, ...], needed_above: Any = None) -> tuple[Any, FunctionCtx]:
     """The result, and a context that refers to these arguments and that result."""
     keys, state = 0, local.get()
+    if state.included & FOLLOW:
+        return local.at_once(run, function, args, needed_above)
     for x in args:
         keys |= fresh(x)._keys if isinstance(x, Tensor) else 0
     if keys & (DIMS | TRANSFORM):
@@ -226,7 +228,7 @@ def attach(function: Any, ctx: FunctionCtx, edges: list[Any], values: Any, outpu
         isinstance(y, Tensor) and y.dtype._category >= FLOATING and not _among(y, ctx._constant) for y in values
     ]
     kept.saved_tensors, kept._for_forward, kept._dirty, kept._constant = (), None, (), ()
-    node = Node(function.__name__, _call_backward, edges, _Kept(function, kept, saved), specs)
+    node = CustomNode(function.__name__, _call_backward, edges, _Kept(function, kept, saved), specs)
     if any(saved):  # Otherwise nothing is freed, and backward may run again.
         node.site = user_site()
     for number, y in enumerate(outputs):

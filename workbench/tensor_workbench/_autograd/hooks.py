@@ -9,7 +9,9 @@ from .._base.errors import AutogradError, ends_at_user_line
 from .._base.hooks import RemovableHandle, add_hook
 from .._core.methods import expose
 from .._core.tensor import Tensor, alias, copied_from, fresh, link_view
-from .._dispatch.keys import AUTOGRAD, DIMS, TRANSFORM
+from .._dispatch import local
+from .._dispatch.keys import AUTOGRAD, BACKENDS, DIMS, FOLLOW, IMPLICIT, TRANSFORM
+from .._dispatch.operator import Operator
 from . import engine
 from .chains import steps_to, take
 
@@ -26,8 +28,20 @@ def backward(
     engine.backward(self, gradient, retain_graph, create_graph, inputs)
 
 
+def _alias(input: Tensor) -> Tensor:
+    """`detach` as an operator, which a compiled call can put off."""
+    return alias(fresh(input))
+
+
+_detached = Operator("detach", _alias, public=False)
+_detached.register(IMPLICIT, _alias)
+_PLAIN = BACKENDS | AUTOGRAD | FOLLOW
+
+
 def detach(self: Tensor) -> Tensor:
     """An alias of this tensor with no history."""
+    if local.get().included & FOLLOW and not (self._keys & ~_PLAIN or (self._storage and self._storage.copies)):
+        return _detached(self)
     if not fresh(self)._keys & (TRANSFORM | DIMS):
         if self._view and self._storage.copies and (source := copied_from(self)) is not None:  # type: ignore[union-attr]
             made = alias(source)  # A conjugate stays linked, or writes to it would be lost.
@@ -46,7 +60,8 @@ def detach(self: Tensor) -> Tensor:
 
 def detach_(self: Tensor) -> Tensor:
     """Drop this tensor's history."""
-    self._wrapped = detach(self)._wrapped
+    local.settle(self)
+    self._wrapped = local.at_once(detach, self)._wrapped
     self._edge = self._view = None
     self._keys &= ~AUTOGRAD
     return self
@@ -56,8 +71,8 @@ def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Remo
     """Call `hook` on this tensor's gradient. If it returns a tensor, that replaces the gradient."""
     if not self.requires_grad:
         raise AutogradError("cannot register a hook on a tensor that does not require grad")
-    if self._edge is not None:
-        node, output = self._edge
+    if (edge := fresh(self)._edge) is not None:
+        node, output = edge[0].inner(edge[1])
         node.hooks = node.hooks or {}
         handle = add_hook(node.hooks.setdefault(output, {}), hook)
         if self._retainer:

@@ -15,7 +15,6 @@ from .._dispatch.keys import AUTOGRAD
 from .._dispatch.operator import Kernel, Operator, not_composite, register_fallback
 from .function import tensors_in
 from .modes import no_grad
-from .unrolled import unrolled
 
 
 def apply_partials(node: Node, grads: list[Any], needed: list[bool]) -> list[Any]:
@@ -67,7 +66,7 @@ def record_derivative(op: Primitive, below: Kernel) -> Kernel:
             out._keys |= AUTOGRAD
         return out
 
-    return kernel if op.partials_for else unrolled(op, below, apply_partials, kernel)
+    return kernel
 
 
 def decompose(op: Primitive, below: Kernel) -> Kernel:

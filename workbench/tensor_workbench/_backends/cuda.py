@@ -13,7 +13,7 @@ from .. import _primitives as P
 from .._base import dtypes, errors
 from .._core.layout import MetaArray
 from .._core.tensor import Tensor, alias, make
-from .._dispatch.keys import CUDA, META, RECORD, STALE_VIEW, WRAPPERS
+from .._dispatch.keys import CUDA, FOLLOW, META, RECORD, STALE_VIEW, WRAPPERS
 from .._dispatch.operator import Kernel, register_fallback
 from .._primitives.formula import FACTORY
 from .._primitives.linear import primitive_of
@@ -56,7 +56,7 @@ def is_emulated() -> bool:
 
 def array_of(x: Tensor) -> Any:
     """A tensor's memory, once anything that was put off has been computed."""
-    if x._keys & (RECORD | WRAPPERS | STALE_VIEW):
+    if x._keys & (RECORD | FOLLOW | WRAPPERS | STALE_VIEW):
         P.read(x)
     return x._data
 

@@ -11,6 +11,7 @@ from tensor_workbench_kernels import cpu
 
 from .._base import events, kinds
 from .._base.errors import ArgumentError
+from .._dispatch.operator import _invalidate
 
 # The number of elements from which Numba takes over. Below it, a cell should not wait for a compiler.
 _THRESHOLDS = {"auto": 8192, "always": 0, "never": math.inf}
@@ -23,6 +24,7 @@ def set_jit_mode(mode: str) -> None:
     if mode not in _THRESHOLDS:
         raise ArgumentError(f"the JIT mode (TENSOR_WORKBENCH_JIT) must be auto, always or never, not {mode!r}")
     threshold = _THRESHOLDS[mode]
+    _invalidate([])  # Plans have chosen their kernels by it.
 
 
 def get_jit_mode() -> str:

@@ -124,7 +124,8 @@ def view_kernel(op: View, device: int) -> Kernel:
             recorder.instant(kinds.KERNEL, op.name.removeprefix("prim."), {"engine": "view"})
         if quick:
             try:
-                return make(quick(x._data, *parameters), x.dtype, CPU)
+                method, argument = quick(x._data.ndim, *parameters)
+                return make(method(x._data, argument), x.dtype, CPU)
             except (ValueError, IndexError, OverflowError):
                 pass  # The layout rule raises the error in our own words.
         new = op.relayout(x, *parameters)

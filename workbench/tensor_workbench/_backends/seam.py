@@ -24,6 +24,7 @@ from .._dispatch.keys import CPU, CUDA
 from .._primitives.formula import Formula
 from . import jit
 
+_EXACT = {"operand", "constant", "position", "where", "add", "sub", "mul", "div", "neg", "sqrt", "eq", "ne", "lt", "le"}
 _OUR_ERRORS = {
     IndexError: errors.IndexingError,
     Refused: errors.ArgumentError,
@@ -71,19 +72,27 @@ def passes(program: Program) -> int:
     return max(sum(bool(node.args) for node in program.nodes), 1)
 
 
+@functools.lru_cache(maxsize=4096)
+def _is_exact(program: Program) -> bool:
+    """Whether IEEE 754 or two's complement fixes every bit of its results."""
+    return all(node.op in _EXACT and node.dtype.char in "fd?lq" for node in program.nodes)
+
+
 def prepare(
     op: Formula | Structured,
     device: int,
     signature: Sequence[Any],
     out: Sequence[Layout] | None = None,
     compiled: bool = False,
+    repeated: bool = False,
 ) -> Launch:
     """The results have the layouts that `op.layouts` gives, unless `out` has others.
 
-    Small work on the CPU goes to NumPy unless `compiled` is set.
+    Small work on the CPU goes to NumPy unless `compiled` is set, or it will be `repeated` and no bit could differ.
     """
     out = out or op.layouts(*signature)
     if isinstance(op, Formula):
+        compiled |= repeated and _is_exact(op.plan_for(signature).program)
         launch = _formula(op, device, signature, out, compiled)
     else:
         launch = _structured(op, CUDA if op.call is P.transfer else device, signature, out[0], compiled)

@@ -93,12 +93,18 @@ def get_default_dtype() -> dtype:
     return default
 
 
+when_default_changes: list[Any] = []
+
+
 def set_default_dtype(d: dtype, /) -> None:
     """Choose the dtype that Python floats and factory functions take."""
     global default
     if not resolve(d).is_floating_point:
         raise DTypeError(f"the default dtype must be a floating-point type, not {d}")
-    default = d
+    if d is not default:
+        default = d
+        for listener in when_default_changes:
+            listener()
 
 
 def from_numpy(numpy_dtype: np.dtype) -> dtype:

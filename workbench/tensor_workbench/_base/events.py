@@ -370,10 +370,23 @@ recorders: list[Recorder] = []
 # Each is called with True when recording starts and False when it stops, to swap instruments in and out.
 switches: list[Callable[[bool], None]] = []
 _lock = process_lock()
+_muted: list[int] = []
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """Record nothing of this thread, which is only planning."""
+    try:
+        _muted.append(get_ident())
+        yield
+    finally:
+        _muted.remove(get_ident())
 
 
 def current() -> Recorder | None:
     """The innermost recorder that this thread started, or else the latest of any thread."""
+    if _muted and get_ident() in _muted:
+        return None
     match recorders:
         case [only]:
             return only

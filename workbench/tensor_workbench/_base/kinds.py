@@ -68,6 +68,7 @@ class Miss(TypedDict):
     new: str
     fix: str | None
     warm_up: NotRequired[bool]
+    run_time: NotRequired[bool]  # Whether kernels take it as an argument, as they do sizes and floats.
 
 
 class Reason(TypedDict):

@@ -1,9 +1,9 @@
-"""The compiler: a recorder below autograd, a planner that fuses, and guards that let a call skip its Python."""
+"""The compiler: plans for eager operators, and for compiled calls that follow or replay. See docs/compiler.md."""
 
 from ..nn import Module
 from .compiled import compile
+from .errors import CompileError, GraphBreakError
 from .history import RecompileWarning
-from .record.segment import CompileError, GraphBreakError
 
 __all__ = ["CompileError", "GraphBreakError", "RecompileWarning", "compile"]
 

@@ -1,13 +1,12 @@
-"""`wb.compile`: replay a call whose guards hold; otherwise run its Python under the recorder."""
+"""`wb.compile`: a call replays, is recorded so that later ones can, or runs its Python and is followed."""
 
 from __future__ import annotations
 
 import functools
 import sys
 import types
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Callable
-from contextvars import Context, copy_context
 from time import perf_counter_ns
 from typing import Any, NamedTuple
 
@@ -23,141 +22,57 @@ from .._base.errors import (
     WorkbenchError,
     user_frames,
 )
-from .._base.events import Data, recorders
-from .._base.location import Site, describe, locate, user_site
+from .._base.events import recorders
+from .._base.location import user_site
 from .._dispatch import keys as K
 from .._dispatch import local
-from .guards.replay import MISS, Flushed, NotReplayable, Replay
-from .guards.snapshot import nearest, snapshot
-from .history import History, Progress, Stats
-from .plan.check import run_checked
-from .plan.interpreter import run_unfused
-from .plan.writer import Plan
-from .record.hazards import run_recorded
-from .record.recorder import active
-from .record.segment import Recorder
-from .tape import Tape
+from .cache.plans import Plans
+from .cache.signatures import Unplannable
+from .errors import why_it_runs_now
+from .follow.follower import Follower
+from .follow.segment import planned
+from .guards.budget import Budget, Outline, outline
+from .guards.replay import Replay
+from .guards.report import Difference, argument_differences
+from .guards.snapshot import Guard, Snapshot, nearest, snapshot
+from .history import History, Stats, reason
+from .record.call import RecordedCall
+from .source import MISS
 
-_MOST_ENTRIES, _MOST_GUARDS, _MOST_SOURCES, _MOST_FLUSHES = 32, 8, 10_000, 50
-_MOST_PLANS, _MOST_NODES = 1024, 500_000
+_MOST_ENTRIES, _MOST_GUARDS, _MOST_FLUSHES = 32, 8, 50
 _LARGE_GUARD = 1000
-_EAGER_TO_CACHE = 4  # After this many misses in a row, only a state that is seen twice gets an entry.
+_UNUSED_AFTER = 32  # Calls that missed. An entry that has not replayed by then only slows the rest.
+_SHORTEST_REST, _LONGEST_REST = 8, 1024
 _MODES = (None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+_INSIDE = K.RECORD | K.FOLLOW
+_RESTING = reason(
+    "so few operators come between its flushes that they ran at once, unfused",
+    "read values less often, as by testing for convergence on every tenth step",
+)
 _frame = sys._getframe
-
-
-class _Plans:
-    """The plans of all compiled functions, by tape. The least recently used go first."""
-
-    def __init__(self) -> None:
-        self.plans: OrderedDict[Tape, Plan] = OrderedDict()
-        self.nodes = 0
-        self.lock = process_lock()
-
-    def get(self, tape: Tape, name: str) -> Plan:
-        with self.lock:
-            if (plan := self.plans.pop(tape, None)) is not None:
-                self.plans[tape] = plan
-                return plan
-        progress = Progress(name)
-        try:
-            plan = Plan(tape, progress)
-        finally:
-            progress.close()
-        with self.lock:
-            self.nodes += len(tape.nodes) * (self.plans.setdefault(tape, plan) is plan)
-            while len(self.plans) > _MOST_PLANS or self.nodes > _MOST_NODES:
-                self.nodes -= len(self.plans.popitem(last=False)[0].nodes)
-        return plan
-
-
-_plans = _Plans()
-_bookkeeping = process_lock()  # For the entries and counts of all compiled functions.
+_bookkeeping = process_lock()  # For the entries of all compiled functions.
 
 
 class _Entry(NamedTuple):
     check: Callable[..., Any]
     replay: Callable[..., Any]
-    run: Callable[..., Any] | None
-    data: Data
-    plan: Plan | None
-    guard: Any
+    data: kinds.Call
+    guard: Guard
 
 
-def _reason(reason: str, fix: str = "", site: Site | None = None) -> Data:
-    location = locate(site)
-    return {"reason": reason, "fix": fix, "location": location and location._asdict()}
-
-
-def _is_run_time(miss: Data, dynamic: bool | None) -> bool:
-    """Whether what changed is a run-time argument of the kernels: a float or a size."""
-    if ".shape[" in miss["source"] or ".stride(" in miss["source"]:
-        return dynamic is not False
-    try:
-        return all(repr(float(text)) == text for text in (miss["old"], miss["new"]))
-    except (TypeError, ValueError):
-        return False
-
-
-class _Rerun:
-    """One call that runs the user's Python."""
-
-    def __init__(self, owner: Compiled) -> None:
-        self.owner = owner
-        self.recorder = Recorder(self.execute, owner._fullgraph, owner._check)
-        self.plans: dict[Plan, None] = {}
-        self.only: Flushed | None = None
-        self.changed_state = False
-
-    def execute(self, tape: Tape, arrays: list[Any], numbers: list[Any], sites: list[Site | None]) -> Any:
-        try:
-            self.recorder.planning = True
-            plan = _plans.get(tape, self.owner._history.name)
-            self.recorder.planning = False
-        except KeyboardInterrupt as interrupt:
-            self.recorder.planning, self.recorder.postponed = False, interrupt
-            return run_unfused(tape, arrays, numbers)
-        self.plans[plan] = None
-        try:
-            if self.owner._check:
-                return run_checked(plan, tape, arrays, numbers)
-            outputs = (plan.observed if recorders else plan.run)(*arrays, *numbers)
-        except WorkbenchError as error:
-            if (node := vars(error).pop("node", None)) is not None and sites[node]:
-                error.args = (f"{error.args[0]}, at {describe(sites[node])}",)
-            raise
-        except MemoryError as error:
-            raise self.owner._out_of_memory(error) from None
-        self.only = None if self.recorder.flushes else Flushed(tape, plan, arrays, numbers, outputs)
-        return outputs
-
-    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        outside, context = local.get(), copy_context()
-        inside = outside.but(included=outside.included | K.RECORD)
-        # In a copy of the context, so that no interrupt can leave recording switched on.
-        context.run(active.set, self.recorder)
-        context.run(local.put, inside)
-        try:
-            return context.run(run_recorded, self.owner.__wrapped__, args, kwargs)
-        finally:
-            try:
-                self.recorder.flush()  # Even after an exception: what came before it has happened.
-            except KeyboardInterrupt:
-                self.recorder.flush()  # In case it came before the flush could make it wait.
-                raise
-            finally:
-                self.recorder.close()
-                self.hand_back(context, inside, outside)
-
-    def hand_back(self, context: Context, inside: local.State, outside: local.State) -> None:
-        """What the call set for good, such as grad mode or a user's own variable, holds after it."""
-        for variable, value in context.items():
-            if isinstance(value, local.State):
-                if value != inside:
-                    self.changed_state = True
-                    local.put(value.but(included=outside.included))
-            elif variable is not active and variable.get(self) is not value:
-                variable.set(value)
+def _describe(
+    data: kinds.Call, seen: Outline, flushes: Any, ran: Any, reasons: Any, guards: Any, dynamic: bool | None
+) -> kinds.Call:
+    """A call that ran its Python. Most are never looked at, so this waits until one is."""
+    if "misses" not in data:
+        found = [argument_differences(guard.facts, seen, dynamic) for guard in list(guards)]
+        closest: list[Difference] = min(found, key=len, default=[])
+        data["misses"] = [each.as_data() for each in closest]
+    told = [each if len(each) > 2 else (*why_it_runs_now(each[0])[:2], each[1]) for each in flushes]
+    data["flushes"] = [reason(*flush) for flush in list(dict.fromkeys(told))[:_MOST_FLUSHES]]
+    data["kernels"] = [kernel for plan in ran for kernel in plan.summary]
+    data["outcome"], data["rerun_reasons"] = "rerun", reasons
+    return data
 
 
 class Compiled:
@@ -168,32 +83,42 @@ class Compiled:
     def __init__(self, function: Callable[..., Any], fullgraph: bool, dynamic: bool | None, check: bool) -> None:
         functools.update_wrapper(self, function, updated=())
         self._fullgraph, self._dynamic, self._check = fullgraph, dynamic, check
-        self._history = History(getattr(function, "__name__", type(function).__name__))
+        self._history = History(name := getattr(function, "__name__", type(function).__name__))
         self._entries: tuple[_Entry, ...] = ()  # The most recent first. Replaced whole, so reading needs no lock.
-        self._guards: deque[Any] = deque(maxlen=_MOST_GUARDS)
-        self._settled: tuple[tuple[Any, list[Data]], ...] = ()  # States known to rerun, which need no new walk.
-        self._sources: set[int] = set()
-        self._streak = self._replays_then = 0
+        self._guards: deque[Guard] = deque(maxlen=_MOST_GUARDS)
+        self._budget = Budget()
+        self._reasons: list[kinds.Reason] = []  # Why the last call that was walked could not replay.
+        self._segments = Plans(functools.partial(planned, name), patience=1, quickly=24, most=512)
+        self._since_entry = 0
+        # Where following does not pay, some calls run eagerly: how many are left, and how many the next time.
+        self._rest = self._next_rest = 0
+        self._rested: kinds.Call = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         start = perf_counter_ns()
         if recorders:
             return self._observed(args, kwargs)
-        for check, replay, run, data, _, _ in self._entries:
+        for check, replay, data, _ in self._entries:
             tensors = check(args, kwargs)
             if tensors is not None:
                 try:
-                    result = replay(tensors, run)
+                    result = replay(tensors)
                 except MemoryError as error:
                     raise self._out_of_memory(error) from None
-                except WorkbenchError:
-                    return self._rerun(args, kwargs, start, {}, failed=True)  # Nothing was changed yet.
+                except WorkbenchError:  # Nothing was changed yet, and following raises it at its own line.
+                    return self._rerun(args, kwargs, start, None, may_record=False)
                 if result is not MISS:
                     history, caller = self._history, _frame(1)
                     history.replays += 1
                     history.replayed.append((start, perf_counter_ns(), (caller.f_code, caller.f_lasti), data))
                     return result
-        return self._rerun(args, kwargs, start, {})
+        if self._rest > 0:
+            self._rest -= 1
+            result, history, caller = self.__wrapped__(*args, **kwargs), self._history, _frame(1)
+            history.reruns += 1
+            history.followed.append((start, perf_counter_ns(), (caller.f_code, caller.f_lasti), self._rested))
+            return result
+        return self._rerun(args, kwargs, start, None)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -222,115 +147,138 @@ class Compiled:
 
     def _observed(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         observer = events.current()
-        if observer is None or observer.needs_values or local.get().included & K.RECORD:
+        if observer is None or observer.needs_values or local.get().included & _INSIDE:
             return self.__wrapped__(*args, **kwargs)
-        data: Any = {}
+        data: kinds.Call = {}
         with events.span(kinds.CALL, self._history.name, data, user_site()):
             start = perf_counter_ns()
             for entry in self._entries:
                 if (tensors := entry.check(args, kwargs)) is not None:
                     try:
-                        result = entry.replay(tensors, entry.plan and entry.plan.observed)
+                        result = entry.replay(tensors)
                     except MemoryError as error:
                         raise self._out_of_memory(error) from None
                     except WorkbenchError:
-                        return self._rerun(args, kwargs, start, data, failed=True)
+                        return self._rerun(args, kwargs, start, data, may_record=False)
                     if result is not MISS:
                         data.update(entry.data)
                         self._history.replays += 1
                         self._history.replayed.append((start, perf_counter_ns(), user_site(), entry.data))
                         return result
-            return self._rerun(args, kwargs, start, data)
+            return self._rerun(args, kwargs, start, data, explain=not observer.brief)
 
     def _rerun(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], start: int, data: Data, failed: bool = False
-    ) -> Any:
-        if local.get().included & K.RECORD:  # Inside another compiled function, which fuses this one's work too.
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], start: int, shown: kinds.Call | None,
+        may_record: bool = True, explain: bool = False,
+    ) -> Any:  # fmt: skip
+        """Run the Python. `shown` is the data of an observer's event, and `explain` asks for every miss."""
+        if local.get().included & _INSIDE:  # Another compiled function fuses this one's work too.
             return self.__wrapped__(*args, **kwargs)
-        rerun, misses = _Rerun(self), list[Data]()
-        rerun.recorder.expects_error = failed
+        history, seen, attempts = self._history, outline(args, kwargs), self._segments.attempts
+        records = self._check or (may_record and self._budget.allows(seen, history.replays, self._dynamic is False))
+        data: kinds.Call = {}
+        call: Any = Follower(self._segments, self._fullgraph)
         try:
-            for holds, reasons in self._settled:
-                if holds(args, kwargs):
-                    data["rerun_reasons"] = reasons
-                    return rerun.call(args, kwargs)
-            state = snapshot(self.__wrapped__, args, kwargs)
-            grads = [tensor._grad for tensor in state.tensors]
-            with _bookkeeping:
-                known = list({id(g): g for g in (*self._guards, *[entry.guard for entry in self._entries])}.values())
-            misses = nearest(known, state, self._dynamic)
-            for array in state.arrays:
-                rerun.recorder.shared.add(array)
-            with state.rates_as_tensors():
-                result = rerun.call(args, kwargs)
-            data["rerun_reasons"] = self._remember(rerun, state, grads, result, bool(known) and not misses)
+            if records or explain:
+                state = snapshot(self.__wrapped__, args, kwargs)
+                data["misses"] = nearest(self._known(), state, self._dynamic)
+                if records and (self._check or not state.reasons):
+                    call = RecordedCall(history.name, self._fullgraph, self._check)
+                    return self._record(call, state, args, kwargs)
+                if records:
+                    self._refuse(state, state.reasons)
+                del state
+            return call.call(self.__wrapped__, args, kwargs)
         except BaseException as error:
-            data["error"] = f"{type(error).__name__}: {error}"
+            data["error"] = events.told(error)
             if isinstance(error, WorkbenchError):
                 error.__traceback__ = user_frames(error.__traceback__)
+            elif isinstance(error, MemoryError):
+                raise self._out_of_memory(error) from None
             raise
         finally:
-            self._account(rerun, misses, start, data)
-        return result
+            described = (_describe, data, seen, call.flushes, call.ran, self._reasons, self._guards, self._dynamic)
+            if records or shown is not None or attempts != self._segments.attempts:
+                self._account(_describe(*described[1:]), call.ran, start, shown)
+            else:
+                history.reruns += 1
+                history.followed.append((start, perf_counter_ns(), user_site(2), described))
+            if not records:
+                self._review(call)
 
-    def _remember(self, rerun: _Rerun, state: Any, grads: list[Any], result: Any, seen: bool) -> list[Data]:
-        """Add an entry that replays this call, or say why there can be none."""
-        reasons, replay = [*state.reasons], None
+    def _known(self) -> list[Guard]:
+        with _bookkeeping:
+            return list({id(g): g for g in (*self._guards, *[entry.guard for entry in self._entries])}.values())
+
+    def _record(self, call: RecordedCall, state: Snapshot, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Add an entry that replays this call, or note why there can be none."""
+        grads = [tensor._grad for tensor in state.tensors]
+        for array in state.arrays:
+            call.recorder.shared.add(array)
+        with state.rates_as_tensors():
+            result = call.call(self.__wrapped__, args, kwargs)
         try:
-            if rerun.recorder.flushes:
-                raise NotReplayable(*rerun.recorder.flushes[0])
+            if call.flushes:
+                raise Unplannable(*call.flushes[0])
             if self._check:
-                raise NotReplayable("check=True compares every call with eager", "drop check=True once it passes")
-            if rerun.changed_state:
-                raise NotReplayable("it leaves grad mode or other local state changed", "use a `with` block")
-            if not (reasons := reasons or state.changes()):
-                replay = Replay(state, grads, rerun.only, result)
-        except NotReplayable as refusal:
-            reasons.append(_reason(*refusal.args))
-        guard = state.guard(replay.written if replay else ())
-        reasons = reasons or list(guard.reasons)
+                raise Unplannable("check=True compares every call with eager", "drop check=True once it passes")
+            if call.changed_state:
+                raise Unplannable("it leaves grad mode or other local state changed", "use a `with` block")
+            if not (reasons := state.changes()):
+                replay = Replay(state, grads, call.only, result)
+                reasons = (guard := state.guard(replay.written, replay.unread)).reasons
+        except Unplannable as refusal:
+            reasons = [*state.reasons, reason(*refusal.args)]
+        if reasons:
+            self._refuse(state, reasons)
+            return result
+        if len(guard.facts) > _LARGE_GUARD:  # Python's compiler needs room, which idle buffers can give.
+            memory.release()
+        data: kinds.Call = {"outcome": "replay", "kernels": call.only.plan.summary if call.only else []}
+        entry = _Entry(guard.check, replay.function(), data, guard)
         with _bookkeeping:
             self._guards.appendleft(guard)
-            replays = self._history.replays
-            self._streak, self._replays_then = self._streak + 1 if replays == self._replays_then else 1, replays
-            if reasons and seen and not rerun.recorder.expects_error and (holds := state.recognizer()):
-                self._settled = ((holds, reasons), *self._settled[: _MOST_GUARDS - 1])
-            if replay and not reasons and (seen or self._streak <= _EAGER_TO_CACHE):
-                plan = rerun.only.plan if rerun.only else None
-                data = {"outcome": "replay", "kernels": plan.summary if plan else []}
-                if len(guard.facts) > _LARGE_GUARD:  # Python's compiler needs room, which idle buffers can give.
-                    memory.release()
-                entry = _Entry(guard.check, replay.function(), plan.run if plan else None, data, plan, guard)
-                self._entries = (entry, *self._entries[: _MOST_ENTRIES - 1])
-        return reasons
+            self._entries, self._reasons, self._since_entry = (entry, *self._entries[: _MOST_ENTRIES - 1]), [], 0
+        return result
 
-    def _account(self, rerun: _Rerun, misses: list[Data], start: int, data: Data) -> None:
-        history = self._history
-        kernels = [kernel for plan in rerun.plans for kernel in plan.summary]
+    def _refuse(self, state: Snapshot, reasons: list[kinds.Reason]) -> None:
+        self._budget.failed()
+        with _bookkeeping:
+            self._guards.appendleft(state.guard())
+            self._reasons = reasons
+
+    def _review(self, call: Follower) -> None:
+        """After a followed call, stop doing what does not pay."""
+        self._since_entry += 1
+        if self._since_entry == _UNUSED_AFTER and self._entries:
+            used = {id(data) for *_, data in self._history.replayed.copy()}
+            with _bookkeeping:
+                self._entries = tuple(entry for entry in self._entries if id(entry.data) in used)
+        if call.credit >= 0 or self._fullgraph:
+            self._next_rest = 0
+        elif call.settled and self._reasons:
+            self._rest, self._next_rest = self._next_rest, min(max(2 * self._next_rest, _SHORTEST_REST), _LONGEST_REST)
+            self._rested = {
+                "outcome": "rerun",
+                "rerun_reasons": [*self._reasons, _RESTING],
+                "misses": [],
+                "kernels": [],
+            }
+
+    def _account(self, data: kinds.Call, ran: Any, start: int, shown: kinds.Call | None) -> None:
         # With static sizes each plan counts as compiled afresh, though the machine code is shared.
         static = self._dynamic is False
-        sources = {hash((k.source, static and plan)) for plan in rerun.plans for k in plan.kernels if k.source}
-        with _bookkeeping:
-            new = sources - self._sources
-            if len(self._sources) > _MOST_SOURCES:
-                self._sources.clear()
-            self._sources |= sources
-            compiled = bool(new) or not history.others
-            history.kernels += len(new)
-            history.compiles += compiled
-            history.reruns += not compiled
-            flushes = [_reason(*flush) for flush in list(dict.fromkeys(rerun.recorder.flushes))[:_MOST_FLUSHES]]
-            data.update(outcome="compile" if compiled else "rerun", misses=misses, flushes=flushes, kernels=kernels)
-            history.others.append((start, perf_counter_ns(), user_site(), data))
-        if not compiled:  # A function that reruns anyway loses nothing by a miss.
-            misses = [] if data.get("rerun_reasons") else [m for m in misses if not _is_run_time(m, self._dynamic)]
-        if misses:
-            history.note_misses(misses)
+        sources = {hash((k.source, static and plan)) for plan in ran for k in plan.kernels if k.source}
+        try:
+            self._history.add(data, sources, (start, perf_counter_ns(), user_site()), static)
+        finally:
+            if shown is not None:
+                shown.update(data)
 
 
 def _compiled_module(module: Any, compiled: Compiled) -> Any:
     """A module of the same class and with the very same attributes, whose calls are compiled."""
-    options: Data = {"fullgraph": compiled._fullgraph, "dynamic": compiled._dynamic, "check": compiled._check}
+    options: dict[str, Any] = {"fullgraph": compiled._fullgraph, "dynamic": compiled._dynamic, "check": compiled._check}
     members = {
         "__module__": __name__,
         "__call__": staticmethod(compiled.__call__),

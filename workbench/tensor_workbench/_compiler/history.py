@@ -8,15 +8,25 @@ from collections import Counter, deque
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from tensor_workbench_kernels.locks import process_lock
+
+from .._base import kinds
 from .._base.errors import warn
-from .._base.events import Data, Event
+from .._base.events import Event
 from .._base.location import Site, file_label, locate
 
-_MOST_REPLAYS, _MOST_OTHERS = 1000, 200
+_MOST_REPLAYS, _MOST_OTHERS, _MOST_SOURCES = 1000, 200, 10_000
 _STORM = 8
 _PATIENCE, _REFRESH = 1.0, 0.25  # Seconds.
 
-Call = tuple[int, int, Site | None, Data]  # Its start and end, its line and its event's data.
+# Its start and end, its line, and its event's data or `(function, *arguments)` that gives that.
+Call = tuple[int, int, Site | None, Any]
+_lock = process_lock()
+
+
+def reason(text: str, fix: str = "", site: Site | None = None) -> kinds.Reason:
+    location = locate(site)
+    return {"reason": text, "fix": fix, "location": location.as_data() if location else None}
 
 
 class RecompileWarning(UserWarning):
@@ -40,17 +50,37 @@ class Stats:
 class History:
     def __init__(self, name: str) -> None:
         self.name = name
-        # Kept apart, so that no number of replays pushes a miss out.
+        # Kept apart, so that no number of cheap calls pushes a costly one out.
         self.replayed: deque[Call] = deque(maxlen=_MOST_REPLAYS)
+        self.followed: deque[Call] = deque(maxlen=_MOST_OTHERS)
         self.others: deque[Call] = deque(maxlen=_MOST_OTHERS)
         self.replays = self.reruns = self.compiles = self.kernels = 0
-        self.costly: deque[tuple[int, list[Data]]] = deque(maxlen=_STORM)
+        self.costly: deque[tuple[int, list[kinds.Miss]]] = deque(maxlen=_STORM)
         self.warned = False
+        self._sources: set[int] = set()
 
     def stats(self) -> Stats:
         return Stats(self.replays + self.reruns + self.compiles, self.replays, self.reruns, self.compiles, self.kernels)
 
-    def note_misses(self, misses: list[Data]) -> None:
+    def add(self, data: kinds.Call, sources: set[int], call: tuple[int, int, Site | None], static: bool) -> None:
+        """Count a call that ran its Python. It compiled if any of the kernels, known by these hashes, is new."""
+        with _lock:
+            new = sources - self._sources
+            if len(self._sources) > _MOST_SOURCES:
+                self._sources.clear()
+            self._sources |= sources
+            compiled = bool(new) or not self.others
+            self.kernels += len(new)
+            self.compiles += compiled
+            self.reruns += not compiled
+            data["outcome"] = "compile" if compiled else "rerun"
+            self.others.append((*call, data))
+        # A function that reruns anyway loses nothing by a miss, and kernels take sizes and floats at run time.
+        costly = [miss for miss in data["misses"] if static or not miss.get("run_time")]
+        if costly and (compiled or not data["rerun_reasons"]):
+            self._note_misses(costly)
+
+    def _note_misses(self, misses: list[kinds.Miss]) -> None:
         """Warn, once, when at least half of the latest calls have missed."""
         calls = self.stats().calls
         self.costly.append((calls, misses))
@@ -69,9 +99,18 @@ class History:
     def trace(self) -> Any:
         from .._traces.trace import Trace
 
-        calls = sorted([*self.others.copy(), *self.replayed.copy()], key=lambda call: call[0])
+        calls = sorted([*self.others.copy(), *self.followed.copy(), *self.replayed.copy()], key=lambda call: call[0])
         events = [
-            Event("call", self.name, start, end - start, None, locate(site), data) for start, end, site, data in calls
+            Event(
+                "call",
+                self.name,
+                start,
+                end - start,
+                None,
+                locate(site),
+                data if type(data) is dict else data[0](*data[1:]),
+            )
+            for start, end, site, data in calls
         ]
         labels = {event.location.file: file_label(event.location.file) for event in events if event.location}
         dropped = self.stats().calls - len(events)

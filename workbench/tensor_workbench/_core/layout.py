@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tensor_workbench_kernels import sizes
 from tensor_workbench_kernels.layout import Ints as Ints
 from tensor_workbench_kernels.layout import dense_strides
 from tensor_workbench_kernels.layout import is_contiguous as is_contiguous
@@ -84,9 +85,9 @@ def broadcast(*shapes: Ints) -> Ints:
     return tuple(result)
 
 
-def as_int(value: Any, what: str) -> int:
+def as_int(value: Any, what: str) -> Any:
     try:
-        return operator.index(value)
+        return value if type(value) is sizes.Size else operator.index(value)
     except TypeError:
         raise ArgumentTypeError(f"{what} must be an integer, not {type_name(value)}") from None
 

@@ -12,7 +12,7 @@ from .._base import events
 from .._base.hooks import RemovableHandle, add_hook
 from .._base.location import Site
 from .._dispatch.keys import AUTOGRAD, WRAPPERS
-from .tensor import Tensor
+from .tensor import Tensor, fresh
 
 # Where a gradient goes: to an output of a node, or to a leaf tensor.
 Edge: TypeAlias = tuple[Any, int]
@@ -28,15 +28,17 @@ class Node:
     """One step of a backward pass.
 
     `rule(node, grads, needed)` maps the gradients of the outputs to one for each edge. `specs` holds each output's
-    shape and dtype, to which the engine reduces what arrives.
+    shape and dtype, to which the engine reduces what arrives. A node with a `graph` has no rule: it stands for all the
+    nodes of one planned call, and can be expanded into them.
     """
 
     __slots__ = (
         "__weakref__",
         "edges",
+        "graph",
         "hooks",
         "label",
-        "metadata",
+        "notes",
         "number",
         "rule",
         "saved",
@@ -45,15 +47,14 @@ class Node:
         "specs",
     )
 
-    def __init__(
-        self, label: str, rule: Callable[..., Sequence[Any]], edges: list[Any], saved: Any, specs: list[Any]
-    ) -> None:
+    def __init__(self, label: str, rule: Any, edges: Any, saved: Any, specs: Any, graph: Any = None) -> None:
         self.label = label
         self.rule = rule
         self.edges = edges
         self.saved = saved
         self.specs = specs
-        self.number = next(_numbers)
+        self.graph = graph
+        self.number: float = next(_numbers)
         self.site: Site | None = None
         self.hooks: Any = None
         self.span: events.Span | None = None
@@ -70,16 +71,22 @@ class Node:
 
     @property
     def next_functions(self) -> tuple[Edge, ...]:
-        return tuple((node_of(edge[0]), edge[1]) if edge else (None, 0) for edge in self.edges)
+        return tuple(node_of(edge[0]).shown(edge[1]) if edge else (None, 0) for edge in self.edges)
 
-    def __getattr__(self, name: str) -> Any:
-        if name == "metadata":
-            self.metadata: dict[Any, Any] = {}
-            return self.metadata
-        # The node of an `autograd.Function` shows what is kept on its `ctx`.
-        if name not in Node.__slots__ and hasattr(self.saved, "attribute"):
-            return self.saved.attribute(self, name)
-        raise AttributeError(f"an autograd node has no attribute {name!r}")
+    @property
+    def metadata(self) -> dict[Any, Any]:
+        self.notes: dict[Any, Any] = getattr(self, "notes", {})
+        return self.notes
+
+    def inner(self, output: int) -> Edge:
+        """The edge at which all of an output's gradient arrives, that from within this node's graph too."""
+        if self.graph is not None:
+            self.graph.expand(self)
+        return self.edges[output] if self.rule is passed_on else (self, output)
+
+    def shown(self, output: int) -> Edge:
+        """What a user sees. A compiled call is one node, but the plans of eager operators must not show."""
+        return (self, output) if self.graph is not None and self.graph.is_fused else self.inner(output)
 
     def register_prehook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """Call `hook(grad_outputs)` before this step. What it returns replaces them."""
@@ -90,6 +97,8 @@ class Node:
         return add_hook(self._with_hooks().after, hook)
 
     def _with_hooks(self) -> _HookedRule:
+        if self.graph is not None:
+            self.graph.expand(self)
         if not isinstance(self.rule, _HookedRule):
             self.rule = _HookedRule(self.rule)
         return self.rule
@@ -113,8 +122,24 @@ class _HookedRule:
         return results
 
 
+class CustomNode(Node):
+    """The node of an `autograd.Function`, which shows what is kept on its `ctx`."""
+
+    __slots__ = ()
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in Node.__slots__ and hasattr(self.saved, "attribute"):
+            return self.saved.attribute(self, name)
+        raise AttributeError(f"an autograd node has no attribute {name!r}")
+
+
+def passed_on(node: Node, grads: list[Any], needed: list[bool]) -> list[Any]:
+    """The rule of a node that has been expanded."""
+    return grads
+
+
 def edge_of(tensor: Tensor) -> Edge:
-    return tensor._edge or (tensor, 0)
+    return fresh(tensor)._edge or (tensor, 0)
 
 
 class AccumulateGrad(Node):

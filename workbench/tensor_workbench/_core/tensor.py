@@ -10,7 +10,19 @@ from .._base import dtypes
 from .._base.errors import AutogradError, DTypeError, ShapeError, UnsupportedError, type_name
 from .._base.foreign import is_pytorch_function
 from .._dispatch import local
-from .._dispatch.keys import AUTOGRAD, BACKENDS, CUDA, FUNCTION, META, PYTHON, RECORD, STALE_VIEW, SUBCLASSES, WRAPPERS
+from .._dispatch.keys import (
+    AUTOGRAD,
+    BACKENDS,
+    CUDA,
+    FOLLOW,
+    FUNCTION,
+    META,
+    PYTHON,
+    RECORD,
+    STALE_VIEW,
+    SUBCLASSES,
+    WRAPPERS,
+)
 from . import device as devices
 from .layout import Size, axis_of, is_contiguous
 from .methods import Methods
@@ -31,6 +43,12 @@ class Storage:
     copies = False  # Whether some views hold a copy, as conjugates do, and must be taken again after a write.
     lends_data = False  # Whether `.data` was taken.
     data_writes: Any = None  # Which elements the latest writes through `.data` touched.
+    outsiders: Any = None  # For each NumPy array that shares the memory, a function that gives it while it lives.
+
+    def is_exposed(self) -> bool:
+        """Whether code that we cannot see may read or write the memory at any moment."""
+        self.outsiders = [reference for reference in self.outsiders if reference() is not None]
+        return bool(self.outsiders)
 
 
 class Tensor(Methods):
@@ -202,7 +220,7 @@ class Tensor(Methods):
     @property
     def requires_grad(self) -> bool:
         """Whether operators on this tensor are recorded for a backward pass."""
-        if fresh(self)._keys & WRAPPERS:
+        if not self._keys & FOLLOW and fresh(self)._keys & WRAPPERS:
             return self._edge is not None or self._wrapped[1].requires_grad
         return bool(self._keys & AUTOGRAD)
 
@@ -210,6 +228,7 @@ class Tensor(Methods):
     def requires_grad(self, wanted: bool) -> None:
         if bool(wanted) == self.requires_grad:
             return
+        local.settle(self)
         if self._keys & WRAPPERS:
             raise UnsupportedError("requires_grad cannot change under a transform or on dims; use wb.func.grad")
         if self._edge is not None:
@@ -247,7 +266,8 @@ class Tensor(Methods):
     @property
     def grad_fn(self) -> Any:
         """The autograd node that made this tensor, or None for a leaf."""
-        return self._edge[0] if fresh(self)._edge else None  # type: ignore[index]
+        edge = fresh(self)._edge
+        return edge and edge[0].shown(edge[1])[0]
 
     @property
     def is_leaf(self) -> bool:
@@ -256,7 +276,7 @@ class Tensor(Methods):
     @property
     def data(self) -> Tensor:
         """An alias with no history. A write through it spoils a gradient only if it touches what was saved."""
-        made = self.detach()
+        made = local.at_once(self.detach)
         made._is_data = storage_of(made).lends_data = True
         made._is_part = self._view is not None
         return made
@@ -269,7 +289,8 @@ class Tensor(Methods):
             raise UnsupportedError(".data cannot be assigned under a transform or on dims; use .copy_()")
         if self._keys & AUTOGRAD and value.dtype._category < dtypes.FLOATING:
             raise DTypeError(f"a tensor that requires gradients cannot take data of {value.dtype}")
-        source, kept = value.detach(), self._keys & (AUTOGRAD | SUBCLASSES)
+        local.settle(self)
+        source, kept = fresh(value.detach()), self._keys & (AUTOGRAD | SUBCLASSES)
         self._data, self.dtype, self._storage, self._view = source._data, source.dtype, source._storage, None
         self._keys = source._keys & ~SUBCLASSES | kept
         if self._keys & RECORD:
@@ -280,11 +301,12 @@ class Tensor(Methods):
 
     @property
     def _version(self) -> int:
+        local.settle(self)
         return version_of(self)
 
     @property
     def _base(self) -> Tensor | None:
-        return base_of(self) if self._view else None
+        return base_of(self) if fresh(self)._view else None
 
 
 Number: TypeAlias = bool | int | float | complex
@@ -299,6 +321,7 @@ Device: TypeAlias = devices.device
 DType: TypeAlias = dtypes.dtype
 
 _new = object.__new__
+_NOT_READY = STALE_VIEW | FOLLOW
 
 
 def make(data: Any, dtype: dtypes.dtype, keys: int) -> Tensor:
@@ -312,6 +335,8 @@ def make(data: Any, dtype: dtypes.dtype, keys: int) -> Tensor:
 
 def become(tensor: Tensor, other: Tensor) -> Tensor:
     """Give `tensor` the whole state of `other`."""
+    if other._keys & FOLLOW or local.get().included & FOLLOW:
+        local.settle(other)
     tensor._data, tensor.dtype, tensor._keys, tensor._edge = other._data, other.dtype, other._keys, other._edge
     tensor._grad, tensor._storage, tensor._view = other._grad, other._storage, other._view
     tensor._wrapped = other._wrapped
@@ -322,13 +347,15 @@ def become(tensor: Tensor, other: Tensor) -> Tensor:
 
 def storage_of(tensor: Tensor) -> Storage:
     storage = tensor._storage
-    if storage is None:
+    if storage is None and (not tensor._keys & FOLLOW or (storage := fresh(tensor)._storage) is None):
         storage = tensor._storage = Storage()
     return storage
 
 
 def alias(tensor: Tensor) -> Tensor:
     """The same values and the same count of writes, with no history at the tensor's own level."""
+    if tensor._keys & FOLLOW:
+        local.settle(tensor)
     made = _new(Tensor)
     made._data, made.dtype, made._keys = tensor._data, tensor.dtype, tensor._keys & ~AUTOGRAD
     made._edge = made._grad = made._view = None
@@ -400,6 +427,9 @@ def outdate_views(base: Tensor) -> None:
 
 def fresh(tensor: Tensor) -> Tensor:
     """The tensor itself, brought up to date if it is a stale view or a delayed result."""
-    if tensor._keys & STALE_VIEW:
-        (tensor._delayed or Tensor._replay)(tensor)
+    if tensor._keys & _NOT_READY:
+        if tensor._keys & FOLLOW:
+            local.settle(tensor)
+        if tensor._keys & STALE_VIEW:
+            local.at_once(tensor._delayed or Tensor._replay, tensor)
     return tensor

@@ -6,14 +6,15 @@ from typing import Any
 
 from .._base.errors import DispatchError
 
-CPU, META, CUDA, RECORD, PYTHON, AUTOGRAD, TRANSFORM, DIMS, AUTOCAST, FUNCTION, STALE_VIEW = (
-    1 << bit for bit in range(11)
+CPU, META, CUDA, RECORD, PYTHON, AUTOGRAD, TRANSFORM, DIMS, AUTOCAST, FUNCTION, STALE_VIEW, FOLLOW = (
+    1 << bit for bit in range(12)
 )
 BACKENDS = CPU | META | CUDA
 WRAPPERS = TRANSFORM | DIMS
 SUBCLASSES = PYTHON | FUNCTION
 
 NAMES = {
+    FOLLOW: "Follow",
     STALE_VIEW: "StaleView",
     FUNCTION: "PythonFunction",
     AUTOCAST: "Autocast",

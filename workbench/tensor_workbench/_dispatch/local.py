@@ -8,10 +8,22 @@ from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from .keys import AUTOCAST, AUTOGRAD, PYTHON
+from .keys import AUTOCAST, AUTOGRAD, FOLLOW, PYTHON
 
 T = TypeVar("T")
 NEVER = math.inf
+_tokens: dict[tuple[Any, ...], str] = {}
+_states: dict[str, State] = {}
+
+
+def _new_token(parts: tuple[Any, ...]) -> str:
+    token = _tokens.setdefault(parts, repr(parts))
+    _states[token] = State(parts[0], parts[1], parts[2], inference=parts[3], autocast=parts[4])
+    return token
+
+
+def state_of(token: str) -> State:
+    return _states[token]
 
 
 @dataclass(slots=True)
@@ -30,11 +42,26 @@ class State:
     added: int = field(init=False)
     allowed: int = field(init=False)
     masks: tuple[int, int, int, int] = field(init=False)  # What a trace keeps of this state.
+    # Stands for the state in a signature. It is None where a user's code sees operators, so that none can be planned.
+    token: str | None = field(init=False, compare=False)
+    _twin: State | None = field(init=False, compare=False, repr=False)  # With the Follow key, or without.
 
     def __post_init__(self) -> None:
         self.added = self.included | (PYTHON if self.modes else 0) | (AUTOCAST if self.autocast else 0)
         self.allowed = ~(self.excluded | (AUTOGRAD if self.record_from else 0))
         self.masks = (self.added, self.allowed, self.excluded, self.included)
+        self.token = self._twin = None
+        if not (self.modes or self.levels or self.saved_hooks):
+            parts = self.included & ~FOLLOW, self.excluded, self.record_from, self.inference, self.autocast
+            self.token = _tokens.get(parts) or _new_token(parts)
+
+    def following(self, wanted: bool) -> State:
+        if wanted == bool(self.included & FOLLOW):
+            return self
+        if self._twin is None:
+            self._twin = self.but(included=self.included ^ FOLLOW)
+            self._twin._twin = self
+        return self._twin
 
     def but(self, **changes: Any) -> State:
         state = State(
@@ -62,6 +89,19 @@ def run(state: State, function: Callable[..., T], /, *args: Any, **kwargs: Any) 
     context = copy_context()
     context.run(put, state)
     return context.run(function, *args, **kwargs)
+
+
+def settle(tensor: Any = None) -> None:
+    """Compute what a compiled call still owes, in this thread or for this tensor. The compiler replaces it."""
+
+
+def at_once(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    """Call something that looks into its operators' results, so that a compiled call must not put them off."""
+    state = get()
+    if not state.included & FOLLOW:
+        return function(*args, **kwargs)
+    settle()
+    return run(state.following(False), function, *args, **kwargs)
 
 
 class Scope:

@@ -12,8 +12,11 @@ from . import keys as K
 from . import local
 from .operator import Kernel, Operator, Table, describe_entry, operators
 
-_LOCAL_CAUSES = {K.PYTHON: "a dispatch mode is active", K.RECORD: "inside wb.compile", K.AUTOCAST: "inside autocast"}
+_LOCAL_CAUSES = {K.PYTHON: "a dispatch mode is active", K.AUTOCAST: "inside autocast"}
+_COMPILING = K.RECORD | K.FOLLOW
+_LOCAL_CAUSES |= dict.fromkeys((K.RECORD, K.FOLLOW), "inside wb.compile")
 _TRAITS = {
+    K.FOLLOW: "is not computed yet",
     K.STALE_VIEW: "is a view whose base was written to",
     K.DIMS: "has first-class dims",
     K.TRANSFORM: "belongs to a transform",
@@ -84,7 +87,7 @@ def _describe(
             why = f"{bringers[0]} {_TRAITS[key]}"
         else:
             why = (
-                _LOCAL_CAUSES.get(key & ~(included & ~K.RECORD), "included locally")
+                _LOCAL_CAUSES.get(key & ~(included & ~_COMPILING), "included locally")
                 if key & added
                 else "the default device"
             )
@@ -139,7 +142,7 @@ def _instrument(op: Operator, keys: int) -> Kernel:
 def adopt(op: Operator, recording: bool) -> None:
     if recording and op.observed is None:
         op.observed = Table(lambda keys: _instrument(op, keys))
-    op.table = op.observed if recording and op.observed is not None else op.plain
+    op.table = op.observed if recording and op.observed is not None else op.quick
 
 
 def _switch(recording: bool) -> None:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import difflib
 import inspect
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from .._base import dtypes
 from .._base.errors import DispatchError
 from .._base.location import Site, locate
 from . import keys as K
@@ -20,6 +22,9 @@ Layer = Callable[[Any, Kernel], Kernel]
 operators: dict[str, Operator] = {}
 # Goes up with every change of registration. Compiled functions guard on it.
 epoch = 0
+caches: weakref.WeakSet[Any] = weakref.WeakSet()  # Each is cleared when the epoch moves.
+# `shortcut(op, keys, kernel)` gives a kernel with the same results that may be quicker. The compiler fills it.
+shortcut: Callable[[Any, int, Kernel], Kernel] = lambda op, keys, kernel: kernel  # noqa: E731
 
 
 @dataclass(eq=False)
@@ -66,7 +71,8 @@ class Operator:
         self.schema = Schema(prototype)
         self.registrations: dict[int | str, list[Registration]] = {}
         self.retired = ""
-        self.plain = self.table = Table(self._compose)
+        self.plain = Table(self._compose)
+        self.quick = self.table = Table(lambda keys: shortcut(self, keys, self.plain[keys]))
         self.observed: Table | None = None
         self.call = make_entry(self, prototype)
         operators[name] = self
@@ -152,8 +158,11 @@ class Operator:
 def _invalidate(changed: Any) -> None:
     global epoch
     epoch += 1
+    while caches:
+        caches.pop().clear()
     for op in list(changed):
         op.plain.clear()
+        op.quick.clear()
         if op.observed is not None:
             op.observed.clear()
 
@@ -174,6 +183,9 @@ def register_fallback(
 ) -> Callable[[], None]:
     """Serve `key` for the operators that have no kernel for it and that `applies` accepts."""
     return _add(_fallbacks[key], _registration(layer, True, site, reason=reason, applies=applies), operators.values())
+
+
+dtypes.when_default_changes.append(lambda: _invalidate([]))
 
 
 def not_composite(op: Operator) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,10 @@ from .promotion import cast
 from .registry import export, method, plain_method
 
 _DLPACK_CUDA = 2
+
+
+class _Barrier(np.ndarray):
+    pass
 
 
 @method
@@ -115,9 +120,12 @@ def numpy(self: Tensor, *, force: bool = False) -> np.ndarray:
         raise AutogradError("numpy() would lose the history of a tensor that requires grad; use .detach().numpy()")
     if self.is_cuda and not force:
         raise DeviceError("NumPy cannot share the memory of a tensor on cuda; use .cpu().numpy()")
-    array = P.read(self).view()
+    # NumPy looks through views to the owner, except past two of another class. So this one lives as long as any of it.
+    array = P.read(self).view(_Barrier).view().view(np.ndarray)
     if self._view and copied_from(self) is not None:
         array.flags.writeable = False  # A write would reach only the copy that this view holds.
+    storage = storage_of(self)
+    storage.outsiders = [*(storage.outsiders if storage.outsiders and storage.is_exposed() else ()), weakref.ref(array)]
     return array
 
 
@@ -204,6 +212,7 @@ def from_numpy(ndarray: np.ndarray) -> Tensor:
     if not ndarray.flags.aligned or any(stride < 0 or stride % dtype.itemsize for stride in ndarray.strides):
         raise ArgumentError("the array has negative or unaligned strides, which a tensor cannot share; pass a .copy()")
     made = make(ndarray.view(np.ndarray), dtype, CPU._keys)
+    storage_of(made).outsiders = [object]  # Whoever made the array may keep it for good.
     if ndarray.base is not None:
         storage_of(made).extent = made._data
     if local.get().included & RECORD:  # Tells the compiler that NumPy can see this memory.

@@ -285,9 +285,9 @@ def arange(
     first, last, stride = map(_number, (0, start, step) if end is None else (start, end, step))
     whole = all(isinstance(n, int) for n in (first, last, stride))
     dtype = dtypes.resolve(dtype, dtypes.int64 if whole else None)
-    if not stride or not all(map(math.isfinite, (first, last, stride))) or (last - first) * stride < 0:
+    if not stride or not (whole or all(map(math.isfinite, (first, last, stride)))) or (last - first) * stride < 0:
         raise ArgumentError(f"a step of {stride} never leads from {first} to {last}")
-    if dtype is dtypes.int64 and int(stride):
+    if dtype is dtypes.int64 and not whole and int(stride):
         first, last, stride, whole = int(first), int(last), int(stride), True
     count = -((first - last) // stride) if whole else math.ceil((last - first) / stride)
     values = P.iota((count,), devices.resolve(device))

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from tensor_workbench_kernels.sizes import as_float, is_unknown
+
 from .. import _primitives as P
 from .._base import dtypes
 from .._base.dtypes import BOOLEAN, COMPLEX, FLOATING, INTEGER
@@ -26,7 +28,7 @@ _CONVERSIONS: Any = ((numbers.Integral, int), (numbers.Real, float), (numbers.Co
 
 def as_operand(value: Any) -> Any:
     """A tensor or a Python number."""
-    if isinstance(value, Tensor) or type(value) in _NUMBERS:
+    if isinstance(value, Tensor) or type(value) in _NUMBERS or is_unknown(value):
         return value
     if isinstance(value, np.generic):
         return as_operand(value.item())
@@ -71,10 +73,10 @@ def as_number(value: Any, dtype: DType, wrap: bool = False) -> Any:
     if isinstance(value, complex):
         raise DTypeError(f"the complex number {value} cannot be stored in {dtype}")
     if category == FLOATING:
-        return float(value)
+        return as_float(value)
     allowed = int_range(dtype)
-    number = int(value) if isinstance(value, int) or math.isfinite(value) else 1 << 64
-    if number in allowed:
+    number = value + 0 if isinstance(value, int) else int(value) if math.isfinite(value) else 1 << 64
+    if allowed.start <= number < allowed.stop:
         return number
     span = allowed.stop - allowed.start
     if -(1 << 63) <= number < 1 << 63 and (wrap or (not dtype.is_signed and -span < number < 0)):

@@ -22,9 +22,14 @@ from .._dispatch import local
 from .creation import tensor
 from .registry import export
 
-_lock = process_lock()
+lock = process_lock()
 _STATE = struct.Struct("<qQQ")  # The counter, the seed, and whether that is negative.
 _PYTORCH_STATES = (5056, 16)  # The sizes of its CPU's and its GPU's. Both start with the seed.
+
+
+def may_be_counter(array: Any) -> bool:
+    """A plan that writes to such an array holds the lock, as a draw does."""
+    return not array.shape and array.dtype == dtypes.int64._numpy
 
 
 def _hashed(data: bytes) -> int:
@@ -81,7 +86,7 @@ class Generator:
         return Generator(self.device).set_state(self.get_state())
 
     def _reserve(self, count: int) -> Tensor:
-        with _lock:
+        with lock:
             start = P.clone(self._counter)
             write(self._counter, P.add(start, count))
         return start

@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from tensor_workbench_kernels.sizes import as_float
+
 from .. import _primitives as P
 from .._base import dtypes
 from .._base.dtypes import BOOLEAN, COMPLEX, FLOATING
@@ -87,7 +89,7 @@ def mean(input: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: DType
     """The mean over `dim`, or over everything."""
     x, axes = cast(input, dtypes.resolve(dtype, input.dtype)), axes_of(dim, input.ndim)
     require(x.dtype, FLOATING, COMPLEX, "convert it with .float(), or pass dtype=")
-    return P.mean(x, float(count(x, axes)), axes, keepdim)
+    return P.mean(x, as_float(count(x, axes)), axes, keepdim)
 
 
 @operator

@@ -6,8 +6,11 @@ A view is declared by its layout rule, which maps one `MetaArray` to another.
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from tensor_workbench_kernels.layout import memory_order
 
@@ -16,7 +19,7 @@ from .._base.errors import ArgumentError, IndexingError, ShapeError
 from .._core.layout import Ints, MetaArray, view_strides, with_size
 from .._core.primitive import Partial, Primitive, Spec, stand_in
 from .._core.tensor import Tensor, link_view, storage_of
-from .._dispatch.keys import AUTOGRAD
+from .._dispatch.keys import AUTOGRAD, FOLLOW
 from . import batching
 from .linear import Call, declare, linear, primitive_of, zeros
 
@@ -27,7 +30,7 @@ class View(Primitive):
     def __init__(self, relayout: Callable[..., MetaArray], on_array: Call | None) -> None:
         super().__init__(relayout.__name__, relayout)
         self.relayout = relayout
-        self.on_array = on_array  # The array library's own way to take the view, where that is quicker.
+        self.on_array = on_array  # From a rank and the parameters to NumPy's own method and its argument.
         self.infer = lambda x, *parameters: ((new := relayout(x, *parameters)).shape, dtypes.BY_NUMPY[new.dtype])
         # Takes the view again, of a tensor whose strides may differ from the first time.
         self.retake: Call = lambda x, *parameters: self.call(x, *parameters)
@@ -37,6 +40,8 @@ class View(Primitive):
 
         def call(x: Tensor, *parameters: Any) -> Tensor:
             out = dispatch(x, *parameters)
+            if out._keys & FOLLOW:  # It is linked when it is computed.
+                return out
             if (x._keys & AUTOGRAD or x._edge) and out._edge is None:
                 # Taken under no_grad, it must never pick up the parent's history.
                 out._storage, out._cut_from_graph = out._storage or storage_of(x), True
@@ -58,11 +63,20 @@ def _laid_out(x: Tensor, axes: Any, shift: int = 0) -> MetaArray:
     return MetaArray(shape, x._data.dtype, strides, getattr(x._data, "offset", 0) + shift)
 
 
+def _reshape(array: np.ndarray, shape: Ints) -> np.ndarray:
+    return array.reshape(shape, copy=False)
+
+
+def _within(bound: int | None, size: int, otherwise: int) -> int:
+    """A slice's bound, as Python takes it. `range` would do, but would fix a plan to one size."""
+    return otherwise if bound is None else max(bound + size, 0) if bound < 0 else min(bound, size)
+
+
 def _axes(x: Tensor) -> list[tuple[int, int]]:
     return list(zip(x._data.shape, x._data.strides, strict=True))
 
 
-@view_rule(lambda a, shape: a.reshape(shape, copy=False))
+@view_rule(lambda rank, shape: (_reshape, shape))
 def view(x: Tensor, shape: Ints) -> MetaArray:
     if math.prod(shape) != x._data.size:
         raise ShapeError(f"shape {list(shape)} does not hold the {x._data.size} elements of shape {list(x.shape)}")
@@ -75,7 +89,7 @@ def view(x: Tensor, shape: Ints) -> MetaArray:
     return _laid_out(x, list(zip(shape, strides, strict=True)))
 
 
-@view_rule(lambda a, axes: a.transpose(axes if len(axes) == a.ndim else (*range(a.ndim - len(axes)), *axes)))
+@view_rule(lambda rank, axes: (np.ndarray.transpose, (*range(rank - len(axes)), *axes)))
 def permute(x: Tensor, axes: Ints) -> MetaArray:
     """Reorder the last `len(axes)` axes."""
     old = _axes(x)
@@ -90,7 +104,7 @@ def expand(x: Tensor, shape: Ints) -> MetaArray:
     return _laid_out(x, [(n, stride if size == n else 0) for (size, stride), n in zip(old, shape, strict=True)])
 
 
-@view_rule(lambda a, index: a[(..., *[slice(*i) if type(i) is tuple else i for i in index])])
+@view_rule(lambda rank, index: (operator.getitem, (..., *[slice(*i) if type(i) is tuple else i for i in index])))
 def subview(x: Tensor, index: tuple[Any, ...]) -> MetaArray:
     """Index the last axes. Each entry is a position, a `(start, stop, step)`, or None for a new axis."""
     old, new, shift = _axes(x), [], 0
@@ -100,11 +114,11 @@ def subview(x: Tensor, index: tuple[Any, ...]) -> MetaArray:
             continue
         size, stride = old.pop()
         if type(entry) is tuple:
-            chosen = range(size)[slice(*entry)]
-            new.append((len(chosen), stride * chosen.step))
-            shift += stride * chosen.start if chosen else 0
+            start, stop, step = _within(entry[0], size, 0), _within(entry[1], size, size), entry[2]
+            new.append((-((start - stop) // step) if start < stop else 0, stride * step))
+            shift += stride * start if start < stop else 0
         elif -size <= entry < size:
-            shift += stride * (entry % size)
+            shift += stride * (entry if entry >= 0 else entry + size)
         else:
             raise IndexingError(f"index {entry} is out of range for dim {len(old)} of size {size}")
     return _laid_out(x, old + new[::-1], shift)

@@ -94,7 +94,7 @@ def _linearize(func: Function, primals: tuple[Any, ...], has_aux: bool) -> tuple
         given = [_laid_out_as(g, y, "cotangent") for g, y in zip(cotangents, trees.flatten(output)[0], strict=True)]
         roots = [(edge, g) for edge, g in zip(edges, given, strict=True) if edge]
         with events.span(kinds.TRANSFORM, "backward"):
-            found = Pass(retain).run(roots, targets)
+            found = local.at_once(Pass(retain).run, roots, targets)
         return rebuild([_gradient_for(x, found.get(target)) for x, target in zip(leaves, targets, strict=True)])
 
     return output, aux, pull

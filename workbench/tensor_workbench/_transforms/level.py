@@ -18,7 +18,7 @@ from .._core.layout import MetaArray
 from .._core.primitive import Primitive
 from .._core.tensor import Tensor, base_of, become, count_write, fresh, make, outdate_views, storage_of, version_of
 from .._dispatch import local
-from .._dispatch.keys import BACKENDS, DIMS, TRANSFORM
+from .._dispatch.keys import BACKENDS, DIMS, FOLLOW, TRANSFORM
 from .._dispatch.operator import Kernel, Operator, not_composite, register_fallback
 from .._primitives.linear import primitive_of
 
@@ -66,6 +66,8 @@ class Level:
 
     def run(self, function: Callable[..., Any], body: Callable[[], Any], /, **details: Unpack[kinds.Transform]) -> Any:
         """Call `body`, which calls the user's `function`, as the level's whole life."""
+        if local.get().included & FOLLOW:
+            return local.at_once(self.run, function, body, **details)
         try:
             if not events.recorders:
                 result = local.run(self.entered(local.get()), body)

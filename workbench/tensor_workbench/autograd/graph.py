@@ -36,7 +36,7 @@ def get_gradient_edge(tensor: Tensor) -> GradientEdge:
     if not tensor.requires_grad:
         raise AutogradError("a tensor that does not require grad has no gradient edge")
     target, output = edge_of(tensor)
-    return GradientEdge(node_of(target), output)
+    return GradientEdge(*node_of(target).inner(output))
 
 
 def increment_version(tensor: Tensor | Iterable[Tensor]) -> None:

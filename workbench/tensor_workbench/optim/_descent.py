@@ -12,6 +12,7 @@ from .._base.errors import ArgumentError
 from .._core.tensor import DType, Tensor
 from .._primitives.formula import formula
 from ._elementwise import Elementwise, Exprs, Group, Hint, gradient, moved, scalar, stored
+from .optimizer import rate_of
 
 
 def _sgd(
@@ -81,7 +82,7 @@ class ASGD(Elementwise):
         return {"step": 0, "eta": scalar(group["lr"]), "mu": 1}
 
     def _count(self, state: dict[str, Any], p: Tensor, group: Group) -> tuple[Any, ...]:
-        rate, share, lr = state["eta"], state["mu"], scalar(group["lr"])
+        rate, share, lr = state["eta"], state["mu"], scalar(rate_of(group))
         step = state["step"].add_(1).to(rate.dtype)
         used = rate.clone(), share.clone()
         rate.copy_(lr / (1 + group["lambd"] * lr * step) ** group["alpha"])

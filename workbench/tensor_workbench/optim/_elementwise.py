@@ -18,7 +18,7 @@ from .._autograd.write import update
 from .._base import dtypes
 from .._base.errors import ArgumentError, UnsupportedError
 from .._core.tensor import DType, Tensor
-from .optimizer import Optimizer, counter_device
+from .optimizer import Optimizer, counter_device, rate_of
 
 Group = dict[str, Any]
 Hint = bool | None
@@ -114,7 +114,7 @@ class Elementwise(Builtin):
     def _update_group(self, group: Group) -> None:
         decay = scalar(group.get("weight_decay", 0))
         kind = "" if not decay else "decoupled" if group.get("decoupled_weight_decay") else "coupled"
-        common, form = (scalar(group["lr"]), decay), (bool(group["maximize"]), kind)
+        common, form = (scalar(rate_of(group)), decay), (bool(group["maximize"]), kind)
         buffers, settings, rule = self._buffers(group), self._settings(group, False), self._rule
         names = [name if first is not None else None for name, first in buffers.items()]
         needed = [name for name in names if name]

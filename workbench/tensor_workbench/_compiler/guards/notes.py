@@ -16,6 +16,7 @@ from ..._dispatch.keys import CPU
 from .privacy import marked
 
 bits = struct.Struct("d").pack
+ARGUMENTS = "the arguments"
 _MAX_REASONS = 12
 _SINGLETONS = {type(None), bool, type(...), type(NotImplemented), *map(type, dtypes.ALL)}
 _EXACT = {int, str, bytes, range, device}
@@ -50,10 +51,11 @@ class Notes:
         self.facts: dict[str, Fact] = {}
         self.lines: list[str] = []
         self.constants: dict[int, tuple[str, Any]] = {}
-        self.reasons: list[dict[str, Any]] = []
+        self.reasons: list[Any] = []
         self.tensors: list[Tensor] = []
         self.arrays: list[np.ndarray] = []
         self.rates: dict[int, Tensor] = {}  # By the id of a parameter group.
+        self.exact_rates: dict[int, str] = {}  # By its place among the tensors, what would hold a rate fixed.
         self.aliased: set[int] = set()  # The ids of objects that were reached by more than one path.
         self.words: set[Any] = set()  # The strings and names that the code mentions.
         self.tensor_places: list[Place] = []
@@ -134,6 +136,7 @@ class Notes:
         self.require(f"isinstance({at.variable}, float)")
         self.note(at, "value", "a float")
         self.rates[id(group)] = scalar(group["lr"], dtype)
+        self.exact_rates[len(self.tensors)] = f"bits({at.variable}) == {bits(group['lr'])!r}"
         self.tensors.append(self.rates[id(group)])
         self.tensor_places.append(self.fetch(f"scalar({at.variable}, {self.constant(dtype)})", *at[1:]))
 

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
+from ..._base import kinds
 from ..._base.location import file_label
 from ..._core.device import BY_KEY
 from ..._dispatch import keys as K
-from .notes import Fact
+from .notes import ARGUMENTS, Fact
 
 _EXPECTED = "Expected when both are in use: each is compiled once and kept."
 _FIRST_STEP = "Expected once if this is an optimizer, whose first step makes its state."
 _ONCE = "Set it once, before the first call."
 _FIXES = {
-    "float": "Pass it as a 0-d tensor and update that in place; a Python float reruns the function for each value.",
+    "float": "Pass it as a 0-d tensor and update that in place; each new Python float reruns the function.",
     "int": "If it changes often, pass it as a 0-d tensor, or apply it outside the compiled function.",
     "value": "Each value is compiled once and kept. If there are many, move this choice out of the function.",
     "function": "Expected after an edit. If it is made anew for each call, define it once outside the loop.",
@@ -40,6 +41,10 @@ class Difference(NamedTuple):
     new: str
     fix: str
     warm_up: bool = False  # Whether a training step's second call always has it.
+    run_time: bool = False
+
+    def as_data(self) -> kinds.Miss:
+        return cast(kinds.Miss, self._asdict())
 
 
 def _tensor_differences(path: str, old: Fact, new: Fact, dynamic: bool | None) -> Iterator[Difference]:
@@ -71,7 +76,7 @@ def _tensor_differences(path: str, old: Fact, new: Fact, dynamic: bool | None) -
     steps = [tuple(stride // d.itemsize for stride in each) for each, d in ((strides, dtype), (new_strides, new_dtype))]
     # Strides that only follow from new sizes are no news.
     if steps[0] != steps[1] and (shape == new_shape or _packing(shape, steps[0]) != _packing(new_shape, steps[1])):
-        yield Difference(f"{path}.stride()", str(steps[0]), str(steps[1]), f"Pass {path}.contiguous().")
+        yield Difference(f"{path}.stride()", str(steps[0]), str(steps[1]), f"Pass {path}.contiguous().", run_time=True)
 
 
 def _packing(shape: tuple[int, ...], steps: tuple[int, ...]) -> list[bool]:
@@ -87,9 +92,9 @@ def _size_difference(source: str, old: int, new: int, dynamic: bool | None) -> D
     if dynamic is False:
         fix = "This size is fixed, so each value compiles its own kernels. Leave out dynamic=False, or pad to one size."
     else:
-        fix = "This size is dynamic: kernels take it at run time, and Python reruns once for each value. "
+        fix = "This size is dynamic: one plan serves every value, and only your Python reruns. "
         fix += "Pad to a few sizes to replay every call."
-    return Difference(source, str(old), str(new), fix)
+    return Difference(source, str(old), str(new), fix, run_time=True)
 
 
 def fix_for_change(path: str) -> str:
@@ -112,10 +117,10 @@ def _describe(fact: Fact | None) -> str:
 
 def _difference(path: str, old: Fact | None, new: Fact | None) -> Difference:
     before, after = _describe(old), _describe(new)
-    kinds = [fact.kind for fact in (new, old) if fact]
-    fix = _FIXES.get("alias" if "alias" in kinds else kinds[0], _OTHERWISE)
+    sorts = [fact.kind for fact in (new, old) if fact]
+    fix = _FIXES.get("alias" if "alias" in sorts else sorts[0], _OTHERWISE)
     if before == after:
-        after += _LOOKS_THE_SAME.get(kinds[0], " (defined again)")
+        after += _LOOKS_THE_SAME.get(sorts[0], " (defined again)")
     elif path.endswith(".training"):
         fix = "Expected after train() or eval(): each mode is compiled once and kept."
     elif path.endswith(".grad"):
@@ -124,9 +129,22 @@ def _difference(path: str, old: Fact | None, new: Fact | None) -> Difference:
         fix = _FIRST_STEP
     elif path.endswith("hooks"):
         fix = "Register hooks before the first call."
-    elif len(set(kinds)) > 1 and "alias" not in kinds:
+    elif len(set(sorts)) > 1 and "alias" not in sorts:
         fix = "Give it the same type on every call."
-    return Difference(path, before, after, fix, fix == _FIRST_STEP or (path.endswith(".grad") and before == "None"))
+    warm_up = fix == _FIRST_STEP or (path.endswith(".grad") and before == "None")
+    return Difference(path, before, after, fix, warm_up, sorts == ["float", "float"])
+
+
+def argument_differences(facts: dict[str, Fact], outline: tuple[Any, ...], dynamic: bool | None) -> list[Difference]:
+    """What changed among the arguments themselves, for a call that was not walked."""
+    old = {path: fact for path, fact in facts.items() if fact.parent == ARGUMENTS}
+    new = {}
+    for (path, fact), seen in zip(old.items(), outline if len(old) == len(outline) else (), strict=False):
+        if fact.kind == "tensor" and type(seen) is tuple:
+            new[path] = fact._replace(token=(fact.token[0], seen[3], seen[2], *seen[:2], fact.token[5]))
+        elif fact.kind == type(seen).__name__ and fact.text != repr(seen):
+            new[path] = fact._replace(text=repr(seen))
+    return differences({path: old[path] for path in new}, new, dynamic)
 
 
 def differences(old: dict[str, Fact], new: dict[str, Fact], dynamic: bool | None = None) -> list[Difference]:

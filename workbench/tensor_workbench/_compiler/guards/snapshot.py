@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-import numpy as np
-
-from tensor_workbench_kernels import memory
 from tensor_workbench_kernels.lazy import cached_property
 
 from ..._backends import jit
-from ..._base import dtypes
+from ..._base import dtypes, kinds
 from ..._core.tensor import Tensor
 from ..._dispatch import keys, local
 from ..._dispatch import operator as dispatcher
 from ...nn._hooks import everywhere
 from ...optim.optimizer import rates_as_tensors
+from ..record.hazards import overlap
+from ..routine.results import is_plain_target
 from .notes import Fact, Place, bits, scalar
 from .objects import slot
 from .report import Difference, differences, fix_for_change
@@ -65,8 +64,10 @@ class Snapshot:
         if everywhere:
             fix = "Remove the hook, or register it on the modules that need it."
             walk.forbid(Place("", "global module hooks"), "a global hook must see each module's call", fix)
-        self._ordinary = not (state.levels or state.modes or everywhere)
-        if not self._ordinary:
+        if state.saved_hooks:
+            fix = "Compile the whole step, with the checkpoint or the hooks inside it."
+            walk.forbid(Place("", "saved tensor hooks"), "a hook must see each tensor that autograd saves", fix)
+        if state.token is None or everywhere:
             return
         walk.require(f"(s := {walk.constant(local.get)}()) is {walk.constant(state)} or s == {walk.constant(state)}")
         walk.require(f"not {walk.constant(everywhere)}")
@@ -86,7 +87,7 @@ class Snapshot:
         """Whether this mutable object existed before the call, within its reach."""
         return id(value) in self._walk.objects
 
-    def changes(self) -> list[dict[str, Any]]:
+    def changes(self) -> list[kinds.Reason]:
         """After the call: a reason for each thing that it changed, other than tensor contents and `.grad`."""
         if self.reasons:
             return []
@@ -105,9 +106,11 @@ class Snapshot:
             for path in changed[:4]
         ] or after.reasons
 
-    def guard(self, written: Iterable[int] = ()) -> Guard:
-        """The guard for a call that wrote to the memory of the tensors at these indices."""
+    def guard(self, written: Iterable[int] = (), unread: Iterable[int] = ()) -> Guard:
+        """The guard for a call that wrote to the memory of the tensors at these indices, and did not read those."""
         walk, reasons = self._walk, list(self.reasons)
+        for i in walk.exact_rates.keys() & set(unread):  # Its optimizer did not take the tensor, so may have the float.
+            walk.require(walk.exact_rates[i])
         # `a.data = b` changes nothing while the two share memory, so they must not.
         rebinds = "data" in walk.stored or "set_" in walk.names
         targets = tuple(range(1, len(self.tensors)) if rebinds else sorted(set(written) - {0}))
@@ -117,13 +120,6 @@ class Snapshot:
             fix = "Pass a .clone() of one of them, or write to a new tensor."
             reasons.append({"reason": reason, "source": target, "location": None, "fix": fix})
         return Guard(walk, self.facts, targets, reasons)
-
-    def recognizer(self) -> Check | None:
-        """A check of all that the walk understood, for a call that cannot replay. None if walking again is needed."""
-        everything = tuple(range(1, len(self.tensors)))
-        if not self._ordinary or self.arrays or overlap(self.tensors, everything):
-            return None
-        return Guard(self._walk, self.facts, everything, []).check
 
 
 class Guard:
@@ -137,7 +133,7 @@ class Guard:
     @property
     def source(self) -> str:
         body = [*self._lines, f"tensors = ({', '.join(self._variables)},)"]
-        body += [f"if is_read_only({self._variables[i]}._data): return" for i in self.written]
+        body += [f"if not is_plain_target({self._variables[i]}): return" for i in self.written]
         if self.written and len(self._variables) > 2:
             body.append(f"if overlap(tensors, {self.written}): return")
         lines = ["def check(args, kwargs):", " try:", *(f"  {line}" for line in body)]
@@ -151,42 +147,15 @@ class Guard:
         if self.reasons:
             return lambda args, kwargs: None
         scope: dict[str, Any] = {**self._constants, "bits": bits, "scalar": scalar, "slot": slot, "overlap": overlap}
-        scope["is_read_only"] = lambda data: type(data) is np.ndarray and not data.flags.writeable
+        scope["is_plain_target"] = is_plain_target
         exec(compile(self.source, "<tensor_workbench guard>", "exec"), scope)
         return scope.pop("check")
-
-
-def _owner(tensor: Tensor) -> int | None:
-    """The identity of the allocation under a tensor, or None for memory that came from another library."""
-    data = tensor._data
-    if type(data) is not np.ndarray and tensor._keys & (keys.CUDA | keys.RECORD | keys.WRAPPERS) != keys.CUDA:
-        return id(tensor._storage or tensor)
-    return None if (found := memory.owner(data)) is None else id(found)
-
-
-def overlap(tensors: Sequence[Tensor], written: Iterable[int]) -> tuple[int, int] | None:
-    """The indices of a written tensor and of another whose memory it may share."""
-    owners = list(map(_owner, tensors))
-    distinct = set(owners)
-    if len(distinct) == len(owners) and None not in distinct:
-        return None
-    groups: dict[int | None, list[int]] = {None: []}
-    for i, owner in enumerate(owners):
-        groups.setdefault(owner, []).append(i)
-    for i in written:
-        a = tensors[i]._data
-        for j in range(len(owners)) if owners[i] is None else groups[owners[i]] + groups[None]:
-            b = tensors[j]._data
-            comparable = type(a) is type(b) and hasattr(a, "base")
-            if i != j and (np.may_share_memory(a, b) if comparable else owners[i] == owners[j] is not None):
-                return i, j
-    return None
 
 
 snapshot = Snapshot
 
 
-def nearest(guards: Iterable[Guard], now: Snapshot, dynamic: bool | None = None) -> list[dict[str, Any]]:
+def nearest(guards: Iterable[Guard], now: Snapshot, dynamic: bool | None = None) -> list[kinds.Miss]:
     """Every difference between the present state and the closest of the guards, as the guards view takes them."""
 
     def compare(guard: Guard) -> list[Difference]:
@@ -198,4 +167,4 @@ def nearest(guards: Iterable[Guard], now: Snapshot, dynamic: bool | None = None)
         return found
 
     closest: list[Difference] = min(map(compare, guards), key=len, default=[])
-    return [found._asdict() for found in closest]
+    return [found.as_data() for found in closest]

@@ -235,7 +235,11 @@ def dependencies(function: types.FunctionType) -> Dependencies:
         attributes.update(found.attributes)
         for load in found.loads:
             value = current.__globals__.get(load.name) if load.is_global else None
-            if type(value) is types.ModuleType and is_ours(value.__name__) and "._" not in value.__name__:
+            if (
+                type(value) is types.ModuleType
+                and value.__name__.partition(".")[0] == _PACKAGE
+                and "._" not in value.__name__
+            ):
                 loads += [(current, load._replace(attributes=load.attributes[:1]))] if load.attributes else []
             elif type(value) is types.FunctionType and value not in met:
                 met.add(value)
@@ -254,18 +258,6 @@ def is_generated(member: Any) -> bool:
     """Whether `dataclass` wrote this method, which then reads only the fields."""
     code = getattr(inspect.unwrap(member), "__code__", None) if type(member) is types.FunctionType else None
     return code is not None and code.co_qualname.startswith("__create_fn__")
-
-
-@functools.lru_cache(maxsize=1)
-def user_kernels(epoch: int) -> list[tuple[str, Any]]:
-    """What users have registered with the dispatcher, each with its operator's name ("" for a fallback)."""
-    stacks = [(name, stack) for name, op in dispatcher.operators.items() for stack in op.registrations.values()]
-    stacks += [("", stack) for stack in dispatcher._fallbacks.values()]
-    return [
-        (name, stack[-1].function)
-        for name, stack in stacks
-        if stack and stack[-1].function and (site := stack[-1].site) and not is_library[site[0].co_filename]
-    ]
 
 
 _ADVICE = {

@@ -22,9 +22,10 @@ from ..._core.tensor import Tensor, fresh
 from ..._dispatch import operator as dispatcher
 from ..._dispatch.keys import AUTOGRAD, SUBCLASSES, WRAPPERS
 from ..._ops.random import default_generator
+from ..routine.tracing import user_kernels
 from . import trust
 from .code import Load, reads
-from .notes import Fact, Place
+from .notes import ARGUMENTS, Fact, Place
 from .objects import HOLDERS, Namespace, ObjectWalk
 from .privacy import last_name, redacted
 
@@ -68,7 +69,7 @@ class Walk(ObjectWalk):
         code = inner and inner.__code__
         names = list(code.co_varnames[bound : code.co_argcount]) if code else []
         paths = names[: len(args)] + [f"args[{i}]" for i in range(len(args) - len(names))]
-        call = self.note(Place("", "the arguments"), "call", f"({', '.join([*paths, *(f'{k}=' for k in kwargs)])})")
+        call = self.note(Place("", ARGUMENTS), "call", f"({', '.join([*paths, *(f'{k}=' for k in kwargs)])})")
         self.unpack("args", args, paths, call)
         self.require(f"tuple(kwargs) == {self.constant(tuple(kwargs))}" if kwargs else "not kwargs")
         if any(type(key) is not str for key in kwargs):
@@ -278,7 +279,7 @@ class Walk(ObjectWalk):
 
     def registrations(self) -> None:
         """Users' kernels and rules run inside operators: all those on built-in ones, and those on custom ones named."""
-        for index, (name, kernel) in enumerate(trust.user_kernels(dispatcher.epoch)):
+        for index, (name, kernel) in enumerate(user_kernels(dispatcher.epoch)):
             _, custom, short = name.partition("::")
             if (not custom or name in self.called or short.partition(".")[0] in self.names) and self.once(index):
                 self.queue.append((kernel, Place(self.constant(kernel), f"<{name or 'fallback'} kernel>")))

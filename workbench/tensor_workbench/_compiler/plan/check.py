@@ -10,10 +10,10 @@ from tensor_workbench_kernels.layout import Layout
 
 from ..._backends import backend, device_of
 from .. import tape as T
-from ..record.segment import CompileError
+from ..errors import CompileError
 from ..tape import Tape
 from .interpreter import interpret, laid_out, seen
-from .writer import Plan
+from .plans import Plan
 
 # Fusion may change the order of a sum, and kernels have their own exp and log. By bytes per element.
 _TOLERANCE = {2: 2e-2, 4: 2e-4, 8: 1e-9}
@@ -35,7 +35,7 @@ def _difference(found: np.ndarray, expected: np.ndarray) -> str:
 def run_checked(plan: Plan, tape: Tape, arrays: list[np.ndarray], numbers: list[Any]) -> Any:
     before = [laid_out(array, Layout.of(array)) for array in arrays]
     values = interpret(tape, before, numbers)
-    outputs = plan.run(*arrays, *numbers)
+    outputs = plan(*arrays, *numbers)
     after = {id(old): new for old, new in zip(before, arrays, strict=True)}
     pairs = [(array, seen(values, ref)) for array, ref in zip(outputs, tape.outputs, strict=True)]
     pairs += [
@@ -48,7 +48,7 @@ def run_checked(plan: Plan, tape: Tape, arrays: list[np.ndarray], numbers: list[
     results = [(index, node, layout) for index, node in enumerate(tape.nodes) for layout in node.results]
     for value, (index, node, layout) in enumerate(results):
         alone = Plan(Tape(tape.nodes, (T.whole(value, layout),), ()))
-        if found := _difference(alone.run(*before, *numbers)[0], values[value]):
+        if found := _difference(alone(*before, *numbers)[0], values[value]):
             error = CompileError(f"check=True: the first operator that differs from eager is {node.name}: {found}")
             error.node = index  # type: ignore[attr-defined]
             raise error

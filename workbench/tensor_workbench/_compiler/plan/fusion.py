@@ -63,8 +63,8 @@ class Group:
 class _Draft:
     """A node with its inlined operands, before it has a kernel."""
 
-    def __init__(self, space: Ints, device: int) -> None:
-        self.space, self.device = space, device
+    def __init__(self, space: Ints, device: int, inlining: bool) -> None:
+        self.space, self.device, self.inlining = space, device, inlining
         self.reads: list[Place] = []
         self.seen: dict[Place, Any] = {}
         self.operations = 0
@@ -96,6 +96,11 @@ def _written_strides(node: Node, layout: Layout) -> Ints:
 
 def takes_epilogue(node: Node, layouts: list[Layout]) -> bool:
     return node.device == CPU and cpu.takes_epilogue(node.name, *node.results, *T.signature(node, layouts))
+
+
+def _stands_alone(node: Node) -> bool:
+    """Complex or empty work has no generated kernel, and would take its neighbours to NumPy with it."""
+    return 0 in node.shape or not cpu.supports(node.detail)
 
 
 class Fusion:
@@ -137,7 +142,7 @@ class Fusion:
 
     def defer(self, node: Node, value: int, readers: int, kept: bool) -> bool:
         """Decide whether the node's readers compute it for themselves."""
-        if node.kind != T.FORMULA or len(node.results) > 1 or node.detail.reduces:
+        if node.kind != T.FORMULA or len(node.results) > 1 or node.detail.reduces or _stands_alone(node):
             return False
         operations, costly, _, _ = _traits(node.detail)
         arrays = 0
@@ -170,7 +175,7 @@ class Fusion:
 
     def operand(self, draft: _Draft, place: Place) -> Any:
         if place not in draft.seen:
-            term = self.inline(draft, *place) if place[0] in self.inlined else None
+            term = self.inline(draft, *place) if draft.inlining and place[0] in self.inlined else None
             draft.seen[place] = len(draft.reads) if term is None else term
             if term is None:
                 draft.reads.append(place)
@@ -192,8 +197,8 @@ class Fusion:
         columns = [T.compose(spread(x.shape, x.strides, node.shape), *link) if x else () for x in node.operands]
         return None if None in columns else self.term(draft, index, node, columns)
 
-    def draft(self, index: int, node: Node) -> tuple[_Draft, Term]:
-        draft = _Draft(node.shape, node.device)
+    def draft(self, index: int, node: Node, inlining: bool = True) -> tuple[_Draft, Term]:
+        draft = _Draft(node.shape, node.device, inlining)
         columns = [x and (spread(x.shape, x.strides, node.shape), 0) for x in node.operands]
         term = self.term(draft, index, node, columns)
         for value, _, _ in draft.reads:
@@ -242,12 +247,16 @@ class Fusion:
                 self.note_read(group, ref.value)
             self.last_check = group if node.can_fail else self.last_check
             return None
-        draft, term = self.draft(index, node)
+        alone = _stands_alone(node)
+        for ref in refs(node) if alone else ():
+            self.need(ref.value)
+        draft, term = self.draft(index, node, inlining=not alone)
         writes = [(first + i, _written_strides(node, layout), 0) for i, layout in enumerate(node.results)]
         member = Member(term, draft.reads, writes)
         axes = tuple(axis for axis in node.axes if node.shape[axis] > 1) if node.detail.reduces else None
-        if not self.join(draft, member, axes):
-            self.add(self.start(index, node.shape), member, draft.operations).axes = axes
+        if alone or not self.join(draft, member, axes):
+            group = self.add(self.start(index, node.shape), member, draft.operations)
+            group.axes, group.sealed = node.axes if alone else axes, alone
         return None
 
     def place_patch(self, index: int, node: Node, value: int) -> None:

@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
-import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensor_workbench_kernels import cpu
 from tensor_workbench_kernels import expr as E
+from tensor_workbench_kernels.backend import Launch
 from tensor_workbench_kernels.layout import Layout, is_dense, spread
-from tensor_workbench_kernels.lazy import cached_property
-from tensor_workbench_kernels.numpy_target import quietly
+from tensor_workbench_kernels.sizes import is_unknown
 
 from ..._backends import backend
-from ..._base import events, kinds
 from ..._core.layout import Ints
 from ..._dispatch.keys import CPU
+from ..._ops import random
+from ..._ops.random import may_be_counter
 from .. import tape as T
+from ..source import Source
 from ..tape import Ref, Tape, refs
 from .fusion import Fusion, Group, Place, Term
 from .interpreter import structured_launch
@@ -31,42 +30,10 @@ class Kernel(NamedTuple):
     name: str
     operators: list[str]
     source: str
-    bytes: int
+    bytes: int | None  # None, like `flops`, where it depends on sizes that are not known yet.
     flops: int | None
-    run: Callable[..., Any]
-    engine: str = ""  # Empty if the kernel reports itself.
-
-
-class Plan:
-    """`run(*inputs, *numbers)` gives the tape's outputs. An error that it raises has the failing node as its `node`."""
-
-    def __init__(self, tape: Tape, progress: Callable[[int, int], None] = lambda done, total: None) -> None:
-        writer = _Writer(tape, progress)
-        self.kernels, self.source, self._scope = writer.kernels, writer.source(), writer.scope
-        self._code = compile(self.source, "<tensor_workbench plan>", "exec")
-        self.run = self._function(kernel.run for kernel in self.kernels)
-
-    def _function(self, kernels: Iterable[Callable[..., Any]]) -> Callable[..., Any]:
-        scope = self._scope | {f"k{i}": run for i, run in enumerate(kernels)}
-        exec(self._code, scope)
-        run = scope["run"]
-        return lambda *operands: quietly().run(run, *operands)
-
-    @cached_property
-    def observed(self) -> Callable[..., Any]:
-        """`run`, with an event for each kernel."""
-        return self._function(functools.partial(_observe, kernel) for kernel in self.kernels)
-
-    @cached_property
-    def summary(self) -> list[events.Data]:
-        return [{"name": k.name, "operators": k.operators, "source": k.source} for k in self.kernels]
-
-
-def _observe(kernel: Kernel, *args: Any) -> Any:
-    name, operators, source, moved, flops, run, engine = kernel
-    data: kinds.Kernel = {"engine": engine, "source": source, "operators": operators, "bytes": moved, "flops": flops}
-    with events.span(kinds.KERNEL, name, data) if engine else contextlib.nullcontext():
-        return run(*args)
+    place: int  # Among the function's constants.
+    engine: str  # Empty if the kernel reports itself.
 
 
 class _Expression:
@@ -127,14 +94,13 @@ def _uses(group: Group) -> list[int]:
     return group.operands() if group.onto is None else [*group.operands(), group.onto]
 
 
-class _Writer:
+class Writer:
     def __init__(self, tape: Tape, progress: Callable[[int, int], None]) -> None:
         fusion = Fusion(tape)
         self.layouts, groups = fusion.layouts, fusion.groups
         self.kernels: list[Kernel] = []
-        self.lines: list[str] = []
-        self.scope: dict[str, Any] = {"ndarray": np.ndarray}
-        self.names = itertools.count()
+        self.source = Source()
+        self.lines, self.constant = self.source.lines, self.source.constant
         inputs = [(fusion.first[i], node.device) for i, node in enumerate(tape.nodes) if node.kind == T.INPUT]
         self.memory = {v: _Memory(f"x{i}", self.layouts[v], v, device, True) for i, (v, device) in enumerate(inputs)}
         self.parameters = [m.name for m in self.memory.values()] + [f"n{i}" for i in range(fusion.first_number[-1])]
@@ -164,9 +130,8 @@ class _Writer:
                 self.lines.append(f"{copy}({kept.name}, {self.exactly(T.whole(value, kept.layout))})")
                 self.memory[value] = kept
         self.lines.append(f"return ({''.join(f'{self.exactly(ref)}, ' for ref in tape.outputs)})")
-
-    def source(self) -> str:
-        return "\n    ".join([f"def run({', '.join(self.parameters)}):", *self.lines])
+        if any(may_be_counter(self.layouts[input]) for input, _ in tape.stores):  # Or threads would draw alike.
+            self.lines[:] = [f"with {self.constant(random.lock)}:", *(f"    {line}" for line in self.lines)]
 
     def pass_destination_back(self, group: Group) -> None:
         """The steps of a chain of partial writes to an input all happen in the input's own memory."""
@@ -177,10 +142,12 @@ class _Writer:
             if earlier is not None and alike and earlier not in self.held:
                 self.destination.setdefault(earlier, self.destination[value])
 
-    def constant(self, value: Any) -> str:
-        name = f"c{next(self.names)}"
-        self.scope[name] = value
-        return name
+    def launching(self, name: str, operators: list[str], launch: Launch, run: Any, moved: Any, flops: Any) -> str:
+        work = [None if is_unknown(amount) else amount for amount in (moved, flops or None)]
+        self.kernels.append(
+            Kernel(name, operators, launch.source, work[0], work[1], self.source.place(run), launch.engine)
+        )
+        return self.constant(run)
 
     def exactly(self, ref: Ref) -> str:
         """An expression for the array that `ref` describes."""
@@ -188,15 +155,14 @@ class _Writer:
         shape, strides, dtype = memory.layout
         if (ref.shape, ref.strides, ref.offset) == (shape, strides, 0):
             return memory.name
-        if memory.device != CPU or not is_dense(shape, strides, dtype.itemsize):
-            return (
-                f"{self.constant(backend(memory.device).look)}({memory.name}, {ref.shape}, {ref.strides}, {ref.offset})"
-            )
+        sizes, steps, offset = map(self.constant, ref[1:])
+        if memory.device != CPU or not is_dense(shape, strides, dtype.itemsize) or 0 in shape:
+            return f"{self.constant(backend(memory.device).look)}({memory.name}, {sizes}, {steps}, {offset})"
         if (ref.shape, ref.strides, ref.offset) == (shape[::-1], strides[::-1], 0):
             return f"{memory.name}.T"
         packed = spread(shape, strides, shape) == tuple(dtype.itemsize * step for step in T.row_major(shape))
         flat = memory.name if packed else f"{memory.name}.ravel('K')"
-        return f"ndarray({ref.shape}, {self.constant(dtype)}, {flat}, {ref.offset}, {ref.strides})"
+        return f"ndarray({sizes}, {self.constant(dtype)}, {flat}, {offset}, {steps})"
 
     def argument(self, place: Place, space: Ints, exact: bool = False) -> tuple[str, Layout]:
         """An array that broadcasts to the place, and its layout."""
@@ -241,12 +207,12 @@ class _Writer:
         head, first = group.head, next(iter(group.made))
         if head and not group.members:
             self.memory[first] = _Memory(f"t{first}", head.results[0], first, head.device)
-            self.lines.append(f"t{first} = k{len(self.kernels)}({', '.join(map(self.exactly, refs(head)))})")
             signature = T.signature(head, self.layouts)
             launch = structured_launch(head, group.index, signature)
             moved = sum(x.nbytes for x in (*signature, *head.results) if type(x) is Layout)
-            flops = head.detail.flops(*head.results, *signature) or None
-            self.kernels.append(Kernel(head.name, [head.name], launch.source, moved, flops, launch.run, launch.engine))
+            flops = head.detail.flops(*head.results, *signature)
+            run = self.launching(head.name, [head.name], launch, launch.run, moved, flops)
+            self.lines.append(f"t{first} = {run}({', '.join(map(self.exactly, refs(head)))})")
             return
         expression = _Expression(group, self.layouts, self.needed)
         if not expression.stored:
@@ -281,11 +247,9 @@ class _Writer:
                 by_value = [type(key) is not tuple or self.memory[key[0]].device == CPU for key in keys]
                 layouts = [None if flag else layout for flag, layout in zip(by_value, layouts, strict=True)]
             launch = backend(group.device).prepare(program, layouts, group.shape, group.axes or (), written)
-        self.lines.append(f"k{len(self.kernels)}({', '.join(text for text, _ in inputs + outputs)})")
         moved = sum(layout.nbytes for _, layout in inputs + outputs)
-        self.kernels.append(
-            Kernel(program.name, expression.operators, launch.source, moved, flops, launch.into, launch.engine)
-        )
+        run = self.launching(program.name, expression.operators, launch, launch.into, moved, flops)
+        self.lines.append(f"{run}({', '.join(text for text, _ in inputs + outputs)})")
 
 
 def _copied(group: Group) -> int | None:

@@ -5,14 +5,18 @@ from __future__ import annotations
 import dis
 import functools
 import sys
+from collections.abc import Iterable, Sequence
 from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
 
-from tensor_workbench_kernels.memory import owner
+from tensor_workbench_kernels.layout import reach
+from tensor_workbench_kernels.memory import address, owner
 
 from ..._base.location import is_library
+from ..._core.tensor import Tensor
+from ..._dispatch import keys as K
 
 _FOREIGN = 0
 
@@ -57,6 +61,43 @@ class Memories:
                 return False
             self._written.add(id(array))
         return True
+
+
+def overlap(tensors: Sequence[Tensor], written: Iterable[int]) -> tuple[int, int] | None:
+    """The indices of a written tensor and of another whose memory it may share."""
+    arrays = [tensor._data for tensor in tensors]
+    try:
+        # Each array is its own owner, or is the only view of one.
+        owners = {
+            id(array if (base := array.base) is None else base if base.base is None else _FOREIGN) for array in arrays
+        }
+        if len(owners) == len(arrays) and id(_FOREIGN) not in owners:
+            return None
+    except AttributeError:
+        pass
+    targets, stretches = set(written), sorted((*_stretch(tensor), i) for i, tensor in enumerate(tensors))
+    open_ones: list[tuple[int, int, int, int]] = []
+    for stretch in stretches:
+        space, start, _, i = stretch
+        open_ones = [other for other in open_ones if other[0] == space and other[2] > start]
+        for *_, j in open_ones:
+            if i in targets or j in targets:
+                return (j, i) if j in targets else (i, j)
+        open_ones.append(stretch)
+    return None
+
+
+def _stretch(tensor: Tensor) -> tuple[int, int, int]:
+    """Which space of addresses a tensor lies in, and where it starts and ends there."""
+    data = tensor._data
+    if type(data) is np.ndarray:
+        space, start = 0, address(data)
+    elif tensor._keys & (K.CUDA | K.RECORD | K.WRAPPERS) == K.CUDA:
+        space, start = 1, data.address
+    else:
+        return id(tensor._storage or tensor), 0, 1
+    low, high = reach(data.shape, data.strides, data.dtype.itemsize)
+    return space, start + low, start + high
 
 
 @functools.lru_cache(maxsize=1024)

@@ -7,16 +7,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
-from tensor_workbench_kernels import cpu, numpy_target
+from tensor_workbench_kernels import numpy_target, sizes
 from tensor_workbench_kernels.layout import Layout, is_dense
 
 from ... import _primitives as P
+from ..._backends import prepare
 from ..._base import dtypes
+from ..._base.errors import WorkbenchError
 from ..._base.location import is_library, user_site
 from ..._core.layout import require_possible
 from ..._core.primitive import Primitive, Structured
@@ -27,13 +28,19 @@ from ..._dispatch.operator import Kernel, Operator, register_fallback
 from ..._primitives.formula import FACTORY, Formula
 from ..._primitives.views import View
 from .. import tape as T
+from ..errors import READ, UNEVEN, CompileError
 from ..plan.interpreter import seen
+from ..routine.tracing import active
 from ..tape import Node, Ref
 from .hazards import catches_errors
-from .segment import UNFUSED, CompileError, Lazy, Recorder, RunNow, Segment, unrecorded
+from .segment import UNFUSED, Lazy, Recorder, RunNow, Segment, unrecorded
 
 _LONGEST = 200_000
-active: ContextVar[Recorder | None] = ContextVar("tensor_workbench_recorder", default=None)
+
+
+@sizes.deferred
+def _number(kind: np.dtype, value: Any) -> Any:
+    return numpy_target.quietly().run(kind.type, value)
 
 
 def _device(args: tuple[Any, ...]) -> int:
@@ -56,10 +63,8 @@ def _formula(segment: Segment, op: Formula, *args: Any) -> Any:
     for x, kind in zip(args, plan.program.operands, strict=False):
         operands.append(segment.ref(x) if isinstance(x, Tensor) else None)
         if operands[-1] is None:
-            numbers.append(numpy_target.quietly().run(kind.type, x))
+            numbers.append(_number(kind, x))
     layouts = op.layouts(*op.signature(args))
-    if 0 in plan.shape or not cpu.supports(plan.program):
-        raise RunNow(UNFUSED)
     node = Node(T.FORMULA, plan.program.name, layouts, tuple(operands), plan.program, plan.shape, plan.axes, device)
     if node.name == "add" and segment.patches_of_zeros and (value := _add_patch(segment, node)) is not None:
         return segment.fresh(value, layouts[0], plan.results[0][1], device)
@@ -87,25 +92,29 @@ def _add_patch(segment: Segment, node: Node) -> int | None:
 
 def _view(segment: Segment, op: Any, x: Tensor, *parameters: Any) -> Tensor:
     layout = op.relayout(x, *parameters)
-    if not require_possible(layout.shape):
-        raise RunNow(UNFUSED)
+    if not require_possible(layout.shape):  # It needs no memory, and may start past the end of its base.
+        layout.offset = getattr(x._data, "offset", 0)
     # A value starts at its first element, wherever that lies in a device's buffer.
     offset = layout.offset - (x._data.offset if x._keys & (K.CUDA | K.RECORD) == K.CUDA else 0)
     return segment.hold(Lazy(segment.buffer(x), layout.shape, layout.strides, offset), x.dtype)
 
 
-def _check_early(segment: Segment, operands: tuple[Any, ...], position: int, low: int, high: int) -> None:
-    """Labels and tokens are known before the segment runs, so a bad one can raise at its own line."""
-    index = operands[position]
-    if not segment.peek(index.value):
-        if segment.recorder.expects_error:
-            raise RunNow("an index may be out of range", None)
+def _check_early(segment: Segment, op: Structured, signature: tuple[Any, ...], operands: tuple[Any, ...]) -> None:
+    """Labels, tokens and small matrices are known before the segment runs, so a bad one can raise at its own line."""
+    position, low, high = op.checks(*signature) if op.checks else (None, 0, 0)
+    needed = [x for i, x in enumerate(operands) if type(x) is Ref and position in (None, i)]
+    if not all(segment.peek(ref.value) for ref in needed):
         if catches_errors():
-            raise RunNow("an index is checked where its error may be caught", "move the try block out of the function")
+            raise RunNow("a value is checked where its error may be caught", "move the try block out of the function")
         return
-    positions = seen(segment.peeked, index)
-    if int(positions.min()) < low or int(positions.max()) >= high:
-        raise RunNow("a value is out of range", None)
+    arrays = [seen(segment.peeked, ref) for ref in needed]
+    try:
+        if position is None:
+            numpy_target.quietly().run(prepare(op, K.CPU, signature).run, *arrays)
+        elif arrays[0].size and (int(arrays[0].min()) < low or int(arrays[0].max()) >= high):
+            raise RunNow("a value is out of range", None)
+    except WorkbenchError:
+        raise RunNow("an operator fails", None) from None
 
 
 def _structured(segment: Segment, op: Structured, *args: Any) -> Tensor:
@@ -114,10 +123,8 @@ def _structured(segment: Segment, op: Structured, *args: Any) -> Tensor:
     name, site = op.name.removeprefix("prim."), None
     device = _device(args[-1:] if name == "transfer" else args)
     operands = tuple([segment.ref(x) if isinstance(x, Tensor) else x for x in args])
-    if not layout.size or dtype.is_complex:
-        raise RunNow(UNFUSED)
-    if op.checks:
-        _check_early(segment, operands, *op.checks(*signature))
+    if op.can_fail and segment.recorder:
+        _check_early(segment, op, signature, operands)
         site = user_site()
     if name == "matmul" and operands[0].shape[-1] == 1 and dtype.is_floating_point:  # An outer product.
         program = P.mul._operator.plan(args).program  # type: ignore[attr-defined]
@@ -143,6 +150,8 @@ def _written_device(target: Tensor, value: Tensor) -> int:
 def _view_scatter(segment: Segment, op: Structured, x: Tensor, value: Tensor, *view: Any) -> Tensor:
     (layout,) = op.layouts(*(signature := op.signature((x, value, *view))))
     shape, strides, offset = op.kernel_args(layout, *signature)[2:]
+    if 0 in shape:
+        return _compact(segment, op, x)
     operands = (segment.ref(x), segment.ref(value))
     device = _written_device(x, value)
     node = Node(T.PATCH, "view_scatter", (layout,), operands, (strides, offset), shape, (), device)
@@ -155,11 +164,13 @@ def _view_scatter(segment: Segment, op: Structured, x: Tensor, value: Tensor, *v
 def _store(segment: Segment, op: Primitive, target: Tensor, value: Tensor) -> None:
     source, into, buffer = segment.ref(value), segment.ref(target), segment.buffer(target)
     layout, size, device = buffer.layout, target.dtype.itemsize, _written_device(target, value)
-    if buffer.array is not None:
-        writeable = device != K.CPU or buffer.array.flags.writeable
+    if 0 in into.shape:
+        return
+    if buffer.input is not None:
+        writeable = device != K.CPU or buffer.array is None or buffer.array.flags.writeable
         if not (is_dense(layout.shape, layout.strides, size) and writeable):
             raise RunNow("an input with gaps in its memory was written to", "pass the tensor that it is a view of")
-        if not segment.memories.may_write(buffer.array):
+        if buffer.array is not None and not segment.memories.may_write(buffer.array):
             raise RunNow("an input that overlaps another was written to", "pass tensors that do not overlap")
     if math.prod(into.shape) == math.prod(layout.shape) and is_dense(into.shape, into.strides, size):
         node = T.copy_node(source, Layout(into.shape, into.strides, layout.dtype), device, "store")
@@ -170,15 +181,12 @@ def _store(segment: Segment, op: Primitive, target: Tensor, value: Tensor) -> No
 
 
 def _read(segment: Segment, op: Primitive, x: Tensor) -> None:
-    raise RunNow(
-        "Python read a tensor's values",
-        "return the tensor and read it outside, or choose with wb.where instead of `if`",
-    )
+    raise RunNow(*READ)
 
 
 def _other(segment: Segment, op: Operator, *args: Any, **kwargs: Any) -> None:
     if op.name == "prim.nonzero":
-        raise RunNow("a shape depends on the data", "keep the shape fixed with wb.where")
+        raise RunNow(*UNEVEN)
     raise RunNow(f"{op.name.removeprefix('prim.')} has a kernel that the compiler cannot see into")
 
 
@@ -192,9 +200,8 @@ _HANDLERS: dict[Any, Callable[..., Any]] = {
 
 
 def _handler(op: Operator) -> Callable[..., Any]:
-    if isinstance(op, Structured):  # An error that cannot be foreseen must be raised at its own line.
-        return _HANDLERS.get(op.call, _structured if op.checks or not op.can_fail else _other)
-    return _HANDLERS.get(op.call, _formula if isinstance(op, Formula) else _view if isinstance(op, View) else _other)
+    kinds = ((Structured, _structured), (Formula, _formula), (View, _view), (Operator, _other))
+    return _HANDLERS.get(op.call) or next(handler for kind, handler in kinds if isinstance(op, kind))
 
 
 def _settle(value: Any) -> None:
@@ -205,10 +212,7 @@ def _settle(value: Any) -> None:
     elif isinstance(value, Tensor) and type(data := value._data) is Lazy:
         segment = data.buffer.segment
         if segment.failure:
-            raise CompileError(
-                f"this tensor has no values, because the compiled call that made it failed ({segment.failure}); "
-                "make it again"
-            )
+            raise CompileError.for_lost_values(segment.failure)
         segment.recorder.interrupt("a tensor was used outside the call's own thread")
 
 
@@ -220,6 +224,8 @@ def record(op: Operator, below: Kernel) -> Kernel:
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         recorder = active.get() if local.get().included & K.RECORD else None
+        if recorder is not None and type(recorder) is not Recorder:
+            return recorder.take(op, handler, args)
         if recorder is not None and not recorder.closed:  # A task begun in the call may outlive it.
             segment = recorder.segment
             try:

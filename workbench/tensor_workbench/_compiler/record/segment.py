@@ -3,30 +3,31 @@
 from __future__ import annotations
 
 import math
-import signal
-import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tensor_workbench_kernels.layout import Layout
+from tensor_workbench_kernels.sizes import is_unknown
 
-from ..._base.errors import WorkbenchError
 from ..._base.location import Site, describe, user_site
 from ..._core.layout import Ints, MetaArray
 from ..._core.tensor import Tensor, make
 from ..._dispatch import keys as K
 from ..._dispatch import local
 from .. import tape as T
+from ..cache.signatures import Unplannable
+from ..errors import GraphBreakError
+from ..interrupts import Shield
 from ..plan.interpreter import evaluate
 from ..tape import Node, Ref, Tape
 from .hazards import Memories
 
-UNFUSED = "a tensor is empty, complex or on the meta device"
+UNFUSED = "a tensor is on the meta device"
 _DEEPEST_PEEK, _LARGEST_PEEK = 32, 1 << 15
 
 
-class RunNow(Exception):
+class RunNow(Unplannable):
     """An operator cannot wait. The arguments are why, and what to do about it."""
 
 
@@ -37,7 +38,7 @@ class Buffer:
 
     def __init__(self, segment: Segment, value: int, layout: Layout, device: int, array: Any = None) -> None:
         self.segment, self.value, self.layout, self.device, self.array = segment, value, layout, device, array
-        self.input = None if array is None else value
+        self.input: int | None = None  # Its first value, if the memory was there before the segment.
 
 
 class Lazy(MetaArray):
@@ -54,9 +55,9 @@ class Lazy(MetaArray):
 
 
 class Segment:
-    """The operators since the last flush."""
+    """The operators since the last flush. It has no recorder if its tensors are only stand-ins."""
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Any) -> None:
         self.recorder = recorder
         self.nodes: list[Node] = []
         self.sites: list[Site | None] = []
@@ -81,17 +82,21 @@ class Segment:
             return data.buffer
         found = self.inputs.get(id(data))
         if found is None:
-            if x._keys & K.META or x.dtype.is_complex or not data.size:
+            if x._keys & K.META:
                 raise RunNow(UNFUSED)
             if not self.memories.may_read(data):
                 raise RunNow("memory was written through another tensor", "pass tensors that do not overlap")
-            self.urgent |= self.recorder.shared.overlaps(data)
-            layout, device = Layout(data.shape, data.strides, data.dtype), x._keys & K.BACKENDS
-            key, found = id(data), Buffer(self, self.values, layout, device, data)
-            self.append(Node(T.INPUT, "", (layout,), device=device))
-            self.inputs[key] = found  # With no call since the node was added; see `append`.
-            if device == K.CPU:
-                self.peeked[found.value] = data
+            self.urgent |= bool(self.recorder and self.recorder.shared.overlaps(data))
+            found = self.admit(Layout.of(data), x._keys & K.BACKENDS, data)
+        return found
+
+    def admit(self, layout: Layout, device: int, array: Any = None) -> Buffer:
+        found = Buffer(self, self.values, layout, device, array)
+        found.input, key = found.value, id(found if array is None else array)
+        self.append(Node(T.INPUT, "", (layout,), device=device))
+        self.inputs[key] = found  # With no call since the node was added; see `append`.
+        if device == K.CPU:
+            self.peeked[found.value] = array
         return found
 
     def ref(self, x: Tensor) -> Ref:
@@ -110,7 +115,11 @@ class Segment:
         return value in self.peeked
 
     def append(self, node: Node, numbers: Any = (), site: Site | None = None) -> int:
-        first, end, site = self.values, self.values + len(node.results), user_site() if self.recorder.check else site
+        first, end, site = (
+            self.values,
+            self.values + len(node.results),
+            user_site() if self.recorder and self.recorder.check else site,
+        )
         for value in range(first, end) if node.device == K.CPU else ():  # A peek must not wait.
             self.recipes[value] = (node, numbers, first)
         # Python raises KeyboardInterrupt only at calls and loops, so these four happen together.
@@ -122,7 +131,7 @@ class Segment:
 
     def compute(self, node: Node, numbers: Any = (), site: Site | None = None) -> int:
         """The node's first value. The same operator on the same operands is recorded once."""
-        key = (node, *[number.tobytes() for number in numbers])
+        key = (node, *[number if is_unknown(number) else number.tobytes() for number in numbers])
         first = self.known.get(key)
         if first is None:
             first = self.known[key] = self.append(node, numbers, site)
@@ -136,13 +145,12 @@ class Segment:
     def fresh(self, value: int, layout: Layout, dtype: Any, device: int) -> Tensor:
         return self.hold(Lazy(Buffer(self, value, layout, device), layout.shape, layout.strides), dtype)
 
-    def finish(self) -> tuple[Tape, list[tuple[Tensor, int]]]:
-        """The tape, and for each tensor that someone still holds, which of its outputs it is."""
+    def finish(self, kept: Iterable[Tensor | None]) -> tuple[Tape, list[tuple[Tensor, int]]]:
+        """The tape, and for each of these tensors that it computes, which of its outputs that is."""
         owners: dict[int, Buffer] = {}
         outputs: dict[Ref, int] = {}
         waiting = []
-        for holder in self.holders:
-            tensor = holder()
+        for tensor in kept:
             if tensor is None or type(data := tensor._data) is not Lazy:
                 continue
             buffer = data.buffer
@@ -161,40 +169,20 @@ class Recorder:
 
     def __init__(self, execute: Callable[..., Any], fullgraph: bool, check: bool) -> None:
         self.execute, self.fullgraph, self.check = execute, fullgraph, check
-        self.expects_error = False  # A replay of this call has just failed.
-        self.postponed: BaseException | None = None  # To raise once the flush has ended.
-        self.planning = self.closed = False
+        self.shield = Shield()
+        self.closed = False
         self.segment = Segment(self)
         self.shared = Memories()  # What NumPy can see, and so read or change at any moment.
         self.flushes: list[tuple[str, str, Site | None]] = []
 
     def flush(self) -> None:
         """Compute what is owed. An interrupt waits for that, since a new optimizer's state may be among it."""
-        if not self.segment.nodes:
-            return
-        handler = signal.getsignal(signal.SIGINT) if threading.current_thread() is threading.main_thread() else None
-        if handler is not signal.default_int_handler:
-            return self._flush()
-        try:
-            signal.signal(signal.SIGINT, self._postpone)
-            return self._flush()
-        finally:
-            signal.signal(signal.SIGINT, handler)
-            self._raise_postponed()
-
-    def _postpone(self, *_: object) -> None:
-        if self.planning or self.postponed:  # Planning can be left out, and a second interrupt insists.
-            raise KeyboardInterrupt
-        self.postponed = KeyboardInterrupt()
-
-    def _raise_postponed(self) -> None:
-        postponed, self.postponed = self.postponed, None
-        if postponed is not None:
-            raise postponed
+        if self.segment.nodes:
+            self.shield.run(self._flush)
 
     def _flush(self) -> None:
         segment, self.segment = self.segment, Segment(self)
-        tape, waiting = segment.finish()
+        tape, waiting = segment.finish(holder() for holder in segment.holders)
         arrays = [buffer.array for buffer in segment.inputs.values()]
         segment.inputs.clear()  # The buffers point back at the segment, and a cycle would keep the arrays alive.
         segment.peeked.clear()
@@ -206,7 +194,6 @@ class Recorder:
         for tensor, number in waiting:
             tensor._data = outputs[number]
             tensor._keys &= ~K.RECORD
-        self._raise_postponed()
 
     def close(self) -> None:
         """Break the cycles that would keep the call's arrays alive."""
@@ -217,17 +204,9 @@ class Recorder:
         """Flush before the call has ended. `fix` is None if the operator is about to raise an error of its own."""
         site = user_site()
         if self.fullgraph and fix is not None:
-            raise GraphBreakError(f"fullgraph=True, but {reason} at {describe(site)}; {fix or 'drop fullgraph=True'}")
+            raise GraphBreakError.at(reason, fix, describe(site))
         self.flushes.append((reason, fix or "", site))
         self.flush()
-
-
-class GraphBreakError(WorkbenchError, RuntimeError):
-    """A function compiled with `fullgraph=True` needed a value before it had returned."""
-
-
-class CompileError(WorkbenchError, RuntimeError):
-    """A compiled call that differs from the eager one, or a tensor that a failed call never computed."""
 
 
 def unrecorded(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -1,0 +1,1 @@
+"""Plans by signature, and plans that serve a whole family of sizes."""

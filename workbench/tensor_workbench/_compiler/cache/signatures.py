@@ -1,0 +1,159 @@
+"""A call's signature: all that a pure operator can depend on, as nested tuples that are quick to hash.
+
+A tensor is described by its *form*: its shape, strides, dtype and keys. A value that would compare equal to one of
+another type comes after its type, as in `(float, 2.0)`.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from inspect import Parameter
+from types import CodeType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from ..._base import dtypes
+from ..._core import device as devices
+from ..._core.layout import Ints, Size
+from ..._core.tensor import Tensor
+from ..._dispatch.operator import Operator
+
+Form = tuple[Ints, Ints, dtypes.dtype, int]
+_LONGEST = 128
+_UNKNOWN = (object,)
+_TRUTHS = ((bool, False), (bool, True))
+_THEMSELVES = frozenset(
+    {int, str, type(None), type(...), type, devices.device, devices.memory_format, devices.layout}
+    | {type(dtype) for dtype in dtypes.ALL}
+)
+
+
+class Unplannable(Exception):
+    """The arguments are why, and what to do about it."""
+
+
+def form_of(tensor: Tensor) -> Form:
+    data = tensor._data
+    return data.shape, data.strides, tensor.dtype, tensor._keys
+
+
+def is_form(item: Any) -> bool:
+    return type(item) is tuple and type(item[0]) is tuple
+
+
+def describe(value: Any, form: Callable[[Tensor], Any] = form_of) -> Any:
+    kind = type(value)
+    if kind is tuple or kind is list or kind is Size:
+        for item in value:
+            if type(item) is not int:
+                return (kind, *[describe(item, form) for item in value]) if len(value) <= _LONGEST else _UNKNOWN
+        return (kind, *value) if len(value) <= _LONGEST else _UNKNOWN
+    if kind in _THEMSELVES:
+        return value
+    if kind is float or kind is np.float64:
+        return float, float(value) if 0 < abs(value) < math.inf else value.hex() + "-" * (math.copysign(1, value) < 0)
+    if kind is bool:
+        return _TRUTHS[value]
+    if kind is slice:
+        start, stop, step = value.start, value.stop, value.step
+        if (start is None or type(start) is int) and (stop is None or type(stop) is int):
+            return (slice, start, stop, step) if step is None or type(step) is int else _UNKNOWN
+        return _UNKNOWN
+    if isinstance(value, Tensor):
+        return form(value)
+    if kind is np.int64:
+        return int(value)
+    return value if isinstance(value, Operator) or (kind is FunctionType and hasattr(value, "_operator")) else _UNKNOWN
+
+
+def argument(item: Any, path: str, tensor: Callable[[Any, str], Any]) -> Any:
+    """The inverse of `describe`. `tensor(form, path)` stands for the tensor that the expression `path` gives."""
+    if type(item) is not tuple:
+        return item
+    if is_form(item):
+        return tensor(item, path)
+    kind, *parts = item
+    if kind is object:
+        raise Unplannable("an argument is of a type that plans do not know")
+    if kind is float and type(parts[0]) is str:
+        return math.copysign(float.fromhex(parts[0].rstrip("-")), -parts[0].endswith("-"))
+    if kind is float or kind is bool:
+        return parts[0]
+    parts = [argument(part, f"{path}[{i}]", tensor) for i, part in enumerate(parts)]
+    return slice(*parts) if kind is slice else kind(parts)
+
+
+def call(op: Operator, function: Callable[..., Any], *values: Any) -> Any:
+    """Call a function of the operator's parameters with one value for each."""
+    args, kwargs = list[Any](), {}
+    for parameter, value in zip(op.schema.parameters, values, strict=True):
+        if parameter.kind is Parameter.KEYWORD_ONLY:
+            kwargs[parameter.name] = value
+        else:
+            args += value if parameter.kind is Parameter.VAR_POSITIONAL else (value,)
+    return function(*args, **kwargs)
+
+
+def takes_one(parameter: Parameter) -> bool:
+    """Whether a parameter is often a tensor itself."""
+    roles = str(parameter.annotation).split(" | ")
+    return parameter.kind is not Parameter.VAR_POSITIONAL and ("Tensor" in roles or "Operand" in roles)
+
+
+def kernel_source(op: Operator, start: str, tensor: str, other: str, end: str) -> tuple[str, dict[str, Any]]:
+    """A kernel with the operator's own arity, which leaves each parameter's description in a variable `k0`, `k1`...
+
+    `tensor` does that for a tensor and `other` gives it for anything else: in both, `{0}` is the parameter's number
+    and `{1}` its name. `start` and `end` may use `{passed}`, `{values}`, `{keys}` and `{names}`.
+    """
+    lines, scope, declared, passed, names = [start], {}, list[str](), [], []
+    for i, parameter in enumerate(op.schema.parameters):
+        name = f"p{i}"
+        if parameter.kind is Parameter.KEYWORD_ONLY:
+            name = parameter.name
+            declared += ["*"] * all(each[0] != "*" for each in declared)
+        stars = "*" * (parameter.kind is Parameter.VAR_POSITIONAL)
+        declared.append(stars + name)
+        passed.append(f"{name}={name}" if parameter.kind is Parameter.KEYWORD_ONLY else stars + name)
+        names.append(name)
+        described = other.format(i, name)
+        if not stars:
+            described = f"{name} if type({name}) is int or {name} is None else {described}"
+        if parameter.default is not Parameter.empty and type(parameter.default) not in _THEMSELVES:
+            scope[f"_default{i}"], scope[f"_described{i}"] = parameter.default, describe(parameter.default)
+            described = f"_described{i} if {name} is _default{i} else {described}"
+        if takes_one(parameter) and parameter.annotation == "Tensor":
+            lines.append(tensor.format(i, name))
+        elif takes_one(parameter):
+            lines += [f"if _isinstance({name}, _Tensor):", *_indented([tensor.format(i, name)])]
+            lines.append(f"else: k{i} = {described}; v{i} = None")
+        else:
+            lines.append(f"k{i} = {described}; v{i} = None")
+    count = range(len(names))
+    fields = {"keys": (f"k{i}" for i in count), "names": (f"v{i}" for i in count), "passed": passed, "values": names}
+    text = "\n".join([f"def kernel({', '.join(declared)}):", *_indented([*lines, end])])
+    for field, items in fields.items():
+        text = text.replace(f"{{{field}}}", "".join(f"{item}, " for item in items))
+    return text.replace("type(", "_type(").replace("len(", "_len("), scope | {
+        "_Tensor": Tensor,
+        "_isinstance": isinstance,
+        "_type": type,
+        "_len": len,
+    }
+
+
+@functools.cache
+def _compiled(text: str) -> CodeType:
+    return compile(text, "<tensor_workbench signature>", "exec")
+
+
+def kernel_from(text: str, scope: dict[str, Any]) -> Callable[..., Any]:
+    exec(_compiled(text), scope)
+    return scope["kernel"]
+
+
+def _indented(blocks: Sequence[str]) -> list[str]:
+    return [f"    {line}" for block in blocks for line in block.splitlines()]

@@ -1,0 +1,51 @@
+"""A tracer that puts primitives on a tape, so that its routine runs fused kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tensor_workbench_kernels.layout import Layout
+from tensor_workbench_kernels.sizes import unknowns_in
+
+from ..._core.tensor import Tensor
+from ..._dispatch import keys as K
+from ..._ops.random import may_be_counter
+from ..cache.signatures import Form, Unplannable
+from ..plan.plans import Plan, plan_for
+from ..source import Source
+from .segment import Lazy, Segment
+
+
+class Fusing:
+    is_fused, is_real = True, False
+
+    def __init__(self, name: str = "the backward pass") -> None:
+        self.name, self.segment = name, Segment(None)
+        self.arrays: dict[int, str] = {}  # By the value of each stand-in.
+        self.plan: Plan | None = None
+
+    def input(self, form: Form, array: str) -> Lazy:
+        shape, strides, dtype, keys = form
+        buffer = self.segment.admit(Layout(shape, strides, dtype._numpy), keys & K.BACKENDS)
+        self.arrays[buffer.value] = array
+        return Lazy(buffer, shape, strides)
+
+    def take(self, op: Any, handler: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        return handler(self.segment, op, *args)
+
+    def write(self, source: Source, kept: list[Tensor]) -> Callable[[Tensor], str]:
+        tape, waiting = self.segment.finish(kept)
+        captured = {buffer.input: buffer for buffer in self.segment.inputs.values() if buffer.array is not None}
+        aliased = any(tensor._data.buffer.input in captured for tensor, _ in waiting)
+        if (
+            aliased
+            or len(waiting) < len(kept)
+            or not all(may_be_counter(b.array) for b in captured.values() if b.value != b.input)
+        ):
+            raise Unplannable("an operator hands out, or writes to, an array of its own")
+        self.plan = plan_for(tape, self.name, shared=not unknowns_in(tape))
+        arrays = [self.arrays.get(b.input) or source.constant(b.array) for b in self.segment.inputs.values()]  # type: ignore[arg-type]
+        self.plan.call_from(source, [*arrays, *map(source.constant, self.segment.numbers)])
+        numbers = {id(tensor): number for tensor, number in waiting}
+        return lambda tensor: f"o{numbers[id(tensor)]}"
