@@ -52,6 +52,14 @@ def test_a_converted_trace_says_the_same(load, tmp_path, suffix):
     assert str(wb.load_trace(tmp_path / f"copy{suffix}")) == str(trace)
 
 
+@pytest.mark.parametrize("spelling", [str, float])
+def test_ids_may_be_text_or_floats(load, spelling):
+    records = gpu_records()
+    for record in records:
+        record["args"] = {key: value if key == "bytes" else spelling(value) for key, value in record["args"].items()}
+    assert str(load(records)) == str(load(gpu_records()))
+
+
 def test_a_gap_is_not_blamed_on_a_thread_that_only_waits(load):
     records = [*gpu_records(), gpu_span("python_function", "threading.py(320): wait", 0, 1000, tid=2)]
     assert "cudaMalloc" in view(load(records))["data"]["gaps"][0]["why"]

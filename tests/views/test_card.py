@@ -136,6 +136,8 @@ def test_pytorchs_tensors_get_the_card_after_load_ext(ipython):
         inferred = torch.eye(2)
     for x in (torch.nn.Parameter(torch.eye(2)), torch.eye(2).to_sparse(), inferred, torch.eye(2).to(torch.float8_e5m2)):
         assert dict(shown(x)[card.MIME_TYPE]["figures"])["mean"] == "0.5" and shown(x)["text/plain"] == repr(x)
+    row = require("functorch.dim").dims(1)
+    assert shown(torch.ones(2, 3)[row])[card.MIME_TYPE]["dims"] == [str(row)]
     assert shown(torch.eye(2).as_subclass(Drawn))["text/html"] == "its own"
     assert "nested_tensor" in shown(torch.nested.nested_tensor([torch.ones(2), torch.ones(3)]))["text/plain"]
     torch.vmap(lambda row: (shown(row), row)[1])(torch.eye(2))

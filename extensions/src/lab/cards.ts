@@ -21,10 +21,11 @@ async function ask(kernel: Kernel.IKernelConnection | null | undefined, data: ob
   try {
     const future = send("comm_open", { target_name: TARGET });
     future.onIOPub = (message) => {
-      if (KernelMessage.isCommMsgMsg(message)) answer = message.content.data;
+      if (!KernelMessage.isCommMsgMsg(message)) return;
+      answer = message.content.data;
+      send("comm_close", {}).done.catch(() => {});
     };
     await future.done;
-    await send("comm_close", {}).done;
   } catch {
     // The kernel died or was restarted, which is what the answer says.
   }
@@ -37,7 +38,7 @@ export function renderCards(rendermime: IRenderMimeRegistry, notebooks: INoteboo
 
     async renderModel(model: IRenderMime.IMimeModel): Promise<void> {
       const data = model.data[CARD_MIME_TYPE] as unknown as CardData;
-      const notebook = () => notebooks.find((panel) => panel.node.contains(this.node));
+      const notebook = () => notebooks.find((panel) => panel.node.contains(this.node)) ?? notebooks.currentWidget;
       this.card?.dispose();
       try {
         if (data.version !== 1) throw new Error("It needs another version of the extension");

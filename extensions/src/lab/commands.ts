@@ -17,7 +17,8 @@ const CELL_COMMANDS = {
   memory: "Show Memory of Current Cell",
   values: "Show Values in Current Cell",
 };
-const OWN_MAGIC = /^\s*%%(trace|batching|guards|magic_trace|nans|layers|memory|values)\b(.*)(?:\n|$)/;
+// `%%time` gives way too, since it would hide the lines of the cell.
+const OWN_MAGIC = /^\s*%%(trace|batching|guards|magic_trace|nans|layers|memory|values|time)\b(.*)(?:\n|$)/;
 // What every magic takes, but for the file to write, which is meant for the cell's own view.
 const SHARED_OPTIONS = /(?<=\s)(?:-o|--as|--limit)[ =]\s*\S+/g;
 

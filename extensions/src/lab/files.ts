@@ -92,7 +92,7 @@ export async function exportPage(payload: Payload, name: string): Promise<void> 
   const packed = btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join(""));
   const page =
     '<!doctype html>\n<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">' +
-    h("title", `${name} · Tensor Workbench`).outerHTML +
+    `<title>${name.replaceAll("&", "&amp;").replaceAll("<", "&lt;")} · Tensor Workbench</title>` +
     '<body data-tensor-workbench-page style="margin:0">' +
     `<div><script type="application/x-tensor-workbench">${packed}</script></div><script>${VIEWER_SOURCE}</script>`;
   const href = URL.createObjectURL(new Blob([page], { type: "text/html" }));

@@ -18,6 +18,7 @@ _ROLE_OF_CATEGORY = {
     **dict.fromkeys(("gpu_memcpy", "gpu_memset", "Memcpy", "Memset"), COPY),
 }
 _OPERATOR_CATEGORIES = ("cpu_op", "Operator")
+_LAUNCH_IDS, _OPERATOR_IDS = ("correlation", "correlation_id"), ("External id", "external id")
 _NOT_THE_HOST = ("Trace", "cuda_sync", "gpu_user_annotation")  # The profiler's own frame, and marks on streams.
 _COLLECTIVE = re.compile(r"(void )?[nr]ccl", re.IGNORECASE)
 _NAMESPACES = re.compile(r"(\(anonymous namespace\)|\w+)::")
@@ -49,6 +50,11 @@ def short_name(name: str) -> str:
         if letter == "(" and not depth:
             return name[:at]
     return name
+
+
+def _id(value: Any) -> str:
+    """Tools write numbers as text or as floats too."""
+    return str(value).removesuffix(".0")
 
 
 def _is_the_hosts(event: Event) -> bool:
@@ -98,7 +104,7 @@ class DeviceWork:
         self.on_host[work] = False
         self.devices: dict[str, list[int]] = {}
         for i in work:
-            self.devices.setdefault(str(events[i].data.get("device", "")), []).append(i)
+            self.devices.setdefault(_id(events[i].data.get("device", "")), []).append(i)
 
     def busy(self, work: Sequence[int]) -> int:
         """Work that overlaps on several streams counts once."""
@@ -115,21 +121,21 @@ class DeviceWork:
         return gaps, int((lengths > 0).sum())
 
     @cached_property
-    def _by_id(self) -> dict[tuple[str, Any], int]:
-        found: dict[tuple[str, Any], int] = {}
+    def _by_id(self) -> dict[tuple[str, str], int]:
+        found: dict[tuple[str, str], int] = {}
         for i, event in enumerate(self.events):
             data = event.data
             if i not in self.roles and data.get("category") not in _NOT_THE_HOST:
-                key = "External id" if data.get("category") in _OPERATOR_CATEGORIES else "correlation"
-                if type(data.get(key)) is int:
-                    found[key, data[key]] = i
+                for key in _OPERATOR_IDS if data.get("category") in _OPERATOR_CATEGORIES else _LAUNCH_IDS:
+                    if key in data:
+                        found[key.lower(), _id(data[key])] = i
         return found
 
     def launch(self, work: int) -> int | None:
         """The host's call that launched a kernel or a copy."""
         event = self.events[work]
-        for key in ("correlation", "External id"):
-            if type(event.data.get(key)) is int and (found := self._by_id.get((key, event.data[key]))) is not None:
+        for key in _LAUNCH_IDS + _OPERATOR_IDS:
+            if key in event.data and (found := self._by_id.get((key.lower(), _id(event.data[key])))) is not None:
                 return found
         return event.parent if event.parent is not None and self.on_host[event.parent] else None
 

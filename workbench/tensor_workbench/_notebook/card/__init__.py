@@ -61,4 +61,5 @@ def install(shell: Any) -> None:
 
 def install_for_pytorch(shell: Any) -> None:
     """By name, so that it needs no import of PyTorch, and holds if that comes later."""
-    shell.display_formatter.mimebundle_formatter.for_type_by_name("torch", "Tensor", partial(_format, shell))
+    for module in ("torch", "functorch.dim"):
+        shell.display_formatter.mimebundle_formatter.for_type_by_name(module, "Tensor", partial(_format, shell))

@@ -37,7 +37,7 @@ class Elements:
                 piece = piece.abs()
             if piece.is_floating_point() and piece.element_size() < 4:
                 piece = piece.float()
-            values = (piece.resolve_neg() if hasattr(piece, "resolve_neg") else piece).numpy()
+            values = np.ascontiguousarray(piece.resolve_neg().numpy())
             yield corner, values.view(np.uint8) if values.dtype == bool else values
 
 

@@ -72,6 +72,12 @@ def _leaves(tensors: list[Any]) -> list[Any]:
     return list(found.values())
 
 
+def _is_plain(wb: Any, tensor: Any) -> bool:
+    if wb.nn.parameter.is_lazy(tensor) or getattr(tensor, "is_nested", False) or getattr(tensor, "dims", ()):
+        return False
+    return bool(tensor.layout == wb.strided and not tensor.is_meta)
+
+
 @contextmanager
 def left_alone(wb: Any, roots: Any) -> Iterator[bool]:
     """Undo what the block does to values, gradients, optimizers and the random stream, in the library `wb`.
@@ -80,7 +86,7 @@ def left_alone(wb: Any, roots: Any) -> Iterator[bool]:
     """
     found = reachable(roots, (wb.Tensor, wb.optim.Optimizer))
     tensors = [each for each in found if isinstance(each, wb.Tensor)]
-    leaves = [leaf for leaf in _leaves(tensors) if leaf.layout == wb.strided and not leaf.is_meta]
+    leaves = [leaf for leaf in _leaves(tensors) if _is_plain(wb, leaf)]
     saved = [(leaf, leaf.detach().clone(), leaf.grad) for leaf in leaves]
     optimizers = [each for each in found if isinstance(each, wb.optim.Optimizer)]
     states = [{key: dict(state) for key, state in optimizer.state.items()} for optimizer in optimizers]
