@@ -192,3 +192,50 @@ def test_a_functions_alias_of_its_input_is_not_changed_behind_it():
 
     with pytest.raises(wb.AutogradError, match="clone"):
         Reverse.apply(leaf(1) * 1).relu_()
+
+
+def test_a_dirty_tensor_counts_as_written_however_it_was():
+    class Clear(wb.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.mark_dirty(x)
+            x.detach().numpy()[:] = 0
+            return x
+
+    y = leaf(1) * 1
+    loss = (y * y).sum()
+    Clear.apply(y)
+    with pytest.raises(wb.AutogradError, match="modified"):
+        loss.backward()
+
+
+def test_an_input_can_be_returned_as_a_constant():
+    class Stop(wb.autograd.Function):
+        forward = staticmethod(lambda ctx, x: (ctx.mark_non_differentiable(x), x)[1])
+
+    assert not Stop.apply(leaf(1)).requires_grad
+
+
+def test_a_leaf_frozen_after_the_forward_pass_gets_no_gradient():
+    x, w = leaf(2), leaf(3)
+    loss = (x * w).sum()
+    w.requires_grad_(False)
+    loss.backward()
+    assert w.grad is None and x.grad.item() == 3
+
+
+def test_a_queued_callback_sees_the_finished_gradients():
+    x, seen, queue = leaf(2), [], wb.autograd.Variable._execution_engine.queue_callback
+    x.register_hook(lambda grad: queue(lambda: seen.append(x.grad.item())))
+    (x * x).backward()
+    assert seen == [4]
+    with pytest.raises(wb.AutogradError, match="during a backward pass"):
+        queue(print)
+
+
+def test_backward_runs_on_the_parts_of_a_dual_tensor():
+    x, fw = leaf(2), wb.autograd.forward_ad
+    with fw.dual_level():
+        y = fw.make_dual(x, wb.ones_like(x)) ** 3
+        sum(fw.unpack_dual(y)).backward()
+    assert x.grad.item() == 12 + 12

@@ -78,7 +78,9 @@ def _watched_leaves(roots: Iterable[Edge]) -> list[tuple[Tensor, int]]:
 
 def after_backward(callback: Callable[[], None]) -> None:
     """Call this when the outermost running `backward` has filled every `.grad`."""
-    _callbacks.get().append(callback)
+    if (callbacks := _callbacks.get(None)) is None:
+        raise AutogradError("a callback can be queued only during a backward pass; queue it from a hook")
+    callbacks.append(callback)
 
 
 class Pass:
@@ -188,6 +190,8 @@ class Pass:
     def accumulate(self, tensor: Tensor, grad: Tensor) -> None:
         if grad._keys & WRAPPERS:
             raise TransformError("backward() cannot fill .grad from inside a transform; use wb.func.grad or vjp")
+        if not tensor._keys & AUTOGRAD:  # It was frozen after the forward pass.
+            return
         if tensor._grad is None:
             storage = storage_of(grad)
             exclusive = storage not in self.shared and not grad._keys & AUTOGRAD and is_contiguous(grad._data)

@@ -14,7 +14,7 @@ from .._base.errors import AutogradError, UnsupportedError, ends_at_user_line
 from .._base.location import user_site
 from .._core.node import CustomNode, Node, edge_of
 from .._core.saved import Saved
-from .._core.tensor import Tensor, alias, fresh
+from .._core.tensor import Tensor, alias, count_write, fresh
 from .._dispatch import local
 from .._dispatch.keys import AUTOGRAD, DIMS, FOLLOW, TRANSFORM
 from .write import record_write
@@ -61,6 +61,11 @@ class FunctionCtx:
     def set_materialize_grads(self, value: bool) -> None:
         """Whether `backward` gets zeros, rather than None, for an output that received no gradient."""
         self._materialize = value
+
+    @property
+    def saved_variables(self) -> tuple[Any, ...]:
+        """The older name of `saved_tensors`."""
+        return self.saved_tensors
 
     def __copy__(self) -> FunctionCtx:
         ctx = object.__new__(FunctionCtx)
@@ -182,6 +187,8 @@ def run(function: Any, args: tuple[Any, ...], needed_above: Any = None) -> tuple
     edges = [edge_of(x) if isinstance(x, Tensor) and x._keys & state.allowed & AUTOGRAD else None for x in args]
     needs = needing(edges, needed_above)
     result, ctx = local.run(state.but(record_from=local.NEVER), run_forward, function, args, needs)
+    for y in ctx._dirty:
+        count_write(y)  # The write may have gone through NumPy.
     if not any(edges):
         return result, ctx
     raw = as_tuple(result)
@@ -190,7 +197,8 @@ def run(function: Any, args: tuple[Any, ...], needed_above: Any = None) -> tuple
     outputs = [alias(y) if isinstance(y, Tensor) else y for y in raw]
     made = [(y, out) for y, out in zip(raw, outputs, strict=True) if _among(y, ctx._dirty) or not _among(y, args)]
     returned = ctx._renamed(*zip(*made, strict=True)) if made else copy.copy(ctx)
-    attach(function, returned, edges, outputs, outputs, ctx)
+    values = [y if _among(y, returned._constant) else out for y, out in zip(raw, outputs, strict=True)]
+    attach(function, returned, edges, values, outputs, ctx)
     for number, (y, out) in enumerate(zip(raw, tuple(outputs), strict=True)):
         if _among(y, returned._dirty):
             record_write(y, out)

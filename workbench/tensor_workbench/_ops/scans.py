@@ -132,7 +132,8 @@ def cumulative_trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float | None
 
 def _slopes(y: Tensor, spacing: Any, edge_order: int) -> Tensor:
     """Along the last axis, the slope of the parabola through each three points."""
-    if isinstance(spacing, Tensor) and spacing.ndim:
+    uneven = isinstance(spacing, Tensor) and spacing.ndim
+    if uneven:
         if spacing.shape != y.shape[-1:]:
             raise ShapeError(f"positions of shape {list(spacing.shape)} do not fit a dim of size {y.shape[-1]}")
         steps = diff(to_floating(spacing))
@@ -143,7 +144,8 @@ def _slopes(y: Tensor, spacing: Any, edge_order: int) -> Tensor:
     first, last = slopes[..., :1], slopes[..., -1:]
     if edge_order == 2:
         first, last = first - bends[..., :1] * steps[0], last + bends[..., -1:] * steps[-1]
-    return cat([first, slopes[..., :-1] + bends * steps[:-1], last], -1)
+    within = slopes[..., :-1] + bends * steps[:-1] if uneven else (y[..., 2:] - y[..., :-2]) / (2 * spacing)
+    return cat([first, within, last], -1)
 
 
 @function

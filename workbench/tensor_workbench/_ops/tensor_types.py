@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from types import SimpleNamespace
 from typing import Any
 
+from .._autograd.engine import after_backward
 from .._base import dtypes
 from .._base.errors import ArgumentError, warn
 from .._core.device import set_default_device
@@ -76,3 +78,5 @@ class _VariableType(type):
 
 class Variable(metaclass=_VariableType):
     """`Variable(x, requires_grad)` is `x.detach().requires_grad_(requires_grad)`. Every tensor is an instance."""
+
+    _execution_engine = SimpleNamespace(queue_callback=after_backward)

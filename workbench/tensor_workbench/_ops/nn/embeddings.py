@@ -18,7 +18,7 @@ def _renormalize_rows(weight: Tensor, index: Tensor, max_norm: float, norm_type:
     rows = widened(weight.detach()[index])
     sizes = rows.abs()
     norms = sizes.amax(1, True) if math.isinf(norm_type) else sizes.pow(norm_type).sum(1, True).pow(1 / norm_type)
-    weight.detach()[index] = rows.where(norms <= max_norm, rows * (max_norm / (norms + 1e-7)))
+    weight.detach()[index] = rows * P.where(norms > max_norm, max_norm / (norms + 1e-7), 1.0)
 
 
 @functional

@@ -138,12 +138,7 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
     x, y = _divisible(input, other)
     if rounding_mode == "floor":
         return P.floor_divide(x, y)
-    return _truncated_quotient(x, y) if dtype_of(x, y).is_floating_point else P.floor_divide(x - P.fmod(x, y), y)
-
-
-@rounded_once
-def _truncated_quotient(x: Operand, y: Operand) -> Tensor:
-    return P.trunc(P.div(x, y))
+    return P.trunc_divide(x, y) if dtype_of(x, y).is_floating_point else P.floor_divide(x - P.fmod(x, y), y)
 
 
 divide = synonym("divide", div)
