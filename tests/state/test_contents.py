@@ -8,6 +8,7 @@ import decimal
 import enum
 import fractions
 import functools
+import gzip
 import io
 import pathlib
 import pickle
@@ -239,3 +240,12 @@ def test_files_without_checksums_and_compressed_files_load():
         for name in source.namelist():
             target.writestr(name, source.read(name))
     assert wb.load(io.BytesIO(packed.getvalue())).tolist() == [0, 1, 2]
+
+
+def test_a_stream_need_not_seek_to_be_written_and_holds_one_object(tmp_path):
+    with gzip.open(tmp_path / "a.gz", "wb") as file:
+        wb.save(nn.LazyLinear(3), file)
+    with gzip.open(tmp_path / "a.gz") as file:
+        assert wb.load(file, weights_only=False)(wb.ones(2)).shape == (3,)
+    with pytest.raises(CheckpointError, match="several objects"):
+        wb.load(io.BytesIO(saved(1).read() + saved(2).read()))

@@ -1,9 +1,11 @@
+import sys
 from collections import OrderedDict, namedtuple
 
 import numpy as np
 import pytest
 
 import tensor_workbench as wb
+from support import require
 from tensor_workbench.testing import assert_close
 from tensor_workbench.utils import data
 
@@ -81,3 +83,49 @@ def test_a_setting_that_would_have_no_effect_cannot_be_changed():
 def test_unbatched_items_keep_their_text_and_their_containers():
     item = data.default_convert(OrderedDict(names=np.array(["a"]), pair=(np.ones(1), "b")))
     assert type(item) is OrderedDict and item["names"][0] == "a" and isinstance(item["pair"][0], wb.Tensor)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "I(range(7)).map(abs).filter(bool).batch(4).concat(I([[9]])).unbatch().zip(I('abcdefgh'))",
+        "I(range(5)).mux(I('ab')).batch(3, True).batch(1).unbatch(-1)",
+        "M([1, -2, 3]).map(abs).concat(M([4, 5])).zip(M('abcde')).batch(2)",
+    ],
+)
+def test_pipes_give_pytorchs_items(text):
+    def items(pipes):
+        made = eval(text, {"I": pipes.iter.IterableWrapper, "M": pipes.map.SequenceWrapper})
+        return list(made) if text[0] == "I" else [made[i] for i in range(len(made))]
+
+    assert items(data.datapipes) == items(require("torch.utils.data.datapipes"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="spawning is slow")
+def test_a_shuffled_pipe_is_shared_among_workers():
+    pipe = data.datapipes.iter.IterableWrapper(range(20)).shuffle(buffer_size=5).sharding_filter()
+    first, second = (list(data.DataLoader(pipe, None, num_workers=2)) for _ in range(2))
+    assert sorted(first) == sorted(second) == list(range(20)) and first != second
+
+
+def test_a_users_pipe_is_registered_and_checked():
+    @data.functional_datapipe("halved")
+    @data.non_deterministic
+    class Halved(data.IterDataPipe[int]):
+        @data.argument_validation
+        def __init__(self, source: data.IterDataPipe):
+            self.source = source
+
+        @data.runtime_validation
+        def __iter__(self):
+            return (item / 2 for item in self.source)
+
+    source = data.datapipes.iter.IterableWrapper([1])
+    with data.runtime_validation_disabled():
+        assert list(source.halved()) == [0.5]
+    with pytest.raises(RuntimeError, match="not float"):
+        list(source.halved())
+    with pytest.raises(TypeError, match="source must be"):
+        Halved([1])
+    with data.guaranteed_datapipes_determinism(), pytest.raises(TypeError, match="not deterministic"):
+        source.halved()

@@ -41,7 +41,7 @@ NAMES = {
         "torch.hub": "help list load",
         "torch.library": "get_ctx triton_op wrap_triton",
         "torch.overrides": "TorchFunctionMode",
-        "torch.utils.data": "DataPipe IterDataPipe MapDataPipe",
+        "torch.utils.data": "DataPipe",
     }.items()
 }
 # Libraries fill tables with these as they are imported. A call gives another such name.

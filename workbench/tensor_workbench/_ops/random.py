@@ -85,6 +85,8 @@ class Generator:
         """A new generator that will give the same draws."""
         return Generator(self.device).set_state(self.get_state())
 
+    __copy__ = clone_state
+
     def _reserve(self, count: int) -> Tensor:
         with lock:
             start = P.clone(self._counter)

@@ -13,7 +13,8 @@ from .._dispatch.keys import AUTOCAST, BACKENDS, CPU, CUDA
 from .._dispatch.operator import Kernel, Operator, operators
 
 _NARROW = """matmul mm bmm addmm addbmm baddbmm einsum linalg.vecdot nn.linear nn.prelu nn.scaled_dot_product_attention
-nn.conv1d nn.conv2d nn.conv3d nn.conv_tbc nn.conv_transpose1d nn.conv_transpose2d nn.conv_transpose3d"""
+nn.conv1d nn.conv2d nn.conv3d nn.conv_tbc nn.conv_transpose1d nn.conv_transpose2d nn.conv_transpose3d
+chain_matmul linalg.multi_dot"""
 _WIDE = """prod cdist nn.cross_entropy nn.nll_loss nn.mse_loss nn.l1_loss nn.smooth_l1_loss nn.huber_loss nn.kl_div
 nn.binary_cross_entropy nn.binary_cross_entropy_with_logits nn.margin_ranking_loss nn.cosine_embedding_loss
 nn.triplet_margin_loss nn.hinge_embedding_loss nn.poisson_nll_loss nn.soft_margin_loss nn.multi_margin_loss
@@ -21,7 +22,9 @@ nn.multilabel_margin_loss nn.ctc_loss nn.grid_sample polar view_as_complex stft 
 cholesky cholesky_inverse cholesky_solve inverse pinverse lu_solve triangular_solve geqrf orgqr ormqr qr svd
 linalg.cholesky linalg.cholesky_ex linalg.cond linalg.eig linalg.eigh linalg.eigvals linalg.eigvalsh linalg.inv
 linalg.inv_ex linalg.householder_product linalg.lstsq linalg.matrix_rank linalg.qr linalg.solve linalg.svd
-linalg.svdvals linalg.tensorinv linalg.tensorsolve"""
+linalg.svdvals linalg.tensorinv linalg.tensorsolve lu linalg.lu linalg.lu_factor linalg.lu_factor_ex
+linalg.lu_solve linalg.ldl_factor linalg.ldl_factor_ex linalg.ldl_solve linalg.solve_ex linalg.solve_triangular det
+logdet slogdet linalg.det linalg.slogdet linalg.pinv matrix_exp linalg.matrix_exp"""
 _FOURIER = " ".join(name for name in operators if name.startswith("fft.") and not name.endswith(("shift", "freq")))
 # For each device, the operators whose inputs are narrowed, and those whose inputs are widened.
 _POLICIES = {
@@ -31,15 +34,14 @@ _POLICIES = {
         nn.max_unpool1d nn.max_unpool2d nn.max_unpool3d nn.fractional_max_pool2d nn.fractional_max_pool3d""",
     ),
     CUDA: (
-        f"{_NARROW} mv addmv addr chain_matmul linalg.multi_dot",
+        f"{_NARROW} mv addmv addr",
         f"""{_WIDE} {_FOURIER} softmax log_softmax logsumexp sum cumsum cumprod norm renorm dist linalg.vector_norm
         linalg.matrix_norm exp expm1 log log10 log2 log1p pow reciprocal rsqrt acos asin cosh sinh tan erfinv
         nn.softplus nn.layer_norm nn.group_norm nn.rms_norm nn.cosine_similarity nn.pdist nn.interpolate""",
     ),
 }
-# These are made of products, but are one operator to PyTorch, which leaves them in the precision of their inputs.
-_UNCHANGED = """mv addmv addr dot vdot cov corrcoef matrix_exp det logdet slogdet linalg.det linalg.slogdet
-linalg.pinv linalg.matrix_exp linalg.solve_triangular nn.interpolate nn.bilinear nn.affine_grid"""
+# These are made of products, but keep the precision of their inputs.
+_UNCHANGED = "mv addmv addr dot vdot cov corrcoef nn.interpolate nn.bilinear nn.affine_grid"
 
 
 def cast_floats(value: Any, choose: Any) -> Any:

@@ -67,12 +67,12 @@ def load(
             if source.head[8:9] == b"{" and not source.head.startswith(b"PK\3\4"):
                 return _safetensors.read(source)
             return _reader.read(source, weights_only is False, encoding)
-        except DeviceError:
+        except (DeviceError, MemoryError):
             raise
         except Exception as error:
             damage = f"it is damaged ({type(error).__name__}: {str(error)[:200]})"
-            cause = error if isinstance(error, CheckpointError) else damage
-            raise CheckpointError(f"cannot load {getattr(stream, 'name', 'the checkpoint')}: {cause}") from None
+            cause, origin = (error, None) if isinstance(error, CheckpointError) else (damage, error)
+            raise CheckpointError(f"cannot load {getattr(stream, 'name', 'the checkpoint')}: {cause}") from origin
 
 
 def add_safe_globals(safe_globals: Iterable[Any]) -> None:

@@ -70,6 +70,8 @@ def _read_archive(source: Source, objects: bool, encoding: str) -> Any:
         folder = next((name.removesuffix("/data.pkl") for name in names if name.endswith("/data.pkl")), None)
         if folder is None or f"{folder}/constants.pkl" in names:
             raise CheckpointError("it is a zip archive, but not one written by save(). TorchScript is not supported.")
+        if min(info.header_offset for info in archive.infolist()) > source.start:  # A zip archive is read from its end.
+            raise CheckpointError("several objects were saved to it one after another. Save them together, in a list.")
         if f"{folder}/byteorder" in names and bytes(_entry(source, archive, f"{folder}/byteorder")) != b"little":
             raise CheckpointError("it holds big-endian data, which is not supported")
 

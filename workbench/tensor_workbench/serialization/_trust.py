@@ -15,6 +15,8 @@ from .._core.tensor import Tensor
 PACKAGE = __name__.partition(".")[0]
 # The parts of the library whose objects are only their attributes.
 _DATA_PARTS = ("nn", "optim", "distributions", "utils.data", "amp", "stored", "distributed")
+# Those whose functions, which a layer may hold as its activation or its hook, act on nothing but tensors and modules.
+_FUNCTION_PARTS = ("nn", "utils.data", "stored")
 _NATIVE_BASES = (object, dict, collections.OrderedDict, list, tuple, str, int, float, types.SimpleNamespace)
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
@@ -62,25 +64,24 @@ def is_harmless(thing: Any) -> bool:
     if not isinstance(thing, type):
         return False
     if package_of(thing) == PACKAGE:
-        return issubclass(thing, enum.Enum) or (issubclass(thing, tuple) and hasattr(thing, "_fields"))
+        return issubclass(thing, (enum.Enum, Tensor)) or (issubclass(thing, tuple) and hasattr(thing, "_fields"))
     return path_of(thing) in ("argparse.Namespace", "types.SimpleNamespace")
 
 
-def _is_data_part(thing: Any) -> bool:
-    return f"{thing.__module__}.".startswith(tuple(f"{PACKAGE}.{part}." for part in _DATA_PARTS))
+def _is_in(thing: Any, parts: tuple[str, ...]) -> bool:
+    return f"{thing.__module__}.".startswith(tuple(f"{PACKAGE}.{part}." for part in parts))
 
 
 def is_data(thing: Any) -> bool:
     """Whether a file may name it under `weights_only=False`. It is then restored as data, and never called."""
     if isinstance(thing, types.FunctionType):
-        is_operator = hasattr(thing, "_operator") or thing.__module__ == f"{PACKAGE}.nn.functional"
-        return package_of(thing) == PACKAGE and (is_operator or thing.__module__.endswith((".stored", ".utils.data")))
+        return package_of(thing) == PACKAGE and (hasattr(thing, "_operator") or _is_in(thing, _FUNCTION_PARTS))
     if not isinstance(thing, type) or member(thing, "__del__"):
         return False
     if issubclass(thing, (Tensor, nn.Module, enum.Enum)):
         return True
     if package_of(thing) == PACKAGE:
-        return _is_data_part(thing) and native_base(thing) is not None
+        return _is_in(thing, _DATA_PARTS) and native_base(thing) is not None
     # A blank instance of anything else that can be called, or that wraps the system, would act on the file's word.
     is_inert = not member(thing, "__call__") and package_of(thing) not in sys.stdlib_module_names
     return native_base(thing) is not None and (is_inert or dataclasses.is_dataclass(thing))

@@ -22,7 +22,8 @@ from .._core.layout import Size
 from .._core.tensor import Tensor
 from .._storage import UntypedStorage
 from .._storage.copies import attributes
-from ..nn import Buffer, Parameter
+from ..nn import Buffer, Module, Parameter
+from ..nn.utils.parametrize import is_parametrized
 from . import _trust
 from ._packing import Pack, View, pack
 from ._reader import LOCAL_HEADER
@@ -117,6 +118,8 @@ class _Pickler(pickle._Pickler):
             return _Name("Size"), (tuple(obj),)
         if isinstance(obj, device):
             return _Name("device"), (str(obj),)
+        if isinstance(obj, Module) and is_parametrized(obj):
+            _refuse(f"a whole {type(obj).__name__}", "Save its state_dict().")
         if isinstance(obj, np.memmap):
             return np.asarray(obj).__reduce__()
         if isinstance(obj, np.ndarray) and type(obj) is not np.ndarray:
@@ -200,7 +203,11 @@ def write(obj: Any, stream: IO[bytes]) -> None:
             key, view = places[chunk.number]
             pickler.chunks[position] = _filled_in(chunk, key, storages[key], view)
     pickled = b"".join(pickler.chunks)
-    with zipfile.ZipFile(stream, "w") as archive:
+    # Some streams offer to seek but cannot go back, such as gzip's and those that append, so this one offers nothing.
+    onward: Any = types.SimpleNamespace(
+        write=lambda data: stream.write(data) or len(data), flush=getattr(stream, "flush", lambda: None)
+    )
+    with zipfile.ZipFile(onward, "w") as archive:
         for name, contents in {"data.pkl": pickled, "byteorder": b"little", "version": b"3\n"}.items():
             _add(archive, name, len(contents), [contents])
         for key, storage in enumerate(storages):
