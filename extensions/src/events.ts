@@ -200,3 +200,16 @@ export interface Change extends Common {
   before_bytes?: number;
   after_bytes?: number;
 }
+
+export interface Difference {
+  type: string;
+  step: number;
+  call: number;
+  inputs: number | null;
+  weights: number | null;
+  outputs: number | null;
+  allowed: number;
+  gradient: number | null;
+  weight_gradients: number | null;
+  culprit: boolean;
+}

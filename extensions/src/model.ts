@@ -45,10 +45,11 @@ export interface Payload {
 export const placeText = (place?: Place): string =>
   place ? `${place.text} ${place.label}:${place.line} ${place.label} line ${place.line}` : "";
 
-/** What all tabs have selected: an index into the trace's events, a place, or both. */
+/** What all tabs have selected: an index into the trace's events, a place, a layer's name, or several. */
 export interface Selection {
   event?: number | null;
   place?: number | null;
+  layer?: string;
 }
 
 export interface Context {

@@ -73,7 +73,8 @@ from . import _stored_names, stored
 from ._traces.trace import Trace, load_trace
 from ._observers.profiler.magic_trace import magic_trace, mark
 from ._observers.nans.engine import find_nans
-from ._observers import pytorch as _pytorch
+from ._traces.compare import compare
+from ._observers import model as _model, pytorch as _pytorch
 from ._notebook import explore, load_ipython_extension
 from ._notebook.charts import plot_profile
 from ._namesakes import diff, trace

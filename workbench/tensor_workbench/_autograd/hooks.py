@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Sequence
 
+from .._base import events
 from .._base.errors import AutogradError, ends_at_user_line
 from .._base.hooks import RemovableHandle, add_hook
 from .._core.methods import expose
@@ -40,6 +41,9 @@ _PLAIN = BACKENDS | AUTOGRAD | FOLLOW
 
 def detach(self: Tensor) -> Tensor:
     """An alias of this tensor with no history."""
+    if events.recorders and (recorder := events.current()):
+        for watcher in recorder.inherited + recorder.watchers:
+            watcher.detached(recorder.innermost(), self)
     if local.get().included & FOLLOW and not (self._keys & ~_PLAIN or (self._storage and self._storage.copies)):
         return _detached(self)
     if not fresh(self)._keys & (TRANSFORM | DIMS):

@@ -134,6 +134,9 @@ class Watcher:
     def operator(self, span: Span, op: Any, args: tuple[Any, ...], result: Any) -> None:
         """An operator of the engine has returned. Under a brief recorder, a primitive has its outermost one's span."""
 
+    def detached(self, span: Span | None, tensor: Any) -> None:
+        """A tensor of the engine is about to give an alias with no history, which takes no operator."""
+
     def torch_operator(self, span: Span, func: Any, args: tuple[Any, ...], kwargs: Data, result: Any) -> None:
         """One of PyTorch has."""
 
@@ -161,6 +164,7 @@ class Recorder:
         self.needs_values = False
         # Whether operators inside others go without spans, so that recording distorts their kernels' times less.
         self.brief = False
+        self.cited: dict[str, Location] = {}  # A line of each file that only the events' data refers to.
         self.tally = Tally()
         self.untallied: list[Span] = []  # Dropped, but not yet summed.
         self._tally_at, self._tallying = _TALLIED_AT_ONCE, threading.Lock()

@@ -232,6 +232,21 @@ class Change(Common, total=False):
     after_bytes: float
 
 
+class Difference(TypedDict):
+    """One call of a layer in two runs. Each figure is a distance over the norm."""
+
+    type: str
+    step: int
+    call: int
+    inputs: float | None
+    weights: float | None
+    outputs: float | None
+    allowed: float  # What rounding could make of the inputs' difference.
+    gradient: float | None
+    weight_gradients: float | None
+    culprit: bool
+
+
 D = TypeVar("D")
 
 
@@ -257,5 +272,8 @@ MARK = cast(Kind[Mark], "mark")
 SPAN = cast(Kind[Foreign], "span")
 COUNTER = cast(Kind[Common], "counter")
 CHANGE = cast(Kind[Change], "change")
+DIFFERENCE = cast(Kind[Difference], "difference")
+# These sum up a model's run. Their schemas are in `_traces/model/facts.py`, which loads only when they are used.
+SUMMARIES = ("model", "layer", "memory", "values", "sketches")
 
-INSTANTS = frozenset[str]({ALLOC, MARK, COUNTER, NAN, CHANGE})
+INSTANTS = frozenset[str]({*SUMMARIES, DIFFERENCE, ALLOC, MARK, COUNTER, NAN, CHANGE})

@@ -42,6 +42,10 @@ def _parts(module: Any) -> list[tuple[str, Any]]:
     return [(name, part) for name, part in parts.items() if part is not None]
 
 
+def _kind(module: Any) -> str:
+    return type(vars(module).get("_modules", {}).get("_orig_mod", module)).__name__
+
+
 def _size_if_it_holds(model: Any, module: Any) -> int:
     seen, queue = {id(model)}, [model]
     for holder in queue:
@@ -101,7 +105,7 @@ class Layers:
     def _discover(self, module: Any, base: type, caller: Layer | None) -> Layer:
         if caller is None:
             model, variable = _model_of(module, base)
-            kind = type(model).__name__
+            kind = _kind(model)
             if (known := self.of(model)) is None:
                 usable = self._is_taken(kind) and variable not in ("", "self", "_")
                 known = self._add(model, variable if usable else kind, "", None)
@@ -138,9 +142,8 @@ class Layers:
         while self._is_taken(name):
             namesakes += 1
             name = f"{wanted}#{namesakes}"
-        kind = type(vars(module).get("_modules", {}).get("_orig_mod", module)).__name__
         # A module that is made anew for each step carries on where the last one left off.
-        layer = self._by_name.setdefault(name, Layer(name, path, kind, parent, type(None)))
+        layer = self._by_name.setdefault(name, Layer(name, path, _kind(module), parent, type(None)))
         key, by_id = id(module), self._by_id
         layer.module = weakref.ref(module, lambda _: by_id.pop(key, None))
         by_id[key] = layer

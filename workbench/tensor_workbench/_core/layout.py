@@ -45,7 +45,7 @@ class Size(tuple[int, ...]):
 class MetaArray:
     """An array's layout without its data. It answers the attributes that NumPy's arrays do."""
 
-    __slots__ = ("dtype", "ndim", "offset", "shape", "strides")
+    __slots__ = ("__weakref__", "dtype", "ndim", "offset", "shape", "strides")
 
     def __init__(self, shape: Ints, dtype: np.dtype, strides: Ints | None = None, offset: int = 0) -> None:
         self.shape, self.dtype, self.offset, self.ndim = shape, dtype, offset, len(shape)

@@ -177,6 +177,21 @@ class WorkbenchMagics(Magics):
         native=bool,
         timeout=float,
     )
+    layers = _magic(
+        "layers",
+        "Draw the model as it ran, with each layer's parameters, shapes, arithmetic, time and memory.",
+        partial(trace, view="layers"),
+    )
+    memory = _magic(
+        "memory",
+        "Show what holds the memory at the peak or at any moment, and what grows from step to step.",
+        partial(trace, view="memory"),
+    )
+    values = _magic(
+        "values",
+        "Show each layer's outputs, gradients and updates, and the first that is not healthy. `wb.compare` takes two.",
+        partial(trace, view="values"),
+    )
     nans = _magic(
         "nans",
         "Find the operator where a NaN or an infinity was born. `--limit N` bounds the events kept.",

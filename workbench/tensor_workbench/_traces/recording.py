@@ -43,7 +43,7 @@ class Recording:
         with collector_paused():
             self._events = recorder.events()
         self._dropped = dict(+recorder.dropped)
-        lines = [event.location for event in self._events]
+        lines = [*(event.location for event in self._events), *recorder.cited.values()]
         if self._dropped:
             totals = recorder.totals()
             self.meta["totals"] = [row.as_data() for row in totals]

@@ -17,6 +17,8 @@ T = TypeVar("T")
 
 # What records other libraries. Each is entered around every recording.
 sources: list[Callable[[Trace, Recorder], AbstractContextManager[None]]] = []
+# By view, the recordings that need an observer of their own.
+recordings: dict[str, Callable[[Trace], AbstractContextManager[Trace]]] = {}
 
 
 class Trace(Recording):
@@ -76,7 +78,8 @@ def trace(input: T) -> T: ...
 def trace(input: Any = None, *, limit: int = 100_000, view: str = "dispatch", title: str | None = None) -> Any:
     """Record what the block does: `with wb.trace() as t: ...`, then display `t`, print it or `t.save(path)`.
 
-    The first `limit` events are kept and the rest counted. `view` names the tab that opens first.
+    The first `limit` events are kept and the rest counted. `view` names the tab that opens first. The views
+    `"layers"`, `"memory"` and `"values"` sum up a model's whole run instead, and keep no operators.
 
     Given a matrix, it is PyTorch's function of the same name: the sum of the diagonal.
     """
@@ -90,4 +93,5 @@ def trace(input: Any = None, *, limit: int = 100_000, view: str = "dispatch", ti
         raise ArgumentError(f"trace(): limit must be at least 1, not {limit}")
     if view not in display.VIEWS:
         raise ArgumentError(f"trace(): there is no view {view!r}; choose one of {', '.join(display.VIEWS)}")
-    return Trace(meta={"title": title} if title else None, view=view).record(Recorder(limit))
+    made = Trace(meta={"title": title} if title else None, view=view)
+    return recordings[view](made) if view in recordings else made.record(Recorder(limit))

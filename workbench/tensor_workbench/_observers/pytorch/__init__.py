@@ -23,8 +23,10 @@ _PARTS = {
     "batching": "shapes under vmap",
     "guards": "compiled calls",
     "profile": "profile",
+    "model": "layers, memory and values",
 }
 _BY_VIEW = {"profile": ["profile", "guards"], "guards": ["guards"], "nans": ["operators", "guards"]}
+_BY_VIEW |= {view: ["operators", "guards", "model"] for view in ("layers", "memory", "values")}
 
 
 @contextmanager

@@ -173,6 +173,9 @@ class Reading:
             meta["source"] = source
             if any(lane.complete and any(map(role, lane.complete[:1000])) for lane in self.lanes.values()):
                 found, meta["devices"] = {"view": "device"}, self.devices
+        summaries = _mapping(found.get("summaries"), dict)
+        for i, event in enumerate(self.events if summaries else ()):
+            event.data = summaries.get(str(i), event.data)
         view = found.get("view")
         view = view if isinstance(view, str) and view in VIEWS else "profile"
         return Recording(self.events, _mapping(found.get("dropped"), int), meta, view)

@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from ..._base.events import Data, Event
+from ..._base.kinds import SUMMARIES
 from ..recording import Recording
 from .common import FORMAT, MAX_TIME, Reading, TraceFileError, Truncated, header, lane_numbers, lane_of, overlapping
 from .json_stream import decode
@@ -77,7 +78,7 @@ def _arguments(event: Event) -> Data:
     """An event's fields as arguments. What the format has no type for goes into one JSON text."""
     plain: Data = {}
     rest: Data = {}
-    for key, value in event.data.items():
+    for key, value in event.data.items() if event.kind not in SUMMARIES else ():
         fits = isinstance(value, str | float) or (isinstance(value, int) and -(2**63) <= value < 2**64)
         (plain if fits and len(plain) < _PLAIN_ARGUMENTS else rest)[key] = value
     while rest and len(text := encode(rest)) > _LONGEST:
@@ -96,7 +97,9 @@ def write(trace: Recording) -> Iterator[bytes]:
     origin = min(min((event.start_ns for event in events), default=0), 0)  # Times have no sign.
     yield MAGIC + _record(_METADATA, 1 | len(FORMAT) << 36, FORMAT.encode()) + _record(_METADATA, 2)
     yield _record(_INITIALIZATION, 0, struct.pack("<Q", 10**9))
-    described = encode(header(trace)).encode()
+    # A model's summaries are too long for a record, and ride in the header.
+    summaries = {i: event.data for i, event in enumerate(events) if event.kind in SUMMARIES}
+    described = encode(header(trace) | ({"summaries": summaries} if summaries else {})).encode()
     for at in range(0, len(described), _LONGEST):
         piece = described[at : at + _LONGEST]
         yield writer.flush(_record(_BLOB, writer.string(FORMAT) | len(piece) << 16 | 1 << 32, piece))

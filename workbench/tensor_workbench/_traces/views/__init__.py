@@ -10,4 +10,8 @@ VIEWS = {
     "device": "Device",
     "diff": "Diff",
     "nans": "NaNs",
+    "layers": "Layers",
+    "memory": "Memory",
+    "values": "Values",
+    "compare": "Compare",
 }

@@ -1,0 +1,121 @@
+"""Our own engine, as the model's observer sees it."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ..._autograd import engine
+from ..._autograd.modes import is_grad_enabled
+from ..._core import node as nodes
+from ..._core.saved import Saved
+from ..._core.tensor import Tensor
+from ..._dispatch.keys import CUDA, META, RECORD, WRAPPERS
+from ..._primitives.memory import read
+from ...cuda import synchronize
+from .library import Removable
+
+
+def _tensors_in(held: Any) -> Iterator[Tensor]:
+    if isinstance(held, Saved):
+        held = held.tensor if isinstance(held.tensor, Tensor) else held.tensor.value
+    if isinstance(held, Tensor):
+        yield held
+    elif isinstance(held, tuple | list):
+        for item in held:
+            yield from _tensors_in(item)
+
+
+class _Allocation:
+    """Lives as long as any array over one buffer that has been seen. A `Storage` may outlive them all."""
+
+    __slots__ = ("__weakref__", "bytes")
+
+    def __init__(self, array: Any) -> None:
+        steps = zip(array.shape, array.strides, strict=True)
+        self.bytes: int = array.dtype.itemsize * math.prod(size for size, step in steps if step or not size)
+
+
+class _Claim(weakref.ref[Any]):
+    __slots__ = ("allocation", "key")
+    allocation: _Allocation
+    key: int
+
+
+class Engine:
+    name = "workbench"
+    Tensor: type[Any] = Tensor
+    is_grad_enabled = staticmethod(is_grad_enabled)
+
+    def __init__(self) -> None:
+        self._claims: dict[int, _Claim] = {}  # By the id of an array.
+
+    def storage(self, tensor: Any) -> tuple[Any, int] | None:
+        if tensor._keys & (WRAPPERS | RECORD):
+            return None
+        if (claim := self._claims.get(id(tensor._data))) is None:
+            claim = self._claim(tensor._data, tensor._view and tensor._view[0])
+        return claim.allocation, claim.allocation.bytes
+
+    def viewed(self, parent: Any, view: Any) -> None:
+        """A view's primitive returns before the view is linked to its parent."""
+        if not view._keys & (WRAPPERS | RECORD) and id(view._data) not in self._claims:
+            self._claim(view._data, parent)
+
+    def _claim(self, array: Any, parent: Any) -> _Claim:
+        found = parent is not None and self.storage(parent)
+        claim = _Claim(array, self._release)
+        claim.key, claim.allocation = id(array), found[0] if found else _Allocation(array)
+        self._claims[claim.key] = claim
+        return claim
+
+    def _release(self, claim: _Claim) -> None:
+        del self._claims[claim.key]
+
+    def shape(self, tensor: Any) -> list[int]:
+        return list(tensor._data.shape)
+
+    def array(self, tensor: Any) -> np.ndarray | None:
+        if tensor._keys & (WRAPPERS | RECORD | META):
+            return None
+        array = read(tensor.detach()) if tensor._keys & CUDA else tensor._data
+        return array if isinstance(array, np.ndarray) else None
+
+    def node(self, tensor: Any) -> Any:
+        return tensor._edge and tensor._edge[0]
+
+    def number(self, node: Any) -> int:
+        return int(node.number)
+
+    def next_number(self) -> int:
+        return next(nodes._numbers)
+
+    def sources(self, node: Any) -> Iterable[Any]:
+        return [edge[0] for edge in node.edges if edge and isinstance(edge[0], nodes.Node)]
+
+    def leaves(self, node: Any) -> Iterable[Any]:
+        return [edge[0] for edge in node.edges if edge and not isinstance(edge[0], nodes.Node)]
+
+    def saved(self, node: Any) -> Iterable[Any]:
+        return _tensors_in(node.saved)
+
+    def is_users(self, node: Any) -> bool:
+        return hasattr(node.saved, "ctx")
+
+    def on_gradient(self, tensor: Any, hook: Callable[[Any], None]) -> Removable:
+        handle: Removable = tensor.register_hook(hook)
+        return handle
+
+    def after_backward(self, callback: Callable[[], None]) -> bool:
+        try:
+            engine.after_backward(callback)
+        except LookupError:  # The pass is a transform's.
+            return False
+        return True
+
+    def wait(self) -> None:
+        synchronize()

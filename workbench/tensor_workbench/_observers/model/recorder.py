@@ -1,0 +1,90 @@
+"""A recorder whose only events are the summaries of a model's run, made when it ends."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ..._base import kinds
+from ..._base.events import Event, Recorder, Span
+from ..._traces.model import facts
+from ..._traces.trace import Trace
+from .accounts import Line
+from .books import Books
+from .watcher import ModelWatcher
+
+_MOST_GROWING = 8
+
+
+class _Summaries(Recorder):
+    def __init__(self) -> None:
+        super().__init__(limit=0)
+        self.brief = self.needs_values = True
+        self.compiling: list[Span] = []
+        self.summaries: list[Event] = []
+
+    def _overflow(self, span: Span) -> None:
+        if span.kind == kinds.COMPILE and span.thread == self.thread:
+            self.compiling.append(span)
+
+    def where(self, line: Line) -> facts.Where:
+        location = self._locate(line)
+        if location is not None:
+            self.cited[location.file] = location
+        return location and location.as_data()
+
+    def events(self) -> list[Event]:
+        return self.summaries
+
+    def sum_up(self, books: Books) -> None:
+        steps, parents = books.memory.step, books.accounts.parents()
+        run: facts.RunFacts = {
+            "library": " and ".join(library.name for library in books.growth.libraries),
+            "devices": sorted(books.memory.devices),
+            "steps": steps,
+            "passes": books.passes,
+            "updates": books.updates,
+            "warm_up_ns": sum(account.drop_warm_up(steps) for account in parents),
+            "optimizer_ns": books.outside.ns[facts.OPTIMIZER],
+            "paused_ns": books.clock.paused_ns,
+        }
+        memory = books.memory.facts(self.where, lambda account: account.name if account in parents else facts.OUTSIDE)
+        memory["growth"] = sorted(books.growth.found.values(), key=lambda growth: -growth["bytes"])[:_MOST_GROWING]
+        events: list[Event] = [Event(facts.MODEL, "", 0, 0, data=run), Event(facts.MEMORY, "", 0, 0, data=memory)]
+        for account, parent in parents.items():
+            events.append(
+                Event(facts.LAYER, account.name, 0, 0, None, self._locate(account.line), account.facts(parent))
+            )
+        if books.values:
+            sketches, values = books.values.facts(list(parents))
+            events.append(Event(facts.SKETCHES, "", 0, 0, data=sketches))
+            events += [Event(facts.VALUES, account.name, 0, 0, data=data) for account, data in values.items()]
+        self.summaries = events
+
+
+def _blind_spots(watcher: ModelWatcher) -> Iterator[str]:
+    if watcher.elsewhere:
+        yield f"Not recorded: {watcher.elsewhere:,} calls of layers on other threads."
+    compiled = [account.name for account in watcher.books.accounts.called if account.compiled]
+    for name in [*watcher.compiled_functions, *compiled][:1]:
+        yield (
+            f"PyTorch compiled `{name}`, which hides the layers and some of the memory inside it. "
+            'To see them uncompiled, record under `torch.compiler.set_stance("force_eager")`.'
+        )
+
+
+@contextmanager
+def record(trace: Trace) -> Iterator[Trace]:
+    recorder = _Summaries()
+    books = Books(recorder.where, values=trace.view == "values")
+    books.clock.compiling = recorder.compiling
+    recorder.watch(watcher := ModelWatcher(recorder, books))
+    try:
+        with watcher.watching(), trace.record(recorder):
+            books.clock.start()
+            yield trace
+    finally:
+        recorder.unwatch()
+        watcher.finish()
+        recorder.sum_up(books)
+        trace.meta.setdefault("warnings", []).extend(_blind_spots(watcher))

@@ -1,0 +1,283 @@
+"""Hears of each layer, operator and optimizer step of either library, and enters them in the books."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from threading import get_ident
+from typing import Any
+
+from ..._base import kinds
+from ..._base.events import Data, Recorder, Span, Watcher
+from ..._base.location import user_site
+from ..._primitives.views import View
+from ..._traces.model.facts import BACKWARD, FORWARD, OPTIMIZER, OUTPUT, SAVED
+from ...amp import GradScaler
+from ...optim import optimizer as optimizers
+from . import arithmetic
+from .accounts import Line, settings
+from .books import Books
+from .engine import Engine
+from .flow import CONSTANT, Call, Graph, connect
+from .library import Library, named_tensors, operands, training_hooks
+from .memory import Operands
+from .units import GATES, SQUASHES
+
+_STEPS_WITH_CUTS = 3
+_ACTIVATIONS = GATES | SQUASHES.keys()
+_MOST_OUTPUTS = 8
+
+
+@cache
+def _plain(name: str) -> str:
+    """`relu` for `aten::relu_` and `nn.relu`."""
+    name = name.rpartition("::")[2].rpartition(".")[2].strip("_")
+    return "attention" if name.startswith("scaled_dot_product") else name.replace("local_scalar_dense", "item")
+
+
+def _is_in_a_pass(span: Span | None) -> bool:
+    while span is not None and span.kind != kinds.BACKWARD and (span.kind, span.name) != (kinds.TRANSFORM, "backward"):
+        span = span.parent
+    return span is not None
+
+
+class ModelWatcher(Watcher):
+    """It follows the thread that records, and those on which PyTorch runs that thread's backward passes."""
+
+    def __init__(self, recorder: Recorder, books: Books) -> None:
+        self.books, self.engine = books, Engine()
+        self.pytorch: Library | None = None
+        self.elsewhere = 0  # Calls of layers on other threads.
+        self.compiled_functions: dict[str, None] = {}
+        self._recorder, self._thread = recorder, recorder.thread
+        self._call = books.top
+        self._last_line: Line = None
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        gc.callbacks.append(self.books.clock.collection)
+        try:
+            with training_hooks(self.engine, optimizers, GradScaler, self):
+                yield
+        finally:
+            gc.callbacks.remove(self.books.clock.collection)
+            self.books.remove_hooks()
+
+    def finish(self) -> None:
+        books = self.books
+        books.clock.stop(books.outside, FORWARD)
+        while self._call is not books.top:
+            self._call = self._call.close(books.where)
+        books.accounts.count_parameters()
+        books.end_step(is_last=True)
+
+    def _current(self, ending: Span | None = None) -> Call:
+        """The innermost call that is running. Nobody tells of those that raise."""
+        call = self._call
+        while call.span is not None and call.span.end_ns and call.span is not ending:
+            call = self._call = call.close(self.books.where)
+        return call
+
+    def _library(self, span: Span[kinds.Module]) -> Library | None:
+        library = self.pytorch if "library" in span.expanded() else self.engine
+        is_a_helper = library is self.pytorch and span.in_backward and self.books.phase == BACKWARD
+        return library if span.thread == self._thread or is_a_helper else None
+
+    def layer_begins(self, span: Span[kinds.Module], module: Any, args: tuple[Any, ...], kwargs: Data) -> None:
+        assert span.layer is not None
+        books, library = self.books, self._library(span)
+        if library is None:
+            self.elsewhere += 1
+            return
+        if span.layer.recomputed:
+            books.stop(library, books.accounts.of(span.parent or span), BACKWARD)
+        else:
+            caller = self._current()
+            books.stop(library, caller.account, FORWARD)
+            tensors = named_tensors(args, library.Tensor) | named_tensors(kwargs, library.Tensor)
+            self._enter(library, caller, span, module, tensors)
+        books.clock.start()
+
+    def _enter(self, library: Library, caller: Call, span: Span, module: Any, tensors: dict[str, Any]) -> None:
+        assert span.layer is not None
+        books, name, line = self.books, span.layer.layer.name, span.site
+        opened = [] if name in books.accounts.by_name else books.accounts.open(self._recorder.layers, library)
+        books.label_weights(opened)
+        if (account := books.accounts.by_name.get(name)) is None:  # There are too many, and its caller pays.
+            return
+        books.scan(library, tensors.values(), caller.account, line)
+        if caller is books.top:
+            books.model_begins(library, account, line, tensors.values())
+        call = self._call = Call(account, span, caller)
+        if not account.calls:
+            account.caller, account.line, account.settings = caller.account, line, settings(module)
+            call.graph = Graph()
+            books.accounts.called.append(account)
+        account.calls += 1
+        call.vertex = caller.graph.add(account, "", line) if caller.graph else None
+        call.drawn = caller.drawn or call.graph is not None
+        for tensor in tensors.values() if call.drawn else ():
+            if (buffer := books.see(library, tensor, line)) is not None:
+                buffer.shape = list(tensor.shape)
+        if books.values:
+            books.values.weigh(opened)
+            books.values.layer_begins(library, call, module, tensors)
+
+    def layer_ends(
+        self, span: Span[kinds.Module], module: Any, args: tuple[Any, ...], kwargs: Data, result: Any
+    ) -> None:
+        assert span.layer is not None
+        books, library = self.books, self._library(span)
+        if library is None:
+            return
+        if span.layer.recomputed:
+            books.stop(library, books.accounts.of(span), BACKWARD)
+        else:
+            call = self._current(span)
+            books.stop(library, call.account, FORWARD)
+            if call.span is span:
+                self._leave(library, call, span.site, named_tensors(result, library.Tensor))
+        books.clock.start()
+
+    def _leave(self, library: Library, call: Call, line: Line, tensors: dict[str, Any]) -> None:
+        books, account = self.books, call.account
+        outputs = [(tensor, books.see(library, tensor, line)) for tensor in tensors.values()]
+        books.scan(library, tensors.values(), account, line)
+        if call.graph is not None:
+            account.outputs = [library.shape(tensor) for tensor, _ in outputs[:_MOST_OUTPUTS]]
+        for tensor, buffer in outputs:
+            if buffer is not None and buffer.use >= SAVED and (call.drawn or buffer.step is not None):
+                if call.drawn:
+                    connect(call, OUTPUT, buffer.source, buffer.shape or list(tensor.shape))
+                    buffer.shape = list(tensor.shape)
+                buffer.source = call, OUTPUT
+        if books.values:
+            books.values.layer_ends(library, call, tensors)
+        self._call = call.close(books.where)
+        if self._call is books.top:
+            books.accounts.count_parameters()
+            if node := next(filter(None, map(library.node, tensors.values())), None):
+                books.growth.graph_made(node)
+
+    def operator(self, span: Span, op: Any, args: tuple[Any, ...], result: Any) -> None:
+        if isinstance(op, View):
+            self.engine.viewed(args[0], result)
+        elif span.thread == self._thread:
+            is_outermost = bool(span.end_ns) and (span.parent is None or span.parent.kind != kinds.OP)
+            formula = arithmetic.ENGINE.get(op.name)
+            self._operator(self.engine, span, args, result, formula, is_outermost, _is_in_a_pass(span))
+
+    def torch_operator(self, span: Span, func: Any, args: tuple[Any, ...], kwargs: Data, result: Any) -> None:
+        if self.pytorch is None:
+            return
+        if not func.is_view:
+            formula = arithmetic.PYTORCH.get(span.name.removeprefix("aten::"))
+            self._operator(self.pytorch, span, args, result, formula, True, span.in_backward)
+        # At the line of the operator before, it is autograd that detaches a result to save it.
+        elif span.name == "aten::detach" and span.site != self._last_line and not span.in_backward:
+            self._detached(self.pytorch, args[0], span.site)
+
+    def detached(self, span: Span | None, tensor: Any) -> None:
+        if get_ident() == self._thread and (span is None or span.kind == kinds.MODULE):
+            self._detached(self.engine, tensor, user_site())
+
+    def _detached(self, library: Library, tensor: Any, line: Line) -> None:
+        books = self.books
+        if not books.values or books.values.reading or books.phase != FORWARD or books.memory.step >= _STEPS_WITH_CUTS:
+            return
+        call, buffer = self._current(), books.memory.find(library, tensor)
+        if buffer is not None and tensor.requires_grad and (library.node(tensor) or call is not books.top):
+            buffer.cut = books.values.cuts.cut(library, tensor, "detach", "detach", line, call.account)
+
+    def _operator(
+        self, library: Library, span: Span, args: Any, result: Any, formula: Any, is_outermost: bool, backward: bool
+    ) -> None:
+        books = self.books
+        if books.values and books.values.reading:
+            return
+        call, line, name = self._current(), span.site, _plain(span.name)
+        phase = BACKWARD if backward else OPTIMIZER if books.phase == OPTIMIZER and call is books.top else FORWARD
+        books.stop(library, books.accounts.of(span) if backward else call.account, phase)
+        if backward:
+            books.in_backward(library)
+        self._last_line = line
+        is_forward = is_outermost and phase == FORWARD
+        inputs = [(t, books.see(library, t, line)) for t in operands(args, library.Tensor)] if is_forward else []
+        outputs = [(t, books.memory.see(library, t, line, name)) for t in operands(result, library.Tensor)]
+        if formula is not None and phase == FORWARD and outputs and outputs[0][1] is not None:
+            call.account.flops += formula(args, outputs[0][0])
+        if is_forward:
+            books.scan(library, [tensor for tensor, _ in inputs], call.account, line)
+            if books.values and not books.compiled:
+                self._read(library, call, name, line, inputs, outputs)
+            if call.drawn and not books.compiled:
+                self._draw(call, name, line, inputs, outputs)
+        books.clock.start()
+
+    def _read(self, library: Library, call: Call, name: str, line: Line, inputs: Operands, outputs: Operands) -> None:
+        books, values = self.books, self.books.values
+        assert values is not None
+        if books.memory.step < _STEPS_WITH_CUTS and books.models and not books.passed:
+            values.cuts.follow(library, name, line, call.account, inputs, outputs)
+        if name in _ACTIVATIONS and inputs and outputs and call is not books.top:
+            maker, vertex = (inputs[0][1] and inputs[0][1].source) or (None, None)
+            feeder = maker.account if maker and vertex == OUTPUT else None
+            values.activated(library, name, outputs[0][0], call, feeder, line)
+
+    def _draw(self, call: Call, name: str, line: Line, inputs: Operands, outputs: Operands) -> None:
+        data = [(t, b) for t, b in inputs if b is not None and b.use >= SAVED and b.source is not CONSTANT]
+        written = [(t, b) for t, b in outputs if b is not None and b.use >= SAVED] if name != "setitem" else data[:1]
+        if call is self.books.top and not any(buffer.source for _, buffer in data):
+            return  # It prepares what the model is given.
+        if len(data) == 1 and all(buffer is data[0][1] for _, buffer in written) and name not in _ACTIVATIONS:
+            return  # A view, or a write that joins nothing.
+        vertex = call.graph.add(None, name, line) if call.graph and data else None
+        for tensor, buffer in data:
+            connect(call, vertex, buffer.source, buffer.shape or list(tensor.shape))
+        for tensor, buffer in written:
+            buffer.source, buffer.shape = (call, vertex) if data else CONSTANT, list(tensor.shape)
+
+    def optimizer_begins(self, library: Library, optimizer: Any) -> None:
+        if get_ident() == self._thread:
+            self.books.optimizer_begins(library, optimizer)
+
+    def optimizer_ends(self, library: Library, optimizer: Any) -> None:
+        if get_ident() == self._thread:
+            self.books.optimizer_ends(library, optimizer)
+
+    def loss_scaled(self, scale: float) -> None:
+        if self.books.values and get_ident() == self._thread:
+            self.books.values.scale = scale
+
+    @contextmanager
+    def in_compiled_call(self) -> Iterator[None]:
+        books, is_ours = self.books, get_ident() == self._thread
+        if is_ours and not books.compiled:
+            books.clock.stop(self._current().account, FORWARD)
+            books.clock.start()
+        books.compiled += is_ours
+        try:
+            yield
+        finally:
+            books.compiled -= is_ours
+
+    def torch_compiled(self, span: Span[kinds.Call], arguments: Data, result: Any) -> None:
+        books, library, line = self.books, self.pytorch, span.site
+        if library is None or books.compiled or span.thread != self._thread:
+            return
+        call = self._current()
+        if span.expanded().get("outcome") == "compile":
+            books.clock.leave_out(span.end_ns - span.start_ns)
+        books.stop(library, call.account, FORWARD)
+        if call.account.layer and span.name in (call.account.layer.kind, "forward", "_call_impl"):
+            call.account.compiled = True
+        elif call is books.top and len(self.compiled_functions) < _MOST_OUTPUTS:
+            self.compiled_functions[span.name] = None
+        given, returned = (named_tensors(value, library.Tensor).values() for value in (arguments, result))
+        inputs = [(tensor, books.see(library, tensor, line)) for tensor in given]
+        outputs = [(tensor, books.memory.see(library, tensor, line, span.name)) for tensor in returned]
+        if call.drawn:
+            self._draw(call, span.name, line, inputs, outputs)
+        books.clock.start()

@@ -1,0 +1,147 @@
+"""PyTorch, as the model's observer sees it."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..model.library import Removable, training_hooks
+from ..model.watcher import ModelWatcher
+from .hooks import Session, hook
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_NUMPY_LACKS = (torch.bfloat16, torch.float16)  # It has the second, but converts it slowly.
+
+
+@cache
+def _saved_names(node_type: Any) -> list[str]:
+    return [name for name in dir(node_type) if name.startswith("_raw_saved_")]
+
+
+class _LeafHook:
+    """Removing a hook from a tensor leaves an empty table, of which pickling and copying would tell."""
+
+    def __init__(self, leaf: Any, callback: Callable[[Any], None]) -> None:
+        self._leaf, self._had_table = leaf, leaf._backward_hooks is not None
+        self._handle = leaf.register_hook(callback)
+
+    def remove(self) -> None:
+        self._handle.remove()
+        if not (self._had_table or self._leaf._backward_hooks):
+            self._leaf._backward_hooks = None
+
+
+class PyTorch:
+    name = "PyTorch"
+    Tensor: type[Any] = torch.Tensor
+    is_grad_enabled = staticmethod(torch.is_grad_enabled)
+
+    def __init__(self) -> None:
+        self._unseen = hook("torch._C._DisableTorchDispatch")
+        self._sequence = hook("torch._C._autograd._get_sequence_nr")
+        self._leaf = hook("torch._C._functions.AccumulateGrad")
+        self._is_wrapped = hook("torch._C._functorch.is_functorch_wrapped_tensor")
+
+    def storage(self, tensor: Any) -> tuple[Any, int] | None:
+        try:
+            if type(tensor) in _PLAIN:
+                storage = tensor.untyped_storage()
+            elif type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__:
+                with torch._C.DisableTorchFunction():
+                    storage = torch.Tensor.untyped_storage(tensor)
+            else:
+                return None
+        except RuntimeError:  # It is sparse, or under a transform.
+            return None
+        return None if tensor.is_nested or self._is_wrapped(tensor) else (storage, storage.nbytes())
+
+    def shape(self, tensor: Any) -> list[int]:
+        return [] if tensor.is_nested else list(tensor.shape)
+
+    def array(self, tensor: Any) -> np.ndarray | None:
+        if not (self.storage(tensor) or (None, 0))[1] or tensor.is_meta or tensor.is_quantized:
+            return None
+        with self._unseen(), torch._C.DisableTorchFunction(), torch._C._DisableFuncTorch():
+            plain = tensor.detach().resolve_conj().resolve_neg().cpu()
+            if plain.dtype in _NUMPY_LACKS or (plain.is_floating_point() and plain.itemsize == 1):
+                plain = plain.float()
+            return np.from_dlpack(plain)  # `.numpy()` would forbid resizing the memory for good.
+
+    def node(self, tensor: Any) -> Any:
+        try:
+            return tensor.grad_fn
+        except RuntimeError:  # A view that autograd will refuse if the program uses it.
+            return None
+
+    def number(self, node: Any) -> int:
+        return int(node._sequence_nr())
+
+    def next_number(self) -> int:
+        return int(self._sequence())
+
+    def sources(self, node: Any) -> Iterable[Any]:
+        return [source for source, _ in node.next_functions if source is not None and type(source) is not self._leaf]
+
+    def leaves(self, node: Any) -> Iterable[Any]:
+        return [source.variable for source, _ in node.next_functions if type(source) is self._leaf]
+
+    def saved(self, node: Any) -> Iterable[Any]:
+        kind: Any = type(node)
+        for name in ["_raw_saved_tensors"] if self.is_users(node) else _saved_names(kind):
+            try:
+                held = getattr(node, name)
+                datas = [item.data for item in (held if isinstance(held, tuple) else (held,)) if item is not None]
+            except RuntimeError:  # Backward has freed them.
+                continue
+            yield from (data for data in datas if isinstance(data, torch.Tensor))
+
+    def is_users(self, node: Any) -> bool:
+        return isinstance(node, torch.autograd.function.BackwardCFunction)
+
+    def on_gradient(self, tensor: Any, hook: Callable[[Any], None]) -> Removable:
+        # A hook on the tensor would outlast a write to it, and then hear of the old value's gradient.
+        if (node := self.node(tensor)) is None:
+            return _LeafHook(tensor, hook)
+        output = tensor.output_nr
+        handle: Removable = node.register_prehook(lambda grads: hook(grads[output]))
+        return handle
+
+    def after_backward(self, callback: Callable[[], None]) -> bool:
+        torch.autograd.Variable._execution_engine.queue_callback(callback)
+        return True
+
+    def wait(self) -> None:
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+
+
+@contextmanager
+def observe(session: Session) -> Iterator[None]:
+    watcher = next(watcher for watcher in session.recorder.watchers if isinstance(watcher, ModelWatcher))
+    watcher.pytorch = library = PyTorch()
+    optimizers = importlib.import_module("torch.optim.optimizer")
+
+    def install() -> None:
+        hooks.enter_context(training_hooks(library, optimizers, torch.amp.GradScaler, watcher))
+
+    @contextmanager
+    def hidden() -> Iterator[None]:
+        hooks.close()
+        try:
+            with watcher.in_compiled_call():
+                yield
+        finally:
+            if not watcher.books.compiled:
+                hooks.close()  # Another thread may have put them back.
+                install()
+
+    session.hidden_from_compiler.append(hidden)
+    with ExitStack() as hooks:
+        install()
+        yield

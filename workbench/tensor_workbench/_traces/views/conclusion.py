@@ -1,0 +1,71 @@
+"""A comparison as the events and the sentences of a trace."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..._base import kinds
+from ..._base.events import Event
+from ..model.differences import Comparison
+from ..model.tree import figure
+from ..recording import Recording
+from .report import Page, as_location, count
+
+_DRIFTED = 0.25
+
+
+def _conclusion(found: Comparison) -> tuple[str, str]:
+    """The finding and its tone."""
+    if found.verdict is not None:
+        return found.verdict.sentence, "error"
+    forward = [gap.size for pair in found.pairs for gap in pair.outputs.values()]
+    if not forward:
+        return "The runs cannot be compared: no layer with the same path gave values in both.", "warning"
+    backward = [gap.size for gap in found.gradients.values()]
+    calls, worst = count(len(found.pairs), "layer call"), max(forward + backward)
+    if not worst:
+        return f"The runs agree exactly in {calls}, {'forward and backward' if backward else 'forward'}.", "good"
+    sizes = f"outputs differ by at most {figure(max(forward))}"
+    sizes += f" and gradients by {figure(max(backward))}" if backward else ""
+    if worst > _DRIFTED:
+        return f"The runs drift apart, but no one layer adds more than rounding could: in {calls}, {sizes}.", "warning"
+    return f"The runs agree to within rounding: in {calls}, {sizes}.", "good"
+
+
+def _notes(found: Comparison) -> list[str]:
+    notes = []
+    for run, other, side in ((found.before, found.after, "before"), (found.after, found.before, "after")):
+        alone = [call["layer"] for key, call in run.calls.items() if key not in other.calls]
+        if alone:
+            notes.append(f"Not compared: {count(len(alone), 'call')} made only {side}, the first of `{alone[0]}`.")
+        if left_out := run.facts["calls_left_out"]:
+            notes.append(
+                f"The run {side} kept sketches of its first {len(run.calls):,} calls, and not of {left_out:,}."
+            )
+        if hidden := [layer.name for layer in run.tree.layers if layer.facts["compiled"]]:
+            notes.append(f"PyTorch compiled `{hidden[0]}` in the run {side}, so it is compared as a whole.")
+    return notes
+
+
+def concluded(before: Recording, after: Recording) -> tuple[list[Event], dict[str, Any]]:
+    """The events and the `meta` of the trace that compares two."""
+    meta: dict[str, Any] = {key: before.meta.get(key, {}) | after.meta.get(key, {}) for key in ("labels", "sources")}
+    found = Comparison(before, after, Page(meta["labels"], 0).where)
+    events: list[Event] = [
+        Event(
+            kinds.DIFFERENCE,
+            pair.after["layer"],
+            0,
+            0,
+            None,
+            as_location(pair.after["location"]),
+            found.difference(pair),
+        )
+        for pair in found.finished
+    ]
+    finding, tone = _conclusion(found)
+    sides = [
+        {"title": trace.meta.get("title", ""), "library": run.tree.run["library"]}
+        for trace, run in ((before, found.before), (after, found.after))
+    ]
+    return events, meta | {"warnings": _notes(found), "comparison": {"finding": finding, "tone": tone, "sides": sides}}
