@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any
+
+from ..._core.primitive import Structured
+from ..._core.tensor import Tensor
 
 Formula = Callable[[Any, Any], int]  # Of an operator's arguments and its result.
 
@@ -51,11 +55,13 @@ def _einsum(args: Any, out: Any) -> int:
     return int(2 * batch * math.prod(sizes.values())) if len(terms) == 2 else 0
 
 
-ENGINE: dict[str, Formula] = {
-    "prim.matmul": _product(0),
-    "prim.conv": _convolution,
-    "prim.conv_input_grad": _transposed,
-}
+@cache
+def declared(op: Any) -> Formula | None:
+    """What one of our primitives says that it costs."""
+    if not isinstance(op, Structured):
+        return None
+    return lambda args, out: op.flops(out._data, *(x._data if isinstance(x, Tensor) else x for x in args))
+
 
 _BACKENDS = ("flash_attention", "flash_attention_for_cpu", "efficient_attention", "cudnn_attention")
 # Inference mode hands over composite operators whole, so those are here too.

@@ -166,7 +166,7 @@ class ModelWatcher(Watcher):
             self.engine.viewed(args[0], result)
         elif span.thread == self._thread:
             is_outermost = bool(span.end_ns) and (span.parent is None or span.parent.kind != kinds.OP)
-            formula = arithmetic.ENGINE.get(op.name)
+            formula = arithmetic.declared(op)
             self._operator(self.engine, span, args, result, formula, is_outermost, _is_in_a_pass(span))
 
     def torch_operator(self, span: Span, func: Any, args: tuple[Any, ...], kwargs: Data, result: Any) -> None:
