@@ -85,7 +85,7 @@ def address(array: np.ndarray) -> int:
 
 
 def _gap(buffer: np.ndarray) -> int:
-    return -_word_at(id(buffer) + 16).value % _ALIGNMENT
+    return -address(buffer) % _ALIGNMENT
 
 
 def _aligned(size: int, shape: Sequence[int], dtype: Any, strides: Sequence[int] | None) -> np.ndarray:

@@ -89,6 +89,9 @@ FAMILIES = {
     "scatter product": (scattered("prod", wb.int64), [r"atom\.global\.cas\.b64"]),
     "max pooling": (lambda: F.max_pool2d(x(1, 1, 6, 6), 3, padding=1), []),
     "mean pooling": (backward(lambda x: F.avg_pool2d(x, 3, 2), 1, 1, 6, 6), [r"(atom|red)\.global\.add\.f32"]),
+    "running maximum": (lambda: x(2, 40).cummax(-1), [r"shfl\.sync\.up"]),
+    "padding": (lambda: F.pad(x(2, 6, 6), (1, 2, 2, 1), "reflect"), []),
+    "recurrence": (backward(lambda x: wb.nn.LSTM(4, 8).cuda()(x)[0], 3, 2, 4), [r"ex2\.approx"]),
     "long argmax": (lambda: x(1 << 17).argmax(), [VECTOR_LOAD, SHUFFLE, BARRIER]),
     "long softmax": (lambda: x(1, 1 << 17).softmax(-1), [VECTOR_LOAD, VECTOR_STORE]),
     "short rows": (lambda: x(4, 10).log_softmax(-1), [SHUFFLE]),
@@ -132,6 +135,17 @@ def test_family_assembles(family, capability, sources):
             r"properties for (?!__internal_)\w+\n.* (\d+) bytes spill stores", assembled(source, capability)[1]
         )
         assert own == ["0"], source.text
+
+
+@pytest.mark.parametrize(("dtype", "suffix"), [(wb.float32, "f32"), (wb.float64, "f64")])
+def test_a_product_is_rounded_before_it_is_added(dtype, suffix, sources):
+    """Else the largest scaled score, less the rounded maximum, would not be zero."""
+    wb.compile(lambda a, scale: (scores := a * scale) - scores.amax(-1, True))(
+        x(4, 64, dtype=dtype), x(64, dtype=dtype)
+    )
+    (text,) = [assembled(source, (8, 0))[0] for source in sources]
+    # Neither the compiler nor the assembler may fuse an instruction that names its rounding.
+    assert set(re.findall(rf"\b(?:fma|mad|mul)\S*\.{suffix}", text)) == {f"mul.rn.{suffix}"}
 
 
 def test_a_kernel_is_compiled_once(sources, monkeypatch, tmp_path):

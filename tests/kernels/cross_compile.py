@@ -30,6 +30,7 @@ def families():
         x = tensor(64, 300, dtype=dtype)
         yield F.gelu(x).exp().tanh().log().sin().softmax(-1).sum(0) + x.long().floor_divide(3).amax(0)
     yield tensor(64, 300).cumsum(1) + wb.randn(64, 300) + tensor(300, 64).T.contiguous()
+    yield tensor(64, 300).tan().atan().asin().sinh().erfc().lgamma().erfinv().exp2().flip(1)[:, ::2] % 3
     yield tensor(600, 600).T.contiguous()
     yield tensor(70, 90) @ tensor(90, 130)
     yield tensor(4, 33, 20, dtype=wb.float64) @ tensor(4, 20, 17, dtype=wb.float64)

@@ -212,5 +212,5 @@ def test_large_and_batched_factorisations(shape):
     for got, expected in pairs:
         wb.testing.assert_close(got, expected, rtol=1e-4, atol=1e-2)
     a[(-1,) * (a.ndim - 1)] = 0
-    with pytest.raises(wb.LinAlgError, match=r"at \[4\]" if shape[2:] else "singular"):
+    with pytest.raises(wb.linalg.LinAlgError, match=r"at \[4\]" if shape[2:] else "singular"):
         wb.linalg.solve(a, a)

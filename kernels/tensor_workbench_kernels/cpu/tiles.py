@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -177,7 +177,7 @@ def multiply(
     f, step = panel.f, tile.lanes * tile.dtype.itemsize
     totals = [[Variable(f.constant(0, tile.dtype, tile.lanes)) for _ in range(tile.vectors)] for _ in rows]
 
-    def steps(start: Any, stop: Value, count: int) -> None:
+    def steps(start: Value, stop: Value, count: int) -> None:
         with f.loop(start, stop) as k:
             b_row = [(panel + k * tile.line + j * step).load(tile.dtype, tile.lanes) for j in range(tile.vectors)]
             along = offset(k)
@@ -186,14 +186,18 @@ def multiply(
                 for b, total in zip(b_row, row, strict=True):
                     total.set(a.fma(b, total.get()) if tile.dtype.kind == "f" else a * b + total.get())
 
+    def turns(count: int) -> None:
+        with f.loop(0, depth, TURN) as start:
+            if ahead:
+                ahead.fetch()
+            steps(start, (start + TURN).at_most(depth), count)
+
     few = f.constant(False, BOOL) if height is None else height <= 2
     if height is not None:
         with f.when(few):
-            steps(0, depth, 2)
-    with f.when(~few), f.loop(0, depth, TURN) as start:
-        if ahead:
-            ahead.fetch()
-        steps(start, (start + TURN).at_most(depth), len(rows))
+            turns(2)
+    with f.when(~few):
+        turns(len(rows))
     return [total for row in totals for total in row]
 
 

@@ -104,6 +104,7 @@ def _quotient(a: Any, b: Any) -> Any:
 class _Libdevice:
     def __getattr__(self, name: str) -> Callable[..., Any]:
         known = FUNCTIONS | {"fabs": np.abs, "rint": np.rint}
+        name = {"fmul_rn": "mulf", "dmul_rn": "mul"}.get(name, name)
         function, dtype = (known[name], np.float64) if name in known else (known[name[:-1]], np.float32)
 
         def call(*args: Any) -> Any:

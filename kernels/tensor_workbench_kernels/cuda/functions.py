@@ -63,6 +63,8 @@ def expression(op: str, dtype: np.dtype, *args: str) -> str:
     """A function of arguments of `dtype`."""
     if dtype.kind == "b" and op in _LOGICAL:
         return f"{args[0]} {_LOGICAL[op]} {args[1]}"
+    if op == "mul" and dtype.kind == "f":  # A plain product would be fused into a sum, and so not rounded as in eager.
+        return f"libdevice.{'f' if dtype.itemsize == 4 else 'd'}mul_rn({args[0]}, {args[1]})"
     if op in _OPERATORS:
         return f"{args[0]} {_OPERATORS[op]} {args[1]}"
     if op in _TEMPLATES:

@@ -15,7 +15,7 @@ from .. import numpy_target
 from ..backend import Kernels, Launch, Refused, laid_out
 from ..expr import Program
 from ..layout import Ints, Layout, is_contiguous, is_dense, reach
-from ..memory import allocator
+from ..memory import address, allocator
 from ..recurrence import recur
 
 this: Any = sys.modules[__name__]
@@ -25,9 +25,13 @@ kernels.shared(recur)
 
 def look(array: Any, shape: Ints, strides: Ints, offset: int = 0, dtype: Any = None) -> Any:
     memory, size = array, array.itemsize
-    if not array.flags.forc and is_dense(array.shape, array.strides, size):
+    if array.flags.forc:
+        pass
+    elif type(base := array.base) is ndarray and base.flags.forc and array.flags.writeable:
+        memory, offset = base, offset + address(array) - address(base)
+    elif is_dense(array.shape, array.strides, size):
         memory = array.ravel("K")
-    elif not array.flags.forc:
+    else:
         start, end = reach(array.shape, array.strides, size)
         lowest = array[tuple([slice(None, None, -1 if step < 0 else 1) for step in array.strides])]
         memory, offset = as_strided(lowest.view(f"V{size}"), (-((start - end) // size),), (size,)), offset - start

@@ -172,14 +172,16 @@ def _memory_kernels(device: int) -> tuple[Kernel, ...]:
 def register(device: int, adapt: Callable[[Any, Kernel], Kernel]) -> None:
     """Give every primitive its kernel on a device. `adapt(op, kernel)` adds what is particular to that device."""
 
-    def planned(op: Formula | Structured, below: Kernel) -> Kernel:
+    def prepared_kernel(op: Formula | Structured, below: Kernel) -> Kernel:
         return adapt(op, planned_kernel(op, device))
 
     def view(op: View, below: Kernel) -> Kernel:
         return view_kernel(op, device)
 
-    register_fallback(device, planned, "generated from its expression", lambda op: isinstance(op, Formula))
-    register_fallback(device, planned, "the backend's kernel of this name", lambda op: isinstance(op, Structured))
+    register_fallback(device, prepared_kernel, "generated from its expression", lambda op: isinstance(op, Formula))
+    register_fallback(
+        device, prepared_kernel, "the backend's kernel of this name", lambda op: isinstance(op, Structured)
+    )
     register_fallback(device, view, "a view: only the strides change", lambda op: isinstance(op, View))
     for kernel in _memory_kernels(device):
         primitive = primitive_of(getattr(P, kernel.__name__))
