@@ -53,7 +53,7 @@ def main(target):
     wb.set_num_threads(1)
     wb.set_jit_mode("always")
     threads.start()
-    native._binder()
+    native._launch()
     idle, built = jit.load("nothing", "nothing", nothing), {}
 
     def load(name, description, build):
