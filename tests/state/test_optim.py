@@ -300,3 +300,21 @@ def test_older_state_is_brought_up_to_date():
 def test_bad_settings_are_refused(make, error):
     with pytest.raises(error):
         make(wb.ones(1, requires_grad=True))
+
+
+def test_repeated_steps_still_notice_aliases_watchers_and_saved_values():
+    p = nn.Parameter(wb.ones(2, 2).triu())
+    optimizer, p.grad = wb.optim.SGD([p], 1.0), wb.zeros(2, 2)
+    for _ in range(3):
+        optimizer.step()
+    loss = p.square().sum()
+    with wb.trace() as trace:
+        optimizer.step()
+    assert any(event.name == "sgd" for event in trace.events)
+    optimizer.step()
+    with pytest.raises(wb.AutogradError):
+        loss.backward()
+    p.grad = p.detach().T
+    for _ in range(2):
+        optimizer.step()
+    assert p.tolist() == [[0, 2], [-2, 0]]

@@ -145,3 +145,11 @@ def test_a_random_state_holds_its_seed_and_pytorchs_can_be_resumed_from():
         assert first == again and first not in draws and wb.Generator().set_state(state).initial_seed() == 5
         draws.append(first)
         torch.rand(1, generator=theirs)
+
+
+def test_the_older_typed_storages_make_tensors(tmp_path):
+    storage = wb.ByteStorage.from_buffer(b"ab")
+    wb.ByteTensor(storage).add_(1)
+    assert storage.tolist() == [98, 99] and isinstance(storage, wb.ByteStorage) and not isinstance(storage, wb.Storage)
+    wb.from_file(tmp_path / "a", True, 2).fill_(3)
+    assert wb.ones(1).storage_type().from_file(tmp_path / "a", size=2).tolist() == [3, 3]

@@ -35,6 +35,7 @@ from ._base.errors import (
 from ._core.device import device, get_default_device, layout, memory_format, set_default_device
 from ._core.layout import Size
 from ._core.tensor import Tensor
+from ._storage.typed import *
 from ._storage import TypedStorage, UntypedStorage, is_storage, resize_as_
 from . import array_api, fft, linalg, random, special
 from .array_api import asarray
@@ -56,6 +57,7 @@ from ._base.errors import DeviceError as AcceleratorError
 from .cuda import Event, Stream
 from .nn._aten import *
 from .amp import GradScaler, autocast, get_autocast_dtype, is_autocast_enabled
+from .random import thread_safe_generator
 from .amp.autocast_mode import clear_autocast_cache, get_autocast_cpu_dtype, get_autocast_gpu_dtype
 from .amp.autocast_mode import is_autocast_cache_enabled, is_autocast_cpu_enabled, set_autocast_cache_enabled
 from .amp.autocast_mode import set_autocast_cpu_dtype, set_autocast_cpu_enabled, set_autocast_dtype

@@ -6,7 +6,10 @@ from typing import Any as _Any
 
 from ._ops.random import default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 
-__all__ = ["default_generator", "fork_rng", "get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state"]
+__all__ = [
+    "default_generator", "fork_rng", "get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state",
+    "thread_safe_generator",
+]  # fmt: skip
 
 
 @_contextmanager
@@ -18,3 +21,7 @@ def fork_rng(devices: _Any = None, enabled: bool = True, device_type: str = "cud
     finally:
         if enabled:
             set_rng_state(state)
+
+
+def thread_safe_generator() -> None:
+    """None, which as a `generator` means the default one. That is safe in any thread."""

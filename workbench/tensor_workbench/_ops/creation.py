@@ -113,6 +113,8 @@ def scalar_tensor(s: Number, *, dtype: DType | None = None, **options: Any) -> T
 def _construct(dtype: DType, args: tuple[Any, ...], device: Any) -> Tensor:
     """`Tensor(2, 3)` takes sizes, and `Tensor([2, 3])` data. The default device does not apply."""
     device = "cpu" if device is None else device
+    if len(args) == 1 and hasattr(args[0], "untyped"):  # A storage.
+        return zeros(0, dtype=dtype, device=args[0].device).set_(args[0])
     if len(args) == 1 and not isinstance(args[0], (int, np.integer, Size)):
         return args[0] if isinstance(args[0], Tensor) else tensor(args[0], dtype=dtype, device=device)
     return zeros(*(args or (0,)), dtype=dtype, device=device)

@@ -14,10 +14,10 @@ from tensor_workbench_kernels.expr import Expr
 
 from .. import _ops as ops
 from .._autograd.modes import enable_grad, no_grad
-from .._autograd.write import update
 from .._base import dtypes
 from .._base.errors import ArgumentError, UnsupportedError
 from .._core.tensor import DType, Tensor
+from .._ops.updates import Updates
 from .optimizer import Optimizer, counter_device, rate_of
 
 Group = dict[str, Any]
@@ -116,24 +116,28 @@ class Elementwise(Builtin):
         kind = "" if not decay else "decoupled" if group.get("decoupled_weight_decay") else "coupled"
         common, form = (scalar(rate_of(group)), decay), (bool(group["maximize"]), kind)
         buffers, settings, rule = self._buffers(group), self._settings(group, False), self._rule
-        names = [name if first is not None else None for name, first in buffers.items()]
-        needed = [name for name in names if name]
+        needed = [name for name, first in buffers.items() if first is not None]
+        slots = [0 if first is None else ... for first in buffers.values()]
+        updates: dict[Any, Updates] = {}
         for p in group["params"]:
             if (g := p.grad) is None:
                 continue
-            state = self.state[p] if needed else {}
-            held: list[Any] = [state.get(name) for name in needed]
-            if fresh := any(x is None for x in held):
-                self._start(p, group)
-                held = [state[name] for name in needed]
-            counts = self._count(state, p, group)
+            state, fresh = self.state[p] if needed else {}, False
+            held: list[Tensor] = []
+            for name in needed:
+                if state.get(name) is None:
+                    self._start(p, group)
+                    fresh = True
+                held.append(state[name])
+            counts, types = self._count(state, p, group), (p.dtype, held[0].dtype if held else p.dtype)
             own = self._settings(group, True) if fresh else settings
-            operands = [state[name] if name else 0 for name in names]
             if p.dtype.is_complex:
+                operands = [state[name] if name in needed else 0 for name in buffers]
                 _update_pairs(rule, (p, *held), g, (*common, *counts), operands, (*own, *form))
-            else:
-                kept = held[0].dtype if held else p.dtype
-                update(rule, (p, *held), p, g, *common, *counts, *operands, *own, *form, p.dtype, kept)
+                continue
+            if (case := (fresh, types)) not in updates:
+                updates[case] = Updates(rule, (..., ..., *common, *[...] * len(counts), *slots, *own, *form, *types))
+            updates[case].run((p, *held), p, g, *counts, *held)
 
 
 def _update_pairs(

@@ -11,17 +11,16 @@ from .._core.device import device, layout
 from .._core.layout import Size
 from .._core.tensor import Tensor
 from .._ops.random import Generator
-from .._ops.tensor_types import TYPE_NAMES
 from .._storage import TypedStorage, UntypedStorage
 from .._storage.copies import is_own_state
 from .._storage.memory import locate, over, span
+from .._storage.typed import STORAGE_NAMES
 from ._source import require
 from ._values import Builder, Pending, from_parts, ints
 
 if TYPE_CHECKING:
     from ._unpickler import Unpickler
 
-STORAGE_NAMES = {dtype: f"{name}Storage" for dtype, name in TYPE_NAMES.items()}
 _VALUES_AND_INDICES = ("max", "min", "sort", "topk", "median", "nanmedian", "mode", "kthvalue", "cummax", "cummin")
 _RESULTS = dict.fromkeys(_VALUES_AND_INDICES, "ValuesIndices") | {
     "aminmax": "MinMax", "svd": "USV", "qr": "QR", "slogdet": "SignLog", "linalg_slogdet": "SignLog", "linalg_qr": "QR",

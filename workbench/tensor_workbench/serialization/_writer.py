@@ -22,12 +22,12 @@ from .._core.layout import Size
 from .._core.tensor import Tensor
 from .._storage import UntypedStorage
 from .._storage.copies import attributes
+from .._storage.typed import STORAGE_NAMES
 from ..nn import Buffer, Module, Parameter
 from ..nn.utils.parametrize import is_parametrized
 from . import _trust
 from ._packing import Pack, View, pack
 from ._reader import LOCAL_HEADER
-from ._tensors import STORAGE_NAMES
 from ._unpickler import CLASSES, CONSTANTS, FUNCTIONS, is_blank_when_called
 
 _ALIGNMENT = 64  # Of each entry in the file, so that its tensors can be mapped.
