@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from tensor_workbench_kernels import memory
 from tensor_workbench_kernels.numpy_target import quietly
@@ -15,6 +15,7 @@ from .._base.events import recorders
 from .._core.tensor import Tensor, count_write
 from .._dispatch import local
 from .._dispatch.keys import CPU
+from .._primitives.formula import Formula
 from .._primitives.linear import primitive_of
 
 _steps: dict[Any, Step] = {}
@@ -30,10 +31,10 @@ class Updates:
     def __init__(self, formula: Callable[..., Any], shared: tuple[Any, ...]) -> None:
         self.formula, self.args, state = formula, list(shared), local.get()
         self.places = [place for place, arg in enumerate(shared) if arg is ...]
-        self.arity = primitive_of(formula).arity or 0
+        self.arity = cast(Formula, primitive_of(formula)).arity
         is_plain = not (recorders or state.added & state.allowed or any(isinstance(arg, Tensor) for arg in shared))
         self.allowed = state.allowed if is_plain else 0
-        self.key = (formula, shared[self.arity :], tuple(self.places), jit.threshold)
+        self.key: tuple[Any, ...] = (formula, shared[self.arity :], tuple(self.places), jit.threshold)
         self.operands: dict[Step, list[Any]] = {}  # The numbers, converted for each kernel.
 
     def run(self, targets: tuple[Tensor, ...], *tensors: Tensor) -> None:
