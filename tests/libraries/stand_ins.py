@@ -86,6 +86,19 @@ def test_pytorchs_module_paths():
     assert OneHotCategorical is wb.distributions.OneHotCategorical
 
 
+@pytest.mark.parametrize("length", [1, 2, 3, 6, 11])
+@pytest.mark.parametrize("mode", ["pointwise", "generic"])
+def test_an_associative_scan_solves_a_recurrence(length, mode):
+    from torch._higher_order_ops.associative_scan import associative_scan
+
+    decay, drive = torch.rand(2, 3, length)
+    _, states = associative_scan(lambda a, b: (a[0] * b[0], a[1] * b[0] + b[1]), (decay, drive), 1, True, mode)
+    state = 0
+    for step in reversed(range(length)):
+        state = state * decay[:, step] + drive[:, step]
+        torch.testing.assert_close(states[:, step], state)
+
+
 def test_the_version_compares_as_a_version():
     version = torch.__version__
     assert version > "2.4" and version >= (2, 13) and version < "2.100" and version == "2.13.0"

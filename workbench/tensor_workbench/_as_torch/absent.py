@@ -18,10 +18,8 @@ def _qualified(prefix: str, names: str) -> set[str]:
 
 # Every name in these packages, at any depth, only imports. `stand_ins.py` has the exceptions.
 PACKAGES = {
-    *_qualified(
-        "torch", "_custom_ops _dynamo _export _functorch _higher_order_ops _inductor _prims_common _subclasses"
-    ),
-    *_qualified("torch", "ao export fx jit mps mtia numa onnx package quantization sparse xpu"),
+    *_qualified("torch", "_custom_ops _dynamo _export _functorch _higher_order_ops _inductor _prims_common"),
+    *_qualified("torch", "_subclasses ao export fx jit mps mtia numa onnx package quantization sparse xpu"),
     *_qualified("torch.distributed", "_composable _functional_collectives _shard _tensor algorithms checkpoint"),
     *_qualified("torch.distributed", "device_mesh elastic fsdp launch launcher nn optim pipelining rpc run tensor"),
     *_qualified("torch.nn", "attention.flex_attention intrinsic qat quantizable quantized"),
@@ -32,8 +30,7 @@ PACKAGES = {
 NAMES = {
     module: frozenset(names.split())
     for module, names in {
-        "torch": """svd_lowrank ScriptFunction ScriptModule ScriptObject SymBool SymFloat SymInt
-            qint8 qint32 quint8 quint4x2""",
+        "torch": "ScriptFunction ScriptModule ScriptObject SymBool SymFloat SymInt qint8 qint32 quint8 quint4x2",
         "torch._C": "DispatchKey DispatchKeySet Graph ScriptFunction ScriptModule ScriptObject Value",
         "torch.cuda": """BoolTensor ByteTensor DoubleTensor FloatTensor HalfTensor IntTensor LongTensor
             CUDAGraph MemPool StreamContext graph graph_pool_handle is_current_stream_capturing""",

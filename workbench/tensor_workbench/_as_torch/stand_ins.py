@@ -20,6 +20,7 @@ from .._observers.profiler import as_pytorch as profiler
 from ..library import exclude_keys
 from . import hub, jit
 from .absent import only_imported
+from .scan import associative_scan
 from .summary import SummaryWriter
 from .version import VERSION
 
@@ -85,6 +86,7 @@ STAND_INS: dict[str, dict[str, Any]] = {
     "torch._dynamo._trace_wrapped_higher_order_op": {"TransformGetItemToIndex": _within},  # Indexing batches as it is.
     "torch._dynamo.config": {**_each("cache_size_limit recompile_limit", 8), "patch": _within},
     "torch._dynamo.eval_frame": {"is_dynamo_supported": lambda: True},
+    "torch._higher_order_ops.associative_scan": {"associative_scan": associative_scan},
     "torch._inductor.config": {"patch": _within},
     "torch._prims_common": {"alert_not_deterministic": _hint},
     "torch._utils": {"is_compiling": compiler.is_compiling},
@@ -97,6 +99,7 @@ STAND_INS: dict[str, dict[str, Any]] = {
     "torch.fx": {"wrap": _unchanged},
     "torch.fx._pytree": {"register_pytree_flatten_spec": _hint},
     "torch.fx._symbolic_trace": {"wrap": _unchanged},
+    "torch.fx.experimental.symbolic_shapes": _each("guard_or_false guard_or_true statically_known_true", bool),
     "torch.hub": {
         **_of(hub, "HASH_REGEX download_url_to_file get_dir load_state_dict_from_url set_dir"),
         "_get_torch_home": hub.torch_home,
