@@ -60,7 +60,7 @@ def test_a_profile_can_be_explored(lab):
     expect(line).to_contain_text("kB")
     view.get_by_role("button", name="Kernels").click()
     table = view.locator("table", has_text="GFLOP/s")
-    table.get_by_role("button", name="GFLOP/s").click()
+    table.get_by_role("button", name="Calls").click()
     expect(table.locator("tbody tr").first).to_contain_text("matmul")
 
 

@@ -22,7 +22,7 @@ _REFLECTIVE = set(
     """__dict__ __getattribute__ __setattr__ __delattr__ __globals__ __closure__ __code__ __defaults__ __kwdefaults__
     __builtins__ __subclasses__ __mro__ __bases__ __base__ __reduce__ __reduce_ex__ __getstate__ __traceback__
     __annotations__ __dataclass_fields__ gi_frame data_ptr storage_offset untyped_storage is_set_to _base _version
-    _data""".split()  # noqa: SIM905
+    _data __annotate__ __annotate_func__""".split()  # noqa: SIM905
 )
 
 
@@ -78,7 +78,7 @@ def _constant_name(instructions: list[dis.Instruction], start: int) -> str | Non
     name = instructions[at]
     if name.opname != "LOAD_CONST" or type(name.argval) is not str:
         return None
-    has_default = instructions[at + 1].opname in (*_LOAD_VARIABLE, "LOAD_CONST")
+    has_default = instructions[at + 1].opname in (*_LOAD_VARIABLE, "LOAD_CONST", "LOAD_SMALL_INT")
     call = instructions[_after_attributes(instructions, at + 2) if has_default else at + 1]
     return name.argval if call.opname == "CALL" and call.arg == 2 + has_default else None
 

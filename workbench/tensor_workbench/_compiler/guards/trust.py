@@ -72,7 +72,8 @@ _IMMUTABLE_TYPE = 1 << 8
 CONSTRUCTORS = _words("__new__ __init__ __post_init__ __del__")
 # Special methods that only copying, pickling and class statements call.
 UNCALLED = _words(
-    "__init_subclass__ __reduce__ __reduce_ex__ __getstate__ __setstate__ __copy__ __deepcopy__ __replace__ __dir__"
+    "__init_subclass__ __reduce__ __reduce_ex__ __getstate__ __setstate__ __copy__ __deepcopy__ __replace__ __dir__ "
+    "__annotate__ __annotate_func__"
 )
 
 
