@@ -99,6 +99,18 @@ def test_an_associative_scan_solves_a_recurrence(length, mode):
         torch.testing.assert_close(states[:, step], state)
 
 
+@pytest.mark.parametrize("name", ["linear", "gelu", "dropout", "scaled_dot_product_attention"])
+@torch.no_grad()
+def test_layers_call_a_function_that_was_replaced(name, monkeypatch):
+    model, x = nn.TransformerEncoderLayer(4, 2, 8, 0.0, nn.GELU()), torch.randn(3, 2, 4)
+    compiled, original = torch.compile(lambda x: model(x)), getattr(nn.functional, name)
+    before = [compiled(x) for _ in range(4)][-1]
+    assert compiled.stats.replays
+    monkeypatch.setattr(torch.nn.functional, name, lambda *args, **kwargs: original(*args, **kwargs).sin())
+    assert not torch.allclose(model(x), before, atol=1e-4)
+    torch.testing.assert_close(compiled(x), model(x))
+
+
 def test_the_version_compares_as_a_version():
     version = torch.__version__
     assert version > "2.4" and version >= (2, 13) and version < "2.100" and version == "2.13.0"

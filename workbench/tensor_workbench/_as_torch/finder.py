@@ -10,7 +10,7 @@ import importlib.util
 import sys
 from collections.abc import Iterator
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 from . import absent
 from .stand_ins import STAND_INS
@@ -42,6 +42,8 @@ _HOMES = {
     "torch.utils._python_dispatch": "utils._python_dispatch",
     "torch.utils.data._utils": "utils.data._utils",
 }
+# Programs replace functions in these, and the layers must see that, so they are our own modules and no copies.
+_PATCHED = ("torch.nn.functional", "torch.nn.init")
 # In these PyTorch gives a class a module of its own, such as `torch.optim.adamw` for `AdamW`.
 _ONE_MODULE_EACH = {f"torch.{name}" for name in "amp autograd cuda.amp distributions optim".split()}  # noqa: SIM905
 
@@ -82,17 +84,21 @@ def _exists(name: str) -> bool:
     return name in STAND_INS or _home(name) is not None or name in absent.NAMES or absent.is_whole(name)
 
 
+def _missing(name: str) -> NoReturn:
+    raise AttributeError(absent.lacking(name))
+
+
 def _attribute(module: ModuleType, attribute: str) -> Any:
     """What was not copied at import: submodules, and whatever is made on demand."""
     owner, name = module.__name__, f"{module.__name__}.{attribute}"
     if attribute.startswith("__") and attribute.endswith("__") and name not in STAND_INS:
-        raise AttributeError(absent.lacking(name))
+        _missing(name)
     found = getattr(_home(owner), attribute, module)
     if isinstance(found, ModuleType):
         if name in STAND_INS or name in absent.NAMES or name in absent.PACKAGES or _home(name):
             return importlib.import_module(name)
         if not (absent.is_whole(owner) or attribute in absent.NAMES.get(owner, ())):
-            raise AttributeError(absent.lacking(name))
+            _missing(name)
         found = absent.only_imported(name)
     vars(module)[attribute] = found
     return found
@@ -107,7 +113,11 @@ class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return importlib.machinery.ModuleSpec(name, self, is_package=True)
 
     def exec_module(self, module: ModuleType) -> None:
-        home = _home(module.__name__)
+        home = _home(name := module.__name__)
+        if home and name in _PATCHED:
+            vars(home).update(STAND_INS.get(name, {}), __getattr__=lambda key: _missing(f"{name}.{key}"))
+            sys.modules[name] = home
+            return
         for key, value in vars(home).items() if home else ():
             if key in ("__all__", "__doc__") or not (key.startswith("__") or isinstance(value, ModuleType)):
                 vars(module)[key] = value

@@ -66,7 +66,6 @@ from .._ops.nn.losses import (
     triplet_margin_loss,
     triplet_margin_with_distance_loss,
 )
-from .._ops.nn.multihead import multi_head_attention_forward
 from .._ops.nn.norms import batch_norm, group_norm, instance_norm, layer_norm, local_response_norm, rms_norm
 from .._ops.nn.padding import pad
 from .._ops.nn.pooling import (
@@ -91,6 +90,7 @@ from .._ops.nn.resample import channel_shuffle, interpolate, pixel_shuffle, pixe
 from .._ops.nn.windows import fold, unfold
 from .._ops.pointwise.special import sigmoid
 from .._ops.pointwise.trigonometry import tanh
+from ._multihead import multi_head_attention_forward
 
 # Older spellings.
 upsample = interpolate

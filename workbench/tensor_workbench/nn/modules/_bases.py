@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import inspect
 import math
+import types
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, dataclass_transform
 
 from ... import _ops as ops
 from ..._core.tensor import Tensor
+from .. import functional as F
 from .. import init
 from .._module import Module
 from ..parameter import Parameter
@@ -42,6 +44,15 @@ class Affine(Module):
                 init.uniform_(parameter, -bound, bound)
 
 
+def _by_name(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A call of `F.name`, looked up each time, since programs replace functions there. The compiler reads its code."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return F.relu(*args, **kwargs)
+
+    return types.FunctionType(call.__code__.replace(co_names=("F", function.__name__)), globals())
+
+
 class _Constructor:
     """Writes a class's `__init__` at its first use. Making every layer a dataclass would add a tenth to the import."""
 
@@ -72,7 +83,8 @@ class Configured(Module):
         super().__init_subclass__(**kwargs)
         if function is not None:
             cls.__doc__ = cls.__doc__ or function.__doc__
-            cls._function = staticmethod(function)
+            is_functional = vars(F).get(getattr(function, "__name__", "")) is function
+            cls._function = staticmethod(_by_name(function) if is_functional else function)
         if cls.__module__.startswith(__package__):  # A user's subclass stays an ordinary class.
             cls._settings_declared = {} if afresh else dict(cls._settings_declared)
             for name, kind in inspect.get_annotations(cls).items():

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
-from ..._base.errors import ArgumentError, ShapeError
-from ..._core.tensor import Tensor
-from ..joining import cat
-from .attention import additive_mask, attention_weights, scaled_dot_product_attention
-from .linear_maps import linear
-from .padding import pad
+from .._base.errors import ArgumentError, ShapeError
+from .._core.tensor import Tensor
+from .._ops.joining import cat
+from .._ops.nn.attention import additive_mask, attention_weights
+from .._ops.nn.padding import pad
 
 Optional = Tensor | None
+# The module that exports this function. Programs put their own attention in it, for every layer to use.
+F: Any = sys.modules[f"{__package__}.functional"]
 
 
 def _bias(q: Tensor, sources: int, attn_mask: Optional, key_padding_mask: Optional) -> Optional:
@@ -50,11 +52,11 @@ def multi_head_attention_forward(
     batched, swap = query.ndim == 3, query.ndim == 3 and not batch_first
     packed: Any = in_proj_weight
     if not use_separate_proj_weight and query is key is value:
-        projected: Any = linear(query, packed, in_proj_bias).chunk(3, -1)
+        projected: Any = F.linear(query, packed, in_proj_bias).chunk(3, -1)
     else:
         matrices: Any = (q_proj_weight, k_proj_weight, v_proj_weight) if use_separate_proj_weight else packed.chunk(3)
         projected = map(
-            linear, (query, key, value), matrices, [None] * 3 if in_proj_bias is None else in_proj_bias.chunk(3)
+            F.linear, (query, key, value), matrices, [None] * 3 if in_proj_bias is None else in_proj_bias.chunk(3)
         )
 
     def in_heads(x: Tensor) -> Tensor:
@@ -82,6 +84,6 @@ def multi_head_attention_forward(
         weights = (weights.mean(1) if average_attn_weights else weights).to(v.dtype)
         weights = weights if batched else weights[0]
     else:
-        mixed = scaled_dot_product_attention(q, k, v, mask, dropout, is_causal)
+        mixed = F.scaled_dot_product_attention(q, k, v, mask, dropout, is_causal)
     mixed = mixed.permute(2, 0, 1, 3) if swap else mixed.transpose(1, 2) if batched else mixed[0].transpose(0, 1)
-    return linear(mixed.flatten(-2), out_proj_weight, out_proj_bias), weights
+    return F.linear(mixed.flatten(-2), out_proj_weight, out_proj_bias), weights
