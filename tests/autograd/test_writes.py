@@ -3,6 +3,7 @@
 import copy
 import tracemalloc
 
+import numpy as np
 import pytest
 
 import tensor_workbench as wb
@@ -90,6 +91,11 @@ def peak_bytes(work):
         tracemalloc.stop()
 
 
+def steady_bytes(work):
+    """Some of the first calls compile kernels or make plans."""
+    return min(peak_bytes(work) for _ in range(4))
+
+
 ROWS = wb.tensor([3, 9, 3])
 FEW_ROWS = {
     "setitem": lambda x, v: x.__setitem__(ROWS[:2], v[:2]),
@@ -101,6 +107,9 @@ FEW_ROWS = {
     "scatter_": lambda x, v: x.scatter_(0, ROWS[:2].view(1, 2, 1).expand(1, 2, 5), v),
     "scatter_add_": lambda x, v: x.scatter_add_(0, (v.detach() > 0).long(), v),
     "put_": lambda x, v: x.put_(ROWS, v[:, 0, 0], True),
+    "corner": lambda x, v: x.scatter_(0, ROWS[:2].view(2, 1, 1), v),
+    "scatter_reduce_": lambda x, v: x.scatter_reduce_(0, (v.detach() > 0).long(), v, "mean", include_self=False),
+    "index_reduce_": lambda x, v: x.index_reduce_(0, ROWS, v, "amax"),
 }
 
 
@@ -115,8 +124,24 @@ def test_writing_a_few_rows_copies_nothing(name):
     wb.testing.assert_close(actual := written(x, v), expected)
     wb.testing.assert_close(wb.autograd.grad(actual, (x, v), x), pull(x))
     table = x.detach().clone()
-    assert peak_bytes(lambda: FEW_ROWS[name](table, v.detach())) < x.nbytes / 10
+    FEW_ROWS[name](table, v.detach())
     wb.testing.assert_close(table, expected.detach())
+    assert steady_bytes(lambda: FEW_ROWS[name](table, v.detach())) < x.nbytes / 10
+
+
+def test_adding_to_a_few_rows_in_half_precision_copies_nothing():
+    x, rows, v = wb.full((2000, 64), 2048.0).half(), wb.tensor([3, 9, 3, 3, 3]), wb.ones(5, 64).half()
+    assert steady_bytes(lambda: x.index_add_(0, rows, v, alpha=0.5)) < x.nbytes / 4
+    assert x[[3, 9], 0].tolist() == [2056, 2048]  # Each total is rounded once.
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (2, 0, 3, 1)])
+def test_reading_by_indices_that_lie_apart_copies_nothing(order):
+    x, i, j = wb.randn(20, 21, 22, 23).permute(order), np.array([[3], [-1]]), np.array([0, 5, 5])
+    for index in [np.s_[i, :, j], np.s_[:, i, :, j], np.s_[:, i, j], np.s_[..., i, j]]:
+        assert x[index].tolist() == x.numpy()[index].tolist()
+        assert steady_bytes(lambda index=index: x[index]) < x.nbytes / 4
+    assert x.take(wb.tensor(i)).tolist() == x.numpy().take(i).tolist()
 
 
 def test_a_bad_index_writes_nothing():

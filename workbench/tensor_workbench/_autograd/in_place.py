@@ -4,20 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from .. import _primitives as P
-from .._core.layout import Ints, broadcast, view_strides
-from .._core.node import edge_of
-from .._core.saved import note_data_write
-from .._core.tensor import Tensor, alias, base_of, count_write, storage_of
+from .._core.layout import Ints, broadcast
+from .._core.tensor import Tensor
 from .._dispatch import keys as K
 from .._dispatch import local
-from .._primitives.linear import primitive_of
-from .record import primitive_node
-from .write import entangled, record_write, require_recordable, write
+from .write import entangled
 
 # In elements. On the CPU a slab stays in the cache, and on a GPU it outlasts its launch.
 _SLABS = {K.CPU: 1 << 18, K.CUDA: 1 << 25}
@@ -63,61 +58,3 @@ def each_slab(assign: Callable[..., Any], target: Tensor, *args: Any, **kwargs: 
 
         assign(target[index], *map(piece, args), **{name: piece(x) for name, x in kwargs.items()})
     return True
-
-
-def _merged_shape(x: Tensor, rank: int, axis: int) -> Ints:
-    shape, first = x._data.shape, rank + axis
-    return (*shape[:first], math.prod(shape[first : len(shape) + axis + 1]), *shape[len(shape) + axis + 1 :])
-
-
-def merged(x: Tensor, rank: int, axis: int) -> Tensor:
-    """`x` with `rank` axes, by merging those that end at `axis`."""
-    return x if x._data.ndim == rank else x.reshape(_merged_shape(x, rank, axis))
-
-
-class Scatter(NamedTuple):
-    """`P.scatter` on `rows`, a part or another order of `whole`. `restore` makes its result the new whole.
-
-    If `rows` has more axes than `positions`, then several that end at `axis` count as one.
-    """
-
-    whole: Tensor
-    rows: Tensor
-    positions: Tensor
-    source: Tensor
-    axis: int
-    mode: str
-    restore: Callable[[Tensor], Tensor]
-
-    def result(self) -> Tensor:
-        return self.restore(P.scatter(merged(self.rows, self.positions.ndim, self.axis), *self[2:6]))
-
-    def store(self) -> None:
-        """Change `whole` itself."""
-        whole, rows, positions, source, axis, mode, _ = self
-        keys, shape = plain_keys(whole, positions, source), _merged_shape(rows, positions.ndim, axis)
-        if keys & ~K.AUTOGRAD != K.CPU or not (rows is whole or rows._storage is whole._storage is not None):
-            return write(whole, self.result())
-        if rows.ndim > len(shape) and view_strides(rows._data, shape) is not None:
-            rows = rows.view(shape)
-        few = positions._data.shape[axis] * 8 < shape[axis] and rows.numel() > 4096
-        simple = mode == "set" or (mode == "sum" and rows.itemsize >= 4)  # Half precision needs a wider total.
-        if few and simple and (keys == K.CPU or rows.ndim == len(shape)) and not entangled((rows,), self[2:4]):
-            _store_scatter(bool(keys & K.AUTOGRAD), rows, *self[2:6])
-        else:
-            write(whole, self.result())
-        if storage_of(whole).lends_data and base_of(whole)._is_data and rows.ndim == len(shape):
-            note_data_write(rows, positions, axis)
-        return None
-
-
-def _store_scatter(tracked: bool, rows: Tensor, positions: Tensor, source: Tensor, *how: Any) -> None:
-    if tracked:
-        require_recordable(rows)
-    count_write(rows)
-    P.store_scatter(rows, positions, source, *how)
-    if tracked:
-        edges = [(i, edge_of(x)) for i, x in ((0, rows), (2, source)) if x._keys & K.AUTOGRAD]
-        args, out = (rows, positions, source, *how), alias(rows)
-        primitive_node(primitive_of(P.scatter), edges, args, out, True).adopt(out)
-        record_write(rows, out)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from .. import _primitives as P
 from .._base import dtypes
 from .._base.errors import ShapeError
-from .._core.layout import as_int
+from .._core.layout import as_int, as_shape
 from .._core.tensor import Axis, DType, Operand, Tensor, Tensors
-from .creation import ones
+from .creation import finished, ones, tensor
 from .joining import cat
 from .promotion import cast
 from .registry import function, method, operator, updating
@@ -84,31 +86,35 @@ def block_diag(*tensors: Tensors) -> Tensor:
     return cat(rows)
 
 
-def _diagonal_number(x: Tensor) -> Tensor:
+def _above(x: Tensor, diagonal: int) -> Tensor:
     if x.ndim < 2:
         raise ShapeError(f"expected a matrix or a batch of them, not shape {list(x.shape)}")
     rows, columns = x._data.shape[-2:]
-    return P.sub(P.iota((columns,), x.device), P.iota((rows, 1), x.device))
+    return P.iota((columns,), x.device) > P.iota((rows, 1), x.device) + max(-rows, min(diagonal, columns))
 
 
 @updating
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     """Zero what lies above the given diagonal."""
-    return input.masked_fill(_diagonal_number(input) > as_int(diagonal, "diagonal"), 0)
+    return input.masked_fill(_above(input, as_int(diagonal, "diagonal")), 0)
 
 
 @updating
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     """Zero what lies below the given diagonal."""
-    return input.masked_fill(_diagonal_number(input) < as_int(diagonal, "diagonal"), 0)
+    return input.masked_fill(~_above(input, as_int(diagonal, "diagonal") - 1), 0)
 
 
 def _triangle(name: str, word: str) -> Any:
     def indices(
         row: int, col: int, offset: int = 0, *, dtype: DType | None = None, device: Any = None, layout: Any = None
     ) -> Tensor:
-        mask = getattr(ones(row, col, dtype=dtypes.bool, device=device, layout=layout), name)(offset)
-        return cast(P.nonzero(mask).mT.contiguous(), dtypes.resolve(dtype, dtypes.int64))
+        row, col = as_shape((row, col))
+        edges = np.clip(np.arange(row) + as_int(offset, "offset") + (name == "tril"), 0, col)
+        counts, ends = (edges, edges) if name == "tril" else (col - edges, col)
+        rows, columns = np.repeat([np.arange(row), ends - counts.cumsum()], counts, 1)
+        pairs = np.stack([rows, columns + np.arange(len(rows))])
+        return finished(tensor(pairs, dtype=dtypes.resolve(dtype, dtypes.int64), device=device), False, layout)
 
     indices.__name__ = indices.__qualname__ = f"{name}_indices"
     indices.__doc__ = f"The rows, then the columns, of the {word} triangle of a matrix."

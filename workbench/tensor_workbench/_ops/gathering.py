@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from .. import _primitives as P
+from .._autograd.by_index import gathered
 from .._base.errors import IndexingError, ShapeError
 from .._core.layout import as_shape, axis_of, broadcast, with_size
 from .._core.tensor import Axis, Shape, Tensor
@@ -59,7 +60,8 @@ def index_select(input: Tensor, dim: Axis, index: Tensor) -> Tensor:
 @operator
 def take(input: Tensor, index: Tensor) -> Tensor:
     """Elements by their positions in the flattened tensor."""
-    return input.flatten()[as_index(index)]
+    positions = P.wrap_index(as_index(index), input.numel())
+    return gathered(with_rank(input), positions.flatten(), -1).view(index.shape)
 
 
 @operator

@@ -7,7 +7,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from .._autograd.in_place import LARGE, Scatter, each_slab, plain_keys
+from .._autograd.by_index import Scatter
+from .._autograd.in_place import LARGE, each_slab, plain_keys
 from .._autograd.write import update, write
 from .._base import dtypes
 from .._base.errors import DTypeError, ShapeError, warn

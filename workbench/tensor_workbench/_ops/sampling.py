@@ -201,7 +201,7 @@ def _filled(
     return input
 
 
-def _filled_by_inverse(input: Tensor, generator: Generator | None, quantile: Callable[[Tensor], Tensor]) -> Tensor:
+def filled_by_inverse(input: Tensor, generator: Generator | None, quantile: Callable[[Tensor], Tensor]) -> Tensor:
     return _filled(input, generator, P.uniform, dtypes.float64, lambda u: quantile(u.clamp(2.0**-54)))
 
 
@@ -268,7 +268,7 @@ def _positive(**values: float) -> None:
 def exponential_(input: Tensor, lambd: float = 1.0, *, generator: Generator | None = None) -> Tensor:
     """Fill with draws from the exponential distribution of rate `lambd`."""
     _positive(lambd=lambd)
-    return _filled_by_inverse(floating_only(input), generator, lambda u: u.log() / -lambd)
+    return filled_by_inverse(floating_only(input), generator, lambda u: u.log() / -lambd)
 
 
 @method
@@ -282,7 +282,7 @@ def log_normal_(input: Tensor, mean: float = 1.0, std: float = 2.0, *, generator
 def cauchy_(input: Tensor, median: float = 0.0, sigma: float = 1.0, *, generator: Generator | None = None) -> Tensor:
     """Fill with draws from a Cauchy distribution."""
     _positive(sigma=sigma)
-    return _filled_by_inverse(floating_only(input), generator, lambda u: ((u - 0.5) * math.pi).tan() * sigma + median)
+    return filled_by_inverse(floating_only(input), generator, lambda u: ((u - 0.5) * math.pi).tan() * sigma + median)
 
 
 @method
@@ -290,7 +290,7 @@ def geometric_(input: Tensor, p: float, *, generator: Generator | None = None) -
     """Fill with the number of trials, each of probability `p`, up to the first success."""
     if not 0 < p < 1:
         raise ArgumentError(f"p must be between 0 and 1, not {p}")
-    return _filled_by_inverse(input, generator, lambda u: (u.log() / math.log1p(-p)).ceil())
+    return filled_by_inverse(input, generator, lambda u: (u.log() / math.log1p(-p)).ceil())
 
 
 def _by_quantile(name: str, generator: Generator | None, *parameters: Tensor) -> Tensor:

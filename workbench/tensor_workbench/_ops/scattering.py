@@ -7,16 +7,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import _primitives as P
-from .._autograd.in_place import Scatter
+from .._autograd.by_index import Scatter
+from .._autograd.in_place import plain_keys
 from .._base import dtypes
 from .._base.errors import ArgumentError, DTypeError, ShapeError
 from .._core.layout import as_int, as_ints, as_shape, axis_of, broadcast, with_size
 from .._core.tensor import Axis, Number, Operand, Tensor
+from .._dispatch.keys import CPU
 from .checks import check
 from .gathering import covered_by, index_along, take, with_rank
 from .pointwise.comparison import as_mask
 from .promotion import as_fill, as_index, as_number, as_operand, cast, require, rounded_once, widened
-from .registry import declare, function, operator, scattering, updating
+from .registry import declare, function, in_place, method, operator, scattering
 from .search import searchsorted
 from .subscripts import as_value
 from .views import ALL, put_view
@@ -63,7 +65,7 @@ def _into_slices(input: Tensor, dim: Axis, index: Tensor, source: Tensor, mode: 
     def restore(out: Tensor) -> Tensor:
         return cast(out if input.ndim else out.view(()), input.dtype)
 
-    return Scatter(input, cast(x, source.dtype), index_along(x, axis, index), source, axis, mode, restore)
+    return Scatter(input, x, index_along(x, axis, index), source, axis, mode, restore)
 
 
 @scattering
@@ -97,7 +99,7 @@ def _neutral(reduce: str, dtype: dtypes.dtype) -> float:
     return dtypes.iinfo(dtype).max if reduce == "amin" else dtypes.iinfo(dtype).min
 
 
-@updating
+@operator
 @rounded_once
 def scatter_reduce(
     input: Tensor, dim: Axis, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
@@ -114,6 +116,21 @@ def scatter_reduce(
     counts = scattered(input.new_full(input.shape, int(include_self), dtype=dtypes.int64), dim, index, 1, "sum")
     whole = input.dtype._category < dtypes.FLOATING
     return cast(total.div(counts.clamp(1), rounding_mode="floor" if whole else None), input.dtype)
+
+
+@method
+def scatter_reduce_(
+    input: Tensor, dim: Axis, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
+) -> Tensor:
+    """`scatter_reduce`, in place."""
+    into = _scatter(input, dim, index, src, reduce)
+    if plain_keys(input, index, src) != CPU or not index.numel() or not into.is_sparse():
+        return _reduced_whole(input, dim, index, src, reduce, include_self=include_self)
+    into.store_through(lambda x, at: scatter_reduce(x, into.axis, at, into.source, reduce, include_self=include_self))
+    return input
+
+
+_reduced_whole = in_place(scatter_reduce, elementwise=False)
 
 
 def _slices(x: Tensor, dim: Axis, index: Tensor) -> Tensor:
@@ -155,12 +172,20 @@ def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) 
     return into._replace(whole=input, restore=lambda out: out.view(input.shape))
 
 
-@updating
+@operator
 def index_reduce(
     input: Tensor, dim: Axis, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:
     """`scatter_reduce` of whole slices."""
     return scatter_reduce(input, dim, _slices(input, dim, index), source, reduce, include_self=include_self)
+
+
+@method
+def index_reduce_(
+    input: Tensor, dim: Axis, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
+) -> Tensor:
+    """`index_reduce`, in place."""
+    return scatter_reduce_(input, dim, _slices(input, dim, index), source, reduce, include_self=include_self)
 
 
 @declare(inplace=True, saves_input=False)

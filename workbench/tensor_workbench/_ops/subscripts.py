@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _primitives as P
-from .._autograd.in_place import LARGE, Scatter, each_slab, merged, plain_keys
+from .._autograd.by_index import Scatter, gathered
+from .._autograd.in_place import LARGE, each_slab, plain_keys
 from .._autograd.write import write
 from .._base import dtypes
 from .._base.errors import ArgumentError, IndexingError, ShapeError, type_name
@@ -129,7 +130,7 @@ class _Selection:
         self.flat_shape = (*before, math.prod(picked), *after)
 
     def get(self) -> Tensor:
-        return P.gather(merged(self.moved, self.index.ndim, self.axis), self.index, self.axis).reshape(self.shape)
+        return gathered(self.moved, self.index, self.axis).reshape(self.shape)
 
     def put(self, whole: Tensor, value: Tensor, mode: str) -> Scatter:
         source = _fitted(value, self.shape).reshape(self.flat_shape)

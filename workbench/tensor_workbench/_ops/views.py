@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import _primitives as P
+from .._autograd.by_index import in_memory_order
 from .._base.errors import ArgumentError, ArgumentTypeError, IndexingError, ShapeError
 from .._core import layout
 from .._core.device import CHANNELS_LAST
@@ -304,12 +305,6 @@ def unfold(input: Tensor, dimension: Axis, size: int, step: int) -> Tensor:
     return P.windows(x.movedim(axis, -1), size, step).movedim(-2, axis - 1) if input.ndim else x[:size]
 
 
-def _in_memory_order(x: Tensor) -> Tensor | None:
-    """The elements as a vector, if they lie with no gaps."""
-    ordered = x.permute(sorted(range(x.ndim), key=x.stride, reverse=True))
-    return ordered.view(-1) if ordered.is_contiguous() else None
-
-
 @operator
 def as_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None) -> Tensor:
     """A view with any sizes and strides. One with a history must stay within the tensor that `input` is a view of."""
@@ -320,10 +315,10 @@ def as_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], storag
     if 0 in sizes:
         return input.reshape(-1)[:0].view(sizes)
     span = 1 + sum((n - 1) * step for n, step in zip(sizes, strides, strict=True))
-    rest, start = _in_memory_order(input), 0
+    rest, start = in_memory_order(input), 0
     if offset is not None or rest is None or span > len(rest):
         base = base_of(input)
-        rest = _in_memory_order(base) if base.dtype is input.dtype else None
+        rest = in_memory_order(base) if base.dtype is input.dtype else None
         # No guard sees a tensor's place in its base, and reading it keeps a compiled function from replaying.
         if input._wrapped and base is input:  # Under a transform, each example is a storage of its own.
             start = offset or 0

@@ -12,6 +12,7 @@ from .._autograd.modes import no_grad
 from .._base import dtypes
 from .._base.errors import ArgumentError, ShapeError
 from .._core.tensor import Tensor
+from .._ops.sampling import filled_by_inverse
 
 __all__ = [
     "calculate_gain", "constant_", "dirac_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_", "ones_",
@@ -70,9 +71,14 @@ def trunc_normal_(
 ) -> Tensor:
     """Normal, restricted to lie between `a` and `b`."""
     low, high = (math.erf((edge - mean) / (std * math.sqrt(2))) for edge in (a, b))
-    quantiles = uniform_(ops.empty_like(tensor, dtype=dtypes.float64), low, high, generator)
+    if low > high:
+        raise ArgumentError(f"a must not exceed b, nor std be negative, but they are {a}, {b} and {std}")
+
+    def quantile(u: Tensor) -> Tensor:
+        return ((u * (high - low) + low).erfinv() * (std * math.sqrt(2)) + mean).clamp(a, b)
+
     with no_grad():
-        return tensor.copy_((quantiles.erfinv() * (std * math.sqrt(2)) + mean).clamp(a, b))
+        return filled_by_inverse(tensor, generator, quantile)
 
 
 def constant_(tensor: Tensor, val: float) -> Tensor:
