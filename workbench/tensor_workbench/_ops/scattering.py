@@ -13,7 +13,7 @@ from .._base import dtypes
 from .._base.errors import ArgumentError, DTypeError, ShapeError
 from .._core.layout import as_int, as_ints, as_shape, axis_of, broadcast, with_size
 from .._core.tensor import Axis, Number, Operand, Tensor
-from .._dispatch.keys import CPU
+from .._dispatch import keys as K
 from .checks import check
 from .gathering import covered_by, index_along, take, with_rank
 from .pointwise.comparison import as_mask
@@ -124,7 +124,7 @@ def scatter_reduce_(
 ) -> Tensor:
     """`scatter_reduce`, in place."""
     into = _scatter(input, dim, index, src, reduce)
-    if plain_keys(input, index, src) != CPU or not index.numel() or not into.is_sparse():
+    if plain_keys(input, index, src) != K.CPU or not index.numel() or not into.is_sparse():
         return _reduced_whole(input, dim, index, src, reduce, include_self=include_self)
     into.store_through(lambda x, at: scatter_reduce(x, into.axis, at, into.source, reduce, include_self=include_self))
     return input
