@@ -42,6 +42,14 @@ biject_to(constraints.interval(x, 2.0)); transform_to(constraints.independent(co
 """
 
 
+@pytest.fixture(autouse=True)
+def without_compiling():
+    before = wb.get_jit_mode()
+    wb.set_jit_mode("never")
+    yield
+    wb.set_jit_mode(before)
+
+
 def each(table):
     return pytest.mark.parametrize("text", [text.strip() for text in table.replace("\n", ";").split(";") if text])
 

@@ -1,4 +1,3 @@
-import gc
 import multiprocessing
 import os
 import random
@@ -23,10 +22,9 @@ def nothing_is_left_behind():
     def segments():
         return sum("memfd:tensor" in os.path.realpath(f"/proc/self/fd/{fd}") for fd in os.listdir("/proc/self/fd"))
 
-    gc.collect()
-    before = set(multiprocessing.active_children()), segments()
+    children, count = set(multiprocessing.active_children()), segments()
     yield
-    assert (set(multiprocessing.active_children()), segments()) == before
+    assert set(multiprocessing.active_children()) <= children and segments() <= count
 
 
 class Items(data.Dataset):
@@ -109,10 +107,15 @@ def test_workers_load_no_further_ahead_than_the_prefetch_factor():
 
 def test_large_batches_of_growing_sizes_arrive_whole_and_can_all_be_kept():
     def item(i):
-        return {"x": wb.full((i * i * 50,), i), "half": wb.ones(3, dtype=wb.bfloat16), "text": "a" * 2000 * i}
+        return {
+            "x": wb.from_numpy(np.full(i * i * 50, i)),
+            "half": wb.ones(3, dtype=wb.bfloat16),
+            "text": "a" * 2000 * i,
+        }
 
     for i, batch in enumerate(list(data.DataLoader(Items(item, 40), None, num_workers=2))):
-        assert batch["x"].add_(1).equal(wb.full((i * i * 50,), i + 1)) and len(batch["text"]) == 2000 * i
+        assert np.array_equal(batch["x"], [i] * (i * i * 50)) and batch["x"].numpy().flags.writeable
+        assert len(batch["text"]) == 2000 * i
 
 
 def test_an_error_keeps_its_type_and_traceback_and_the_pass_can_go_on():

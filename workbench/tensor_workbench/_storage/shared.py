@@ -6,7 +6,6 @@ import functools
 import mmap
 import os
 import sys
-import tempfile
 import weakref
 from collections.abc import Iterable
 from typing import Any
@@ -24,7 +23,7 @@ _ALIGNMENT = 64
 _SLAB, _SMALL = 1 << 20, 1 << 16
 
 _lock = process_lock()
-_slabs: dict[int, tuple[Segment, int]] = {}  # By process, the slab that it is filling, and how much it has used.
+_slabs: weakref.WeakValueDictionary[int, Segment] = weakref.WeakValueDictionary()  # By process, the one it is filling.
 _attached: weakref.WeakValueDictionary[Any, Segment] = weakref.WeakValueDictionary()
 moves_when_sent = False  # Whether a tensor that is sent to another process becomes shared.
 
@@ -33,6 +32,7 @@ class Segment(mmap.mmap):
     """A shared mapping, with the handle that another process opens it by: a descriptor, or on Windows a tag."""
 
     handle: Any
+    used = 0  # Of a slab.
 
     def bytes(self, start: int, size: int) -> np.ndarray:
         return np.ndarray((size,), np.uint8, self, start)
@@ -64,6 +64,8 @@ def new_segment(size: int) -> Segment:
     if hasattr(os, "memfd_create"):  # Unlike /dev/shm, which containers keep small, it is bounded only by memory.
         descriptor = os.memfd_create("tensor-workbench")
     else:
+        import tempfile
+
         with tempfile.TemporaryFile() as file:
             descriptor = os.dup(file.fileno())
     os.ftruncate(descriptor, size)
@@ -78,11 +80,11 @@ def _reserve(size: int) -> tuple[Segment, int]:
     if size > _SMALL:
         return new_segment(size), 0
     with _lock:
-        slab, used = _slabs.get(os.getpid(), (None, _SLAB))
-        if slab is None or used + size > _SLAB:
-            slab, used = new_segment(_SLAB), 0
-        _slabs[os.getpid()] = slab, used + size
-    return slab, used
+        slab = _slabs.get(os.getpid())
+        if slab is None or slab.used + size > _SLAB:
+            slab = _slabs[os.getpid()] = new_segment(_SLAB)
+        slab.used += size
+        return slab, slab.used - size
 
 
 def segment_of(tensor: Tensor) -> Segment | None:

@@ -14,7 +14,7 @@ from .._core.tensor import Tensor
 
 PACKAGE = __name__.partition(".")[0]
 # The parts of the library whose objects are only their attributes.
-_DATA_PARTS = ("nn", "optim", "distributions", "utils.data", "amp", "stored", "distributed")
+_DATA_PARTS = ("nn", "optim", "distributions", "utils.data", "utils.hooks", "amp", "stored", "distributed")
 # Those whose functions, which a layer may hold as its activation or its hook, act on nothing but tensors and modules.
 _FUNCTION_PARTS = ("nn", "utils.data", "stored")
 _NATIVE_BASES = (object, dict, collections.OrderedDict, list, tuple, str, int, float, types.SimpleNamespace)

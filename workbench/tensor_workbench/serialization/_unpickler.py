@@ -92,7 +92,7 @@ class Unpickler(pickle._Unpickler):
 
     def check_key(self, key: Any, depth: int = 0) -> Any:
         """Hashing follows tuples without a bound on its depth or its work, and may call a class's own code."""
-        self.spend(1)
+        self.spend(16)
         require(depth < _DEEPEST_KEY, "a key is nested too deeply")
         parts: Any = key if isinstance(key, tuple | frozenset) else ()
         if id(key) in self.made:
