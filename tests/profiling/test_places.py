@@ -158,3 +158,23 @@ def test_threads_that_work_at_once_count_once(limit):
         list(pool.map(load, range(24)))
         clock = time.perf_counter_ns() - start
     assert Costs.of(trace).ns < 2 * clock and "time.sleep(0.02)" in finding(trace)
+
+
+def test_a_profile_runs_the_plans_that_would_run_unobserved():
+    layer, x = wb.nn.Linear(16, 8), wb.ones(4, 16)
+
+    def step():
+        layer.zero_grad()
+        layer(x).sum().backward()
+        return layer.weight.grad
+
+    expected = [step() for _ in range(10)][-1]
+    with wb.magic_trace() as trace:
+        assert wb.equal(step(), expected)
+    plans = {e.name: e.data for e in trace.events if e.data.get("engine") == "plan"}
+    assert plans["linear"]["flops"] == 2 * 4 * 16 * 8 + 4 * 8 and plans["LinearBackward"]["layer"] == "Linear"
+    assert Costs.of(trace).layers["Linear"].allocated >= 4 * (4 * 8 + 16 * 8)
+    with wb.find_nans() as outer, wb.magic_trace():
+        layer.weight.data.fill_(1)
+        layer(x * 3e38)
+    assert "was born in `linear`" in str(outer)

@@ -12,13 +12,14 @@ from pathlib import Path
 from harness import Workload
 from models import gpt_step, llama_step
 
-small_llama_step = functools.partial(llama_step, width=64, length=32, batch=8)
+small_llama_step = functools.partial(llama_step, length=64, batch=4)
 
 WORKLOADS = [
     Workload("Small Llama step while profiling", small_llama_step, {"wb": 1 / 1.1}, ours="wb profiled"),
     Workload("PyTorch's small Llama step while tracing", small_llama_step, {"torch": 1 / 1.5}, ours="torch traced"),
     Workload("PyTorch's small Llama step while finding NaNs", small_llama_step, {"torch": 1 / 2}, ours="torch nans"),
     Workload("GPT step while profiling", gpt_step, {"wb": 1 / 1.1}, ours="wb profiled"),
+    Workload("Llama step while profiling", llama_step, {"wb": 1 / 1.1}, ours="wb profiled"),
     Workload("PyTorch's GPT step while tracing", gpt_step, {"torch": 1 / 1.5}, ours="torch traced"),
     Workload(
         "PyTorch's compiled GPT step under the guards view", gpt_step, {"inductor": 1 / 1.05}, ours="inductor guards"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensor_workbench_kernels.layout import Layout
@@ -61,14 +61,18 @@ class Step:
 
     def describe(self) -> kinds.Kernel:
         op, engine = self.op, self.launch.engine
-        moved = sum(x.nbytes for x in (*self.signature, *self.out) if type(x) is Layout)
-        if isinstance(op, Formula):
-            plan = op.plan_for(self.signature)
-            flops = plan.program.arithmetic * math.prod(plan.shape)
-        else:
-            flops = op.flops(self.out[0], *self.signature)
-            engine = "blas" if flops and engine == "numpy" else engine
+        moved, flops = work_of(op, self.signature, self.out)
+        engine = "blas" if flops and engine == "numpy" and not isinstance(op, Formula) else engine
         return {"engine": engine, "source": self.launch.source, "bytes": moved, "flops": flops or None}
+
+
+def work_of(op: Formula | Structured, signature: Any, out: Sequence[Layout]) -> tuple[int, int]:
+    """The bytes that a kernel reads and writes, and its floating-point operations."""
+    moved = sum(x.nbytes for x in (*signature, *out) if type(x) is Layout)
+    if not isinstance(op, Formula):
+        return moved, op.flops(out[0], *signature)
+    plan = op.plan_for(signature)
+    return moved, plan.program.arithmetic * math.prod(plan.shape)
 
 
 def remember(steps: dict[Any, Step], key: Any, step: Step) -> Step:

@@ -165,6 +165,8 @@ class Recorder:
         # Whether operators inside others go without spans, so that recording distorts their kernels' times less.
         self.brief = False
         self.cited: dict[str, Location] = {}  # A line of each file that only the events' data refers to.
+        # Whether an operator's cached plan runs, as it would unobserved, and is one kernel with no parts to be seen.
+        self.sees_plans = False
         self.tally = Tally()
         self.untallied: list[Span] = []  # Dropped, but not yet summed.
         self._tally_at, self._tallying = _TALLIED_AT_ONCE, threading.Lock()
@@ -185,6 +187,7 @@ class Recorder:
         self.layers, self.inherited = outer.layers, outer.inherited + outer.watchers
         self.needs_values |= outer.needs_values
         self.brief &= outer.brief or not self.inherited
+        self.sees_plans &= not self.inherited
         self._connect()
 
     def _connect(self) -> None:
@@ -240,6 +243,32 @@ class Recorder:
     def instant(self, kind: Kind[D], name: str, data: LazyData[D] = None, site: Site | Location | None = None) -> None:
         span = self.begin(kind, name, data, site)
         span.end_ns, self._open[span.thread] = span.start_ns, span.parent
+
+    def past(self, kind: Kind[D], name: str, data: LazyData[D], site: Any = None, start_ns: int = 0) -> Span[D]:
+        """Add a span that ends now, or an instant. It is quicker than `instant`, since it looks for no line."""
+        span: Span[Any] = Span()
+        span.end_ns = perf_counter_ns()
+        span.start_ns = start_ns or span.end_ns
+        span.thread = thread = get_ident()
+        span.parent = parent = self._open.get(thread)
+        if parent is None:
+            span.site, span.layer, span.lane = site, None, None if thread == self.thread else current_thread().name
+        else:
+            span.site, span.layer, span.lane = site or parent.site, parent.layer, parent.lane
+        span.number = next(self._numbers)
+        span.kind = kind
+        span.name = name
+        span.data = data
+        if len(self.spans) < self.limit:
+            self.spans.append(span)
+        else:
+            self._overflow(span)
+        return span
+
+    def ran_plan(self, name: str, start: int, data: LazyData[kinds.Kernel], op: Any, args: Any, result: Any) -> None:
+        span = self.past(kinds.KERNEL, name, data, None, start)
+        if self.on_result is not None:
+            self.on_result(span, op, args, result)
 
     def call_layer(
         self, module: Any, base: type, run: Callable[..., Any], args: Any, kwargs: Data, data: kinds.Module
@@ -391,10 +420,9 @@ def current() -> Recorder | None:
     """The innermost recorder that this thread started, or else the latest of any thread."""
     if _muted and get_ident() in _muted:
         return None
-    match recorders:
-        case [only]:
-            return only
     active = recorders[::-1]
+    if len(active) == 1:
+        return active[0]
     thread = get_ident()
     for recorder in active:
         if recorder.thread == thread:

@@ -42,6 +42,8 @@ def activity(kind: str, name: str, data: Mapping[str, Any]) -> str:
         return COMPILE
     if kind == kinds.OP and name.startswith("distributed."):
         return COMMUNICATION
+    if kind == kinds.KERNEL and data.get("engine") == "view":
+        return DISPATCH
     if kind == kinds.SPAN and data.get("block"):
         return PYTHON
     return KERNELS if kind == kinds.OP and "engine" in data else _ACTIVITY.get(kind, OTHER)

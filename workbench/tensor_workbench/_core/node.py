@@ -20,7 +20,7 @@ _numbers = itertools.count()
 
 
 @functools.lru_cache(maxsize=1024)
-def _backward_name(label: str) -> str:
+def backward_name(label: str) -> str:
     return "".join(word[:1].upper() + word[1:] for word in label.removeprefix("prim.").split("_")) + "Backward"
 
 
@@ -67,7 +67,7 @@ class Node:
             tensor._keys |= AUTOGRAD
 
     def name(self) -> str:
-        return _backward_name(self.label)
+        return backward_name(self.label)
 
     @property
     def next_functions(self) -> tuple[Edge, ...]:

@@ -101,7 +101,8 @@ def _describe(
 
 
 def _instrument(op: Operator, keys: int) -> Kernel:
-    kernel, name = op.plain[keys], op.name
+    plain, name = op.plain[keys], op.name
+    planned = functools.cache(lambda: op.shortcuts[keys][1]())
     is_primitive, is_users = name.startswith("prim."), "::" in name
     entries = op.route(keys)
     # Describing reads source files, which would count as the time of the first traced call.
@@ -110,18 +111,19 @@ def _instrument(op: Operator, keys: int) -> Kernel:
     def observed(*args: Any, **kwargs: Any) -> Any:
         recorder = events.current()
         if recorder is None:
-            return kernel(*args, **kwargs)
+            return plain(*args, **kwargs)
+        kernel = planned() if recorder.sees_plans else plain
         if recorder.brief and (outer := recorder.innermost()) and outer.kind in ("op", "backward"):
             result = kernel(*args, **kwargs)
             if is_primitive and recorder.on_result is not None:
                 recorder.on_result(outer, op, args, result)
             return result
         state = local.get()
-        named = dict(zip(kwargs, map(_snapshot, kwargs.values()), strict=True)) if kwargs else None
-        data = (_describe, op, route, state.masks, [*map(_snapshot, args)], named)
         # An operator that a mode or a user's kernel calls has a line of its own.
-        span = recorder.begin(kinds.OP, name, data, user_site(3) if state.modes or is_users else None)
-        try:
+        span = recorder.begin(kinds.OP, name, None, user_site(3) if state.modes or is_users else None)
+        try:  # The snapshots come after `begin`, which stops a profile from tracing Python's calls.
+            named = dict(zip(kwargs, map(_snapshot, kwargs.values()), strict=True)) if kwargs else None
+            span.data = data = (_describe, op, route, state.masks, [*map(_snapshot, args)], named)
             result = kernel(*args, **kwargs)
             if span.data is data:
                 span.data = (*data, _snapshot(result))

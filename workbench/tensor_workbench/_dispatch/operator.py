@@ -23,8 +23,10 @@ operators: dict[str, Operator] = {}
 # Goes up with every change of registration. Compiled functions guard on it.
 epoch = 0
 caches: weakref.WeakSet[Any] = weakref.WeakSet()  # Each is cleared when the epoch moves.
-# `shortcut(op, keys, kernel)` gives a kernel with the same results that may be quicker. The compiler fills it.
-shortcut: Callable[[Any, int, Kernel], Kernel] = lambda op, keys, kernel: kernel  # noqa: E731
+# `shortcut(op, keys, kernel)` gives a kernel with the same results that may be quicker, and what makes its twin for
+# profiles. The compiler fills it.
+shortcut: Callable[[Any, int, Kernel], tuple[Kernel, Callable[[], Kernel]]]
+shortcut = lambda op, keys, kernel: (kernel, lambda: kernel)  # noqa: E731
 
 
 @dataclass(eq=False)
@@ -72,7 +74,8 @@ class Operator:
         self.registrations: dict[int | str, list[Registration]] = {}
         self.retired = ""
         self.plain = Table(self._compose)
-        self.quick = self.table = Table(lambda keys: shortcut(self, keys, self.plain[keys]))
+        self.shortcuts: Any = Table(lambda keys: shortcut(self, keys, self.plain[keys]))  # type: ignore[arg-type,return-value]
+        self.quick = self.table = Table(lambda keys: self.shortcuts[keys][0])
         self.observed: Table | None = None
         self.call = make_entry(self, prototype)
         operators[name] = self
@@ -162,6 +165,7 @@ def _invalidate(changed: Any) -> None:
         caches.pop().clear()
     for op in list(changed):
         op.plain.clear()
+        op.shortcuts.clear()
         op.quick.clear()
         if op.observed is not None:
             op.observed.clear()

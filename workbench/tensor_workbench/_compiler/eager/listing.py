@@ -16,8 +16,9 @@ from tensor_workbench_kernels.numpy_target import quietly
 
 from ... import _primitives as P
 from ..._backends import backend, prepare
+from ..._backends.registrar import work_of
 from ..._backends.seam import in_our_words
-from ..._base import dtypes
+from ..._base import dtypes, kinds
 from ..._core.layout import MetaArray, require_possible
 from ..._core.primitive import Structured
 from ..._core.tensor import Tensor, make
@@ -52,6 +53,11 @@ class _Line(NamedTuple):
     device: int
     args: tuple[Any, ...]  # With a slot for each tensor.
     results: list[Slot]
+
+    def layouts(self) -> tuple[list[Any], list[Layout]]:
+        arity = self.op.arity if isinstance(self.op, Formula) else 0
+        given = [Layout.of(x) if type(x) is Slot else None if i < arity else x for i, x in enumerate(self.args)]
+        return given, [Layout.of(slot) for slot in self.results]
 
 
 @sizes.deferred
@@ -117,6 +123,17 @@ class Listing:
             raise Unplannable("an operator writes to an array of its own")
         return bool(arrays)
 
+    def describe(self) -> kinds.Kernel:
+        """Its kernels as one, for a profile."""
+        lines = [line for line in self.lines if not isinstance(line.op, View)]
+        work = [work_of(line.op, *line.layouts()) for line in lines if line.results]
+        return {
+            "engine": "plan" if lines else "view",
+            "operators": [line.op.name for line in lines],
+            "bytes": sum(moved for moved, _ in work),
+            "flops": sum(flops for _, flops in work) or None,
+        }
+
     def write(self, source: Source, kept: list[Tensor]) -> Callable[[Tensor], str]:
         wanted = {self._slot(tensor).name for tensor in kept}
         roots = {self._slot(tensor).root for tensor in kept}
@@ -157,13 +174,12 @@ class Listing:
                 f"{constant(prepare_copy(own, Layout.of(value), Layout.of(target)).into)}({value.name}, {target.name})"
             )
         arity = op.arity if isinstance(op, Formula) else 0
-        signature = [Layout.of(x) if type(x) is Slot else None if i < arity else x for i, x in enumerate(args)]
-        layouts = [Layout.of(slot) for slot in results]
+        signature, layouts = line.layouts()
         launch = prepare(op, device, tuple(signature), layouts, repeated=True)
-        kinds = op.plan_for(signature).program.operands if arity else ()
+        types = op.plan_for(signature).program.operands if arity else ()
         convert = _operand if device == K.CPU else sizes.deferred(lambda kind, number: _operand(kind, number)[()])
         operands = ", ".join(
-            x.name if type(x) is Slot else constant(convert(kinds[i], x))
+            x.name if type(x) is Slot else constant(convert(types[i], x))
             for i, x in enumerate(args)
             if type(x) is Slot or i < arity
         )

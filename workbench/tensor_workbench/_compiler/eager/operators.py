@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from time import perf_counter_ns
 from typing import Any, NamedTuple
 
 from tensor_workbench_kernels.sizes import Derivation
 
+from ..._base import events, kinds
 from ..._core.primitive import Structured
 from ..._core.tensor import Tensor
 from ..._dispatch import keys as K
@@ -76,17 +78,44 @@ _plan = _get(_key) or _find(_key)
 if _plan is None or (_result := _plan({values})) is _MISS:
     return _below({passed})
 return _result"""
+# In a profile, a plan is one kernel.
+_PROFILED_END = _END.replace("if _plan is None", "_start = _now()\nif _plan is None").replace(
+    "return _result", "_ran(_key, _start, ({values}), _result)\nreturn _result"
+)
 
 
-def with_plans(op: Operator, keys: int, below: Kernel) -> Kernel:
+def _described(op: Operator, signature: Any) -> kinds.Kernel:
+    return _listed(op, signature).copy()
+
+
+@functools.lru_cache(1024)
+def _listed(op: Operator, signature: Any) -> kinds.Kernel:
+    try:
+        return traced(op, signature).listing.describe()
+    except Exception:  # The operator has been redefined since.
+        return {"engine": "plan"}
+
+
+def _ran(op: Operator, name: str, signature: Any, start: int, args: Any, result: Any) -> None:
+    if recorder := events.current():
+        recorder.ran_plan(name, start, (_described, op, signature), op, args, result)
+
+
+def with_plans(op: Operator, keys: int, below: Kernel) -> tuple[Kernel, Callable[[], Kernel]]:
     """A primitive gains only where it has a derivative to record."""
     worthwhile = op.is_composite or (keys & K.AUTOGRAD and isinstance(op, Formula | Structured))
     if keys & ~(PLAIN | K.AUTOCAST) or "::" in op.name or not worthwhile:
-        return below
+        return below, lambda: below
     plans = Plans(functools.partial(_plan, op), PATIENCE, quickly=32, most=1024)
-    text, scope = kernel_source(op, "", _TENSOR, "_describe({1})", _END)
-    scope.update(_state=local.get, _get=plans.get, _find=plans.find, _below=below, _describe=describe, _MISS=MISS)
-    return kernel_from(text, scope)
+
+    def kernel(end: str) -> Kernel:
+        text, scope = kernel_source(op, "", _TENSOR, "_describe({1})", end)
+        scope.update(_state=local.get, _get=plans.get, _find=plans.find, _below=below, _describe=describe, _MISS=MISS)
+        scope.update(_now=perf_counter_ns, _ran=functools.partial(_ran, op, op.name.rpartition(".")[2]))
+        return kernel_from(text, scope)
+
+    # A device times each of its kernels itself.
+    return kernel(_END), lambda: below if keys & K.CUDA else kernel(_PROFILED_END)
 
 
 dispatcher.shortcut = with_plans

@@ -6,16 +6,18 @@ plan cannot do: higher derivatives, hooks, a gradient with respect to something 
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
+from time import perf_counter_ns
 from typing import Any, NamedTuple
 
 from tensor_workbench_kernels.sizes import Derivation
 
 from ..._autograd import engine
-from ..._base import dtypes, events
+from ..._base import dtypes, events, kinds
 from ..._base.location import Site
 from ..._core.layout import MetaArray
-from ..._core.node import Edge, Node, edge_of, passed_on
+from ..._core.node import Edge, Node, backward_name, edge_of, passed_on
 from ..._core.saved import Saved
 from ..._core.tensor import Tensor, make, version_of
 from ..._dispatch import keys as K
@@ -187,6 +189,7 @@ class Graph(Shared):
         self.unknowns = tuple(derivation.unknowns) if derivation else ()
         self.is_fused = tracer.is_fused  # type: ignore[attr-defined]
         self._plans = Plans(self._plan, patience=1, quickly=16, most=256)
+        self._descriptions: dict[Any, kinds.Kernel] = {}
 
     def template(self, sizes: tuple[Any, ...]) -> Template:
         if self._derivation is None:
@@ -197,7 +200,7 @@ class Graph(Shared):
     def backward(self, node: Node, grads: list[Any], needed: list[bool] | None, retain: bool) -> Any:
         """The gradient for each edge, or None if this takes the general route. `needed` is None if all are."""
         sizes, arrays, watched, spent = node.saved
-        if spent is not None or (events.recorders and self._is_observed()):
+        if spent is not None or (events.recorders and self._is_observed(grads)):
             return None
         for slot, storage, version, tensor in watched:
             if storage.version != version or (tensor is not None and tensor._data is not arrays[slot]):
@@ -208,7 +211,14 @@ class Graph(Shared):
         plans = self._plans
         if (plan := plans.get(signature) or plans.find(signature)) is None:
             return None
-        results = plan.run(grads, arrays)
+        if events.recorders and not self.is_fused and (recorder := events.current()):
+            start, results = perf_counter_ns(), plan.run(grads, arrays)
+            name = node.name() if node.span is None else backward_name(node.span.name)
+            if (own := recorder.innermost()) and own.kind == kinds.BACKWARD:
+                own.name = name  # The node is named after the last of its parts.
+            recorder.ran_plan(name, start, (self._described, signature), None, grads, results)
+        else:
+            results = plan.run(grads, arrays)
         if plan.spent and not retain:
             if len(grads) == 1 and needed is None:
                 node.saved = None
@@ -217,9 +227,19 @@ class Graph(Shared):
                 node.saved = sizes, left, tuple([each for each in watched if each[0] in plan.kept]), plan.spent
         return results
 
-    def _is_observed(self) -> bool:
-        recorder = events.current()
-        return recorder is not None and (recorder.needs_values or not self.is_fused)
+    def _is_observed(self, grads: list[Any]) -> bool:
+        if (recorder := events.current()) is None:
+            return False
+        may_plan = recorder.sees_plans and all(grad is None or not grad._keys & K.CUDA for grad in grads)
+        return recorder.needs_values or not (self.is_fused or may_plan)
+
+    def _described(self, signature: Any) -> kinds.Kernel:
+        if signature not in self._descriptions:
+            listing: Any = self._tracer()
+            with contextlib.suppress(Exception):  # An operator has been redefined since.
+                self._plan(signature, None, listing)
+            self._descriptions[signature] = listing.describe()
+        return self._descriptions[signature].copy()
 
     def expand(self, node: Node) -> list[Node]:
         """Make the real nodes. The node itself then only passes its gradients on to them."""
@@ -246,11 +266,12 @@ class Graph(Shared):
         node.rule, node.saved, node.site, node.graph = passed_on, (), None, None
         return nodes
 
-    def _plan(self, signature: Any, derivation: Derivation | None) -> _Backward:
+    def _plan(self, signature: Any, derivation: Derivation | None, tracer: Tracer | None = None) -> _Backward:
         from .results import Routine
 
         token, sizes, needed, *forms = signature
-        state, template, tracer, source = local.state_of(token), self.template(sizes), self._tracer(), Source()
+        state, template, source = local.state_of(token), self.template(sizes), Source()
+        tracer = tracer or self._tracer()
         if state.record_from != local.NEVER or state.included & K.RECORD:
             raise Unplannable("the backward pass is itself recorded")
         given = {f"g{i}": stand_in(tracer, form, f"g{i}._data") for i, form in enumerate(forms) if form}

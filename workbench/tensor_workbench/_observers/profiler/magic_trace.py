@@ -106,6 +106,7 @@ def _raised_at(error: BaseException) -> Site | None:
 def _built_in(trace: Trace, ring: Ring, python: bool) -> Iterator[None]:
     allocations, triggers = Allocations(ring), ring.triggers
     ring.watch(allocations)
+    ring.sees_plans = True
     with trace.record(ring), ring.timing_collections():
         try:
             with python_calls(ring) if python else nullcontext():

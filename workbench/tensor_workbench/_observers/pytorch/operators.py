@@ -21,46 +21,47 @@ from .tables import inferred_route
 _SELECT = torch.ops.aten.select.int
 _VIEW, _KERNEL = (kinds.Op, {"library": "torch"}), (kinds.Kernel, {"library": "torch", "engine": "aten"})
 _MODES = frozenset({"approximate", "rounding_mode", "reduce", "mode", "padding", "side", "UPLO", "driver", "norm"})
+_PLAIN = frozenset({torch.Tensor, torch.nn.Parameter})
+_KEPT = frozenset({int, float, bool, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format})
 _BATCHING_KEYS = ("FuncTorchBatched", "FuncTorchBatchedDecomposition")
 
 
-class _Seen(tuple[Any, ...]):
-    """What is kept of a tensor."""
+def _snapshot(values: Any) -> list[Any]:
+    """What is kept of some values: of a tensor a tuple, and of a sequence a list."""
+    return [
+        (x.shape, x.dtype, x.is_cpu or x.device, x.requires_grad)
+        if type(x) in _PLAIN and not x.is_nested
+        else x
+        if type(x) in _KEPT or (type(x) is list and x and type(x[0]) is int)
+        else _unusual(x)
+        for x in values
+    ]
 
-    __slots__ = ()
 
-
-def _seen(x: Any) -> _Seen:
-    return _Seen((() if x.is_nested else torch.Tensor.size(x), x.dtype, x.device, x.requires_grad))
-
-
-def _snapshot(value: Any) -> Any:
-    if type(value) in (torch.Tensor, torch.nn.Parameter):
-        return _seen(value)
-    if isinstance(value, torch.Tensor):
+def _unusual(x: Any) -> Any:
+    if isinstance(x, torch.Tensor):
         with torch._C.DisableTorchFunction():  # A subclass must not notice, and a lazy parameter would refuse.
-            return _seen(value)
-    if isinstance(value, list | tuple):
-        return [_snapshot(item) for item in value[:16]]
-    return value if isinstance(value, int | float | None) else str(value)
+            return () if x.is_nested else torch.Tensor.size(x), x.dtype, x.device, x.requires_grad
+    return _snapshot(x[:16]) if isinstance(x, list | tuple) else str(x)
 
 
 def _values(name: str, seen: Any) -> list[kinds.Value]:
-    if isinstance(seen, _Seen):
+    if isinstance(seen, tuple):
         shape, dtype, device, tracked = seen
         sizes = [size if type(size) is int else str(size) for size in shape]
-        dtype = str(dtype).removeprefix("torch.")
-        return [{"name": name, "shape": sizes, "dtype": dtype, "device": device.type, "requires_grad": tracked}]
-    if isinstance(seen, list) and any(isinstance(item, _Seen) for item in seen):
+        dtype, device = str(dtype).removeprefix("torch."), "cpu" if device is True else device.type
+        return [{"name": name, "shape": sizes, "dtype": dtype, "device": device, "requires_grad": tracked}]
+    if isinstance(seen, list) and any(isinstance(item, tuple) for item in seen):
         return [value for i, item in enumerate(seen) for value in _values(f"{name}[{i}]", item)]
     return [{"name": name, "value": str(seen)[:80]}]
 
 
-def _describe(func: Any, args: list[Any], kwargs: dict[str, Any], out: list[Any], grad_mode: bool) -> kinds.Op:
+def _describe(func: Any, kwargs: dict[str, Any] | None, grad_mode: bool, count: int, seen: list[Any]) -> kinds.Op:
+    args, out = seen[:count], seen[count:]
     types = {argument.name: str(argument.type) for argument in func._schema.arguments}
     # Traces are shared. Only the words that choose a mode are safe, and not a file's name or a user's text.
     texts = {name for name, kind in types.items() if "str" in kind and (func.namespace != "aten" or name not in _MODES)}
-    named = [*zip(types, args, strict=False), *kwargs.items()]
+    named = [*zip(types, args, strict=False), *(kwargs or {}).items()]
     inputs = [value for name, seen in named for value in _values(name, "<text>" if name in texts else seen)]
     outputs = [value for seen in out for value in _values("out", seen)]
     tensors = [value for value in inputs + outputs if "shape" in value]
@@ -153,11 +154,10 @@ class _Mode(TorchDispatchMode):
         if self.session.batched_depth:
             around, loop = recorder.innermost(), self.fallbacks.before(func, args)
         site = user_site(2) if node is None else node.site
-        out: list[Any] = []
         span: Span
         if not self.brief:
-            named = kwargs and {key: _snapshot(value) for key, value in kwargs.items()}
-            data = (_describe, func, [*map(_snapshot, args)], named or {}, out, torch.is_grad_enabled())
+            named = dict(zip(kwargs, _snapshot(kwargs.values()), strict=True)) if kwargs else None
+            data = (_describe, func, named, torch.is_grad_enabled(), len(args), seen := _snapshot(args))
             span = recorder.begin(kinds.OP, name, data, site)
         elif is_view:
             span = recorder.begin(kinds.OP, name, _VIEW, site)
@@ -180,7 +180,7 @@ class _Mode(TorchDispatchMode):
         if nodes.made() != nodes.claimed:
             nodes.claim(span)
         if not self.brief:
-            out.append(_snapshot(result))
+            seen += _snapshot((result,))
         if self.session.batched_depth:
             self.fallbacks.after(func, args, result, loop)
         for watcher in self.watchers:
