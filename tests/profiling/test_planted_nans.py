@@ -153,7 +153,8 @@ def test_a_mask_too_negative_for_half_precision_on_a_padded_row(lib):
     assert "born in `mul`" in finding and "Every score of this row" in text
 
 
-def test_a_gradient_norm_that_overflows_and_clips_everything_to_zero(lib):
+def test_a_gradient_norm_that_overflows_and_clips_everything_to_zero():
+    lib = require("torch")  # Ours takes the norm in float32.
     weight = lib.nn.Parameter(lib.ones(64).half())
     weight.grad = lib.full((64,), 20000.0).half()
     finding, text = hunt(lambda: lib.nn.utils.clip_grad_norm_([weight], 1.0))

@@ -1,5 +1,6 @@
 """What the guards view says of torch.compile, on programs with one cause each."""
 
+import functools
 import json
 import os
 import shutil
@@ -167,3 +168,18 @@ def test_inductor_on_a_transformer():
         assert torch.equal(model(x), expected)
     assert [call["outcome"] for call in calls] == ["replay", "compile", "replay"]
     assert finding.startswith("`GPT2MLP` recompiled once: `hidden_states.shape[1]` went from 4 to 6")
+
+
+def test_the_arguments_of_a_decorated_forward_have_their_names():
+    def checked(forward):
+        return functools.wraps(forward)(lambda *args, **kwargs: forward(*args, **kwargs))
+
+    class Net(nn.Module):
+        @checked
+        def forward(self, tokens, scale=1.0):
+            return tokens * scale
+
+    model = compiled(Net())
+    model(torch.ones(2), scale=2)
+    *_, (call,) = watch(lambda: model(torch.ones(2).double(), scale=3))
+    assert changes(call) == {("tokens.dtype", "float32", "float64"), ("scale", "2", "3")}

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Generic, Literal, NotRequired, TypeAlias, TypedDict, TypeVar, cast
 
 if TYPE_CHECKING:
-    from .events import Span
+    from .spans import Span
 
 # Another event: its span while recording, and then its index, or None if it was dropped.
 Link: TypeAlias = "Span | int | None"

@@ -213,7 +213,7 @@ class Graph(Shared):
             return None
         if events.recorders and not self.is_fused and (recorder := events.current()):
             start, results = perf_counter_ns(), plan.run(grads, arrays)
-            name = node.name() if node.span is None else backward_name(node.span.name)
+            name = node.name() if node.span is None else backward_name(node.span.name.rpartition(".")[2])
             if (own := recorder.innermost()) and own.kind == kinds.BACKWARD:
                 own.name = name  # The node is named after the last of its parts.
             recorder.ran_plan(name, start, (self._described, signature), None, grads, results)
@@ -235,6 +235,8 @@ class Graph(Shared):
 
     def _described(self, signature: Any) -> kinds.Kernel:
         if signature not in self._descriptions:
+            if len(self._descriptions) > 256:
+                self._descriptions.clear()
             listing: Any = self._tracer()
             with contextlib.suppress(Exception):  # An operator has been redefined since.
                 self._plan(signature, None, listing)

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import inspect
 import logging
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
 from typing import Any
@@ -61,6 +62,19 @@ def _arguments(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) 
         return dict(inspect.signature(getattr(function, "forward", function)).bind(*args, **kwargs).arguments)
     except (TypeError, ValueError):
         return {"args": args, **kwargs}
+
+
+def _name_the_argument(miss: Miss, subject: Any, args: Any) -> None:
+    """A decorator's `args[1]` is a parameter that has a name."""
+    if count := {"len(args)": "positional", "len(kwargs)": "keyword"}.get(miss["source"]):
+        miss |= {"source": f"the number of {count} arguments", "fix": "Pass the same arguments, in the same way."}
+    names = ["self"] * any(arg is getattr(subject, "__self__", subject) for arg in args[:1])
+    with suppress(TypeError, ValueError):
+        parameters = inspect.signature(getattr(subject, "forward", subject)).parameters.values()
+        names += [parameter.name for parameter in parameters if parameter.kind < parameter.VAR_POSITIONAL]
+    for spelled, name in ((f"args[{i}]", name) for i, name in enumerate(names)):
+        miss["source"] = re.sub(rf"\b{re.escape(spelled)}", name, miss["source"])
+    miss["source"] = re.sub(r"\bkwargs\['(\w+)'\]", r"\1", miss["source"])
 
 
 @dataclass
@@ -121,6 +135,8 @@ class _Calls:
             # Once a function has missed, the tensors that it hands on differ too, which tells nothing new.
             is_first = not call.misses
             for miss in differences.from_nearest(entries, frame.f_locals, reasons):
+                if is_first and frame.f_code.co_flags & inspect.CO_VARARGS:
+                    _name_the_argument(miss, call.subject, frame.f_locals.get("args", ()))
                 if is_first or not any(part in miss["source"] for part in (".shape", ".stride", ".dtype", ".ndim")):
                     call.misses.setdefault(miss["source"], miss)
         return reasons

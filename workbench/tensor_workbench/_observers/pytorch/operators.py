@@ -75,6 +75,17 @@ def _name(func: Any) -> str:
     return str(func._schema.name)
 
 
+def _is_generated(site: Any) -> bool:
+    """The code that Dynamo runs in a function's place has that function's file, and no lines of its own."""
+    return bool(site) and any(name.startswith("__compiled_fn") for name in site[0].co_names)
+
+
+def _around(span: Span | None) -> Iterator[Span]:
+    while span is not None:
+        yield span
+        span = span.parent
+
+
 def _looped_value(name: str, example: Any, examples: int) -> kinds.BatchedValue:
     axes: list[kinds.Axis | None] = [{"id": "vmap1", "label": level_label(1)}, *[None] * example.ndim]
     return {"name": name, "shape": list(example.shape), "physical": [examples, *example.shape], "axes": axes}
@@ -154,6 +165,8 @@ class _Mode(TorchDispatchMode):
         if self.session.batched_depth:
             around, loop = recorder.innermost(), self.fallbacks.before(func, args)
         site = user_site(2) if node is None else node.site
+        if self.session.compiled_depth and node is None and _is_generated(site):
+            site = next((span.site for span in _around(recorder.innermost()) if span.kind == kinds.CALL), site)
         span: Span
         if not self.brief:
             named = dict(zip(kwargs, _snapshot(kwargs.values()), strict=True)) if kwargs else None

@@ -28,7 +28,7 @@ from .hooks import Session, hook, never_compile, patched
 
 _NODE = "autograd::engine::evaluate_function: "
 _PREPARE = "torch.autograd.profiler._prepare_profiler"
-_HAND_OVER_AT = 10_000  # Spans of ours. PyTorch has some ten for each.
+_HAND_OVER_AT = 5000  # Spans of ours. PyTorch has up to fifty for each.
 _DEVICE_WAITS = ("cudaStreamSynchronize", "cudaDeviceSynchronize", "cudaEventSynchronize")
 
 

@@ -124,10 +124,12 @@ def _finding(events: list[Call], page: Page) -> tuple[str, str]:
             more = f" (and {count(others, 'other difference')})" if others else ""
             return f"`{name}` {verb} once: {_change(miss)}{more}, {where}.{notice}", "info"
         verb = "recompiled" if all(e.data.get("outcome") == "compile" for e in missed) else "missed its guards"
+        cause = f": `{source}` changed {count(times, 'time')}, last from {miss.get('old')} to {miss.get('new')}"
+        if times == 1:
+            cause = f", each time for another reason. First {_change(miss)}"
         return (
             f"`{name}` {verb} in {len(missed):,} of {count(calls, 'call')}, which cost "
-            f"{duration(sum(e.duration_ns for e in missed))}: `{source}` changed {count(times, 'time')}, "
-            f"last from {miss.get('old')} to {miss.get('new')}, {where}.{notice}"
+            f"{duration(sum(e.duration_ns for e in missed))}{cause}, {where}.{notice}"
         ), "warning"
     # A function of ours may have settled since. PyTorch's run uncompiled for some inputs and not for others.
     telling = [event for event in events if event.data.get("library") == "torch" and event.data.get("rerun_reasons")]
