@@ -155,6 +155,26 @@ def test_copied_factors_and_convolutions_stay_within_their_arrays(at_end):
             np.testing.assert_array_equal(*(structured(backend, name, *args, *window) for backend in (cpu, reference)))
 
 
+@pytest.mark.parametrize("at_end", [False, True])
+def test_kernels_for_channels_last_stay_within_their_arrays(at_end):
+    rng = np.random.default_rng(8)
+    for inputs, outputs, groups in [(48, 32, 1), (1, 21, 21), (5, 19, 1)]:
+        window = ((1, 1), (1, 2), (1, 1), groups)
+        x, y = (
+            fenced(sample(rng, (3, 13, width, n)), at_end).transpose(0, 3, 1, 2)
+            for width, n in ((9, inputs * groups), (11, outputs))
+        )
+        w = fenced(sample(rng, (outputs, inputs, 3, 3)), at_end)
+        calls = {
+            "conv": (x, w, *window),
+            "conv_input_grad": (y, w, (13, 9), *window),
+            "conv_weight_grad": (y, x, (3, 3), *window),
+        }
+        calls |= {"window_max": (y, (3, 3), (2, 2), (1, 1), (1, 1), (7, 6)), "compact": (y,), "flip": (y, (-3,))}
+        for name, args in calls.items():
+            np.testing.assert_allclose(*(structured(backend, name, *args) for backend in (cpu, reference)), 0, 0.05)
+
+
 def test_empty_shapes():
     a = np.zeros((0, 3), F32)
     agree(PROGRAMS["pointwise"], [a, a], a.shape)
