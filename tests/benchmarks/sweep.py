@@ -36,6 +36,7 @@ def grown(row, scale, seed):
     """The row with each size n above 1 made about `scale * n`, and with values of the same range."""
     rng = np.random.default_rng(seed)
     sizes = {n: max(round(n * scale * rng.uniform(0.8, 1.25)), n) if 1 < n < 32 else n for n in range(1000)}
+    sizes |= {n: max(sizes[k] for k in range(n + 1)) for n in range(6)}  # So that indices stay in range.
 
     def grow(x):
         if not isinstance(x, np.ndarray) or not x.size:

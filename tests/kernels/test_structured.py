@@ -1,5 +1,7 @@
 """Compiled structured kernels against their NumPy references, and those against plain definitions."""
 
+import itertools
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -94,6 +96,12 @@ def test_the_last_write_wins_and_bad_indices_raise(kernels):
             structured(kernels, "scatter", x, np.array([bad]), x[:1], -1, "sum")
 
 
+def test_weighted_picks():
+    rng = np.random.default_rng(3)
+    for rows in (1, 6):
+        agree("mix", sample(rng, (2, rows, 9)), sample(rng, (2, 4, 600)), rng.integers(-2, 11, (2, 4, 600)))
+
+
 def test_scan_and_argsort():
     rng = np.random.default_rng(3)
     for axis in (-1, -2, -3):
@@ -175,8 +183,10 @@ def test_copy_is_safe_under_overlap(kernels):
     ("mode", "numpy"), {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}.items()
 )
 def test_padding(mode, numpy):
-    x = sample(np.random.default_rng(7), (3, 9, 40))
-    for amounts in (((2, 0),), ((0, 3), (5, 1)), ((1, 2), (8, 8), (0, 0))):
+    strided = sample(np.random.default_rng(7), (3, 9, 80))[..., ::2]
+    for x, amounts in itertools.product(
+        (strided, strided.copy()), (((2, 0),), ((0, 3), (5, 1)), ((1, 2), (8, 8), (0, 0)))
+    ):
         np.testing.assert_array_equal(
             agree("pad", x, amounts, mode, 0), np.pad(x, ((0, 0),) * (3 - len(amounts)) + amounts, numpy)
         )

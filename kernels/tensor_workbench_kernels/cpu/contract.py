@@ -108,6 +108,9 @@ def _build(tile: Tile, finishing: bool, symbol: str) -> str:
                 with f.loop(strip, end, tile.rows) as i:
                     rows = [a + a_rows[(i + r).at_most(height - 1)] for r in range(tile.rows)]
                     with f.loop(0, width, tile.width) as j:
+                        if finish:
+                            with f.when((done + depth).eq(k)):
+                                finish.prefetch(data + 16, top + i, out + j, tile)
                         panel = block + j // tile.width * tile.panel
                         totals = multiply(tile, panel, rows, a_sums.__getitem__, depth, ahead, height - i)
                         deposit(tile, totals, rows_at + (i - strip) * LINE + j * size, LINE, done > 0)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..backend import Launch
-from ..layout import Ints, Layout, is_contiguous, view_strides
+from ..layout import Ints, Layout, is_contiguous, view_strides, with_size
 from ..rewrite import identity
 from ..windows import Windows, channels_last
 from . import sliding, winograd
@@ -47,7 +47,14 @@ def _slides(x: Layout, windows: Windows) -> bool:
 def _padded(steps: Steps, x: Part, windows: Windows, outside: Any = 0) -> Part:
     if not windows.leave_the_image:
         return x
-    padded = steps.temporary(windows.padded(x))
+    layout = windows.padded(x)
+    if layout.strides[-1] % 1024 or x.ndim < 3 or layout.strides[1] != x.dtype.itemsize:
+        padded = steps.temporary(layout)
+    else:  # Unused channels keep neighbouring pixels out of one another's cache sets.
+        roomy = steps.temporary(
+            Layout.dense(with_size(layout.shape, 1, x.shape[1] + 16), x.dtype, channels_last(x.ndim))
+        )
+        padded = roomy.view(layout.shape, roomy.strides)
     source, target = windows.overlap(x, padded)
     add_fill(steps, padded, outside)
     add_copy(steps, x.view(*source), padded.view(*target))

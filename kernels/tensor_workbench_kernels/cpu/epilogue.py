@@ -13,6 +13,7 @@ from ..expr import Program
 from ..layout import Layout
 from . import generate, jit, schedule
 from .ir import I64, Value
+from .tiles import Tile
 
 
 class Epilogue(NamedTuple):
@@ -61,6 +62,13 @@ class Finisher:
         self.own, self.data = f.words(self.loop_words * 3), f.words(self.count + 1)
         with f.when(self.kernel.ne(0)), f.loop(0, self.loop_words * 3) as i:
             (self.own + i * 8).store(self.strides[self.count * 4 + i])
+
+    def prefetch(self, arrays: Value, pixel: Value, channel: Value, tile: Tile) -> None:
+        """Ask for what a tile's epilogue will read and write. `pixel` counts from the first of the first image."""
+        f = arrays.f
+        with f.loop(0, self.count) as i, f.when((step := self.strides[i * 4 + 2]).ne(0)):
+            start = arrays[i] + pixel * step + channel * self.strides[i * 4 + 3]
+            tile.prefetch(start, step)
 
     def __call__(self, block: Value, arrays: Value, corner: Sequence[Any], sizes: Sequence[Any]) -> None:
         """`arrays` is the address of theirs. `corner` has four coordinates, and `sizes` the last three extents."""

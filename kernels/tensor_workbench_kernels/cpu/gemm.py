@@ -104,10 +104,7 @@ def _build(tile: Tile, symbol: str) -> str:
         c = plain.select(places[2] + i * c_m, product + (k > deep).select(i * LINE, 0))
         with f.loop(0, width, tile.width) as j:
             with f.loop(2, arrays) as array, f.when(by_m[array].ne(0)):
-                start, step = places[array] + i * by_m[array] + j * by_n[array], by_m[array]
-                for row in range(tile.rows):
-                    for offset in range(0, tile.line, 64):
-                        (start + step * row + offset).prefetch()
+                tile.prefetch(places[array] + i * by_m[array] + j * by_n[array], by_m[array])
             a_rows.prefetch()
             totals = multiply(
                 tile, block + j // tile.width * tile.panel, rows, lambda k: k * a_rows.along, depth, ahead, height

@@ -38,6 +38,16 @@ def on_stack(typing: Any, dtype: Any, count: Any) -> Any:
     return types.CPointer(dtype.dtype)(dtype, count), build
 
 
+@intrinsic
+def copy(typing: Any, target: Any, source: Any, count: Any) -> Any:
+    """Bytes, by the C library, which is quicker on short rows than a vectorised loop."""
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> None:
+        cgutils.raw_memcpy(builder, *(builder.inttoptr(x, cgutils.voidptr_t) for x in args[:2]), args[2], 1)
+
+    return types.void(target, source, count), build
+
+
 @_helper
 def _outside(place: int, size: int) -> Any:
     return np.uint64(place) >= np.uint64(size)
@@ -86,9 +96,7 @@ def gather(dtype: Any) -> Kernel:
             for j in range(first, last):
                 at, row = o * index_o + j * index_j, (o * count + j) * inner
                 if index_i == 0 and x_i == 1 and not _outside(index[at], size):
-                    start = o * x_o + index[at] * x_j
-                    for i in range(inner):
-                        out[row + i] = x[start + i]
+                    copy(data[3] + row * itemsize, data[0] + (o * x_o + index[at] * x_j) * itemsize, inner * itemsize)
                     continue
                 for i in range(inner):
                     place = index[at + i * index_i]
@@ -96,6 +104,7 @@ def gather(dtype: Any) -> Kernel:
                         return _fail(data[2])
                     out[row + i] = x[o * x_o + place * x_j + i * x_i]
 
+    itemsize = np.dtype(dtype).itemsize
     return kernel
 
 
@@ -132,6 +141,75 @@ def scatter(dtype: Any, mode: str) -> Kernel:
                     place = (o * size + place) * inner + i
                     out[place] = combine(out[place], source[start + i * source_i])
 
+    return kernel
+
+
+def mix(dtype: Any) -> Kernel:
+    """out[o, r, j] = the sum over t of weights[o, t, j] * x[o, r, index[o, t, j]]. A unit is one o and a span of j."""
+
+    def kernel(p, data, lo, hi):  # type: ignore[no-untyped-def]
+        rows, size, terms, count, span = p[0], p[1], p[2], p[3], p[4]
+        x, weights, index, out = (
+            pointer(data[0], dtype),
+            pointer(data[1], dtype),
+            pointer(data[2], np.int64),
+            pointer(data[3], dtype),
+        )
+        spans = (count + span - 1) // span
+        for unit in range(lo, hi):
+            o, first = unit // spans, unit % spans * span
+            for top in range(0, rows, 4):  # Four rows share each index. The last repeats to fill.
+                a, b, c, d = top, min(top + 1, rows - 1), min(top + 2, rows - 1), min(top + 3, rows - 1)
+                for j in range(first, min(first + span, count)):
+                    u = v = w = z = dtype(0)
+                    for t in range(terms):
+                        at = (o * terms + t) * count + j
+                        if not _outside(index[at], size):
+                            start, weight = o * rows * size + index[at], weights[at]
+                            u, v = u + weight * x[start + a * size], v + weight * x[start + b * size]
+                            w, z = w + weight * x[start + c * size], z + weight * x[start + d * size]
+                    start = o * rows * count + j
+                    out[start + a * count], out[start + b * count], out[start + c * count], out[start + d * count] = (
+                        u,
+                        v,
+                        w,
+                        z,
+                    )
+
+    return kernel
+
+
+def pad(dtype: Any, mode: str) -> Kernel:
+    """For each of three axes `p` holds x's size, out's, and the margin before. Then the filler. A unit is a row."""
+
+    @_helper
+    def source(place: int, size: int) -> int:
+        if 0 <= place < size or mode == "constant":
+            return place if place < size else -1
+        if mode == "reflect":
+            return -place if place < 0 else 2 * size - 2 - place
+        return (0 if place < 0 else size - 1) if mode == "replicate" else place + (size if place < 0 else -size)
+
+    def kernel(p, data, lo, hi):  # type: ignore[no-untyped-def]
+        x, out, filler = pointer(data[0], dtype), pointer(data[1], dtype), dtype(p[9])
+        depth, height, width, planes, lines, length, before = p[0], p[3], p[6], p[1], p[4], p[7], p[8]
+        image, z, y = lo // lines // planes, lo // lines % planes, lo % lines
+        for row in range(lo, hi):
+            plane, line, at = source(z - p[2], depth), source(y - p[5], height), row * length + before
+            if plane < 0 or line < 0:
+                for i in range(length):
+                    out[row * length + i] = filler
+            else:
+                start = ((image * depth + plane) * height + line) * width
+                copy(data[1] + at * itemsize, data[0] + start * itemsize, width * itemsize)
+                for i in range(-before, 0):
+                    out[at + i] = filler if mode == "constant" else x[start + source(i, width)]
+                for i in range(width, length - before):
+                    out[at + i] = filler if mode == "constant" else x[start + source(i, width)]
+            y, z = (0, z + 1) if y + 1 == lines else (y + 1, z)
+            z, image = (0, image + 1) if z == planes else (z, image)
+
+    itemsize = np.dtype(dtype).itemsize
     return kernel
 
 

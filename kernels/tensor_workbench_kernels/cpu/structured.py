@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import reference
+from .. import backend, reference
 from ..backend import SCANS, Launch, Planner, staged
 from ..expr import Program, call, operand
 from ..layout import Ints, Layout, is_contiguous, is_half, memory_order, view_strides, with_size
+from ..numpy_target import quietly
 from ..reference.structured import check_indices
 from ..windows import Windows
 from . import jit, native
@@ -110,6 +111,22 @@ def flip(out: Layout, x: Layout, axes: Ints) -> Launch:
     return steps.launch()
 
 
+@kernels.planner
+def pad(out: Layout, x: Layout, amounts: Any, mode: str, value: Any) -> Launch:
+    """In one pass, where three axes of the result's memory hold all the padding."""
+    source, result = (steps := Steps(x, out)).given
+    order = memory_order((out,), out.shape) or range(x.ndim)
+    margins = [(0, 0)] * (x.ndim - len(amounts)) + list(amounts)
+    axes = [(1, 1, 0)] * 3 + [(x.shape[d], out.shape[d], margins[d][0]) for d in order]
+    source, result = source.arranged(*order), result.arranged(*order)
+    if not (x.size and x.dtype.itemsize <= 8 and is_contiguous(source)) or any(n != wide for n, wide, _ in axes[:-3]):
+        return backend.pad(this, out, x, amounts, mode, value)
+    filler = quietly().run(np.array(value).astype, x.dtype).view(f"i{x.dtype.itemsize}").item()
+    kernel = ("pad", np.dtype(f"i{x.dtype.itemsize}"), mode)
+    _loop(steps, kernel, (*sum(axes[-3:], ()), filler), out.size // result.shape[-1], 2 * out.size, source, result)
+    return steps.launch()
+
+
 def _three_axes(steps: Steps, x: Part, shape: Ints, axis: int) -> tuple[Part, Ints]:
     """`x` or a copy, and its steps in elements over the axes of `shape` before `axis`, that one, and those after."""
     strides = view_strides(x.broadcast(shape), _around(shape, axis))
@@ -180,6 +197,14 @@ def scatter(out: Layout, x: Layout, index: Layout, source: Layout, axis: int, mo
     params, units = (count, inner, size, span, *index_steps, *source_steps), outer * -(-inner // span)
     _loop(steps, ("scatter", x.dtype, mode), params, units, 4 * math.prod(shape), places, values, flag, result)
     return _checking(steps, lambda x, index, *_: check_indices(index, size))
+
+
+@numeric
+def mix(out: Layout, x: Layout, weights: Layout, index: Layout) -> Launch:
+    *operands, result = (steps := Steps(x, weights, index, out)).given
+    units, params = math.prod(x.shape[:-2]) * -(-index.shape[-1] // 512), (*x.shape[-2:], *index.shape[-2:], 512)
+    _loop(steps, ("mix", x.dtype), params, units, 16 * out.size, *[_contiguous(steps, y) for y in operands], result)
+    return steps.launch()
 
 
 @numeric

@@ -52,6 +52,11 @@ class Tile(NamedTuple):
         """The bytes from one panel to the next. Packing may write a few rows past a panel's depth."""
         return (DEPTH + self.lanes) * self.line
 
+    def prefetch(self, corner: Value, pitch: Value) -> None:
+        for row in range(self.rows):
+            for offset in range(0, self.line, 64):
+                (corner + pitch * row + offset).prefetch()
+
     @property
     def block(self) -> int:
         return LINE // self.line * self.panel

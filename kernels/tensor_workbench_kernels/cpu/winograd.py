@@ -84,10 +84,8 @@ def _both_ways(apply: Callable[..., list[Value]], matrix: Matrix, square: Sequen
 class _Products:
     """36 matrix products on the stack: `m[i] += v[i] @ u[i]`."""
 
-    def __init__(self, f: Function) -> None:
-        many = jit.target().registers == 32
-        self.f, self.tile = f, Tile(F32, 4 if many else 6, 4 if many else 2, jit.target().vector_bytes // 4, "n")
-        self.lanes = self.tile.lanes
+    def __init__(self, f: Function, tile: Tile) -> None:
+        self.f, self.tile, self.lanes = f, tile, tile.lanes
         # A cache line between planes keeps them out of one another's sets.
         self.planes = [4 * count + 64 for count in (TALL * DEEP, DEEP * WIDE, TALL * WIDE)]
         self.v, self.u, self.m = (f.buffer(36 * plane) for plane in self.planes)
@@ -152,6 +150,11 @@ class _Products:
         return [(min(start, 9 - self.lanes), None) for start in range(0, 9, self.lanes)]
 
 
+def _tile(outputs: int) -> Tile:
+    rows, vectors = (6, 2) if jit.target().registers < 32 else (8, 2) if outputs % WIDE == 32 else (4, 4)
+    return Tile(F32, rows, vectors, jit.target().vector_bytes // 4, "n")
+
+
 def _corner(patch: Value, down: Value, across: Value) -> tuple[Value, Value, Value]:
     return patch // across // down, patch // across % down * 4, patch % across * 4
 
@@ -160,11 +163,11 @@ def _padded(width: Value, tile: Tile) -> Value:
     return (width + (tile.width - 1)) // tile.width * tile.width
 
 
-def _build(flipped: bool, symbol: str) -> str:
+def _build(tile: Tile, flipped: bool, symbol: str) -> str:
     f = Function(symbol, 4)
     params, data, first, last = f.parameters
     patches, tall, height, width, channels, outputs, by_output, by_channel = (params[i] for i in range(8))
-    geometry, finish, p = params + 64, Finisher(params + 15 * 8), _Products(f)
+    geometry, finish, p = params + 64, Finisher(params + 15 * 8), _Products(f, tile)
     table, block, lanes = f.buffer(8 * (36 * TALL + 8)), f.buffer(16 * 4 * WIDE), p.lanes
     down, across, columns = (height + 3) // 4, (width + 3) // 4, (outputs + (WIDE - 1)) // WIDE
     p.clear(channels)
@@ -198,12 +201,12 @@ def _build(flipped: bool, symbol: str) -> str:
     return module(f)
 
 
-def _build_gradient(symbol: str) -> str:
+def _build_gradient(tile: Tile, symbol: str) -> str:
     """The weight's gradient. A unit is a few channels and outputs, summed over a part of the patches."""
     f = Function(symbol, 4)
     params, data, first, last = f.parameters
     patches, share, tall, channels, outputs = (params[i] for i in range(5))
-    image, gradient, p = params + 40, params + 96, _Products(f)
+    image, gradient, p = params + 40, params + 96, _Products(f, tile)
     table, lanes, down, across = f.buffer(8 * (36 + 8)), p.lanes, (gradient[0] + 3) // 4, (gradient[1] + 3) // 4
     rows, columns = (channels + tall - 1) // tall, (outputs + (WIDE - 1)) // WIDE
     p.clear(channels.at_least(outputs))
@@ -241,7 +244,7 @@ def pays(channels: int, y: Any) -> bool:
     """For an output `y`. The transforms must be shared by enough channels, and few patches may hang over the edge."""
     sizes, lanes, patches = (channels, y.shape[1]), jit.target().vector_bytes // 4, _patches(y)
     fits = y.dtype == F32 and all(32 <= n <= MOST_CHANNELS and not n % lanes for n in sizes)
-    return fits and 4 * (patches + 12) < 0.7 * y.size // y.shape[1]
+    return fits and 7 * (patches + 8) < 2 * y.size // y.shape[1]
 
 
 def _geometry(x: Part, padding: Sequence[int]) -> list[int]:
@@ -258,7 +261,7 @@ def convolve(steps: Steps, x: Part, w: Part, flipped: bool, padding: Sequence[in
     tall = even(patches, -(-patches // down), 4)
     tail, source = out.plan([(a.strides[0], *a.strides[2:], a.strides[1]) for a in out.arrays], 16 * WIDE, 4 * WIDE)
     params = [patches, tall, *y.shape[2:], x.shape[1], y.shape[1], *w.strides[:2], *_geometry(x, padding), *tail]
-    kernel, inputs = jit.kernel("winograd", _build, flipped), [x, w, flag, *out.operands]
+    kernel, inputs = jit.kernel("winograd", _build, _tile(y.shape[1]), flipped), [x, w, flag, *out.operands]
     into = native.bind(kernel, params, -(-patches // tall) * columns, y.size * x.shape[1], inputs, out.outputs)
     steps.add(into, *inputs, *out.outputs)
     steps.source = f"{SOURCE}\n{source}"
@@ -277,7 +280,7 @@ def weight_gradients(steps: Steps, g: Part, x: Part, padding: Sequence[int], fla
         else steps.temporary(Layout.dense((-(-patches // share), *out.shape), F32))
     )
     params = [patches, share, tall, channels, outputs, *_geometry(x, padding), *_geometry(g, (0, 0))]
-    kernel = jit.kernel("winograd gradient", _build_gradient)
+    kernel = jit.kernel("winograd gradient", _build_gradient, _tile(outputs))
     steps.add(
         native.bind(kernel, params, totals.shape[0] * blocks, g.size * channels, [x, g, flag], [totals]),
         x,

@@ -138,6 +138,19 @@ def gather(x: Array, index: Array, axis: int) -> Array:
     return _pick(x, index, axis)
 
 
+def _weighted_sum(picked: E.Expr, weights: E.Expr) -> E.Expr:
+    wide = np.float32 if is_half(picked.dtype) else picked.dtype
+    return E.call("sum", picked.to(wide) * weights.to(wide))
+
+
+@kernels.function
+def mix(x: Array, weights: Array, index: Array) -> Array:
+    lead, terms = x.shape[:-2], index.shape[-2:]
+    picked = reshape(_pick(x, reshape(index, *lead, 1, math.prod(terms)), -1), *x.shape[:-1], *terms)
+    totals = apply(_weighted_sum, [picked, reshape(weights, *lead, 1, *terms)], picked.shape, axes=(-2,))
+    return reshape(totals, *x.shape[:-1], terms[1])
+
+
 def _scatter(index: E.Expr, source: E.Expr, dtype: np.dtype) -> E.Expr:
     return source.to(dtype)
 

@@ -141,6 +141,14 @@ def store_scatter(x: Array, index: Array, source: Array, axis: int, mode: str) -
         np.add.at(x, tuple(places), source)
 
 
+@_arithmetic
+def mix(x: Array, weights: Array, index: Array) -> Array:
+    padded = np.concatenate([x, np.zeros((*x.shape[:-1], 1), x.dtype)], -1)
+    places = np.where((index < 0) | (index >= x.shape[-1]), -1, index)
+    terms = [np.take_along_axis(padded, places[..., [t], :], -1) * weights[..., [t], :] for t in range(index.shape[-2])]
+    return sum(terms[1:], terms[0])
+
+
 def _scan(x: Array, axis: int, kind: str) -> Array:
     """Sums and products of single precision accumulate in double."""
     if x.dtype.kind in "biu":
