@@ -4,15 +4,20 @@ Run this file as a script for a longer search: `python tests/state/test_hostile_
 """
 
 import collections
+import contextlib
 import datetime
+import functools
 import gc
 import io
+import itertools
+import pathlib
 import pickle
 import pickletools
 import random
 import struct
 import sys
 import tracemalloc
+import uuid
 import warnings
 import zipfile
 
@@ -97,13 +102,37 @@ def test_a_compressed_storage_cannot_fill_memory():
         load_within_bounds(archive(entries_of(wb.zeros(5_000_000)), zipfile.ZIP_DEFLATED))
 
 
+class Tripwire:
+    """A plain class, so a file may make one. Nothing that the reader does with it may run its methods."""
+
+
+def trip(*args):
+    raise SystemExit("the reader ran a method of an object from the file")
+
+
+for method in "iter len bool getitem index int float eq ne lt ge hash fspath sizeof format".split():  # noqa: SIM905
+    setattr(Tripwire, f"__{method}__", trip)
+# Each takes the place of the value on top of the stack.
+TRAPS = [
+    b"0c" + __name__.encode() + b"\nTripwire\n)\x81",
+    b"0cbuiltins\nrange\n" + GIGABYTE + b"\x85R",
+    b"0ctorch._utils\n_rebuild_tensor_v2\n((" + text("storage") + b"ctorch\nByteStorage\n" + text("extra") + text("cpu")
+    + b"K\x01tQK\x00" + GIGABYTE + b"\x85K\x00\x85tR",
+]  # fmt: skip
+
+
 def samples():
     x = wb.arange(12.0).view(3, 4)
     arrays = [np.array(["a", "bc"]), np.array([1, None]), np.zeros(2, [("a", "f4", 2)]), np.float32(1)]
     values = [collections.deque([1], 2), {1, 2}, bytearray(b"ab"), datetime.date(2020, 1, 1), range(3), 1j]
     generators = [wb.Generator(), np.random.default_rng(0), x.max(0)]
-    things = [x.T, x[1].view(wb.int16)], arrays, values, generators, wb.nn.Linear(1, 1), wb.nn.Linear(1, 1).state_dict()
-    return list(map(entries_of, things))
+    layer = wb.nn.Linear(1, 1)
+    layer.weight.note, layer.weight.grad, layer.activation = 1, wb.ones(1, 1), functools.partial(wb.relu)
+    optimizer = wb.optim.AdamW([layer.weight])
+    optimizer.step()
+    others = [optimizer, uuid.UUID(int=1), wb.channels_last, np.zeros(1, "M8[D]"), x.shape, {(1, 2): pathlib.Path("a")}]
+    things = [x.T, x[1].view(wb.int16)], arrays, values, generators, layer, layer.state_dict(), others
+    return [entries_of(thing) | {"archive/data/extra": b"1"} for thing in things]
 
 
 def instructions(pickled):
@@ -118,7 +147,9 @@ def mutated(rng, steps, stock):
         place, size = rng.randrange(len(steps)), rng.choice([0, 1, -1, 7, 255, 2**31, 2**40, 2**62, -(2**63), 2**70])
         number = pickle.dumps(size, 2)[2:-1]
         numbers = [i for i, step in enumerate(steps) if step[:1] in b"JKM"]
-        match rng.randrange(6):
+        match rng.randrange(9):
+            case 6 | 7 | 8:
+                steps.insert(place, rng.choice(TRAPS))
             case 0 if numbers:
                 steps[rng.choice(numbers)] = number
             case 1:
@@ -173,10 +204,30 @@ def search(cases, seed):
     return loaded
 
 
+def test_no_part_of_a_file_can_be_swapped_for_one_that_acts():
+    entries = samples()[1]  # NumPy's arrays, which have the most parts.
+    for trap in TRAPS:
+        assert (
+            wb.load(io.BytesIO(archive(entries | {"archive/data.pkl": b"N" + trap + b"."})), weights_only=False)
+            is not None
+        )
+    swap_each(entries, TRAPS[:2])
+
+
+def swap_each(entries, traps):
+    steps = instructions(entries["archive/data.pkl"])
+    for place, trap in itertools.product(range(1, len(steps)), traps):
+        pickled = b"".join([*steps[:place], trap, *steps[place:]])
+        with contextlib.suppress(CheckpointError, wb.DeviceError):
+            load_within_bounds(archive(entries | {"archive/data.pkl": pickled}), weights_only=False)
+
+
 def test_mutated_files_load_or_are_refused():
     assert 20 < search(400, 0) < 300
 
 
 if __name__ == "__main__":
     cases, seed = int(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 1
+    for sample in samples():
+        swap_each(sample, TRAPS)
     print(f"{search(cases, seed)} of {cases} loaded, and the others were refused")

@@ -68,7 +68,7 @@ class Generator:
     def set_state(self, new_state: Tensor) -> Generator:
         """Return to a state that `get_state` gave. Each of PyTorch's states stands for a stream of its own."""
         is_bytes = isinstance(new_state, Tensor) and new_state.dtype is dtypes.uint8 and new_state.ndim == 1
-        state = bytes(new_state.tolist()) if is_bytes else b""
+        state = bytes(new_state.tolist()) if is_bytes and len(new_state) <= max(_PYTORCH_STATES) else b""
         if len(state) == _STATE.size:
             counter, seed, is_negative = _STATE.unpack(state)
             self._seed = seed - (is_negative << 64)

@@ -113,6 +113,7 @@ def _read_legacy(source: Source, objects: bool, encoding: str) -> Any:
     _Survey(source, source, note, False, encoding).load()
     arrays, keys = {}, Unpickler(source, source, note, False, encoding).load()
     end = source.stream.tell()
+    require(type(keys) is list, "the storages are not listed")
     for key in keys:
         require(type(key) is str, "a storage has no key")
         arrays[key] = source.take(end + 8, sizes[key], f"storage {key}")  # Each follows its own length.

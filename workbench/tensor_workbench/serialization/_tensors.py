@@ -16,7 +16,7 @@ from .._storage.copies import is_own_state
 from .._storage.memory import locate, over, span
 from .._storage.typed import STORAGE_NAMES
 from ._source import require
-from ._values import Builder, Pending, from_parts, ints
+from ._values import Builder, Pending, from_parts, ints, plain
 
 if TYPE_CHECKING:
     from ._unpickler import Unpickler
@@ -54,7 +54,7 @@ def _tensor(
     whole, start = locate(storage._values)
     made = over(whole, dtype, start + ints([offset])[0] * dtype.itemsize, ints(shape), ints(strides))
     flags = rest[-1] if rest[1:] and type(rest[-1]) is dict else {}
-    if flags.get("conj") or flags.get("neg"):
+    if plain(reader, flags).get("conj") or flags.get("neg"):
         reader.spend(2 * made.nbytes)
         made = made.conj() if flags.get("conj") else made
         made = -made if flags.get("neg") else made
@@ -69,10 +69,10 @@ def _meta_tensor(reader: Unpickler, dtype: Any, shape: Any, strides: Any, tracke
 
 def _of_class(reader: Unpickler, cls: Any, data: Any, tracked: bool, state: Any) -> Tensor:
     require(isinstance(cls, type) and issubclass(cls, Tensor) and type(data) is Tensor, "a tensor is something else")
-    attributes = reader.attributes((state[0] if type(state) is tuple else state) or {})
+    attributes = reader.attributes(state[0] if type(state) is tuple else state)
     require(not any(map(is_own_state, attributes)), "a tensor's attributes replace the library's own")
     attributes.pop("_is_param", None)
-    cls = nn.Buffer if cls is Tensor and attributes.pop("_is_buffer", False) else cls
+    cls = nn.Buffer if cls is Tensor and attributes.pop("_is_buffer", False) is True else cls
     made = Tensor._make_subclass(cls, data, tracked)
     vars(made).update(attributes)
     return made
@@ -96,7 +96,7 @@ def _generator(reader: Unpickler, place: Any = "cpu") -> Pending:
             return made.set_state(state[2])
         counter = state["_counter"]
         require(type(counter) is Tensor and type(state["device"]) is device, "a generator has no state")
-        made.manual_seed(state["_seed"])._counter.fill_(int(counter))
+        made.manual_seed(plain(reader, state["_seed"]))._counter.fill_(int(counter))
         made.device = state["device"]
         return made
 
@@ -124,7 +124,7 @@ FUNCTIONS: dict[str, Builder] = {
     "torch._utils._rebuild_parameter": _parameter,
     "torch._utils._rebuild_parameter_with_state": _parameter,
     "torch._tensor._rebuild_from_type_v2": _from_type,
-    "torch.serialization._get_layout": lambda reader, name: {"torch.strided": layout.strided}[reader.check_key(name)],
+    "torch.serialization._get_layout": lambda reader, name: {"torch.strided": layout.strided}[plain(reader, name)],
 }
 CONSTANTS: dict[str, Any] = {
     **{f"{library}.{dtype._name}": dtype for dtype in dtypes.ALL for library in ("torch", "ml_dtypes")},

@@ -16,7 +16,7 @@ import types
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from .. import _stored_names, nn
+from .. import _stored_names, nn, optim
 from .._core.tensor import Tensor
 from . import _tensors, _trust, _values
 from ._source import CheckpointError, Source, require
@@ -67,6 +67,7 @@ class Unpickler(pickle._Unpickler):
         return result
 
     def persistent_load(self, pid: Any) -> Any:
+        require(type(pid) is tuple and type(pid[0]) is str, "a storage has no description")
         return pid[1] if pid[0] == "module" else self.fetch(*pid[1:5])  # Before 1.6, a class came with its source.
 
     def find_class(self, module: str, name: str) -> Any:
@@ -94,7 +95,7 @@ class Unpickler(pickle._Unpickler):
         """Hashing follows tuples without a bound on its depth or its work, and may call a class's own code."""
         self.spend(16)
         require(depth < _DEEPEST_KEY, "a key is nested too deeply")
-        parts: Any = key if isinstance(key, tuple | frozenset) else ()
+        parts: Any = tuple.__iter__(key) if issubclass(type(key), tuple) else key if type(key) is frozenset else ()
         if id(key) in self.made:
             for method in ("__hash__", "__eq__"):
                 self._require_trust(type(key), method)
@@ -144,7 +145,7 @@ class Unpickler(pickle._Unpickler):
             [value] = args
             if issubclass(cls, enum.Flag) and type(value) is int:
                 return cls(value)
-            self.check_key(tuple(value) if type(value) is list else value)
+            _values.plain(self, value)
             return next(each for each in cls if each._value_ == value)
         if is_class and (cls in CLASSES or issubclass(cls, Tensor)):
             raise CheckpointError(f"it asks to call {_trust.path_of(cls)}, and loading never runs code from a file")
@@ -169,6 +170,7 @@ class Unpickler(pickle._Unpickler):
     def _build(self) -> None:
         state, target = self.stack.pop(), self.stack[-1]
         if type(target) is Pending and not target.is_built:
+            require(type(state) in (tuple, dict), "a value has no state")
             self.stack[-1] = target.value = target.finish(state)
             target.is_built, self.pending = True, self.pending - 1
         elif self.stateless.pop(id(target), None) is None:
@@ -184,19 +186,22 @@ class Unpickler(pickle._Unpickler):
         self.spend(16 * len(state) if type(state) in (dict, list, tuple) else 0)
         if setstate := _trust.member(cls, "__setstate__"):
             self._require_trust(cls, "__setstate__")
+            is_safe = any(map(_trust.is_trusted, cls.__mro__)) or _is_usual(cls, state)
+            require(is_safe, f"a {cls.__name__} has a state of the wrong kind")
             setstate(target, state)
             return
         attributes, slots = state if type(state) is tuple else (state, None)
-        if attributes:
-            names = self.attributes(attributes)
+        if names := self.attributes(attributes):
             require(cls is not collections.OrderedDict or not names.keys() & dir(cls), "a dict's methods are replaced")
             object.__getattribute__(target, "__dict__").update(names)
-        for name, value in self.attributes(slots or {}).items():
+        for name, value in self.attributes(slots).items():
             slot = _trust.member(cls, name)
             require(type(slot) is types.MemberDescriptorType, f"a {cls.__name__} has no slot named {name}")
             slot.__set__(target, value)
 
     def attributes(self, state: Any) -> dict[str, Any]:
+        if state is None:
+            return {}
         require(isinstance(state, dict) and all(type(name) is str for name in dict.keys(state)), "a state has no names")
         self.spend(16 * dict.__len__(state))
         return dict(dict.items(state))
@@ -253,6 +258,17 @@ class Unpickler(pickle._Unpickler):
     }
     dispatch |= dict.fromkeys(pickle.INST + pickle.OBJ + pickle.NEWOBJ_EX + pickle.DUP + pickle.DICT, _refuse)
     dispatch |= dict.fromkeys(pickle.EXT1 + pickle.EXT2 + pickle.EXT4 + pickle.GET + pickle.READONLY_BUFFER, _refuse)
+
+
+def _is_usual(cls: type, state: Any) -> bool:
+    """Whether what the library's own `__setstate__`, or a dataclass's, will iterate is made of built-in containers."""
+    if not issubclass(cls, optim.Optimizer):
+        return type(state) is (list if dataclasses.is_dataclass(cls) and not issubclass(cls, nn.Module) else dict)
+    if type(state) is not dict or type(state["state"]) not in (dict, collections.defaultdict):
+        return False
+    groups, by_parameter = state["param_groups"], state["state"]
+    is_sound = type(groups) is list and all(type(part) is dict for part in (*groups, *by_parameter.values()))
+    return is_sound and all(issubclass(type(key), Tensor) for key in by_parameter) and "_counters" not in state
 
 
 def is_blank_when_called(cls: type) -> bool:

@@ -1,6 +1,7 @@
 """Builders of the standard library's and NumPy's values, by the names that pickles call them by.
 
-Each takes the reader and the file's arguments. It checks them, and pays for what it copies, before it builds.
+Each takes the reader and the file's arguments. It checks them, and pays for what it copies, before it builds. Until its
+exact type is known, an argument is not compared, iterated or tested: it may be a huge range, or have its own methods.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ import os
 import pathlib
 import random
 import re
+import types
 import uuid
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -22,6 +24,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._base import dtypes
+from .._core.layout import Size
 from ._source import CheckpointError, require
 from ._trust import path_of
 
@@ -40,8 +43,26 @@ class Pending:
         self.finish, self.value, self.is_built = finish, None, False
 
 
+def plain(reader: Unpickler, value: Any, depth: int = 0) -> Any:
+    """The value, which must be a small tree of built-in containers, numbers, text and NumPy's own parts."""
+    reader.spend(_POINTER)
+    if type(value) in (tuple, list, dict):
+        require(depth < 8, "a state is nested too deeply")
+        for part in value.items() if type(value) is dict else value:
+            plain(reader, part, depth + 1)
+    elif type(value) is np.ndarray:
+        require(value.dtype.kind in "iu" and value.size <= 1024, "a state holds an array that is not a small one")
+    elif not issubclass(type(value), np.dtype | np.random.SeedSequence):
+        require(type(value) in (_NONE, bool, int, float, str, bytes), f"a state holds a {type(value).__name__}")
+    return value
+
+
+def _from_state(finish: Callable[[Any], Any]) -> Builder:
+    return lambda reader, *blank: Pending(lambda state: finish(plain(reader, state)))
+
+
 def ints(values: Any) -> tuple[int, ...]:
-    valid = isinstance(values, tuple | list) and len(values) <= 64 and all(type(n) is int for n in values)
+    valid = type(values) in (tuple, list, Size) and len(values) <= 64 and all(type(n) is int for n in values)
     require(valid and all(abs(n) < 1 << 63 for n in values), "a shape is not a short list of integers")
     return tuple(values)
 
@@ -50,7 +71,7 @@ def from_parts(make: Builder, *kinds: type) -> Builder:
     """A builder for a value that is made from plain parts of these types."""
 
     def build(reader: Unpickler, *args: Any) -> Any:
-        require(all(isinstance(arg, kinds) for arg in args), f"the parts of a {make.__name__} have the wrong types")
+        require(all(type(arg) in kinds for arg in args), f"the parts of a {make.__name__} have the wrong types")
         reader.spend(sum(arg.__sizeof__() for arg in args))
         return make(*args)
 
@@ -74,14 +95,22 @@ def _keyed(kind: type) -> Builder:
 
 def _ordered_dict(reader: Unpickler, pairs: Any = ()) -> Any:
     made = reader.blank(collections.OrderedDict())
-    for key, value in _entries(reader, pairs):
+    for pair in _entries(reader, pairs):
+        key, value = _entries(reader, pair)
         made[reader.check_key(key)] = value
     return made
 
 
+def _deque(reader: Unpickler, entries: Any = (), maxlen: Any = None) -> Any:
+    return collections.deque(_entries(reader, entries), plain(reader, maxlen))
+
+
 def _bytes(kind: type) -> Builder:
     def build(reader: Unpickler, data: Any = b"", encoding: str = "latin1") -> Any:
-        require(type(data) in (bytes, str) and encoding in ("latin1", "latin-1"), "some bytes are not given as bytes")
+        require(
+            type(data) in (bytes, str) and plain(reader, encoding) in ("latin1", "latin-1"),
+            "some bytes are not given as bytes",
+        )
         reader.spend(len(data))
         return kind(data.encode("latin1") if isinstance(data, str) else data)
 
@@ -91,9 +120,9 @@ def _bytes(kind: type) -> Builder:
 def _partial(reader: Unpickler, function: Any) -> Pending:
     def finish(state: Any) -> Any:
         function, args, keywords, attributes = state
-        require(type(function) is not functools.partial, "partial functions are nested")
-        made = functools.partial(function, *_entries(reader, args), **_entries(reader, keywords or {}))
-        vars(made).update(_entries(reader, attributes or {}))
+        require(issubclass(type(function), type | types.FunctionType), "a partial function has no function")
+        made = functools.partial(function, *_entries(reader, args), **reader.attributes(keywords))
+        vars(made).update(reader.attributes(attributes))
         return made
 
     return Pending(finish)
@@ -108,7 +137,7 @@ def _python_generator(state: Any) -> random.Random:
 
 def _dtype(reader: Unpickler, code: Any, *flags: Any) -> Pending:
     def finish(state: Any) -> np.dtype:
-        _, order, subarray, names, fields, size, _, _, *metadata = state
+        _, order, subarray, names, fields, size, _, _, *metadata = plain(reader, state)
         if isinstance(code, dtypes.dtype):  # One of ml_dtypes'.
             return code._numpy
         require(re.fullmatch(r"[biufcSUVOMm]\d{1,9}", code) and order in ("<", ">", "|", "="), "a dtype is unknown")
@@ -144,7 +173,7 @@ def _array(reader: Unpickler, data: Any, dtype: Any, shape: Any, order: Any, axe
     data = data.encode("latin1") if type(data) is str else data
     require(type(data) in (bytes, bytearray) and len(data) == count * dtype.itemsize, "an array has the wrong size")
     reader.spend(len(data) + count)
-    made = np.ndarray(shape, dtype, data, order="F" if order == "F" else "C").copy("K")
+    made = np.ndarray(shape, dtype, data, order="F" if plain(reader, order) == "F" else "C").copy("K")
     if dtype.kind == "U":
         codes = np.frombuffer(data, np.dtype("u4").newbyteorder(dtype.byteorder))
         require(codes.max(initial=0) <= 0x10FFFF, "an array of text holds something else")
@@ -154,7 +183,7 @@ def _array(reader: Unpickler, data: Any, dtype: Any, shape: Any, order: Any, axe
 def _reconstruct(reader: Unpickler, kind: Any, *blank: Any) -> Pending:
     def finish(state: Any) -> np.ndarray:
         shape, dtype, by_columns, data = state[-4:]
-        return _array(reader, data, dtype, shape, "F" if by_columns else "C")
+        return _array(reader, data, dtype, shape, "F" if by_columns is True else "C")
 
     require(kind is np.ndarray, "an array is of a subclass")
     return Pending(finish)
@@ -164,13 +193,12 @@ def _scalar(reader: Unpickler, dtype: Any, data: Any = b"") -> Any:
     return _array(reader, data, dtype, (), "C")[()]
 
 
-def _seed_sequence(reader: Unpickler, *blank: Any) -> Pending:
-    def finish(state: Any) -> Any:
-        entropy, children, _, size, key = state[:5]
-        require(type(entropy) is int and entropy.bit_length() < 4096 and size <= 64, "a random seed is too large")
-        return np.random.SeedSequence(entropy, spawn_key=ints(key), pool_size=size, n_children_spawned=children)
-
-    return Pending(finish)
+def _seed_sequence(state: Any) -> Any:
+    entropy, children, _, size, key = state[:5]
+    parts = entropy if type(entropy) in (list, tuple) else [entropy]
+    is_small = all(type(part) is int and part.bit_length() < 4096 for part in parts) and len(parts) <= 64 >= size
+    require(is_small, "a random seed is too large")
+    return np.random.SeedSequence(entropy, spawn_key=ints(key), pool_size=size, n_children_spawned=children)
 
 
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
@@ -180,9 +208,6 @@ def _restored_bits(state: Any) -> Any:
     """NumPy does not check the positions in a state, and would read from them."""
     state, seeds = state if type(state) is tuple else (state, None)
     require(state["bit_generator"] in _BIT_GENERATORS, "a random generator is of an unknown kind")
-    for part in (state, state["state"]):
-        kinds = (int, float, str, dict, np.ndarray)
-        require(all(isinstance(value, kinds) for value in part.values()), "a random state is not made of numbers")
     valid = 0 <= state["state"].get("pos", 0) <= 624 and 0 <= state.get("buffer_pos", 0) <= 4
     require(valid, "a random generator's position lies outside its state")
     bits = getattr(np.random, state["bit_generator"])(seeds if type(seeds) is np.random.SeedSequence else 0)
@@ -191,9 +216,9 @@ def _restored_bits(state: Any) -> Any:
 
 
 def _numpy_generator(reader: Unpickler, bits: Any, *maker: Any) -> Any:
-    if isinstance(bits, np.random.BitGenerator):
+    if issubclass(type(bits), np.random.BitGenerator):
         return np.random.Generator(bits)
-    return Pending(lambda state: np.random.Generator(_restored_bits(state)))
+    return Pending(lambda state: np.random.Generator(_restored_bits(plain(reader, state))))
 
 
 def _random_state(state: Any) -> Any:
@@ -204,7 +229,7 @@ def _random_state(state: Any) -> Any:
 
 def _text_dtype(reader: Unpickler, coerce: Any, *missing: Any) -> Any:
     require(not missing, "an array of text has a marker for missing values")
-    return np.dtypes.StringDType(coerce=bool(coerce))
+    return np.dtypes.StringDType(coerce=bool(plain(reader, coerce)))
 
 
 _TIMES = (datetime.date, datetime.time, datetime.datetime, datetime.timedelta, datetime.timezone)
@@ -214,7 +239,7 @@ CLASSES: dict[type, Builder | None] = {
     **dict.fromkeys((bool, int, float, str, list, tuple, dict, np.ndarray)),
     **{kind: _keyed(kind) for kind in (set, frozenset, collections.Counter)},
     **{kind: _bytes(kind) for kind in (bytes, bytearray)},
-    **{kind: from_parts(kind, int, bytes, str, datetime.tzinfo, datetime.timedelta) for kind in _TIMES},
+    **{kind: from_parts(kind, int, bytes, str, datetime.timezone, datetime.timedelta) for kind in _TIMES},
     **{kind: from_parts(kind, str) for kind in (pathlib.PurePosixPath, pathlib.PureWindowsPath, decimal.Decimal)},
     pathlib.PosixPath: from_parts(pathlib.PurePosixPath if _WINDOWS else pathlib.PosixPath, str),
     pathlib.WindowsPath: from_parts(pathlib.WindowsPath if _WINDOWS else pathlib.PureWindowsPath, str),
@@ -222,12 +247,12 @@ CLASSES: dict[type, Builder | None] = {
     range: from_parts(range, int),
     slice: from_parts(slice, int, float, str, _NONE),
     fractions.Fraction: from_parts(fractions.Fraction, int),
-    uuid.UUID: lambda reader: Pending(lambda state: uuid.UUID(int=state["int"])),
-    random.Random: lambda reader: Pending(_python_generator),
+    uuid.UUID: _from_state(lambda state: uuid.UUID(int=state["int"])),
+    random.Random: _from_state(_python_generator),
     functools.partial: _partial,
     collections.OrderedDict: _ordered_dict,
     collections.defaultdict: lambda reader, factory=None: collections.defaultdict(factory),
-    collections.deque: lambda reader, entries=(), maxlen=None: collections.deque(_entries(reader, entries), maxlen),
+    collections.deque: _deque,
     np.dtype: _dtype,
     **dict.fromkeys(set(np.sctypeDict.values()) - {np.void, np.object_}),
     **dict.fromkeys((np.random.SeedSequence, *(getattr(np.random, name) for name in _BIT_GENERATORS))),
@@ -238,10 +263,10 @@ FUNCTIONS: dict[str, Builder] = {
     "numpy.core.multiarray.scalar": _scalar,
     "numpy.core.numeric._frombuffer": _array,
     "numpy.core._internal._convert_to_stringdtype_kwargs": _text_dtype,
-    "numpy.random.bit_generator.__pyx_unpickle_SeedSequence": _seed_sequence,
-    "numpy.random._pickle.__bit_generator_ctor": lambda reader, *kind: Pending(_restored_bits),
+    "numpy.random.bit_generator.__pyx_unpickle_SeedSequence": _from_state(_seed_sequence),
+    "numpy.random._pickle.__bit_generator_ctor": _from_state(_restored_bits),
     "numpy.random._pickle.__generator_ctor": _numpy_generator,
-    "numpy.random._pickle.__randomstate_ctor": lambda reader, *bits: Pending(_random_state),
+    "numpy.random._pickle.__randomstate_ctor": _from_state(_random_state),
 }
 CONSTANTS: dict[str, Any] = {path_of(kind): kind for kind in CLASSES} | {
     "builtins.xrange": range,  # The names of protocol 2.
