@@ -183,3 +183,12 @@ def test_distances_hold_a_block_of_differences_at_a_time():
     x = wb.randn(400, 128, requires_grad=True)
     wb.cdist(x, x, 1).sum().backward()
     assert peak_bytes(lambda: wb.cdist(x, x, 1).sum().backward()) < 400 * x.nbytes / 3
+
+
+@pytest.mark.parametrize(("cuts", "uses"), [([1, 1, 3], [1, 1, 1, 1]), ([3, 1], [1, 2, 2, 1]), ([-1, 9], [1, 1, 1, 1])])
+def test_pieces_share_a_backward_step_unless_they_overlap(cuts, uses):
+    x = wb.ones(4, requires_grad=True)
+    parts = x.tensor_split(cuts)
+    wb.cat(parts).sum().backward()
+    assert x.grad.tolist() == uses
+    assert (parts[0].grad_fn is parts[1].grad_fn) == (max(uses) == 1)

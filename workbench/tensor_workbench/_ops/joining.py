@@ -147,7 +147,10 @@ def tensor_split(input: Tensor, indices_or_sections: Shape, dim: Axis = 0) -> tu
             raise ArgumentError(f"the number of sections must be positive, not {cuts}")
         cuts = [i * (size // cuts) + min(i, size % cuts) for i in range(1, cuts)]
     edges = itertools.pairwise((0, *as_ints((cuts,), "a position"), size))
-    return tuple(at(input, axis_of(dim, input.ndim), (start, stop, 1)) for start, stop in edges)
+    axis = axis_of(dim, input.ndim)
+    parts = [at(input, axis, (start, stop, 1)) for start, stop in edges]
+    overlap = sum(part._data.shape[axis] for part in parts) != size  # The positions go backwards somewhere.
+    return tuple(parts) if overlap else _pieces(input, parts, cat, axis)
 
 
 def _even_split(name: str, axis: int, word: str) -> Any:
