@@ -122,12 +122,12 @@ class Library:
             with contextlib.suppress(Exception):  # PyTorch does not differentiate all that we do.
                 function, best, calls = self.call(row, *variant)[0], math.inf, 1
                 function()
-                end = time.perf_counter() + 10 * seconds
+                end = time.process_time() + 0.1
                 for _ in range(8):  # An operator is planned once its signature has repeated.
-                    if time.perf_counter() < end:
+                    if time.process_time() < end:
                         function()
                 end, rounds = time.perf_counter() + seconds, 0
-                while rounds < 3 or time.perf_counter() < end:
+                while rounds < (5 if best < 0.002 else 2) or time.perf_counter() < end:
                     start = self.clock()
                     for _ in range(calls):
                         function()

@@ -5,6 +5,7 @@ import tracemalloc
 import pytest
 
 import tensor_workbench as wb
+from tensor_workbench import _primitives as P
 from tensor_workbench import nn
 from tensor_workbench._ops.nn import attention, recurrence
 from tensor_workbench_kernels import memory
@@ -73,3 +74,17 @@ def test_a_whole_sequence_at_once(kind, width, monkeypatch, device="cpu"):
     monkeypatch.setattr(recurrence.Recurrence, "apply", recurrence._step_by_step)
     wb.testing.assert_close(found, derivatives(function, inputs))
     wb.testing.assert_close(compiled, function())
+
+
+def test_a_recurrence_can_be_batched():
+    def run(w, x):
+        return P.recur(lambda before, product, x: [product[0] + x[0]], 1, False, wb.ones(1, 1), w, x)
+
+    assert wb.vmap(run, (0, None))(wb.tensor([[[2.0]], [[3.0]]]), wb.ones(2, 1, 1)).flatten().tolist() == [
+        1,
+        3,
+        7,
+        1,
+        4,
+        13,
+    ]

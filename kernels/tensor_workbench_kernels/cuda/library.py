@@ -210,3 +210,9 @@ def spectrum(xp: Any, a: Any, kind: str) -> Any:
     if kind in ("upper", "lower"):
         return xp.linalg.eigvalsh(_finite(xp, _hermitian(xp, a, kind == "upper")))
     return xp.linalg.svd(_finite(xp, a), compute_uv=False) if kind == "singular" else xp.linalg.eigvals(_finite(xp, a))
+
+
+@kernels.function
+@_from_library
+def gcd(xp: Any, x: Any, y: Any) -> Any:
+    return xp.gcd(x, y)

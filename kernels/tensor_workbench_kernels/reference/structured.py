@@ -149,6 +149,9 @@ def mix(x: Array, weights: Array, index: Array) -> Array:
     return sum(terms[1:], terms[0])
 
 
+kernels.function(lambda x, y: np.asarray(np.gcd(x, y)), "gcd")
+
+
 def _scan(x: Array, axis: int, kind: str) -> Array:
     """Sums and products of single precision accumulate in double."""
     if x.dtype.kind in "biu":

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 from .._core.layout import Ints
 from .._core.primitive import BatchRule
 from .._core.tensor import Tensor
+from .._dispatch.operator import operators
 
 Call = Callable[..., Any]
 
@@ -55,3 +57,17 @@ def expanding(call: Call) -> BatchRule:
         )
 
     return expand_all
+
+
+def one_by_one(call: Call) -> BatchRule:
+    """For a primitive that has no use for more axes."""
+
+    def each_example(batch: Ints, batched: tuple[bool, ...], *args: Any) -> Any:
+        whole = [expand_batch(batch, x, flag) for x, flag in zip(args, batched, strict=True)]
+        results = [
+            call(*[x[at] if isinstance(x, Tensor) else x for x in whole])
+            for at in itertools.product(*map(range, batch))
+        ]
+        return operators["stack"].call(results).unflatten(0, batch)
+
+    return each_example

@@ -185,21 +185,19 @@ def mix(x: Tensor, weights: Tensor, index: Tensor) -> Spec:
     return (*x._data.shape[:-1], index._data.shape[-1]), x.dtype
 
 
-def _or_beyond(index: Tensor, size: int) -> list[Tensor]:
-    """Each term's places, with `size` for those out of range."""
-    return [*where((index < 0) | (index >= size), size, index).split(1, -2)]
+def _or_beyond(index: Tensor, size: int) -> Tensor:
+    """All places in one row, with `size` for those out of range."""
+    return where((index < 0) | (index >= size), size, index).flatten(-2).unsqueeze(-2)
 
 
 def _mixed_rows(g: Tensor, x_shape: Ints, weights: Tensor, index: Tensor) -> Tensor:
-    total = zeros((*x_shape[:-1], x_shape[-1] + 1), g)
-    for places, share in zip(_or_beyond(index, x_shape[-1]), weights.split(1, -2), strict=True):
-        total = scatter(total, places, g * share, -1, "sum")
-    return total[..., :-1]
+    blank, terms = zeros((*x_shape[:-1], x_shape[-1] + 1), g), g.unsqueeze(-2) * weights.unsqueeze(-3)
+    return scatter(blank, _or_beyond(index, x_shape[-1]), terms.flatten(-2), -1, "sum")[..., :-1]
 
 
 def _mixing_weights(g: Tensor, x: Tensor, index: Tensor) -> Tensor:
-    padded = pad(x, ((0, 1),), "constant", 0)
-    return cat(-2, *[(gather(padded, places, -1) * g).sum(-2, True) for places in _or_beyond(index, x.shape[-1])])
+    picked = gather(pad(x, ((0, 1),), "constant", 0), _or_beyond(index, x.shape[-1]), -1)
+    return (picked.unflatten(-1, index.shape[-2:]) * g.unsqueeze(-2)).sum(-3)
 
 
 bilinear(mix, x=_mixed_rows, weights=_mixing_weights)

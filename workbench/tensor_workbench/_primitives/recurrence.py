@@ -7,12 +7,14 @@ from typing import Any
 from .._base.errors import ShapeError
 from .._core.primitive import Spec
 from .._core.tensor import Tensor
+from . import batching
 from .linear import declare
 
 _PASSES = 16  # About how often NumPy would go over a step's elements.
 
 
 @declare(
+    batching.one_by_one,
     flops=lambda out, cell, width, backwards, first, w, *_: 2 * w.size * first.shape[0] * (out.shape[0] - 1),
     work=lambda out, *_: out.size * _PASSES,
 )

@@ -10,9 +10,12 @@ from numpy.polynomial import Polynomial
 from tensor_workbench_kernels import expr as E
 from tensor_workbench_kernels.expr import Expr
 
+from .._core.layout import broadcast
+from .._core.primitive import Spec
 from .._core.tensor import Tensor
+from . import batching
 from .formula import binary, formula, unary
-from .linear import linear, primitive_of
+from .linear import declare, linear, primitive_of
 from .pointwise import cos, exp, flat, rsqrt, sigmoid, sign, square, tensor_like, where
 
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)  # B2, B4 and so on.
@@ -123,3 +126,8 @@ complex = binary("complex", x=lambda g: real(g), y=lambda g: -imag(g))
 linear(real, x=lambda g: g)
 linear(imag, x=lambda g: g * 1j)
 primitive_of(complex).jvp = lambda tangents, out, x, y: complex(*[0.0 if t is None else t for t in tangents])
+
+
+@declare(batching.broadcasting)
+def gcd(x: Tensor, y: Tensor) -> Spec:
+    return broadcast(x._data.shape, y._data.shape), x.dtype

@@ -18,6 +18,7 @@ from ..promotion import rounded_once, widened
 from ..views import atleast_1d, tensor_list
 from .operands import square
 from .solving import inv
+from .spectral import svdvals
 
 
 @in_linalg
@@ -75,7 +76,10 @@ def norm(A: Tensor, ord: Any = None, dim: Axes = None, keepdim: bool = False, *,
 def cond(A: Tensor, p: Any = None) -> Tensor:
     """The condition number in a matrix norm, by default the 2-norm."""
     if p in (None, 2, -2):
-        return matrix_norm(A, p or 2) / matrix_norm(A, -(p or 2))
+        sizes = svdvals(A)
+        if not sizes.shape[-1]:
+            return sizes.sum(-1)
+        return sizes[..., -1] / sizes[..., 0] if p == -2 else sizes[..., 0] / sizes[..., -1]
     inverse = P.solve(square(A), P.identity_like(A), "general")
     return (matrix_norm(A, p) * matrix_norm(inverse.nan_to_num(0), p)).masked_fill(
         inverse.isnan().any((-2, -1)), math.inf

@@ -53,10 +53,24 @@ _rescale = formula(
     scale=lambda g, x, mean: g * (x - mean),
     bias=lambda g: g,
 )
-_rms_norm = formula(
+
+
+def _inverse_root_mean_square(x: Expr, eps: Expr, count: Expr) -> Expr:
+    return 1 / E.call("sqrt", E.call("sum", x * x) / count + eps)
+
+
+def _through_rms_norm(dy: Expr, x: Expr, weight: Expr, eps: Expr, count: Expr) -> Expr:
+    scale, dy = _inverse_root_mean_square(x, eps, count), dy * weight
+    return (dy - x * (E.call("sum", dy * x) / count * scale * scale)) * scale
+
+
+_rms_norm_backward = formula("rms_norm_backward", _through_rms_norm, ROWS)
+_rms_norm: Any = formula(
     "rms_norm",
-    lambda x, weight, eps, count: x * (1 / E.call("sqrt", E.call("sum", x * x) / count + eps)) * weight,
+    lambda x, weight, eps, count: x * _inverse_root_mean_square(x, eps, count) * weight,
     ROWS,
+    x=lambda g, x, weight, eps, count, axes: _rms_norm_backward(g, x, weight, eps, count, axes),
+    weight=lambda g, x, eps, count, axes: _rms_norm(x, g, eps, count, axes),
 )
 
 

@@ -12,7 +12,7 @@ from ... import _primitives as P
 from ..._base.errors import ArgumentError, ShapeError
 from ..._core.layout import Ints
 from ..._core.tensor import Tensor
-from ..promotion import rounded_once
+from ..promotion import floating_only, rounded_once
 from ..registry import functional
 from .padding import constant
 from .windows import Sizes, has_batch, per_axis
@@ -89,22 +89,35 @@ def adaptive_average(rank: int, input: Tensor, output_size: Any) -> Tensor:
     windows = _adaptive_windows(rank, input, output_size)
     if all(len(positions) == 1 for positions, _ in windows):
         return input.mean(tuple(range(-rank, 0)), True)
-    for axis, (positions, repeats) in enumerate(windows, -rank):
-        taken = input.movedim(axis, -1)[..., constant(positions, input)].masked_fill(constant(repeats, input), 0)
-        input = (taken.sum(-1) / constant((~repeats).sum(1), input)).movedim(-1, axis)
-    return input.contiguous()
+    spatial, counts = input.shape[-rank:], tuple(len(positions) for positions, _ in windows)
+    if all(counts) and not any(n % count for n, count in zip(spatial, counts, strict=True)):
+        kernel = tuple(n // count for n, count in zip(spatial, counts, strict=True))
+        return P.window_sum(floating_only(input), kernel, kernel, (0,) * rank, counts) / math.prod(kernel)
+    flat, repeats = _flat_windows(spatial, windows)
+    rows, places = (
+        input.reshape(math.prod(input.shape[:-rank]), math.prod(spatial)),
+        np.where(repeats, -1, flat).T.copy(),
+    )
+    totals = P.mix(floating_only(rows), input.new_ones(places.shape), constant(places, input))
+    return (totals / constant((~repeats).sum(1), input)).view(*input.shape[:-rank], *counts)
+
+
+def _flat_windows(spatial: Ints, windows: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+    """The same for all axes at once, by flat positions."""
+    flat, repeats = np.zeros((1, 1), np.int64), np.zeros((1, 1), bool)
+    for n, (positions, repeated) in zip(spatial, windows, strict=True):
+        shape = len(flat) * len(positions), flat.shape[1] * positions.shape[1]
+        flat = (flat[:, None, :, None] * n + positions[:, None, :]).reshape(shape)
+        repeats = (repeats[:, None, :, None] | repeated[:, None, :]).reshape(shape)
+    return flat, repeats
 
 
 def _adaptive_max(rank: int, input: Tensor, output_size: Any, return_indices: bool) -> Any:
-    flat = np.zeros((1, 1), np.int64)  # For each window, the flat positions in it.
-    windows = [positions for positions, _ in _adaptive_windows(rank, input, output_size)]
-    for n, positions in zip(input.shape[-rank:], windows, strict=True):
-        flat = flat[:, None, :, None] * n + positions[:, None, :]
-        flat = flat.reshape(math.prod(flat.shape[:2]), math.prod(flat.shape[2:]))
-    table = constant(flat, input)
+    windows = _adaptive_windows(rank, input, output_size)
+    table = constant(_flat_windows(input.shape[-rank:], windows)[0], input)
     best = input.detach().flatten(-rank)[..., table].argmax(-1, True)
     chosen = table.expand(*best.shape[:-1], -1).gather(-1, best)
-    return _pick(input, rank, chosen.reshape(*input.shape[:-rank], *map(len, windows)), return_indices)
+    return _pick(input, rank, chosen.reshape(*input.shape[:-rank], *(len(x) for x, _ in windows)), return_indices)
 
 
 def _max_unpool(rank: int, input: Tensor, indices: Tensor, kernel: Any, stride: Any, padding: Any, size: Any) -> Tensor:

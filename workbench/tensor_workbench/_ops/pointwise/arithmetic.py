@@ -246,9 +246,7 @@ def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 
 def gcd(input: Tensor, other: Tensor) -> Tensor:
     """The greatest common divisor."""
     x, y = integer_pair(input, other)
-    for _ in range(12 * x.itemsize):  # Euclid's method needs under 1.5 steps a bit.
-        x, y = where(y == 0, x, y), P.fmod(x, where(y == 0, 1, y))
-    return x.abs()
+    return P.gcd(*(P.tensor_like(z, x if isinstance(x, Tensor) else y) for z in (x, y)))
 
 
 @elementwise
