@@ -75,7 +75,7 @@ def run(library, program, folder, names=()):
 
 
 def _start(library, program):
-    os.environ |= {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TRANSFORMERS_VERBOSITY": "error"}
+    os.environ |= {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TRANSFORMERS_VERBOSITY": "error", "TORCHDYNAMO_DISABLE": "1"}
     warnings.simplefilter("ignore")
     if program == "vision_models":
         sys.path.append(str(VISION))

@@ -17,8 +17,7 @@ SAMPLES = {
     "workflows": """generate sample save_and_load pipelines trainer lora accelerator safetensors_files
         differential_equations causal-gpt2 causal-qwen3_moe causal-mamba masked-bert masked-deberta-v2
         masked-modernbert seq2seq-bart image-vit speech-wav2vec2 speech-whisper""",
-    "vision_models": "timm-efficientnet timm-vision_transformer timm-convnext torchvision-resnet"
-    " torchvision-transforms",
+    "vision_models": "timm-efficientnet timm-vision_transformer timm-convnext torchvision-resnet transforms operators",
 }
 NEEDS = {"workflows": "torch transformers peft accelerate torchdiffeq", "vision_models": "torch timm torchvision"}
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, NoReturn
 
-from . import absent
+from . import absent, vision
 from .stand_ins import STAND_INS
 from .version import VERSION, Distribution
 
@@ -114,6 +114,8 @@ class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         home = _home(name := module.__name__)
+        if name == "torchvision.extension":
+            vision.register()
         if home and name in _PATCHED:
             vars(home).update(STAND_INS.get(name, {}), __getattr__=lambda key: _missing(f"{name}.{key}"))
             sys.modules[name] = home

@@ -19,7 +19,6 @@ from .._core.tensor import Number, Tensor
 from .._observers.profiler import as_pytorch as profiler
 from ..library import exclude_keys
 from . import hub, jit
-from .absent import only_imported
 from .scan import associative_scan
 from .summary import SummaryWriter
 from .version import VERSION
@@ -146,9 +145,10 @@ STAND_INS: dict[str, dict[str, Any]] = {
     "torchvision._autograd_registrations": {},
     "torchvision._meta_registrations": {},
     "torchvision.extension": {
-        **_each("_has_ops _load_library", _no),
+        "_assert_has_ops": _hint,
         "_check_cuda_version": lambda: -1,
-        "_assert_has_ops": only_imported("torchvision's C++ extension"),
+        "_has_ops": lambda: True,
+        "_load_library": _no,
     },
     "torchvision.ops._register_onnx_ops": {"_register_custom_op": _hint},
 }
