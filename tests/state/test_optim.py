@@ -318,3 +318,23 @@ def test_repeated_steps_still_notice_aliases_watchers_and_saved_values():
     for _ in range(2):
         optimizer.step()
     assert p.tolist() == [[0, 2], [-2, 0]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "StepLR(o, 2", "MultiStepLR(o, [4]", "ExponentialLR(o, 0.5", "ConstantLR(o, 0.5, 4", "LinearLR(o",
+        "PolynomialLR(o, 9", "CosineAnnealingLR(o, 9", "MultiplicativeLR(o, lambda e: 0.5", "OneCycleLR(o, 1.0, 9",
+        "CyclicLR(o, 0.1, 1.0, 3",
+    ],
+)  # fmt: skip
+def test_a_scheduler_that_is_made_with_last_epoch_goes_on_as_pytorchs_does(text):
+    def rates(lib):
+        names = vars(lib.optim.lr_scheduler) | {"o": problem(lib, "Adam(p, 0.1)")[0]}
+        first = eval(f"{text})", names)
+        for _ in range(3):
+            first.step()
+        resumed = eval(f"{text}, last_epoch=3)", names)
+        return [resumed.get_last_lr(), resumed.step() or resumed.get_last_lr()]
+
+    np.testing.assert_allclose(rates(wb), rates(torch))

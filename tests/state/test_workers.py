@@ -136,7 +136,6 @@ def test_an_error_keeps_its_type_and_traceback_and_the_pass_can_go_on():
         (lambda i: sys.exit(3), {}, "status 3"),
         (lambda i: time.sleep(600), {"timeout": 0.1}, "timed out"),
         (lambda i: threading.Lock(), {}, "cannot pickle"),
-        (lambda i: next(iter(())), {}, "StopIteration"),
         (int, {"worker_init_fn": lambda worker: 1 / 0}, "ZeroDivisionError"),
     ],
 )

@@ -121,7 +121,7 @@ def update(formula: Callable[..., Any], targets: tuple[Tensor, ...], *args: Any)
     """Write a pointwise formula's results to `targets`: in one pass, where nothing is tracked and nothing overlaps."""
     state, op = local.get(), primitive_of(formula)
     if state.included & K.FOLLOW:
-        return _update.call(formula, targets, *args)
+        return local.at_once(update, formula, targets, *args)
     if (K.keys_in(targets) | K.keys_in(args) | state.added) & state.allowed in (K.CPU, K.CUDA, K.CPU | K.CUDA):
         specs = tuple([(target._data.shape, target.dtype) for target in targets])
         if op.plan(args).results == specs and not entangled(targets, args):  # type: ignore[attr-defined]
@@ -134,10 +134,6 @@ def update(formula: Callable[..., Any], targets: tuple[Tensor, ...], *args: Any)
     results = formula(*args)
     for target, value in zip(targets, results if isinstance(results, tuple) else (results,), strict=True):
         write(target, value.to(target.dtype))
-
-
-_update = Operator("update", update, public=False)  # So that a compiled call can put it off as one step.
-_update.register(K.IMPLICIT, update)
 
 
 def entangled(targets: tuple[Tensor, ...], args: tuple[Any, ...]) -> bool:

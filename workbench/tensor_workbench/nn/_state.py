@@ -67,6 +67,8 @@ class Stateful(Members):
         """Call `hook(module, state_dict, prefix, metadata)` after this module is saved."""
         return add_hook(self._state_dict_hooks, hook)
 
+    _register_state_dict_hook = register_state_dict_post_hook  # The older spelling, which libraries still use.
+
     def register_load_state_dict_pre_hook(self, hook: Callable[..., None]) -> RemovableHandle:
         """Call `hook(module, state_dict, prefix, metadata, strict, missing, unexpected, errors)` before loading."""
         return add_hook(self._load_state_dict_pre_hooks, hook)
@@ -106,7 +108,8 @@ class Stateful(Members):
             if child is not None:
                 child.state_dict(destination=destination, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
         for hook in self._state_dict_hooks.values():
-            hook(self, destination, prefix, metadata)
+            if (replaced := hook(self, destination, prefix, metadata)) is not None:
+                destination = replaced
         return destination
 
     def _load_from_state_dict(

@@ -17,6 +17,7 @@ from .._autograd.modes import enable_grad, no_grad
 from .._base import dtypes
 from .._base.errors import ArgumentError, UnsupportedError
 from .._core.tensor import DType, Tensor
+from .._dispatch import local
 from .._ops.updates import Updates
 from .optimizer import Optimizer, counter_device, rate_of
 
@@ -57,7 +58,7 @@ class Builtin(Optimizer):
         if closure is not None:
             with enable_grad():
                 loss = closure()
-        self._update_all()
+        local.at_once(self._update_all)  # Each update is one kernel, so putting it off would gain nothing.
         return loss
 
     @no_grad()

@@ -45,6 +45,8 @@ _LRScheduler = LRScheduler
 class _Relative(LRScheduler):
     """Changes the rates from what they are now, so that several schedulers can act on one optimizer."""
 
+    _is_smooth = True  # On resuming with `last_epoch`, PyTorch's smooth schedules keep the rate, and the others step.
+
     def _scale(self, epoch: int) -> float:
         """The multiple of the initial rate at this epoch, if no other scheduler acts."""
         raise NotImplementedError
@@ -54,7 +56,7 @@ class _Relative(LRScheduler):
         return self._scale(epoch) / before if before else 0.0
 
     def get_lr(self) -> list[float]:
-        if self._step_count == 1 and self.last_epoch:  # Resuming: the optimizer has this epoch's rates already.
+        if self._is_initial and self.last_epoch and self._is_smooth:
             return self._rates()
         return [rate * self._factor(self.last_epoch) for rate in self._rates()]
 
@@ -64,6 +66,8 @@ class _Relative(LRScheduler):
 
 class StepLR(_Relative):
     """Multiply by `gamma` every `step_size` epochs."""
+
+    _is_smooth = False
 
     def __init__(self, optimizer: Optimizer, step_size: int, gamma: float = 0.1, last_epoch: int = -1) -> None:
         self.step_size, self.gamma = step_size, gamma
@@ -76,12 +80,16 @@ class StepLR(_Relative):
 class ExponentialLR(StepLR):
     """Multiply by `gamma` every epoch."""
 
+    _is_smooth = True
+
     def __init__(self, optimizer: Optimizer, gamma: float, last_epoch: int = -1) -> None:
         super().__init__(optimizer, 1, gamma, last_epoch)
 
 
 class MultiStepLR(_Relative):
     """Multiply by `gamma` at each milestone."""
+
+    _is_smooth = False
 
     def __init__(
         self, optimizer: Optimizer, milestones: Iterable[int], gamma: float = 0.1, last_epoch: int = -1
@@ -95,6 +103,8 @@ class MultiStepLR(_Relative):
 
 class ConstantLR(_Relative):
     """Scale by `factor` for the first `total_iters` epochs."""
+
+    _is_smooth = False
 
     def __init__(self, optimizer: Optimizer, factor: float = 1 / 3, total_iters: int = 5, last_epoch: int = -1) -> None:
         require(0 < factor <= 1, f"factor must be above 0 and at most 1, got {factor}")

@@ -151,11 +151,7 @@ class _Pass:
         return _length(*self._sizes)
 
     def __next__(self) -> Any:
-        entry = next(self._entries)
-        try:
-            batch = self._fetch(entry)
-        except StopIteration as error:  # It would end the epoch early, in silence.
-            raise RuntimeError("the dataset or collate_fn raised StopIteration") from error
+        batch = self._fetch(next(self._entries))
         if batch is END:
             raise StopIteration
         return batch

@@ -59,7 +59,7 @@ class Failure:
     @staticmethod
     def of(error: BaseException, worker: int) -> Failure:
         try:
-            kind = pickle.dumps(RuntimeError if isinstance(error, StopIteration) else type(error))
+            kind = pickle.dumps(type(error))
         except (pickle.PicklingError, AttributeError):
             kind = pickle.dumps(RuntimeError)
         original = "".join(traceback.format_exception(error))
