@@ -196,7 +196,9 @@ def test_nothing_waits_for_the_garbage_collector():
         (x[i, j] * x[k, j]).sum(j).softmax(k).order(i, k).half().std()
         wb.func.jvp(wb.sin, (x,), (x,)), wb.linalg.multi_dot([x, x.T, x])
 
-    work(), gc.collect(), gc.disable()
+    for _ in range(8):  # The first calls compile kernels and make plans.
+        work()
+    gc.collect(), gc.disable()
     try:
         work()
         assert gc.collect() == 0
