@@ -29,6 +29,16 @@ def test_a_traced_model_keeps_its_mode_and_shares_its_weights():
     assert not torch.equal(training.eval()(ONES), ONES)
 
 
+@torch.no_grad()
+def test_a_compiled_function_sees_into_what_was_traced():
+    model = nn.Sequential(nn.Dropout(), nn.PReLU()).eval()
+    traced = torch.jit.trace(model, ONES).train()
+    compiled = torch.compile(lambda x: traced(x))
+    assert all((compiled(-ONES) == -0.25).all() for _ in range(4))
+    model[1].weight.fill_(2)
+    assert (compiled(-ONES) == -2).all()
+
+
 def test_a_scripted_model_has_its_own_mode_and_a_frozen_one_its_own_weights():
     model = nn.Sequential(nn.Dropout(), nn.PReLU()).eval()
     scripted = torch.jit.script(obj=model)
@@ -70,7 +80,7 @@ def test_a_name_that_only_imports():
 
 
 def test_a_compiled_function_that_names_torch_replays():
-    compiled = torch.compile(lambda x: torch.nn.functional.relu(torch.sin(x)))
+    compiled = torch.compile(lambda x: torch.nn.functional.relu(x) * torch.sym_max(1, torch.compiler.is_compiling()))
     for _ in range(5):
         compiled(ONES)
     assert compiled.stats.replays >= 2

@@ -48,6 +48,20 @@ for line in ("torch.nn.Missing", "import torch.missing", "from torch.optim impor
     assert named == ["torch.nn.Missing", "torch.missing", "torch.optim.Missing", "torch.onnx.export"], done.stderr
 
 
+def test_a_child_that_starts_afresh_gets_the_workbench_too(tmp_path):
+    (tmp_path / "children.py").write_text("""
+import multiprocessing, torch
+def report():
+    print(torch.__version__)
+if __name__ == "__main__":
+    for method in multiprocessing.get_all_start_methods():
+        (child := multiprocessing.get_context(method).Process(target=report)).start()
+        child.join()
+""")
+    done = run("children.py", tmp_path)
+    assert (set(done.stdout.split()), done.stderr) == ({"2.13.0+workbench"}, "")
+
+
 def test_it_refuses_once_pytorch_is_imported(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", types.ModuleType("torch"))
     with pytest.raises(RuntimeError, match="already imported"):

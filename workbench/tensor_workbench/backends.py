@@ -46,9 +46,9 @@ def _switches(name: str, **values: Any) -> Any:
     return module
 
 
-def _switch(setter: str, getter: str) -> dict[str, Any]:
-    state = {"enabled": True}
-    return {setter: lambda enabled: state.update(enabled=enabled), getter: lambda: state["enabled"]}
+def _add_switch(module: ModuleType, key: str, setter: str, getter: str) -> None:
+    values = vars(module)
+    values.update({key: True, setter: lambda enabled: values.update({key: enabled}), getter: lambda: values[key]})
 
 
 _REDUCED = {f"allow_{kind}_reduced_precision_reduction": True for kind in ("bf16", "fp16")}
@@ -62,7 +62,7 @@ cuda = _switches(
     sdp_kernel=lambda *args, **kwargs: _within({}),
 )
 for _kind in ("cudnn", "flash", "math", "mem_efficient"):
-    vars(cuda).update(_switch(f"enable_{_kind}_sdp", f"{_kind}_sdp_enabled"))
+    _add_switch(cuda, f"_{_kind}", f"enable_{_kind}_sdp", f"{_kind}_sdp_enabled")
 cudnn = _switches(
     "cudnn",
     enabled=True,
@@ -73,7 +73,8 @@ cudnn = _switches(
     is_available=_absent,
     version=lambda: None,
 )
-mha = _switches("mha", **_switch("set_fastpath_enabled", "get_fastpath_enabled"))  # See `nn.TransformerEncoder`.
+mha = _switches("mha")
+_add_switch(mha, "_fastpath", "set_fastpath_enabled", "get_fastpath_enabled")  # `nn.TransformerEncoder` reads it.
 mkl = _switches("mkl", is_available=_absent)
 mkldnn = _switches("mkldnn", enabled=True, is_available=_absent)
 mps = _switches("mps", is_available=_absent, is_built=_absent, is_macos_or_newer=_absent)

@@ -10,6 +10,7 @@ from .._base.errors import UnsupportedError
 
 def as_torch() -> None:
     """From now on in this process, `import torch`, its submodules and `functorch.dim` give the workbench."""
+    from . import children
     from .finder import Finder
 
     if any(isinstance(finder, Finder) for finder in sys.meta_path):
@@ -19,4 +20,5 @@ def as_torch() -> None:
             "PyTorch is already imported. Restart the kernel, and call as_torch() before `import torch`."
         )
     sys.meta_path.insert(0, Finder())
+    children.pass_on()
     dtypes.library = "torch"  # Libraries write `str(dtype)` into their files, and parse it.

@@ -35,12 +35,13 @@ def _words(text: str) -> frozenset[str]:
 # The parts of the library whose only effects are operators, and changes to objects that the walk sees.
 _PURE_PARTS = _words(
     """_as_torch _autograd _backends _base _compiler _core _dims _dispatch _library _ops _primitives _transforms amp
-    array_api autograd backends dim distributions fft func library linalg nn ops optim special utils"""
+    array_api autograd backends compiler dim distributions fft func library linalg nn ops optim overrides special
+    utils"""
 )
-_PURE_FUNCTIONS = _words("diff is_available")
+_PURE_FUNCTIONS = _words("diff is_available sym_float sym_int sym_ite sym_max sym_min sym_not sym_sqrt sym_sum")
 _IMPURE_FUNCTIONS = _words(
-    """set_num_threads get_num_threads set_printoptions seed as_torch SummaryWriter _torch_home set_detect_anomaly
-    detect_anomaly set_default_tensor_type"""
+    """set_num_threads get_num_threads set_printoptions seed as_torch SummaryWriter set_detect_anomaly detect_anomaly
+    set_default_tensor_type reset torch_home get_dir set_dir download_url_to_file load_state_dict_from_url"""
 )
 # Python modules that only pass on what they are given.
 _PLAIN_MODULES = _words("abc argparse collections collections.abc contextlib enum numbers typing types")

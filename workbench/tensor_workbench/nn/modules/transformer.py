@@ -141,7 +141,7 @@ class TransformerEncoder(_Stack):
         attention, activation = layer.self_attn, layer.activation
         return (
             self.enable_nested_tensor
-            and mha.get_fastpath_enabled()
+            and mha._fastpath
             and (attention.batch_first and attention.in_proj_bias is not None and attention.num_heads % 2 == 0)
             and (activation in (F.relu, F.gelu) or isinstance(activation, (ReLU, GELU)))
             and not (is_grad_enabled() and any(x.requires_grad for x in (src, *layer.parameters())))
