@@ -54,7 +54,7 @@ def exchanges(rank, size):
         dist.all_reduce(x := rows[rank].clone(), dist.ReduceOp[op])
         dist.reduce_scatter(y := wb.empty_like(x), [rows[rank]] * size, dist.ReduceOp[op])
         assert_close([x, y], [expected] * 2, equal_nan=True)
-    dist.reduce(x := wb.ones(1), 1)
+    dist.reduce(x := wb.ones([1] * rank), 1)
     assert x.item() == (size if rank == 1 else 1)
     dist.gather(wb.tensor([rank, 1]), pieces := [wb.tensor([0, 0]) for _ in range(size)] if rank == 1 else None, 1)
     dist.scatter(x := wb.tensor([0, 0]), pieces and pieces[::-1], 1)

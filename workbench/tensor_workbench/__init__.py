@@ -2,6 +2,7 @@
 
 # ruff: noqa: F401, F403, I001
 from math import e, inf, nan, pi
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from . import _ops
 from ._ops.random import default_generator
@@ -96,14 +97,17 @@ has_lapack = has_spectral = True
 
 _stored_names.install()
 
+# These modules take time to import, and most programs use none of them.
+_ON_FIRST_USE = ("distributions", "multiprocessing", "return_types", "signal")
+if _TYPE_CHECKING:
+    from . import distributions, multiprocessing, return_types, signal
+
 
 def __getattr__(name: str) -> object:
-    """These modules take time to import, and most programs use none of them."""
-    if name not in (
-        "distributions",
-        "multiprocessing",
-        "return_types",
-        "signal",
-    ):
+    if name not in _ON_FIRST_USE:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return __import__(name, globals(), level=1)
+
+
+def __dir__() -> list[str]:
+    return [*{*globals(), *_ON_FIRST_USE}]

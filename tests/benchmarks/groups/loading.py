@@ -62,5 +62,5 @@ WORKLOADS = [
     Workload("DataLoader, 2 workers, 1,024 images of 224×224", epoch(lambda t: Photographs(t, 1024, 224), 32)),
     Workload("DataLoader, 2 workers, 2,048 images of 32×32", epoch(lambda t: Photographs(t, 2048, 32), 64)),
     Workload("DataLoader, 2 workers, items made in Python", epoch(Sentences, 16)),
-    Workload("Save and load 200 tensors, 26 MB", round_trip),
+    Workload("Save and load 200 tensors, 26 MB", round_trip, {"torch": None}),
 ]

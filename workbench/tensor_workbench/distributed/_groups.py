@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import importlib.util
 import os
+import re
 import zlib
 from collections import Counter
 from collections.abc import Sequence
@@ -18,7 +19,8 @@ from .._base.errors import ArgumentError
 from . import _mpi
 from ._errors import DistBackendError, DistError
 
-_DESCRIPTION_BYTES = 128
+_DESCRIPTION = np.dtype([("essence", "u4"), ("call", "S124")])
+_SHAPE = re.compile(r"(?<=\w)\[([\d, ]*)\]")  # After the name of a dtype.
 
 
 class DebugLevel(enum.Enum):
@@ -76,21 +78,25 @@ class Agreement:
     """The ranks telling each other which call they are making. MPI itself would only mix up their data."""
 
     def __init__(self, members: ProcessGroup, call: str) -> None:
-        text = call.encode()
-        if len(text) > _DESCRIPTION_BYTES:
-            text = b"%s...%08x" % (text[: _DESCRIPTION_BYTES - 11], zlib.crc32(text))
-        self.members, self.call, self.mine = members, call, text.ljust(_DESCRIPTION_BYTES)
-        self.everyone = bytearray(_DESCRIPTION_BYTES * members.size())
-        self.request = _mpi.call(members._communicator.Iallgather, self.mine, self.everyone)
+        # Axes of size 1 change nothing that is sent, so one rank may pass a number and another a vector of one.
+        essence = zlib.crc32(
+            _SHAPE.sub(lambda shape: str([n for n in shape[1].split(", ") if n not in ("", "1")]), call).encode()
+        )
+        self.members, self.call = members, call
+        self.mine = np.array([(essence, call.encode())], _DESCRIPTION)
+        self.everyone = np.empty(members.size(), _DESCRIPTION)
+        self.request = _mpi.call(members._communicator.Iallgather, self.mine.view("u1"), self.everyone.view("u1"))
 
     def require(self) -> None:
-        ranks = self.members._ranks
         _mpi.wait(self.request, self.members._timeout, f"{self.call} on rank {get_rank()}")
-        if self.everyone != self.mine * len(ranks):
-            calls = [call.decode().rstrip() for call in np.frombuffer(self.everyone, f"S{_DESCRIPTION_BYTES}")]
-            usual = Counter(calls).most_common(1)[0][0]
-            odd = "; ".join(f"rank {r} called {call}" for r, call in zip(ranks, calls, strict=True) if call != usual)
-            raise DistBackendError(f"the ranks disagree: {odd}, but rank {ranks[calls.index(usual)]} called {usual}")
+        essences = self.everyone["essence"].tolist()
+        if len(set(essences)) > 1:
+            usual = Counter(essences).most_common(1)[0][0]
+            said = [
+                f"rank {r} called {c.decode()}" for r, c in zip(self.members._ranks, self.everyone["call"], strict=True)
+            ]
+            odd = "; ".join(text for text, essence in zip(said, essences, strict=True) if essence != usual)
+            raise DistBackendError(f"the ranks disagree: {odd}, but {said[essences.index(usual)]}")
 
 
 class group:

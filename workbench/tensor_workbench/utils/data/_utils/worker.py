@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import ctypes
 import os
 import pickle
 import queue
@@ -22,6 +23,7 @@ from ...._backends.jit import set_num_threads
 from ...._ops.random import manual_seed
 from .fetch import END, Fetcher
 
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # Settings of glibc's allocator.
 GRACE = 5.0  # Seconds that a worker has to finish its batch when it is told to stop.
 
 
@@ -87,9 +89,17 @@ def _listen(requests: Any, waiting: queue.SimpleQueue[Any], stopping: threading.
     os._exit(0)
 
 
+def _keep_freed_memory() -> None:
+    """glibc would give each batch's items back to the system, and faulting them in again is slow."""
+    if sys.platform == "linux" and (tune := getattr(ctypes.CDLL(None), "mallopt", None)):
+        tune(_TRIM_THRESHOLD, 1 << 30)
+        tune(_MMAP_THRESHOLD, 1 << 25)
+
+
 def _set_up(info: WorkerInfo, prepare: Callable[[int], Any] | None) -> None:
     global _worker_info
     _worker_info = info
+    _keep_freed_memory()
     set_num_threads(1)
     manual_seed(info.seed)
     random.seed(info.seed)
