@@ -23,7 +23,7 @@ _INLINE = 1 << 15
 
 def _write(segment: Segment, start: int, part: memoryview) -> None:
     """Going through the descriptor spares a fault for each page of the mapping, which costs more than copying it."""
-    if sys.platform != "linux":
+    if not hasattr(os, "pwrite"):
         segment[start : start + len(part)] = part
         return
     while part:
@@ -32,7 +32,7 @@ def _write(segment: Segment, start: int, part: memoryview) -> None:
 
 
 def _read(segment: Segment, start: int, part: memoryview) -> None:
-    if sys.platform != "linux":
+    if not hasattr(os, "preadv"):
         part[:] = segment.bytes(start, len(part)).data
         return
     while part:
