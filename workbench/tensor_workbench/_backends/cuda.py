@@ -82,4 +82,5 @@ def imported(foreign: Any) -> Tensor:
 register_fallback(CUDA, decomposed, "composed of other primitives", lambda op: bool(getattr(op, "decomposition", None)))
 register(CUDA, _on_one_device)
 primitive_of(P.transfer).register(CUDA, transfer)
+primitive_of(P.store_scatter).register(CUDA, lambda target, *how: P.store(target, P.scatter(alias(target), *how)))
 cuda_trace.install()
