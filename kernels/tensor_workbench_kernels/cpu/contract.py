@@ -40,6 +40,7 @@ for i in blocks of rows, k in blocks of the summed axes:
     for i, j in tiles:
         x0[i, j] += a[row_offset[i] + sum_offset[k]] @ block[j]  # in registers"""
 _WORDS = 15  # Parameters before the lists of axes.
+_LIGHT = 1 << 16  # With no more weights, threads take rows, so each finds its pixels in its own cache.
 _STRIP = 24  # Rows that are finished at once.
 
 
@@ -159,7 +160,7 @@ def contract(steps: Steps, a: Part, b: Part, out: Part | Epilogue, axes: Sequenc
     rows, sums, (_, _, b_n, out_n) = rows or [(1, 0, 0)], sums or [(1, 0, 0)], every[column]
     m, k, matrices = (math.prod(axis[0] for axis in group) for group in (rows, sums, batch))
     tile = Tile.choose(a.dtype, n, "n" if b_n == size else "k" if b_k == size else "", snug=True)
-    tall, wide = blocks(tile, m, n, matrices)
+    tall, wide = blocks(tile, m, n, matrices, k * n <= _LIGHT)
     tail, lines, pixels, steps.source = list[int](), 1, m, SOURCE
     if isinstance(out, Epilogue):
         strides = [x.strides for x in out.arrays]

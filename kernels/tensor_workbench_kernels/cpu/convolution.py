@@ -21,6 +21,7 @@ from .launch import add_copy, add_fill, add_program, laid
 from .steps import FLAG, Part, Steps
 from .structured import numeric, scalar_windows, total, with_epilogue
 
+_FILLED_WHOLE = 1 << 16  # Larger padded copies have only their margins filled.
 _SHORTEST_PART, _PARTIAL_ELEMENTS = 1024, 1 << 19
 
 
@@ -56,7 +57,14 @@ def _padded(steps: Steps, x: Part, windows: Windows, outside: Any = 0) -> Part:
         )
         padded = roomy.view(layout.shape, roomy.strides)
     source, target = windows.overlap(x, padded)
-    add_fill(steps, padded, outside)
+    if padded.size < _FILLED_WHOLE or 0 in target[0]:
+        add_fill(steps, padded, outside)
+    else:
+        for axis, before in enumerate(windows.padding, -len(windows.size)):
+            for margin in filter(
+                None, (range(max(before, 0)), range(max(before, 0) + target[0][axis], padded.shape[axis]))
+            ):
+                add_fill(steps, padded.sliced(margin, *map(range, padded.shape[axis:][1:])), outside)
     add_copy(steps, x.view(*source), padded.view(*target))
     return padded
 

@@ -156,7 +156,7 @@ def _build_gradient(dtype: np.dtype, lanes: int, symbol: str) -> str:
 def _tile(windows: Windows) -> tuple[int, int] | None:
     """The lines and pixels of the largest tile whose windows fit the first cache, or at least the stack."""
     (height, width), fitting = windows.number, None
-    for lines, pixels in ((1, 8), (2, 8), (4, 8), (8, 8), (8, 16), (16, 16)):
+    for lines, pixels in ((1, 8), (2, 8), (4, 8), (8, 8), (8, 16)):
         tile = even(height, lines), even(width, pixels, _RUN)
         if math.prod(windows._replace(number=tile).span) > (_LOCAL // 3 if fitting else _LOCAL):
             break

@@ -69,10 +69,12 @@ def even(total: int, most: int, multiple: int = 1) -> int:
 
 
 @deferred
-def blocks(tile: Tile, m: int, n: int, matrices: int) -> tuple[int, int]:
+def blocks(tile: Tile, m: int, n: int, matrices: int, by_rows: bool = False) -> tuple[int, int]:
     """The rows and columns of a unit: many, to pay for packing, unless threads would then go idle."""
     down, across, team = -(-m // MOST_ROWS), -(-n // (LINE // tile.line * tile.width)), threads.get_num_threads()
-    while team > 1 and matrices * down * across < 4 * team and n // across >= 4 * tile.width:
+    if by_rows and m >= 48 * team:
+        down = -(-down // team) * team
+    while team > 1 and not by_rows and matrices * down * across < 4 * team and n // across >= 4 * tile.width:
         across *= 2  # This packs nothing twice, and lets a quicker thread take over from a slower one.
     while (units := matrices * down * across) < 4 * team and units % team:
         if m // down >= max(n // across, 48):
