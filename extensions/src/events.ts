@@ -176,6 +176,7 @@ export interface Nan extends Common {
   passes?: number;
   step?: number;
   given?: boolean;
+  layer_class?: string;
   holder?: string;
   holder_index?: number[];
 }

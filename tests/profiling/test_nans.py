@@ -33,7 +33,7 @@ def test_a_backward_nan_is_charged_to_its_forward_line():
         distance.sum().backward()
     (birth,) = births(trace)
     assert summary(birth) == ("sqrt", "backward", "inf", [1]) and birth.location.text.startswith("distance =")
-    assert "became a NaN in `mul`" in birth.data["explanation"]
+    assert "became a NaN in the backward of `mul`" in birth.data["explanation"]
 
 
 @pytest.mark.parametrize(("branch", "bad"), [("log", 0.0), ("sqrt", -1.0), ("sqrt", 0.0)])

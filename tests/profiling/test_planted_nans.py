@@ -4,6 +4,7 @@ import itertools
 import math
 import warnings
 
+import numpy as np
 import pytest
 
 import tensor_workbench as wb
@@ -95,7 +96,7 @@ def test_a_cell_that_overflows_late_in_a_sequence(lib):
         for _ in range(6):
             h = model(h)
 
-    assert "in the layer `0` (its call 4)" in hunt(unroll)[0]
+    assert "in the layer `0` (Cell, its call 4)" in hunt(unroll)[0]
 
 
 def test_a_rate_that_is_too_high(lib):
@@ -230,3 +231,14 @@ def test_a_recording_inside_hides_nothing(lib):
             model(lib.full((2,), 3e38) * lib.tensor([1.0, 0.5])).mul(1e30).sum()
 
     assert "infinity was born in `mul`" in hunt(program)[0]
+
+
+def test_bad_data_in_the_memory_of_a_dead_mask_is_not_taken_for_it(lib):
+    def program():
+        for _ in range(20):
+            lib.zeros(4).masked_fill(lib.arange(4) > 1, -math.inf).softmax(0)
+        batches = [lib.from_numpy(np.full(4, np.nan, np.float32)) for _ in range(20)]
+        return [batch.sum() for batch in batches]
+
+    finding, text = hunt(program)
+    assert "came in with the data" in finding and "masked_fill" not in text

@@ -183,3 +183,12 @@ def test_the_arguments_of_a_decorated_forward_have_their_names():
     model(torch.ones(2), scale=2)
     *_, (call,) = watch(lambda: model(torch.ones(2).double(), scale=3))
     assert changes(call) == {("tokens.dtype", "float32", "float64"), ("scale", "2", "3")}
+
+
+def test_one_tensor_passed_twice():
+    f, x = compiled(lambda query, key: query + key), torch.ones(2)
+    f(x, x + 1)
+    *_, (call,) = watch(lambda: f(x, x))
+    assert [(sorted(source.split(" and ")), new) for source, _, new in changes(call)] == [
+        (["key", "query"], "the same tensor")
+    ]

@@ -224,7 +224,7 @@ export const batching: View<Data> = {
     );
     const shapes = Math.min(
       240,
-      6.7 * widest(data.rows, (row) => Math.max(16, valuesOf(row).map(seen).join(" ").length + 2)),
+      6.7 * widest(data.rows, (row) => Math.max(18, valuesOf(row).map(seen).join(" ").length + 2)),
     );
     const redraw = () => {
       // When narrow, the physical shapes keep their room: what the code sees is in the panel below.

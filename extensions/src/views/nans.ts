@@ -50,7 +50,7 @@ function story(birth: Birth, context: Context): HTMLElement {
       "div.equation",
       birth.inputs.map(({ name, value }) => box("input", name, value)),
       birth.inputs.length > 0 && h("span.muted", "→"),
-      box("operator", birth.layer ? `${birth.phase} of ${birth.layer}` : birth.phase, birth.name),
+      box("operator", birth.layer ? `${birth.phase}, layer ${birth.layer}` : birth.phase, birth.name),
       h("span.muted", "→"),
       box("result", birth.index?.length ? `first at [${birth.index.join(", ")}]` : "result", birth.value),
     ),

@@ -205,6 +205,7 @@ class Nan(Common, total=False):
     passes: int
     step: int  # Of training, from 1: a backward pass, with the forward before it and the update after it.
     given: bool
+    layer_class: str
     holder: str  # The parameter or buffer that held it, or took it.
     holder_index: list[int]
 

@@ -43,7 +43,7 @@ def _parts(module: Any) -> list[tuple[str, Any]]:
 
 
 def _kind(module: Any) -> str:
-    return type(vars(module).get("_modules", {}).get("_orig_mod", module)).__name__
+    return type(dict(_parts(module)).get("_orig_mod", module)).__name__
 
 
 def _size_if_it_holds(model: Any, module: Any) -> int:
@@ -60,8 +60,9 @@ def _modules_in(frame: FrameType, base: type) -> list[tuple[str, Any]]:
     """The modules that a frame's code can name, and those that are attributes of its `self`."""
     code, names = frame.f_code, frame.f_locals
     scope = {name: frame.f_globals[name] for name in code.co_names if name in frame.f_globals} | dict(names)
-    if type(names) is dict and code.co_flags & inspect.CO_OPTIMIZED:
-        names.clear()  # Before Python 3.13 this is a copy, which would keep the frame's tensors alive.
+    # Before Python 3.13 this is a copy, which would keep the frame's tensors alive. The user may hold it too.
+    if type(names) is dict and code.co_flags & inspect.CO_OPTIMIZED and sys.getrefcount(names) <= 3:
+        names.clear()
     attributes = inspect.getattr_static(scope.get("self"), "__dict__", None) and vars(scope["self"])
     return [(name, x) for name, x in [*scope.items(), *(attributes or {}).items()] if issubclass(type(x), base)]
 

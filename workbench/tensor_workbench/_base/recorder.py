@@ -15,7 +15,7 @@ from .kinds import Kind
 from .layers import Layers
 from .location import USER, Location, Locator, Site, is_library, owner, real_file, user_site
 from .spans import D, Data, Event, LazyData, Span, Watcher
-from .totals import Tally, Total
+from .totals import OURS, Tally, Total
 
 
 class Recorder:
@@ -184,10 +184,14 @@ class Recorder:
     def _overflow(self, span: Span) -> None:
         if len(self.untallied) >= self._tally_at and self._tallying.acquire(blocking=False):
             try:
-                waiting, self.untallied = self.untallied, []
+                start, waiting, self.untallied = perf_counter_ns(), self.untallied, []
                 self._add_up(self.tally, [old for old in waiting if old.end_ns], 0)
                 self.untallied[:0] = [old for old in waiting if not old.end_ns]
                 self._tally_at = 2 * len(self.untallied) + _TALLIED_AT_ONCE
+                if span.parent is not None and span.lane is None:  # The pause is not the program's.
+                    above = self._row(self.tally, span.parent)[1]
+                    row = self.tally.row(None, False, kinds.PYTHON, f"summing{OURS}", {}, None)
+                    self.tally.add(row, above, kinds.PYTHON, start, perf_counter_ns(), {})
             finally:
                 self._tallying.release()
         if self.ring:

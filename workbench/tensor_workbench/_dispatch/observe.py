@@ -74,13 +74,13 @@ def _value(name: str, seen: Any) -> kinds.Value:
 
 
 def _describe(
-    op: Operator, route: Callable[[], dict[int, Any]], state: tuple[int, ...], args: Any, kwargs: Any, *out: Any
-) -> Any:
+    op: Operator, route: Callable[[], dict[int, kinds.Step]], state: tuple[int, ...], args: Any, kwargs: Any, *out: Any
+) -> kinds.Op:
     inputs = [leaf for name, seen in op.schema.named(args, kwargs or {}) for leaf in _leaves(name, seen)]
     if "::" in op.name:
         inputs = [(name, _without_text(seen)) for name, seen in inputs]
     added, allowed, excluded, included = state
-    steps = []
+    steps: list[kinds.Step] = []
     for key in K.NAMES:
         bringers = [name for name, seen in inputs if isinstance(seen, _Seen) and seen[2] & key]
         if bringers:

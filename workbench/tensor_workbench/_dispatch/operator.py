@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from .._base import dtypes
 from .._base.errors import DispatchError
+from .._base.kinds import Step
 from .._base.location import Site, locate
 from . import keys as K
 from .schema import Schema, make_entry
@@ -208,7 +209,7 @@ def find(name: Any) -> Operator:
     raise DispatchError(f"there is no operator {text!r}" + (f"; did you mean {' or '.join(near)}?" if near else ""))
 
 
-def describe_entry(key: int, entry: Entry) -> dict[str, Any]:
+def describe_entry(key: int, entry: Entry) -> Step:
     found = entry.registration
     location = locate(found.site) if found else None
     return {

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from .._base.events import Event
+from .._base import kinds
+from .._base.events import Event, is_a, of_kind
 from .trace import Trace
 from .views.report import duration
 
@@ -27,10 +28,12 @@ def _overlap(ranks: list[list[Event]]) -> list[str]:
     for events in ranks:
         passes: dict[int | None, list[Event]] = defaultdict(list)
         for event in events:
-            if event.kind == "backward":
+            if event.kind == kinds.BACKWARD:
                 passes[event.parent].append(event)
         computing = [(nodes[0].start_ns, nodes[-1].start_ns + nodes[-1].duration_ns) for nodes in passes.values()]
-        for start, end in _united((e.start_ns, e.start_ns + e.duration_ns) for e in events if e.kind == "collective"):
+        for start, end in _united(
+            (e.start_ns, e.start_ns + e.duration_ns) for e in events if e.kind == kinds.COLLECTIVE
+        ):
             total += end - start
             hidden += sum(max(0, min(end, last) - max(start, first)) for first, last in computing)
     if not total:
@@ -45,7 +48,7 @@ def _straggler(ranks: list[list[Event]]) -> list[str]:
     arrivals: dict[str, dict[int, int]] = defaultdict(dict)
     for rank, events in enumerate(ranks):
         for event in events:
-            if event.kind == "collective" and "sequence" in event.data:
+            if is_a(event, kinds.COLLECTIVE) and "sequence" in event.data:
                 arrivals[event.data["sequence"]][rank] = event.start_ns
     waits: dict[int, list[Interval]] = defaultdict(list)
     for times in arrivals.values():
@@ -62,7 +65,7 @@ def _straggler(ranks: list[list[Event]]) -> list[str]:
 
 
 def _buckets(events: list[Event]) -> list[str]:
-    layouts = {e.name: e.data["buckets"] for e in events if e.kind == "mark" and "buckets" in e.data}
+    layouts = {e.name: e.data["buckets"] for _, e in of_kind(events, kinds.MARK) if "buckets" in e.data}
     return [
         f"{name.capitalize()}: " + "; ".join(f"[{b[0]}{f' … {b[-1]}' if b[1:] else ''}]" for b in buckets[:12]) + "."
         for name, buckets in layouts.items()

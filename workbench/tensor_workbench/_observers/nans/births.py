@@ -97,11 +97,14 @@ def report(births: Sequence[Birth], recorder: Recorder) -> None:
         data = birth.data.copy()
         if birth.becomes:
             step, why = birth.becomes
-            data["explanation"] += f" It became a NaN in `{step.name}`, {step.location}. {why}"
+            operator = f"{'the backward of ' * step.backward}`{step.name}`"
+            data["explanation"] += f" It became a NaN in {operator}, {step.location}. {why}"
         elif (end := birth.absorbed_by) and not birth.reached:
             data["explanation"] += f" `{end.name}`, {end.location}, made a finite value of it, which may be wrong."
         places = [(name, locate(site)) for name, site in birth.path[1:]]
         data["path"] = [{"name": name, "location": place and place.as_data()} for name, place in places]
+        if layer := birth.step.span.layer:
+            data["layer_class"] = layer.layer.kind
         recorder.instant(kinds.NAN, birth.step.name, data, birth.step.span.site)
         event, born = recorder.spans[-1], birth.step.span
         event.parent, event.layer, event.site = born, born.layer, born.site

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -25,16 +25,19 @@ _WRITES = {"prim.store": 0, "prim.store_results": 1}  # Which argument they writ
 _PARTS = (kinds.OP, kinds.BATCH, kinds.KERNEL)
 
 
-def _key(tensor: Tensor) -> int:
+def _memory(tensor: Tensor) -> Any:
     base = getattr(tensor._data, "base", None)
-    return id(tensor._data if base is None else base)
+    return tensor._data if base is None else base
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    return np.asarray(read(tensor.detach()) if tensor._keys & CUDA else tensor._data)
 
 
 def _values(name: str, given: Any) -> Iterator[Value]:
     if isinstance(given, Tensor):
         if (given.dtype.is_floating_point or given.dtype.is_complex) and not given._keys & (META | WRAPPERS):
-            on_cuda, dtype = given._keys & CUDA, given.dtype._name
-            yield Value(name, _key(given), lambda: np.asarray(read(given.detach()) if on_cuda else given._data), dtype)
+            yield Value(name, id(_memory(given)), partial(_array, given), given.dtype._name, partial(_memory, given))
     elif isinstance(given, float | int) and not isinstance(given, bool):
         yield Value.number(name, given)
     elif isinstance(given, tuple | list):

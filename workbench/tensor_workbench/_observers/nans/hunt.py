@@ -7,7 +7,10 @@ nowhere, such as a mask's infinities that softmax turns into zeros, are passed o
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from typing import Any
 
 from ..._base import kinds
 from ..._base.events import Recorder
@@ -16,7 +19,6 @@ from .births import SELECTS, Birth, Path
 from .values import GRADIENT, Reader, Step, Value, held
 
 _LONGEST_PATH = 300
-_REMEMBERED = 50_000
 _ALWAYS_SKIPPED = 20  # Steps, by which a scaler has gone from its first scale to less than 1.
 # These cannot make a NaN or an infinity, so one in their target was there before, as in memory from `empty`.
 _MOVES = frozenset({"copy", "store", "index_put", "index_copy", "index_fill", "scatter", "masked_scatter", *SELECTS})
@@ -48,6 +50,8 @@ class Hunt:
         self.in_pass = False
         self.seed: Hashable = None  # The last tensor of ones, which a backward pass may start from.
         self.scalar = math.nan  # The last scalar computed with gradients, which at a backward pass is the loss.
+        self._watched: dict[Hashable, weakref.ref[Any]] = {}
+        self._freed: list[Hashable] = []
         self._losses: list[float] = []
         self._of_this_step: list[Birth] = []
         self._skipped_steps: set[int] = set()
@@ -63,6 +67,8 @@ class Hunt:
 
     def is_quiet(self, inputs: Sequence[Hashable], outputs: Sequence[Hashable]) -> bool:
         """Take note of an operator with finite results, given its values' keys, unless it needs a closer look."""
+        if self._freed:
+            self._forget_the_freed()
         carriers, gradients = self.carriers, self.gradients
         if carriers:
             if not carriers.keys().isdisjoint(inputs):
@@ -87,6 +93,7 @@ class Hunt:
 
     def observe(self, step: Step, inputs: Sequence[Value], outputs: Sequence[Value], extras: int = 0) -> None:
         """Take note of one operator. Its last `extras` outputs are only for its backward, and may be infinite."""
+        self._forget_the_freed()
         for position, value in enumerate(inputs if step.backward else ()):
             if value.key in self.gradients or value.name.startswith("grad"):
                 value.name = GRADIENT
@@ -108,14 +115,12 @@ class Hunt:
                 spoiled = True
                 self._spoil(step, inputs, readable, output, selector)
             else:
-                self.carriers[output.key] = self._given(step, output, is_constant=True), ()
+                self._carry(output, self._given(step, output, is_constant=True), ())
         if spoiled and not self.in_pass and self.passes not in self._skipped_steps and advice.is_running("GradScaler"):
             self._scaler_skips()
         for value in inputs if outputs and not spoiled else ():
             if value.key in self.carriers and (value.is_bad or value.overwritten):
                 self.carriers[value.key][0].note_absorbed(step, value)
-        if len(self.carriers) > _REMEMBERED:
-            self.carriers = dict(list(self.carriers.items())[_REMEMBERED // 2 :])
 
     def _scaler_skips(self) -> None:
         overflows = [birth for birth in self._of_this_step if birth.cause == advice.OVERFLOW and birth.step.backward]
@@ -132,7 +137,7 @@ class Hunt:
             return
         for value in bad:
             if value.key is not None and value.key not in self.carriers:
-                self.carriers[value.key] = self._given(step, value, is_constant=not value.array.ndim), ()
+                self._carry(value, self._given(step, value, is_constant=not value.array.ndim), ())
         carried = [
             (*(self.carriers[v.key] if v.key is not None else (self._given(step, output, is_constant=True), ())), v)
             for v in bad
@@ -168,13 +173,26 @@ class Hunt:
             birth.data["explanation"] += f" The infinity comes from `{origin.name}`, {origin.location}."
         self._extend(self._kept(birth), (), step, output, output.array.size == 1)
 
+    def _carry(self, value: Value, birth: Birth, path: Path) -> None:
+        """Its key may soon name other memory, which came from outside with bad values of its own."""
+        key = value.key
+        if key not in self._watched:
+            with suppress(TypeError):  # Memory that was borrowed from `bytes`.
+                self._watched[key] = weakref.ref(value.memory(), lambda _: self._freed.append(key))
+        self.carriers[key] = birth, path
+
+    def _forget_the_freed(self) -> None:
+        while self._freed:
+            self.carriers.pop(key := self._freed.pop(), None)
+            del self._watched[key]
+
     def _extend(self, birth: Birth, path: Path, step: Step, output: Value, reached: bool) -> None:
         entry = (f"backward of {step.name}" if step.backward else step.name, step.span.site)
         if not path and birth.step is not step:
             path = ((birth.step.name, birth.step.span.site),)
         if path[-1:] != (entry,) and len(path) < _LONGEST_PATH:
             path = (*path, entry)
-        self.carriers[output.key] = birth, path
+        self._carry(output, birth, path)
         birth.absorbed_by = None
         if not birth.path_is_whole:
             birth.path = path

@@ -16,11 +16,16 @@ GRADIENT = "the incoming gradient"
 
 
 class Value:
-    """An argument or a result, read only if it is needed. `key` names its memory, and is None for a number."""
+    """An argument or a result, read only if it is needed. `key` names its memory, and is None for a number.
 
-    def __init__(self, name: str, key: Hashable, read: Callable[[], np.ndarray], dtype: str) -> None:
+    `memory` gives an object that lives as long as that memory.
+    """
+
+    def __init__(
+        self, name: str, key: Hashable, read: Callable[[], np.ndarray], dtype: str, memory: Callable[[], Any] = object
+    ) -> None:
         self.name, self.key, self._read, self.dtype = name, key, read, dtype
-        self.overwritten = False
+        self.memory, self.overwritten = memory, False
 
     @classmethod
     def number(cls, name: str, number: float) -> Value:

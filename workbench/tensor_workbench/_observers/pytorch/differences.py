@@ -51,7 +51,7 @@ _FIXES = {
     "type(": "Give it the same type each time.",
     **dict.fromkeys(("grad mode", "inference mode", "autocast", ".training"), _EXPECTED),
 }
-_NUMBER_FIX = "If it changes often, make it a 0-d tensor."
+_NUMBER_FIX = "If it keeps causing recompiles, make it a 0-d tensor."
 _VALUE_FIX = "It is guarded by value: if it changes often, use it outside the compiled function."
 _OBJECT_FIX = "It is guarded by identity: make it once, outside the loop."
 _UNTOLD: Miss = {
@@ -249,6 +249,9 @@ def from_nearest(entries: list[Any], local: Mapping[str, Any], reasons: list[str
     ]
     if any(found):
         return min(filter(None, found), key=len)
+    if shared := re.search(r"Duplicate tensors found: .*", " ".join(reasons)):
+        names = " and ".join(map(_spelled, re.findall(r"\w+(?:\.\w+|\[[^]]*\])*", shared[0].partition(":")[2])[:2]))
+        return [_miss(names, "different tensors", "the same tensor", "Expected once for each way of sharing.")]
     if any("BACKEND_MATCH" in reason for reason in reasons):
         return [_miss("the backend", "one object", "another", "Call `torch.compile` once, outside the loop.")]
     if len(found) < len(entries):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -118,7 +119,7 @@ class Checker:
         found = self.dense(given, [])
         for i, x in enumerate(found):
             label = f"{name}[{i}]" if found[1:] else name
-            yield Value(label, _storage(x), lambda x=x: _array(x), str(x.dtype).removeprefix("torch."))  # type: ignore[misc]
+            yield Value(label, _storage(x), partial(_array, x), str(x.dtype).removeprefix("torch."), x.untyped_storage)
 
     def operator(self, span: Span, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
         if id(func) not in self.known:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..._base import kinds
+from ..._base.events import of_kind
 from ..._base.totals import ACTIVITIES, number
 from ..recording import Recording
 from .report import Line, Page, Report, duration, quoted
@@ -22,10 +24,10 @@ def build(trace: Recording, page: Page) -> Report | None:
         return None
     lines: list[dict[str, Any]] = []
     names: list[dict[str, Any]] = []
-    for event in trace.events:
+    for _, event in of_kind(trace.events, kinds.CHANGE):
         kind = str(event.data.get("of"))
         rows = lines if kind == "line" else names
-        if event.kind == "change" and len(rows) < min(page.budget // 1500, 200):
+        if len(rows) < min(page.budget // 1500, 200):
             figures = {field: number(event.data.get(field)) for field in _FIELDS}
             rows.append({"name": event.name[:200], "kind": kind, "place": page.place(event.location), **figures})
     whole = {field: number(trace.meta.get(field)) for field in ("before_ns", "after_ns")}

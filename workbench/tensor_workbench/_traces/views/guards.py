@@ -118,6 +118,9 @@ def _finding(events: list[Call], page: Page) -> tuple[str, str]:
         )
         where = page.where(event.location)
         notice = next((f" {e.data['notice']}" for e in reversed(events) if e.name == name and e.data.get("notice")), "")
+        last = next(e for e in reversed(events) if e.name == name).data
+        if last.get("library") == "torch" and not notice and (slow := last.get("rerun_reasons") or last.get("flushes")):
+            notice = f" Besides, {_reason(slow[0], page)}."
         if len(missed) == 1:
             verb = "recompiled" if event.data.get("outcome") == "compile" else "missed its guards"
             others = len(event.data["misses"]) - 1
@@ -135,13 +138,14 @@ def _finding(events: list[Call], page: Page) -> tuple[str, str]:
     telling = [event for event in events if event.data.get("library") == "torch" and event.data.get("rerun_reasons")]
     for event in reversed({event.name: event for event in events + telling}.values()):
         if reasons := event.data.get("rerun_reasons") or event.data.get("flushes"):
-            return f"`{event.name}` {_slow_path(event, events)}: {_reason(reasons[0], page)}.", "warning"
+            why = _reason(reasons[0], page).removeprefix("graph break: ")
+            return f"`{event.name}` {_slow_path(event, events)}: {why}.", "warning"
     names = {event.name for event in events}
     subject = f"`{events[0].name}`" if len(names) == 1 else count(len(names), "compiled function")
     replays = sorted(event.duration_ns for event in events if event.data.get("outcome") == "replay")
     if not replays:
         return f"{subject} ran {count(len(events), 'time')} with no guard miss, and has not replayed yet.", "info"
-    typical = duration(replays[len(replays) // 2])
+    typical = duration(replays[(len(replays) - 1) // 2])
     return (
         f"{subject} replayed {len(replays):,} of {count(len(events), 'call')}, in {typical} each, with no miss.",
         "good",
@@ -166,7 +170,7 @@ def _slow_path(event: Call, events: list[Call]) -> str:
             f"ran {'partly ' * bool(event.data.get('flushes'))}uncompiled in {eager:,} of {count(len(calls), 'call')}"
         )
     lines = len(event.data.get("flushes", ()))
-    return "runs in pieces" + (f", broken at {lines} lines. The first" if lines > 1 else "")
+    return f"has graph breaks at {lines} lines. The first" if lines > 1 else "has a graph break"
 
 
 def _outline(runs: list[_Run], page: Page) -> list[Line]:

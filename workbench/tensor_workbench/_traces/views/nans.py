@@ -40,7 +40,9 @@ def _sentence(event: Event[kinds.Nan], page: Page) -> str:
     if not event.name:
         return f"{what} is in {held}, though no result was spoiled by it."
     operator = f"the backward of `{event.name}`" if data.get("phase") == "backward" else f"`{event.name}`"
-    call = f" (its call {data['layer_call'] + 1})" if data.get("layer_call", 0) > data.get("passes", 0) else ""
+    about = [kind] if (kind := data.get("layer_class")) and kind != data.get("layer") else []
+    about += [f"its call {data['layer_call'] + 1}"] if data.get("layer_call", 0) > data.get("passes", 0) else []
+    call = f" ({', '.join(about)})" * bool(about)
     layer = f" in the layer `{data['layer']}`{call}" if "layer" in data else ""
     where = f"{layer}, {page.where(event.location)}"
     when = f", in step {data['step']:,}" if "step" in data and data.get("passes") else ""

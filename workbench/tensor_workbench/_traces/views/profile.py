@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from ..._base.events import Event
-from ..._base.kinds import INSTANTS
+from ..._base import kinds
+from ..._base.events import Event, of_kind
 from ..._base.location import Location
 from ..._base.totals import COLLECTION, OTHER
 from ..costs import Costs, LineCost, charged_lines, own_files
@@ -25,13 +25,13 @@ _OUTLINE_ROWS = 10
 def build(trace: Recording, page: Page) -> Report | None:
     events = trace.events
     # The calls of `explain()` alone make a poor timeline, which the guards view draws better.
-    if all(event.kind in INSTANTS or (event.kind, trace.view) == ("call", "guards") for event in events):
+    if all(event.kind in kinds.INSTANTS or (event.kind, trace.view) == (kinds.CALL, "guards") for event in events):
         return None
-    trigger = next((event for event in events if event.kind == "mark" and "trigger" in event.data), None)
-    cause = trigger and trigger.data.get("cause")
-    cause = cause if type(cause) is int and 0 <= cause < len(events) else None
+    trigger = next((event for _, event in of_kind(events, kinds.MARK) if "trigger" in event.data), None)
+    link = trigger and trigger.data.get("cause")
+    cause = link if type(link) is int and 0 <= link < len(events) else None
     # The tables describe the call that was caught, not the ordinary ones before it.
-    within = cause if cause is not None and events[cause].kind != "line" else None
+    within = cause if cause is not None and events[cause].kind != kinds.LINE else None
     is_cut = within is not None and "clipped" in events[within].data
     within = None if is_cut else within
     sources, charged = trace.meta.get("sources", {}), charged_lines(events, own_files(trace))
@@ -62,7 +62,11 @@ def build(trace: Recording, page: Page) -> Report | None:
             finding += f" That call outlasted the ring. Of the whole run, {_costliest(costs, data, page)}"
         elif within is not None:
             finding += f" {_costliest(costs, data, page)}"
-    notes = hidden[not trigger :] + _notes(trace, timeline, None if within is None else events[within])
+    notes = (
+        hidden[not trigger :]
+        + _meanwhile(costs, page)
+        + _notes(trace, timeline, None if within is None else events[within])
+    )
     return Report(finding, data, _outline(costs, data, page), notes, "warning" if trigger or hidden else "info")
 
 
@@ -85,7 +89,7 @@ def _names(costs: Costs, most: int) -> list[dict[str, Any]]:
 
 def _kernels(costs: Costs, most: int) -> list[dict[str, Any]]:
     """Bytes per nanosecond are GB/s. Self time leaves out the compile that a first call may hold."""
-    kernels = [(name, cost) for (kind, name), cost in costs.names.items() if kind == "kernel" and cost.self_ns]
+    kernels = [(name, cost) for (kind, name), cost in costs.names.items() if kind == kinds.KERNEL and cost.self_ns]
     return [
         {
             "name": name[:200],
@@ -154,7 +158,9 @@ def _also(costs: Costs, line: LineCost) -> str:
             inside[row.layer] += row.wall_ns
     for name, ns in inside.most_common(1) if 2 * inside.total() > line.ns else ():
         which = "The costliest layer there is" if len(inside) > 1 else "That is in the layer"
-        return f" {which} {quoted(name)}{f', at {share(ns, costs.ns)}' * (len(inside) > 1)}."
+        kind = next((row.name for row in costs.rows if (row.layer, row.kind) == (name, kinds.MODULE)), name)
+        portion = f", at {share(ns, costs.ns)}" * (len(inside) > 1)
+        return f" {which} {quoted(name)}{f' ({kind[:60]})' * (kind != name)}{portion}."
     return ""
 
 
@@ -171,9 +177,9 @@ def _finding(costs: Costs, data: dict[str, Any], page: Page, extent: float) -> s
     )
 
 
-def _caught(events: Sequence[Event], trigger: Event, cause: int | None, page: Page) -> str:
+def _caught(events: Sequence[Event], trigger: Event[kinds.Mark], cause: int | None, page: Page) -> str:
     sentence = f"Caught: {trigger.data['trigger']}"
-    if cause is not None and events[cause].kind != "line":
+    if cause is not None and events[cause].kind != kinds.LINE:
         slow = events[cause]
         usual = [
             e.duration_ns
@@ -191,6 +197,19 @@ def _findings(trace: Recording) -> list[str]:
     """What whoever made the trace found in it, such as which rank the others wait for."""
     found = trace.meta.get("findings")
     return [str(sentence)[:2000] for sentence in found[:8]] if isinstance(found, list) else []
+
+
+def _meanwhile(costs: Costs, page: Page) -> list[str]:
+    """Another thread may sleep or may compete for the interpreter, and the recording cannot tell which."""
+    aside = Counter[Location]()
+    for row in costs.rows:
+        if row.beside and row.location and row.kind == kinds.PYTHON and not row.wall_ns:
+            aside[row.location] += row.self_ns
+    return [
+        f"Meanwhile, another thread spent {duration(ns)} in {page.where(line)}. If it computes, it slows this one."
+        for line, ns in aside.most_common(1)
+        if ns > costs.ns / 2
+    ]
 
 
 def _notes(trace: Recording, timeline: Timeline, within: Event | None) -> list[str]:

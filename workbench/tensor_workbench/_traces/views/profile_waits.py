@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TypeGuard
 
-from ..._base.events import Event
+from ..._base import kinds
+from ..._base.events import Event, is_a
 from ..._base.location import Location
 from .report import Page, count, duration
 
 
-def is_hidden_wait(event: Event) -> bool:
-    return event.kind == "device" and event.data.get("hidden") is True
+def is_hidden_wait(event: Event) -> TypeGuard[Event[kinds.Device]]:
+    return is_a(event, kinds.DEVICE) and event.data.get("hidden") is True
 
 
 @dataclass
