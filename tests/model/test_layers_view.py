@@ -96,6 +96,14 @@ def test_skip_connections_and_shapes_are_followed(t):
     assert {vertices[source]["layer"] for source, target, _ in edges if target == into_up1} == {"down1", "up2"}
 
 
+def test_a_shared_layer_belongs_to_none_of_its_callers(t):
+    model, shared = zoo.gpt(t), t.nn.GELU()
+    for block in model.blocks:
+        block.mlp[1] = shared
+    found = layers(zoo.train(t, model, integers(t, 50, 2, 6), steps=1, view="layers"))["blocks.0.mlp.1"]
+    assert (found["parent"], found["calls"]) == ("GPT", 3)
+
+
 def test_a_loop_over_one_cell_is_drawn_once(t):
     class Unrolled(t.nn.Module):
         def __init__(self):
@@ -207,6 +215,14 @@ def test_a_model_that_pytorch_compiled_stays_compiled():
     compiled(x)
     assert len(graphs) == 1 and layers(trace)["Sequential"]["compiled"] and "force_eager" in str(trace)
     assert layers(trace)["4"]["parameters"] == 64 * 65 and view(trace)["tone"] == "good"
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_scripted_part_is_one_layer():
+    torch = require("torch")
+    model = torch.nn.Sequential(torch.jit.script(zoo.mlp(torch, 1)), torch.nn.Tanh())
+    found = layers(zoo.train(torch, model, normal(torch, 4, 64), 1))
+    assert found["0"]["flops"] == 2 * 4 * 64 * 74 and found["0.2"]["parameters"] == 650
 
 
 def test_nothing_to_show_is_said(t):

@@ -71,6 +71,14 @@ def test_dead_units(t, dead):
     assert alarm(train(t, model, normal(t, 64, 64))).startswith("`3` (ReLU) has dead units")
 
 
+def test_sparse_units_are_not_dead(t):
+    model = zoo.mlp(t, 1, width=256)
+    with t.no_grad():
+        model[0].bias -= 1.2
+    trace = train(t, model, normal(t, 32, 256), steps=1)
+    assert values(trace, "1")["units"][0]["dead"] > 110 and view(trace)["tone"] == "good"
+
+
 def test_dead_channels_of_a_plain_call_are_the_layer_before(t):
     class Net(t.nn.Module):
         def __init__(self):

@@ -92,6 +92,16 @@ def distributed(lab):
     yield "ranks", viewer(lab, 'ranks["merged"]')
 
 
+def inside_a_model(lab):
+    yield "layers", viewer(lab, "%%layers")
+    yield "memory", viewer(lab, "for step in range(2)")
+
+
+def why_it_does_not_learn(lab):
+    yield "values", viewer(lab, "nn.Sigmoid")
+    yield "compare", viewer(lab, "def blocks")
+
+
 def files(lab, paths):
     lab.page.set_viewport_size({"width": 1240, "height": 900})
     for path in paths:
@@ -112,6 +122,8 @@ SCENES = {
         nan_hunt,
         pytorch,
         distributed,
+        inside_a_model,
+        why_it_does_not_learn,
     )
 }
 

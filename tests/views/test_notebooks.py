@@ -35,6 +35,22 @@ CLAIMS = {
     "06-nan-hunt": ["infinity was born in `exp`", "unselected-branch trap", "No NaN", "Every score of this row"],
     "10-distributed": ["The others wait most for rank 1", "overlapped backward", "after the rebuild"],
     "08-gpt2": ["machine is to [a-z]", "replay"],
+    "12-inside-a-model": [
+        r"is the costliest layer(.|\n)*`h.5.mlp.c_fc` \(Conv1D\)",
+        "69B parameters would need 138 GB",
+        r"Checkpointing the 6 blocks `h.\*`",
+        r"`scores` keeps growing \(`scores.append",
+        "look healthy",
+        "agree to within rounding",
+    ],
+    "13-why-it-does-not-learn": [
+        "vanishes before it reaches `body.0`",
+        "has dead units",
+        r"detach\(\)`, In\[4\] line 5, cut the graph",
+        "look healthy",
+        r"first differ in `3.2` \(GELU\)",
+        "agree to within rounding",
+    ],
     "11-lora": ["Its capital is Tokyo", "lora_A", "lm_head", "Same answer after merging: True"],
 }
 

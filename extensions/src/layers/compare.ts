@@ -44,7 +44,11 @@ export const compare: View<Data> = {
       };
       const line = (key: keyof typeof COLUMNS, style = "") => ({ values: calls.map((call) => call[key]), style });
       backward.draw({ ...common, lines: [line("weight_gradients", "faint"), line("gradient")] });
-      forward.draw({ ...common, lines: [line("outputs")], ceiling: calls.map((call) => call.allowed || null) });
+      forward.draw({
+        ...common,
+        lines: [line("outputs")],
+        ceiling: calls.map((call, i) => (culprit < 0 || i <= culprit ? call.allowed || null : null)),
+      });
     };
     const list: List<Call> = new List<Call>({
       role: "listbox",

@@ -1,8 +1,7 @@
 /** A model as nested boxes. Each open layer is laid out on its own, and is then one box in its parent's layout. */
 
-import { Graph, layout } from "@dagrejs/dagre";
-
 import { Child, fill, h } from "../dom";
+import { Point, Size, arrange } from "./arrange";
 import { Edge, Flow, INPUT, OUTPUT, Part, layersIn } from "./folding";
 import { Branch, lineage, shortName } from "./hierarchy";
 import { s } from "./plot";
@@ -22,21 +21,14 @@ export interface Options<Layer> {
   onPlace(place: number): void;
 }
 
-interface Box {
+interface Box extends Size {
   node: HTMLElement;
-  width: number;
-  height: number;
 }
 
-interface Point {
-  x: number;
-  y: number;
-}
-
-const FIRST_BOXES = 26;
-const [PADDING, HEADER, STRIP, LETTER] = [9, 25, 16, 7];
+const FIRST_BOXES = 18;
+const [PADDING, HEADER, STRIP, WIDEST] = [7, 24, 16, 290];
 const MOST_CELLS = 64;
-const SMALLEST_FIT = 0.62;
+const SMALLEST_FIT = 0.7;
 
 function sized(node: HTMLElement, width: number, height: number): Box {
   Object.assign(node.style, { width: `${width}px`, height: `${height}px` });
@@ -48,16 +40,6 @@ function placed({ node, width, height }: Box, { x, y }: Point): HTMLElement {
   return node;
 }
 
-/** A line through the points that leaves and arrives upright, with an arrowhead. */
-function wire(points: Point[], arrow: boolean): string {
-  const curves = points.slice(1).map(({ x, y }, i) => {
-    const middle = (points[i].y + y) / 2;
-    return `C${points[i].x} ${middle} ${x} ${middle} ${x} ${y}`;
-  });
-  const head = points.at(-1)!.y > points[0].y ? "m-3 -4l3 4l3 -4" : "m-3 4l3 -4l3 4";
-  return `M${points[0].x} ${points[0].y}${curves.join("")}${arrow ? head : ""}`;
-}
-
 export class Diagram<Layer extends Drawable<Layer>> {
   readonly node = h("div.diagram", { role: "group", "aria-label": "Diagram", tabindex: 0 });
   private open = new Set<Layer | Flow<Layer>>();
@@ -66,6 +48,8 @@ export class Diagram<Layer extends Drawable<Layer>> {
   private heated: [HTMLElement, number][] = [];
   private sheet?: Box;
   private chosenZoom?: number;
+  private ruler = document.createElement("canvas").getContext("2d")!;
+  private fonts: string[] = [];
 
   constructor(private options: Options<Layer>) {
     // The costliest blocks open first, for as long as the picture stays small.
@@ -117,13 +101,20 @@ export class Diagram<Layer extends Drawable<Layer>> {
 
   fit(): void {
     if (!this.sheet) return;
-    const fitting = Math.min(1, Math.max(SMALLEST_FIT, (this.node.clientWidth - 24) / this.sheet.width));
+    const [across, down] = [
+      (this.node.clientWidth - 24) / this.sheet.width,
+      (this.node.clientHeight - 25) / this.sheet.height,
+    ];
+    // All of it, if that stays legible.
+    const fitting = Math.min(1, Math.max(SMALLEST_FIT, down >= SMALLEST_FIT ? Math.min(across, down) : across));
     this.sheet.node.style.zoom = String(this.chosenZoom ?? fitting);
   }
 
   draw(): void {
     const { scrollTop, scrollLeft } = this.node;
     const focused = this.node.matches(":focus-within");
+    const style = getComputedStyle(this.node);
+    this.fonts = [style.fontFamily, style.getPropertyValue("--mono")];
     this.heated = [];
     this.sheet = this.flow(this.options.root.flow ?? { parts: [], edges: [] }, [this.options.root], true);
     const hottest = Math.max(...this.heated.map(([, value]) => value)) || 1;
@@ -149,41 +140,31 @@ export class Diagram<Layer extends Drawable<Layer>> {
 
   private flow({ parts, edges }: Flow<Layer>, around: Layer[], outermost = false): Box {
     const boxes = new Map(parts.map((part, i) => [i, this.part(part, around, edges, i)]));
+    const plain = [...boxes.values()].filter((box) => box.node.matches(".box"));
+    const widest = Math.max(...plain.map((box) => box.width));
+    for (const box of plain) if (box.width > widest * 0.6) Object.assign(box, sized(box.node, widest, box.height));
     for (const port of [INPUT, OUTPUT]) {
       const ends = edges.filter((edge) => edge.includes(port));
       const shapes = [...new Set(ends.map((edge) => edge[2]))].slice(0, 3).join(", ");
       if (outermost && port === INPUT && ends.length)
-        boxes.set(port, sized(h("div.given.clip", shapes), 20 + shapes.length * 6.4, 20));
+        boxes.set(port, sized(h("div.given.clip", shapes), 12 + this.width(shapes, "10.5px", true), 18));
       else if (ends.length > 1) boxes.set(port, sized(h("i.port"), 7, 7));
     }
-    const graph = new Graph().setGraph({ nodesep: 10, edgesep: 12, ranksep: 17 });
-    for (const [id, { width, height }] of boxes) graph.setNode(String(id), { width, height });
-    const drawn = edges.filter(([source, target]) => boxes.has(source) && boxes.has(target));
-    for (const [source, target] of drawn) graph.setEdge(String(source), String(target), {});
-    if (boxes.size) layout(graph);
-    const wires = drawn.map(([source, target, shape]) => {
-      const [from, to] = [source, target].map((id) => graph.node(String(id)));
-      const bends: Point[] = graph.edge(String(source), String(target)).points.slice(2, -2);
-      const down = to.y > from.y ? 1 : -1;
-      // An edge meets a box below or above where it comes from, as far as the box's width allows.
-      const meet = (box: typeof from, other: Point, side: number): Point => {
-        const reach = Math.max(box.width / 2 - 16, 0) * (bends.length ? 1 : 0.5);
-        return { x: Math.min(box.x + reach, Math.max(box.x - reach, other.x)), y: box.y + (side * box.height) / 2 };
-      };
-      const end = meet(to, bends.at(-1) ?? from, -down);
-      const start = meet(from, bends[0] ?? end, down);
-      const d = wire([start, ...this.alongside(bends, start, end, down), end], target >= 0);
-      return s(bends.length ? "path.skip" : "path", { d }, s("title", {}, shape));
-    });
-    const { width = 0, height = 0 } = graph.graph();
-    const nodes = [...boxes].map(([id, box]) => placed(box, graph.node(String(id))));
-    return sized(h("div.sheet", s("svg.wires", { width, height }, wires), nodes), width, height);
+    const { width, height, centres, wires } = arrange(
+      boxes,
+      edges.filter(([from, to]) => boxes.has(from) && boxes.has(to)),
+    );
+    const paths = wires.map(({ edge, path, shortcut }) =>
+      s(shortcut ? "path.skip" : "path", { d: path }, s("title", {}, edge[2])),
+    );
+    const nodes = [...boxes].map(([id, box]) => placed(box, centres.get(id)!));
+    return sized(h("div.sheet", s("svg.wires", { width, height }, paths), nodes), width, height);
   }
 
-  /** A long edge turns aside at once, so that it clears the tall boxes that it passes. */
-  private alongside(bends: Point[], start: Point, end: Point, down: number): Point[] {
-    if (!bends.length) return [];
-    return [{ x: bends[0].x, y: start.y + 17 * down }, ...bends, { x: bends.at(-1)!.x, y: end.y - 17 * down }];
+  /** Of a text, in the theme's font for code or for prose. */
+  private width(text: string, style: string, code = false): number {
+    this.ruler.font = `${style} ${this.fonts[Number(code)]}`;
+    return Math.ceil(this.ruler.measureText(text).width * 1.04);
   }
 
   private part(part: Part<Layer>, around: Layer[], edges: Edge[], index: number): Box {
@@ -202,7 +183,7 @@ export class Diagram<Layer extends Drawable<Layer>> {
     const shape = edges.some(([, target, given]) => target === index && given === made) ? "" : made;
     const attributes = { title: operators.join(", "), onclick: () => place !== null && this.options.onPlace(place) };
     const node = h("button.operators.clip", attributes, text, shape && h("span.muted", ` ${shape}`));
-    return sized(node, Math.min(20 + (text.length + shape.length + (shape ? 1 : 0)) * 6.4, 280), 20);
+    return sized(node, Math.min(18 + this.width(`${text} ${shape}`, "10.5px", true), WIDEST), 19);
   }
 
   private total(layers: Layer[]): number {
@@ -241,19 +222,25 @@ export class Diagram<Layer extends Drawable<Layer>> {
     const fold = flow && h("button.fold", { "aria-label": `Fold ${name}`, "aria-expanded": isOpen, onclick });
     const figure = value ? this.options.format(value) : "";
     const line = (...middle: Child[]) => h("div.line", fold, h("b.clip", name), middle, h("span.value", figure));
-    const first = 30 + (flow ? 14 : 0) + (name.length + figure.length) * LETTER;
+    const first = 30 + (flow ? 14 : 0) + this.width(name, "600 11.5px", true) + this.width(figure, "11px");
     if (flow && isOpen) {
       const header = h("header", attributes, line(h("span.muted.clip", type)));
-      return this.frame("open", header, first + type.length * 6, HEADER, this.flow(flow, around));
+      return this.frame(
+        around.length % 2 ? "open.odd" : "open",
+        header,
+        first + 4 + this.width(type, "11px"),
+        HEADER,
+        this.flow(flow, around),
+      );
     }
     const second = h("div.line.muted", h("span.clip", type), h("span.value", shape));
     const node = h(`div.box${flow ? ".closed" : ""}`, { ...attributes, ondblclick: flow && onclick }, line(), second);
     this.heated.push([node, value]);
-    return sized(node, Math.min(Math.max(first, 26 + (type.length + shape.length) * 6.1, 112), 280), 37);
+    return sized(node, Math.min(Math.max(first, 30 + this.width(type + shape, "10.5px"), 112), WIDEST), 36);
   }
 
   private frame(style: string, header: HTMLElement, least: number, top: number, inside: Box): Box {
-    const width = Math.max(inside.width + 2 * PADDING, Math.min(least, 280));
+    const width = Math.max(inside.width + 2 * PADDING, Math.min(least, WIDEST));
     const node = h(`div.frame.${style}`, header, placed(inside, { x: width / 2, y: top + inside.height / 2 }));
     return sized(node, width, top + inside.height + PADDING);
   }
@@ -285,7 +272,7 @@ export class Diagram<Layer extends Drawable<Layer>> {
     ];
     const line = h("div.line", h("b", label), h("span.value", total ? this.options.format(total) : ""));
     const header = h("header", line, h("div.strip", cells));
-    const least = Math.max(100 + label.length * LETTER, cells.length * 4);
+    const least = Math.max(170, cells.length * 4);
     return this.frame("repeats", header, least, HEADER + STRIP, this.flow(repeats[shown], around));
   }
 }

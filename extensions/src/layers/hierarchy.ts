@@ -78,6 +78,7 @@ export class LayerTable<Layer extends Branch<Layer>> {
       onSelect: options.onSelect,
       onKey: (key, layer) => this.key(key, layer),
     });
+    // Whole levels open, for as long as the table stays short.
     let rows = 0;
     for (let level = [options.root]; level.length; level = level.flatMap((layer) => layer.children)) {
       rows += level.reduce((sum, layer) => sum + layer.children.length, 0);
@@ -97,7 +98,12 @@ export class LayerTable<Layer extends Branch<Layer>> {
   show(layer: Layer): void {
     for (const above of lineage(layer.parent)) this.open.add(above);
     this.refresh();
-    if (this.list.items.includes(layer)) this.list.select(layer, true);
+    if (!this.list.items.includes(layer)) return;
+    const { node } = this.list;
+    const before = node.scrollTop;
+    this.list.select(layer, true);
+    node.scrollTop +=
+      Math.sign(node.scrollTop - before) * Math.min(Math.abs(node.scrollTop - before), node.clientHeight / 2);
   }
 
   sortBy(column: Column<Layer> | undefined): void {

@@ -91,7 +91,7 @@ export const layers: View<Data> = {
     const [root] = all;
     const usable = Object.entries(MEASURES).filter(([name, { of }]) => of(root) && (data.timed || name !== "Time"));
     let measure = !data.timed && root.flops ? MEASURES.Arithmetic : (usable[0]?.[1] ?? MEASURES.Time);
-    let selected = all[1];
+    let selected = meant(all, { layer: data.costliest }) ?? all[1];
     const [detail, choices] = [h("div.chosen-layer"), h("div.choices", { role: "group", "aria-label": "Colour by" })];
 
     const show = (layer: Layer, scroll = true) => {
@@ -156,7 +156,6 @@ export const layers: View<Data> = {
     const view = h("div.model.layers", h("div.panes", h("div.picture", tools, diagram.node), table.node), detail);
     host.append(view);
     colorBy(measure);
-    show(meant(all, { layer: data.costliest }) ?? selected);
     return {
       redraw: () => diagram.fit(),
       reveal(selection) {

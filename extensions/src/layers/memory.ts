@@ -146,7 +146,7 @@ export const memory: View<Data> = {
       title: "What checkpointing the block would free from its forward until its backward",
       style: "figure.broad",
       rank: (layer) => layer.kept,
-      cell: (layer) => layer.kept > 0 && h("span.muted", `−${size(layer.kept)}`),
+      cell: (layer) => layer.kept > 0 && layer.parent?.parent && h("span.muted", `−${size(layer.kept)}`),
     };
     const table = new LayerTable<Layer>({
       root: layers[0],

@@ -80,9 +80,9 @@ export class LogChart {
     const width = this.area.clientWidth;
     if (!known.length || !width) return;
     const powers = [...known, ...(ceiling ?? []).slice(0, 1)].filter((value) => value! > 0).map((v) => Math.log10(v!));
-    let low = Math.floor(powers.reduce((a, b) => Math.min(a, b), powers[0] ?? -8));
+    const low = Math.floor(powers.reduce((a, b) => Math.min(a, b), powers[0] ?? -8));
     let high = Math.ceil(powers.reduce((a, b) => Math.max(a, b), low));
-    if (high - low < 2) [low, high] = [high - low ? low - 1 : low - 1, Math.max(high, low + 1)];
+    if (high === low) high++;
     const floor = height - BOTTOM - (known.includes(0) ? 16 : 0);
     const x = (i: number) => LEFT + ((i + 0.5) * (width - LEFT - RIGHT)) / labels.length;
     const y = (value: number) =>
@@ -103,7 +103,7 @@ export class LogChart {
       const value = lines.at(-1)!.values[i];
       cursor.style.display = i < 0 ? "none" : "";
       for (const end of ["x1", "x2"]) cursor.setAttribute(end, String(x(i)));
-      fill(this.reading, i >= 0 && [h("code", labels[i]), " ", h("b", figure(value))]);
+      fill(this.reading, typeof value === "number" && [h("code", `${labels[i]}: `), h("b", figure(value))]);
     };
     const room = Math.floor((width - LEFT) / 13);
     const end = (label: string) => (label.length > room ? `…${label.slice(1 - room)}` : label);
@@ -111,15 +111,7 @@ export class LogChart {
       "svg",
       { width, height, role: "img", "aria-label": this.title },
       shaded.length > 0 &&
-        s("path.ceiling", {
-          d: polyline([
-            [LEFT, height - BOTTOM],
-            [LEFT, shaded[0][1]],
-            ...shaded,
-            [width - RIGHT, shaded.at(-1)![1]],
-            [width - RIGHT, height - BOTTOM],
-          ]),
-        }),
+        s("path.ceiling", { d: `${polyline([[LEFT, shaded[0][1]], ...shaded])}V${height - BOTTOM}H${LEFT}` }),
       ticks.map((power) =>
         tick(y(10 ** power), power >= -2 && power <= 3 ? String(10 ** power).slice(0, 4) : `1e${power}`),
       ),

@@ -142,7 +142,9 @@ export const values: View<Data> = {
       table.show(layer);
       const units = layer.units?.map(([name, units, dead, saturated]) =>
         chip(
-          ["tanh", "sigmoid"].includes(name) ? `${percent(saturated, 1)} saturated` : `${dead} of ${units} units dead`,
+          ["tanh", "sigmoid"].includes(name)
+            ? `${percent(saturated, 1)} saturated`
+            : `${dead} of ${units} units never fired`,
           undefined,
           name,
         ),

@@ -54,7 +54,7 @@ class Step:
         return tuple([make(x, dtypes.BY_NUMPY[x.dtype], self.device) for x in arrays])
 
     def observed(self, *arrays: Any) -> Any:
-        if not self.data:
+        if not self.data or ((recorder := events.current()) and recorder.bare):
             return quietly().run(self.run, *arrays)
         name = self.op.name.removeprefix("prim.")
         return events.within(kinds.KERNEL, name, self.data, None, quietly().run, self.run, *arrays)
@@ -124,7 +124,7 @@ def view_kernel(op: View, device: int) -> Kernel:
     look, quick = in_our_words(backend(device).look), op.on_array if device == CPU else None
 
     def kernel(x: Tensor, *parameters: Any) -> Tensor:
-        if recorders and (recorder := events.current()):
+        if recorders and (recorder := events.current()) and not recorder.bare:
             recorder.instant(kinds.KERNEL, op.name.removeprefix("prim."), {"engine": "view"})
         if quick:
             try:

@@ -33,8 +33,11 @@ class Recorder:
         self.on_result: Callable[[Span, Any, tuple[Any, ...], Any], None] | None = None
         # Whether the observer must see every value, so that a compiled function should run operator by operator.
         self.needs_values = False
+        self.uncompiled = ""  # The name of the latest that did.
         # Whether operators inside others go without spans, so that recording distorts their kernels' times less.
         self.brief = False
+        # Whether spans serve only to give watchers a place, so that kernels need none and operators no description.
+        self.bare = False
         self.cited: dict[str, Location] = {}  # A line of each file that only the events' data refers to.
         # Whether an operator's cached plan runs, as it would unobserved, and is one kernel with no parts to be seen.
         self.sees_plans = False

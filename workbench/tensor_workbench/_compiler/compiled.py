@@ -147,6 +147,8 @@ class Compiled:
 
     def _observed(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         observer = events.current()
+        if observer is not None and observer.needs_values:
+            observer.uncompiled = self._history.name
         if observer is None or observer.needs_values or local.get().included & _INSIDE:
             return self.__wrapped__(*args, **kwargs)
         data: kinds.Call = {}

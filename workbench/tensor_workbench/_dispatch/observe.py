@@ -118,6 +118,15 @@ def _instrument(op: Operator, keys: int) -> Kernel:
             if is_primitive and recorder.on_result is not None:
                 recorder.on_result(outer, op, args, result)
             return result
+        if recorder.bare and not recorder.inherited:
+            span = recorder.begin(kinds.OP, name)
+            try:
+                result = kernel(*args, **kwargs)
+            finally:
+                recorder.end(span)
+            if recorder.on_result is not None:
+                recorder.on_result(span, op, args, result)
+            return result
         state = local.get()
         # An operator that a mode or a user's kernel calls has a line of its own.
         span = recorder.begin(kinds.OP, name, None, user_site(3) if state.modes or is_users else None)

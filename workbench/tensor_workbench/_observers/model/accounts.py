@@ -57,6 +57,12 @@ class Account:
             yield account
             account = account.caller
 
+    def share_with(self, caller: Account) -> None:
+        """A layer that several others call belongs to the innermost that holds them all."""
+        around = set(caller.lineage())
+        if self.caller is not None and self not in around:
+            self.caller = next(account for account in self.caller.lineage() if account in around)
+
     def drop_warm_up(self, steps: int) -> int:
         """Where the first step did the same work as the others but took far longer, count it as one of them."""
         if self.first_step is None or steps < (2 if self.layer else 3):
@@ -131,6 +137,10 @@ class Accounts:
             if account.layer and account.layer.parent and (owner := self.by_name.get(account.layer.parent.name)):
                 owner.parts.append(account)
         return opened
+
+    def owner(self, parameter: Any) -> Account | None:
+        found = self._owners.get(id(parameter))
+        return found[0] if found else None
 
     def count_parameters(self) -> None:
         """Once their model has run, since a lazy layer has no sizes before."""

@@ -65,7 +65,7 @@ def declared(op: Any) -> Formula | None:
 
 _BACKENDS = ("flash_attention", "flash_attention_for_cpu", "efficient_attention", "cudnn_attention")
 # Inference mode hands over composite operators whole, so those are here too.
-PYTORCH: dict[str, Formula] = {
+_ATEN: dict[str, Formula] = {
     **dict.fromkeys(("mm", "bmm", "mv", "dot", "matmul", "linear", "_scaled_mm"), _product(0)),
     **dict.fromkeys(("addmm", "baddbmm", "addmv", "_addmm_activation"), _product(1)),
     **dict.fromkeys(("conv1d", "conv2d", "conv3d"), _convolution),
@@ -81,3 +81,4 @@ PYTORCH: dict[str, Formula] = {
     "_native_multi_head_attention": lambda args, out: _fused_attention(args[0], args[1], args[5:9]),
     "_transformer_encoder_layer_fwd": lambda args, out: _fused_attention(args[0], args[0], args[3:18]),
 }
+PYTORCH = {f"aten::{name}": formula for name, formula in _ATEN.items()}

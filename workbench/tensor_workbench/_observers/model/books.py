@@ -46,7 +46,8 @@ class Books:
             library.wait()
         if not self.compiled:
             self.clock.stop(account, phase)
-        memory.collect()
+        if memory.freed:
+            memory.collect()
         memory.running, memory.phase = account, phase
         if library not in self._first_node:
             self._first_node[library] = 0
@@ -93,10 +94,10 @@ class Books:
             for _, parameter in account.weights():
                 self._label_parameter(account.library, parameter, account)
 
-    def _label_parameter(self, library: Library, parameter: Any, account: Account) -> Buffer | None:
+    def _label_parameter(self, library: Library, parameter: Any, account: Account) -> None:
         if parameter.is_leaf and (gradient := parameter.grad) is not None:
             self.memory.label(library, gradient, GRADIENT, account)
-        return self.memory.label(library, parameter, PARAMETER, account)
+        self.memory.label(library, parameter, PARAMETER, account)
 
     def model_begins(self, library: Library, model: Account, line: Line, inputs: Iterable[Any]) -> None:
         """A step ends when a model is called afresh. One that is given its own results is unrolling one step."""
@@ -155,8 +156,6 @@ class Books:
     def optimizer_begins(self, library: Library, optimizer: Any) -> None:
         self.stop(library, self.outside, FORWARD)
         self.phase = OPTIMIZER
-        if self.memory.step < 2:  # Later, state that is older than the step has been seen.
-            self._label_state(library, optimizer)
         self.clock.start()
 
     def optimizer_ends(self, library: Library, optimizer: Any) -> None:
@@ -171,7 +170,8 @@ class Books:
     def _label_state(self, library: Library, optimizer: Any) -> list[Any]:
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         for parameter in parameters:
-            buffer = self._label_parameter(library, parameter, self.outside)
+            if (owner := self.accounts.owner(parameter)) is None:
+                self._label_parameter(library, parameter, self.outside)
             for state in operands(list(optimizer.state.get(parameter, {}).values()), library.Tensor):
-                self.memory.label(library, state, STATE, buffer.account if buffer else self.outside)
+                self.memory.label(library, state, STATE, owner or self.outside)
         return parameters

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from ..._autograd import engine
 from ..._autograd.modes import is_grad_enabled
+from ..._base.errors import AutogradError
 from ..._core import node as nodes
 from ..._core.saved import Saved
 from ..._core.tensor import Tensor
@@ -20,14 +21,16 @@ from ...cuda import synchronize
 from .library import Removable
 
 
-def _tensors_in(held: Any) -> Iterator[Tensor]:
-    if isinstance(held, Saved):
-        held = held.tensor if isinstance(held.tensor, Tensor) else held.tensor.value
-    if isinstance(held, Tensor):
-        yield held
-    elif isinstance(held, tuple | list):
-        for item in held:
-            yield from _tensors_in(item)
+def _tensors_in(held: Any) -> list[Tensor]:
+    found, queue = [], [held]
+    for item in queue:
+        if type(item) is Saved:
+            item = item.tensor if isinstance(item.tensor, Tensor) else item.tensor.value
+        if isinstance(item, (tuple, list)):
+            queue += item if item and type(item[0]) is not int else ()
+        elif isinstance(item, Tensor):
+            found.append(item)
+    return found
 
 
 class _Allocation:
@@ -36,8 +39,9 @@ class _Allocation:
     __slots__ = ("__weakref__", "bytes")
 
     def __init__(self, array: Any) -> None:
-        steps = zip(array.shape, array.strides, strict=True)
-        self.bytes: int = array.dtype.itemsize * math.prod(size for size, step in steps if step or not size)
+        self.bytes: int = array.size * array.dtype.itemsize
+        if self.bytes and 0 in array.strides:
+            self.bytes //= math.prod(size for size, step in zip(array.shape, array.strides, strict=True) if not step)
 
 
 class _Claim(weakref.ref[Any]):
@@ -113,7 +117,7 @@ class Engine:
     def after_backward(self, callback: Callable[[], None]) -> bool:
         try:
             engine.after_backward(callback)
-        except LookupError:  # The pass is a transform's.
+        except AutogradError:  # The pass is a transform's.
             return False
         return True
 

@@ -11,7 +11,20 @@ from ..._traces.model.facts import INPUT, OUTPUT, Flow, Shape, Vertex, Where
 from .accounts import Account, Line
 
 _MOST_VERTICES = 4000
-_PLUMBING = ("clone", "contiguous", "copy", "to", "to_copy", "unsafe_view", "reshape", "view", "getitem", "flatten")
+_PLUMBING = (
+    "clone",
+    "contiguous",
+    "copy",
+    "to",
+    "to_copy",
+    "unsafe_view",
+    "reshape",
+    "view",
+    "getitem",
+    "flatten",
+    "constant_pad_nd",
+    "slice",
+)
 
 
 @dataclass(slots=True, eq=False)

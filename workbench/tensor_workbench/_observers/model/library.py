@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 _MOST_TENSORS, _DEEPEST = 64, 4
+_SEQUENCES = (tuple, list)
 
 
 class Removable(Protocol):
@@ -100,7 +101,7 @@ def named_tensors(value: Any, tensor: type[Any], name: str = "", depth: int = 0)
     if isinstance(value, tensor):
         return {name: value}
     items: Iterable[tuple[Any, Any]]
-    if isinstance(value, tuple | list):
+    if isinstance(value, _SEQUENCES):
         items = enumerate(value[:_MOST_TENSORS])
     elif isinstance(value, Mapping):
         items = value.items()
@@ -124,10 +125,10 @@ def operands(values: Any, tensor: type[Any]) -> list[Any]:
     if isinstance(values, tensor):
         return [values]
     found = []
-    for value in values if isinstance(values, tuple | list) else ():
+    for value in values if isinstance(values, _SEQUENCES) else ():
         if isinstance(value, tensor):
             found.append(value)
-        elif isinstance(value, tuple | list) and value and isinstance(value[-1], tensor):
+        elif isinstance(value, _SEQUENCES) and value and isinstance(value[-1], tensor):
             found += [item for item in value if isinstance(item, tensor)]
     return found
 
@@ -135,8 +136,8 @@ def operands(values: Any, tensor: type[Any]) -> list[Any]:
 def own_tensors(module: Any, kind: str) -> list[tuple[str, Any]]:
     """A module's `_parameters` or `_buffers`, seen through the wrapper that torch.compile may have put around it."""
     attributes = vars(module) if module is not None else {}
-    if (inner := attributes.get("_modules", {}).get("_orig_mod")) is not None:
-        attributes = vars(inner)
+    if "_orig_mod" in attributes.get("_modules", ()):
+        attributes = vars(attributes["_modules"]["_orig_mod"])
     return [(name, tensor) for name, tensor in attributes.get(kind, {}).items() if tensor is not None]
 
 

@@ -63,7 +63,7 @@ class Memory:
         self.peak = 0
         self.running, self.phase = outside, FORWARD
         self._clock, self._outside = clock, outside
-        self._freed: deque[Buffer] = deque()  # Any thread may add to it.
+        self.freed: deque[Buffer] = deque()  # Any thread may add to it.
         self._changes: list[tuple[int, Buffer, int, Account, int]] = []
         self._relabelled: list[Buffer] = []
         self._holders: dict[tuple[Any, ...], int] = {}
@@ -88,7 +88,7 @@ class Memory:
                 self._changes.append((self._clock.ns, buffer, nbytes - buffer.bytes, self.running, self.phase))
                 buffer.bytes = nbytes
             return buffer
-        buffer = Buffer(storage, self._freed.append)
+        buffer = Buffer(storage, self.freed.append)
         self.buffers[id(storage)] = buffer
         buffer.key, buffer.bytes, buffer.use, buffer.operator = id(storage), nbytes, OTHER, operator or ""
         buffer.counted = buffer.saved_in = buffer.source = buffer.shape = buffer.cut = None
@@ -103,14 +103,13 @@ class Memory:
             self._changes.append((self._clock.ns, buffer, nbytes, self.running, self.phase))
         return buffer
 
-    def label(self, library: Library, tensor: Any, use: int, account: Account) -> Buffer | None:
+    def label(self, library: Library, tensor: Any, use: int, account: Account) -> None:
         """Say what a tensor is for. That holds from the start of the step, since it may be known only at its end."""
         buffer = self.see(library, tensor)
         if buffer is not None and buffer.use != use and buffer.use >= SAVED:
             buffer.use, buffer.account, buffer.within = use, account, None
             self.devices.update([tensor.device.type] if use == PARAMETER else [])
             self._relabelled.append(buffer)
-        return buffer
 
     def save(self, library: Library, tensor: Any, account: Account, line: Line, is_made: bool) -> None:
         """A layer keeps the tensor for its backward. The first to do so holds it."""
@@ -130,7 +129,7 @@ class Memory:
 
     def collect(self) -> None:
         """Note what has been freed."""
-        freed, changes = self._freed, self._changes
+        freed, changes = self.freed, self._changes
         while freed:
             buffer = freed.popleft()
             if self.buffers.get(buffer.key) is buffer:

@@ -19,7 +19,7 @@ _MOST_GROWING = 8
 class _Summaries(Recorder):
     def __init__(self) -> None:
         super().__init__(limit=0)
-        self.brief = self.needs_values = True
+        self.brief = self.bare = self.needs_values = True
         self.compiling: list[Span] = []
         self.summaries: list[Event] = []
 
@@ -41,6 +41,7 @@ class _Summaries(Recorder):
         run: facts.RunFacts = {
             "library": " and ".join(library.name for library in books.growth.libraries),
             "devices": sorted(books.memory.devices),
+            "uncompiled": self.uncompiled,
             "steps": steps,
             "passes": books.passes,
             "updates": books.updates,
@@ -62,7 +63,9 @@ class _Summaries(Recorder):
         self.summaries = events
 
 
-def _blind_spots(watcher: ModelWatcher) -> Iterator[str]:
+def _blind_spots(recorder: Recorder, watcher: ModelWatcher) -> Iterator[str]:
+    if recorder.uncompiled:
+        yield f"`{recorder.uncompiled}` ran uncompiled, so that its layers could be seen."
     if watcher.elsewhere:
         yield f"Not recorded: {watcher.elsewhere:,} calls of layers on other threads."
     compiled = [account.name for account in watcher.books.accounts.called if account.compiled]
@@ -87,4 +90,4 @@ def record(trace: Trace) -> Iterator[Trace]:
         recorder.unwatch()
         watcher.finish()
         recorder.sum_up(books)
-        trace.meta.setdefault("warnings", []).extend(_blind_spots(watcher))
+        trace.meta.setdefault("warnings", []).extend(_blind_spots(recorder, watcher))

@@ -60,21 +60,16 @@ class Census:
             self._window = self._fired, self._examples
 
     def facts(self, where: Callable[[Line], Where]) -> Units:
-        dead, always, examples = 0, 0, self._examples
-        if self._window is not None:
-            fired, examples = self._window
-            never, once, twice = (int((fired == times).sum()) for times in range(3))
-            # Units that fired only once or twice tell how many more would, given more examples (Chao's estimate).
-            dead = max(never - round(once * (once - 1) / (2 * twice + 2)), 0)
-            always = int((fired == examples).sum())
+        fired, examples = self._window or (np.zeros(0), self._examples)
         return {
             "function": self.function,
             "feeder": self.feeder.name if self.feeder else None,
             "location": where(self.line),
             "units": self._units,
             "examples": examples,
-            "dead": dead,
-            "always": always,
+            "dead": int((fired == 0).sum()),
+            "rare": int(((fired > 0) & (fired <= max(2, examples // 100))).sum()),
+            "always": int((fired == examples).sum()),
             "saturated": self._saturated,
             "final": self.final,
         }

@@ -21,7 +21,7 @@ from .library import Library, Removable, dtype_name
 from .sketch import Digest, digest, pooled
 from .units import Census
 
-_MOST_CALLS, _MOST_HOOKS, _MOST_CENSUSES = 4000, 20_000, 4000
+_MOST_CALLS, _MOST_HOOKS, _MOST_CENSUSES = 4000, 8000, 4000
 _SKETCHED_STEPS, _MOST_STEPS, _MOST_STATISTICS = 8, 32, 40_000
 _TENSORS_OF_A_CALL = 8
 Step = dict[tuple[Any, ...], Any]  # Statistics and updates, by account, then parameter, then what they are of.
@@ -76,7 +76,7 @@ class Values:
         self._steps = Thinned[Step](_MOST_STEPS)
         self._seen: dict[int, Watched] = {}
         self._weights: dict[tuple[Account, str], Weight] = {}
-        self._hooks: deque[Removable] = deque()
+        self._hooks: deque[tuple[int, Removable]] = deque()  # Each with its step.
         self._leaf_hooks: list[Removable] = []
         self._arrivals = itertools.count()
         self._order: dict[Account, tuple[int, str]] = {}
@@ -86,7 +86,8 @@ class Values:
         self._sketched: list[Watched] = []
         self._left_out = 0
         self._birth: tuple[Birth, Step] | None = None
-        self._is_scaled = self._is_trained = self._is_updated = False
+        self._is_scaled = self._is_trained = False
+        self._stepped: set[int] = set()  # The ids of the weights that an optimizer has updated in this step.
 
     def _digest(self, library: Library, tensor: Any, scale: float = 1.0) -> Digest | None:
         self.reading = True
@@ -106,9 +107,12 @@ class Values:
         watched = self._seen[id(tensor)] = Watched(found, self._step, version, weakref.ref(tensor))
         if tensor.requires_grad:
             hook = library.on_gradient(tensor, partial(self._gradient, library, watched))
-            (self._leaf_hooks if library.node(tensor) is None else self._hooks).append(hook)
+            if library.node(tensor) is None:
+                self._leaf_hooks.append(hook)
+            else:
+                self._hooks.append((self._number, hook))
             if len(self._hooks) > _MOST_HOOKS:
-                self._hooks.popleft().remove()
+                self._hooks.popleft()[1].remove()
         return watched
 
     def _gradient(self, library: Library, watched: Watched, gradient: Any) -> None:
@@ -220,14 +224,14 @@ class Values:
             census.add(array)
             self._unread += [census] if census.final and census not in self._unread[-8:] else []
 
-    def weigh(self, accounts: list[Account]) -> None:
+    def weigh(self, accounts: list[Account], wanted: Callable[[int], bool] = lambda id: True) -> None:
         """Take the weights as they are now, and note how far each has moved since it was last taken."""
         known: dict[int, Watched] = {}
         for account in accounts:
             for name, parameter in account.weights():
                 assert account.library is not None
                 old = self._weights.get((account, name))
-                if old is not None and old.frozen and not parameter.requires_grad:
+                if not wanted(id(parameter)) or (old is not None and old.frozen and not parameter.requires_grad):
                     continue
                 if id(parameter) not in known and (found := self._digest(account.library, parameter)):
                     known[id(parameter)] = Watched(found, self._step)
@@ -238,7 +242,7 @@ class Values:
                     self._step[account, name, "weight"] = watched.digest.stats
                 elif norm := old.watched.digest.stats.norm:
                     update = float(np.linalg.norm(watched.digest.lanes - old.watched.digest.lanes)) / norm
-                    self._step[account, name, "update"] = update if update or self._is_updated else None
+                    self._step[account, name, "update"] = update if update or id(parameter) in self._stepped else None
                 old.watched, old.frozen, old.id = watched, not parameter.requires_grad, id(parameter)
                 if watched.digest.bad:
                     self._born(account, "weight", watched.digest, name)
@@ -270,27 +274,30 @@ class Values:
                 if found.bad:
                     self._born(weight.account, "gradient", found, weight.name)
         self.scale = None
+        while self._hooks and self._hooks[0][0] < self._number:
+            self._hooks.popleft()[1].remove()
 
     def optimizer_steps(self, parameters: set[int]) -> None:
         self._updates += 1
-        self._is_trained = self._is_updated = True
+        self._stepped |= parameters
+        self.weigh(self._accounts.weighted, parameters.__contains__)
         for weight in self._weights.values():
             weight.optimized |= weight.id in parameters
 
     def end_step(self) -> None:
-        if self._is_trained:
-            self.weigh(self._accounts.weighted)
+        if self._is_trained:  # The program may update weights by hand.
+            self.weigh(self._accounts.weighted, lambda id: id not in self._stepped)
         self._steps.most = max(min(_MOST_STEPS, _MOST_STATISTICS // max(len(self._step), 1)), 4)
         self._steps.add(self._number, self._step)
         self._step = {(w.account, w.name, "weight"): w.watched.digest.stats for w in self._weights.values()}
         self._number += 1
         self._seen.clear()
-        self._is_trained = self._is_updated = False
+        self._is_trained, self._stepped = False, set()
         while self._leaf_hooks:
             self._leaf_hooks.pop().remove()
 
     def remove_hooks(self) -> None:
-        for hook in (*self._hooks, *reversed(self._leaf_hooks)):
+        for hook in (*(hook for _, hook in self._hooks), *reversed(self._leaf_hooks)):
             hook.remove()
 
     def facts(self, layers: list[Account]) -> tuple[ValuesFacts, dict[Account, LayerValues]]:

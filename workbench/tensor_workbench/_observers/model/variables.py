@@ -44,7 +44,8 @@ def line_that_adds(variable: str, codes: Iterable[CodeType]) -> Location | None:
     adds = re.compile(rf"\b{name}(\[.*\])*(\.(append|extend|add|insert)\(|\s*\+=|(?<=\])\s*=[^=]|\s*=.*\b{name}\b)")
     for code in codes:
         for line in sorted({line for _, _, line in code.co_lines() if line}):
-            if adds.search(linecache.getline(code.co_filename, line).partition("#")[0]):
+            text = linecache.getline(code.co_filename, line).partition("#")[0]
+            if adds.search(text) and not text.startswith("get_ipython()"):  # That quotes a magic's whole cell.
                 return line_in(code.co_filename, line, code.co_name)
     return None
 

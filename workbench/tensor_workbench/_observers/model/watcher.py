@@ -115,6 +115,8 @@ class ModelWatcher(Watcher):
             account.caller, account.line, account.settings = caller.account, line, settings(module)
             call.graph = Graph()
             books.accounts.called.append(account)
+        elif account.caller is not caller.account:
+            account.share_with(caller.account)
         account.calls += 1
         call.vertex = caller.graph.add(account, "", line) if caller.graph else None
         call.drawn = caller.drawn or call.graph is not None
@@ -164,17 +166,18 @@ class ModelWatcher(Watcher):
     def operator(self, span: Span, op: Any, args: tuple[Any, ...], result: Any) -> None:
         if isinstance(op, View):
             self.engine.viewed(args[0], result)
-        elif span.thread == self._thread:
-            is_outermost = bool(span.end_ns) and (span.parent is None or span.parent.kind != kinds.OP)
-            formula = arithmetic.declared(op)
-            self._operator(self.engine, span, args, result, formula, is_outermost, _is_in_a_pass(span))
+        elif span.thread != self._thread:
+            return
+        elif span.end_ns and (span.parent is None or span.parent.kind != kinds.OP):
+            self._operator(self.engine, span, args, result, arithmetic.declared(op), _is_in_a_pass(span))
+        elif result is not None:
+            self._operator(self.engine, span, args, result, arithmetic.declared(op), _is_in_a_pass(span), is_part=True)
 
     def torch_operator(self, span: Span, func: Any, args: tuple[Any, ...], kwargs: Data, result: Any) -> None:
         if self.pytorch is None:
             return
         if not func.is_view:
-            formula = arithmetic.PYTORCH.get(span.name.removeprefix("aten::"))
-            self._operator(self.pytorch, span, args, result, formula, True, span.in_backward)
+            self._operator(self.pytorch, span, args, result, arithmetic.PYTORCH.get(span.name), span.in_backward)
         # At the line of the operator before, it is autograd that detaches a result to save it.
         elif span.name == "aten::detach" and span.site != self._last_line and not span.in_backward:
             self._detached(self.pytorch, args[0], span.site)
@@ -192,23 +195,28 @@ class ModelWatcher(Watcher):
             buffer.cut = books.values.cuts.cut(library, tensor, "detach", "detach", line, call.account)
 
     def _operator(
-        self, library: Library, span: Span, args: Any, result: Any, formula: Any, is_outermost: bool, backward: bool
+        self, library: Library, span: Span, args: Any, result: Any, formula: Any, backward: bool, is_part: bool = False
     ) -> None:
-        books = self.books
-        if books.values and books.values.reading:
-            return
-        call, line, name = self._current(), span.site, _plain(span.name)
+        """A part is a primitive inside the operator that the program called."""
+        books, call, line = self.books, self._call, span.site
+        if call.span is not None and call.span.end_ns:
+            call = self._current()
         phase = BACKWARD if backward else OPTIMIZER if books.phase == OPTIMIZER and call is books.top else FORWARD
+        if (phase == OPTIMIZER and args and result is args[0]) or (books.values and books.values.reading):
+            return
         books.stop(library, books.accounts.of(span) if backward else call.account, phase)
-        if backward:
+        if backward and books.phase != BACKWARD:
             books.in_backward(library)
-        self._last_line = line
-        is_forward = is_outermost and phase == FORWARD
-        inputs = [(t, books.see(library, t, line)) for t in operands(args, library.Tensor)] if is_forward else []
-        outputs = [(t, books.memory.see(library, t, line, name)) for t in operands(result, library.Tensor)]
+        name, see, is_called = _plain(span.name), books.memory.see, phase == FORWARD and not is_part
+        inputs = [(t, books.see(library, t, line)) for t in operands(args, library.Tensor)] if is_called else []
+        if isinstance(result, library.Tensor):
+            outputs = [(result, see(library, result, line, name))]
+        else:
+            outputs = [(t, see(library, t, line, name)) for t in operands(result, library.Tensor)]
         if formula is not None and phase == FORWARD and outputs and outputs[0][1] is not None:
             call.account.flops += formula(args, outputs[0][0])
-        if is_forward:
+        if is_called:
+            self._last_line = line
             books.scan(library, [tensor for tensor, _ in inputs], call.account, line)
             if books.values and not books.compiled:
                 self._read(library, call, name, line, inputs, outputs)
@@ -229,8 +237,8 @@ class ModelWatcher(Watcher):
     def _draw(self, call: Call, name: str, line: Line, inputs: Operands, outputs: Operands) -> None:
         data = [(t, b) for t, b in inputs if b is not None and b.use >= SAVED and b.source is not CONSTANT]
         written = [(t, b) for t, b in outputs if b is not None and b.use >= SAVED] if name != "setitem" else data[:1]
-        if call is self.books.top and not any(buffer.source for _, buffer in data):
-            return  # It prepares what the model is given.
+        if call is self.books.top and (name == "ones_like" or not any(buffer.source for _, buffer in data)):
+            return  # It prepares what the model is given, or what backward is.
         if len(data) == 1 and all(buffer is data[0][1] for _, buffer in written) and name not in _ACTIVATIONS:
             return  # A view, or a write that joins nothing.
         vertex = call.graph.add(None, name, line) if call.graph and data else None

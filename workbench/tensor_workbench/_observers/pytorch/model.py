@@ -46,7 +46,6 @@ class PyTorch:
         self._unseen = hook("torch._C._DisableTorchDispatch")
         self._sequence = hook("torch._C._autograd._get_sequence_nr")
         self._leaf = hook("torch._C._functions.AccumulateGrad")
-        self._is_wrapped = hook("torch._C._functorch.is_functorch_wrapped_tensor")
 
     def storage(self, tensor: Any) -> tuple[Any, int] | None:
         try:
@@ -59,7 +58,7 @@ class PyTorch:
                 return None
         except RuntimeError:  # It is sparse, or under a transform.
             return None
-        return None if tensor.is_nested or self._is_wrapped(tensor) else (storage, storage.nbytes())
+        return None if tensor.is_nested else (storage, storage.nbytes())
 
     def shape(self, tensor: Any) -> list[int]:
         return [] if tensor.is_nested else list(tensor.shape)

@@ -196,7 +196,8 @@ class Comparison:
             last = child
         for found in pair.outputs.values():
             pair.allowed = max(pair.allowed, inside.allowed(found))
-            if not inside.explains(found):
+            # Where a setting has changed, even a difference as small as rounding has its explanation.
+            if not inside.explains(found) or (found.size > 4 * inside.size and self.changed_settings(pair, True)):
                 by = found.mismatch or f"its outputs differ by {figure(found.size)}"
                 if last is None:
                     agree = f"agree to {figure(given)}" if given else "are the same"
@@ -216,6 +217,15 @@ class Comparison:
         """Adam turns the rounding in a gradient that should be zero into whole steps."""
         return max(found.rounding, 1e-3)
 
+    def changed_settings(self, pair: Pair, numbers_only: bool = False) -> list[str]:
+        """Libraries write sizes in different ways, but not numbers such as an epsilon."""
+        value = r"-?\d+\.\d*(?:e-?\d+)?|\de-?\d+" if numbers_only else r"\([^)]*\)|[^,]+"
+        was, now = (
+            dict(re.findall(rf"(\w+)=({value})", run.tree.by_name[call["layer"]].facts["settings"]))
+            for run, call in ((self.before, pair.before), (self.after, pair.after))
+        )
+        return [f"`{key}` went from {was[key]} to {now[key]}" for key in was if now.get(key, was[key]) != was[key]]
+
     def _hints(self, pair: Pair) -> str:
         """What the two runs say of themselves that could be the cause."""
         runs = ((self.before, pair.before), (self.after, pair.after))
@@ -224,10 +234,8 @@ class Comparison:
             return (
                 " PyTorch compiled it as a whole, which hides the layers inside; compile them one by one to see more."
             )
-        was, now = (dict(re.findall(r"(\w+)=(\([^)]*\)|[^,]+)", facts["settings"])) for facts in (old, new))
-        changed = [f"`{key}` went from {was[key]} to {now[key]}" for key in was if now.get(key, was[key]) != was[key]]
-        hints = [f"it was a {old['type']} before"] if old["type"] != new["type"] else changed[:3]
-        if pair.before["training"] != pair.after["training"]:
+        hints = [f"it was a {old['type']} before"] if old["type"] != new["type"] else self.changed_settings(pair)[:3]
+        if not hints and pair.before["training"] != pair.after["training"]:
             hints.append(f"it was in training mode only {'before' if pair.before['training'] else 'after'}")
         if not hints and (pair.before["random"] or pair.after["random"]):
             hints.append("it draws random numbers, so call `eval()`, or seed both runs alike in one library")

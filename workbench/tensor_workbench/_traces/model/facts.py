@@ -41,7 +41,7 @@ class LayerFacts(TypedDict):
 
     type: str
     settings: str
-    parent: str | None  # The layer that first called it, or for one that never ran, its nearest owner.
+    parent: str | None  # The innermost layer around all its calls, or if it never ran, its nearest owner.
     calls: int
     compiled: bool
     outputs: list[Shape]
@@ -61,6 +61,7 @@ class RunFacts(TypedDict):
 
     library: str
     devices: list[str]
+    uncompiled: str  # A function of `wb.compile` that ran operator by operator, if any.
     steps: int
     passes: int  # Backward.
     updates: int  # Steps of an optimizer.
@@ -157,7 +158,9 @@ class Units(TypedDict):
     location: Where
     units: int
     examples: int
-    dead: int  # Those that never fired, less those that are probably just rare.
+    # How many never fired, seldom did, and always did.
+    dead: int
+    rare: int
     always: int
     saturated: float  # The share of outputs.
     final: bool  # No layer with weights reads the result.

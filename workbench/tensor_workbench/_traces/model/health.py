@@ -43,10 +43,13 @@ def latest(rows: Sequence[Any]) -> Stats | None:
 
 
 def is_dead(units: Units) -> bool:
-    # Where a signal is faint beside the biases, as many units are always on as always off, and training frees both.
     dead, always = units["dead"], units["always"]
+    # Where many units fire seldom, the layer is sparse, and more examples would wake others.
+    if units["examples"] < _FEWEST_EXAMPLES or units["rare"] > dead / 4:
+        return False
+    # Where a signal is faint beside the biases, as many units are always on as always off, and training frees both.
     beyond_chance = dead - always > 3 * math.sqrt(dead + always) or dead == units["units"] >= 4
-    return units["examples"] >= _FEWEST_EXAMPLES and dead - always >= DEAD * units["units"] and beyond_chance
+    return dead - always >= DEAD * units["units"] and beyond_chance
 
 
 class Health:

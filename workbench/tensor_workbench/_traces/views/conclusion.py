@@ -29,7 +29,14 @@ def _conclusion(found: Comparison) -> tuple[str, str]:
     sizes += f" and gradients by {figure(max(backward))}" if backward else ""
     if worst > _DRIFTED:
         return f"The runs drift apart, but no one layer adds more than rounding could: in {calls}, {sizes}.", "warning"
-    return f"The runs agree to within rounding: in {calls}, {sizes}.", "good"
+    sentence = f"The runs agree to within rounding: in {calls}, {sizes}."
+    for pair in found.finished:
+        if changed := found.changed_settings(pair, numbers_only=True):
+            return f"{sentence} In {found.label(pair)}, {changed[0]}, to no visible effect.", "info"
+    differ = [any(gap.size for gap in pair.outputs.values()) for pair in found.finished]
+    if True in differ and differ.index(True) > 2:
+        sentence += f" They are identical up to {found.label(found.finished[differ.index(True)])}."
+    return sentence, "good"
 
 
 def _notes(found: Comparison) -> list[str]:
@@ -64,6 +71,8 @@ def concluded(before: Recording, after: Recording) -> tuple[list[Event], dict[st
         for pair in found.finished
     ]
     finding, tone = _conclusion(found)
+    if tone == "good" and (name := found.after.tree.run["uncompiled"] or found.before.tree.run["uncompiled"]):
+        finding += f" `{name}` was recorded uncompiled; `wb.compile(..., check=True)` tests its kernels."
     sides = [
         {"title": trace.meta.get("title", ""), "library": run.tree.run["library"]}
         for trace, run in ((before, found.before), (after, found.after))

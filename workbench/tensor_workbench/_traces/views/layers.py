@@ -65,11 +65,13 @@ def _finding(tree: Tree, costliest: Branch, totals: Totals, timed: bool) -> str:
         sentence = f"{name} is the costliest layer: {duration(own / steps)}{each}, "
         sentence += f"{share(own, whole)} of the {duration(whole / steps)} spent in layers"
         sentence += f", and {share(facts['backward_ns'], own)} of that in backward." if facts["backward_ns"] else "."
+    elif not whole:
+        sentence = "No layer ran a product, a convolution or attention, and the meta device has no times."
     else:
         sentence = f"{name} is the costliest layer: {amount(own / steps, 'FLOP')}{each}, "
         sentence += f"{share(own, whole)} of the model's {amount(whole / steps, 'FLOP')} forward."
     pattern, members = max(tree.families().items(), key=lambda item: sum(_cost(b, timed) for b in item[1]))
-    if len(members) > 1:
+    if len(members) > 1 and whole:
         together = sum(_cost(branch, timed) for branch in members)
         sentence += f" Together, the {len(members):,} layers {pattern} take {share(together, whole)}."
     outside = _cost(tree.root, timed) + run["optimizer_ns"]
