@@ -16,7 +16,19 @@ import operator_table as table
 import tensor_workbench as wb
 from compiler.tiers import followed, unplanned
 
-SIZES = [{}, {}, {3: 5}, {3: 6, 4: 7}, {3: 9, 4: 5}, {3: 7, 4: 8}, {3: 11, 4: 6}, {3: 8, 4: 12}, {3: 1}, {3: 10, 4: 9}, {}]
+SIZES = [
+    {},
+    {},
+    {3: 5},
+    {3: 6, 4: 7},
+    {3: 9, 4: 5},
+    {3: 7, 4: 8},
+    {3: 11, 4: 6},
+    {3: 8, 4: 12},
+    {3: 1},
+    {3: 10, 4: 9},
+    {},
+]
 
 
 def sample(step):

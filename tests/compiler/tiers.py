@@ -3,19 +3,18 @@
 import contextlib
 
 import tensor_workbench as wb
-from tensor_workbench._dispatch.operator import operators
+from tensor_workbench._base import events
 
 
 @contextlib.contextmanager
 def unplanned():
     """Every operator runs its decomposition."""
-    for op in operators.values():
-        op.table = op.plain
-    try:
-        yield
-    finally:
-        for op in operators.values():
-            op.table = op.quick
+    with events.muted():  # As if someone were recording, though no one hears.
+        events.recorders.append(None)
+        try:
+            yield
+        finally:
+            events.recorders.remove(None)
 
 
 def followed(function, **options):

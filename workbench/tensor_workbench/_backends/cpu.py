@@ -6,59 +6,49 @@ plan would.
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
 from tensor_workbench_kernels import numpy_target
+from tensor_workbench_kernels.layout import Layout
 from tensor_workbench_kernels.numpy_target import quietly
 
 from .._base import dtypes
 from .._base.events import recorders
-from .._core.tensor import Tensor
+from .._core.tensor import Tensor, make
 from .._dispatch.keys import CPU
 from .._dispatch.operator import Kernel
 from .._primitives.formula import POINTWISE, Formula
 from . import jit
 from .registrar import register
-from .seam import passes
 
 _new, _as_array = object.__new__, np.asarray
-_add_along: Any = np.add.reduce
 
 
 def _with_shortcut(op: Any, planned: Kernel) -> Kernel:
     if not isinstance(op, Formula):
         return planned
-    ufunc = numpy_target.FUNCTIONS.get(name := op.name.removeprefix("prim."))
-    if op.family == POINTWISE and op.arity == 1 and not op.static:
-        return _unary(op, ufunc if isinstance(ufunc, np.ufunc) else None, planned)
-    if op.family == POINTWISE and isinstance(ufunc, np.ufunc):
-        return _binary(ufunc, planned)
-    return _sum(planned) if name == "sum" else planned
+    ufunc = numpy_target.FUNCTIONS.get(op.name.removeprefix("prim."))
+    if op.family == POINTWISE and isinstance(ufunc, np.ufunc) and not op.static:
+        return _unary(op, ufunc, planned) if op.arity == 1 else _binary(ufunc, planned)
+    return planned
 
 
-def _unary(op: Formula, ufunc: Any, planned: Kernel) -> Kernel:
-    known: dict[dtypes.dtype, tuple[Any, dtypes.dtype, int]] = {}
-
-    def learn(x: Tensor) -> tuple[Any, dtypes.dtype, int]:
-        program, _, _, ((_, dtype), *others) = op.plan((x,))
-        usable = not others and program.outputs[0].args and all(node.op != "position" for node in program.nodes)
-        direct = ufunc if len(program.nodes) == 2 else None
-        known[x.dtype] = direct or (usable and numpy_target.function(program)), dtype, passes(program)
-        return known[x.dtype]
+def _unary(op: Formula, ufunc: np.ufunc, planned: Kernel) -> Kernel:
+    @functools.cache
+    def result(dtype: dtypes.dtype) -> dtypes.dtype | None:
+        """None unless the ufunc is all that there is to do."""
+        program, _, _, ((_, made), *_) = op.plan_for([Layout((), (), dtype._numpy)])
+        return made if len(program.nodes) == 2 else None
 
     def kernel(x: Tensor) -> Tensor:
-        a = x._data
-        function, dtype, count = known.get(x.dtype) or learn(x)
-        if a.size * count >= jit.threshold or recorders or not (function and a.flags.c_contiguous):
+        a, dtype = x._data, result(x.dtype)
+        if a.size >= jit.threshold or recorders or not (dtype and a.flags.c_contiguous):
             return planned(x)
-        data = quietly().run(ufunc, a) if function is ufunc else quietly().run(function, (), (), a)[0]
-        out = _new(Tensor)
-        out._data, out.dtype, out._keys = data if type(data) is ndarray else _as_array(data), dtype, CPU
-        out._edge = out._grad = out._storage = out._view = out._wrapped = None
-        return out
+        return make(_as_array(quietly().run(ufunc, a)), dtype, CPU)
 
     return kernel
 
@@ -84,21 +74,6 @@ def _binary(ufunc: np.ufunc, planned: Kernel) -> Kernel:
         out = _new(Tensor)
         out._data, out._keys = data if type(data) is ndarray else _as_array(data), CPU
         out.dtype = dtype if data.dtype is dtype._numpy else dtypes.BY_NUMPY[data.dtype]
-        out._edge = out._grad = out._storage = out._view = out._wrapped = None
-        return out
-
-    return kernel
-
-
-def _sum(planned: Kernel) -> Kernel:
-    def kernel(x: Tensor, axes: tuple[int, ...], keepdim: bool) -> Tensor:
-        a, dtype = x._data, x.dtype
-        size = a.size
-        if size >= jit.threshold or size > numpy_target.SHORT_SUM or recorders or dtype.itemsize < 4 or not size:
-            return planned(x, axes, keepdim)
-        out = _new(Tensor)
-        out._data = _as_array(quietly().run(_add_along, a, axes, dtype._numpy, None, bool(keepdim)), None, "C")
-        out.dtype, out._keys = dtype, CPU
         out._edge = out._grad = out._storage = out._view = out._wrapped = None
         return out
 

@@ -25,6 +25,7 @@ from .._primitives.formula import Formula
 from . import jit
 
 _EXACT = {"operand", "constant", "position", "where", "add", "sub", "mul", "div", "neg", "sqrt", "eq", "ne", "lt", "le"}
+_MANY_PASSES, _ELEMENTS_IN_A_CALL = 4, 8192
 _OUR_ERRORS = {
     IndexError: errors.IndexingError,
     Refused: errors.ArgumentError,
@@ -67,13 +68,19 @@ def in_our_words(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @functools.lru_cache(maxsize=4096)
-def passes(program: Program) -> int:
+def _passes(program: Program) -> int:
     """NumPy goes over the elements once for each operation, so a longer formula repays its kernel sooner."""
     return max(sum(bool(node.args) for node in program.nodes), 1)
 
 
+def _work(program: Program, size: int) -> float:
+    """However small they are, many passes take NumPy longer than a kernel takes for thousands of elements."""
+    is_long = _passes(program) + 3 * program.reduces >= _MANY_PASSES and program.outputs[0].dtype == np.float32
+    return size and (size + is_long * _ELEMENTS_IN_A_CALL) * _passes(program)
+
+
 @functools.lru_cache(maxsize=4096)
-def _is_exact(program: Program) -> bool:
+def is_exact(program: Program) -> bool:
     """Whether IEEE 754 or two's complement fixes every bit of its results."""
     return all(node.op in _EXACT and node.dtype.char in "fd?lq" for node in program.nodes)
 
@@ -92,7 +99,7 @@ def prepare(
     """
     out = out or op.layouts(*signature)
     if isinstance(op, Formula):
-        compiled |= repeated and _is_exact(op.plan_for(signature).program)
+        compiled |= repeated and is_exact(op.plan_for(signature).program)
         launch = _formula(op, device, signature, out, compiled)
     else:
         launch = _structured(op, CUDA if op.call is P.transfer else device, signature, out[0], compiled)
@@ -102,7 +109,7 @@ def prepare(
 
 def _formula(op: Formula, device: int, signature: Sequence[Any], out: Sequence[Layout], compiled: bool) -> Launch:
     program, shape, axes, _ = op.plan_for(signature)
-    chosen = backend(device, math.inf if compiled else math.prod(shape) * passes(program))
+    chosen = backend(device, math.inf if compiled else _work(program, math.prod(shape)))
     kept = with_row_axes(out, shape, axes)
     launch = chosen.prepare(program, signature[: op.arity], shape, axes, kept)
     if kept == list(out):

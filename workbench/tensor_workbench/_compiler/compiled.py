@@ -270,7 +270,7 @@ class Compiled:
     def _account(self, data: kinds.Call, ran: Any, start: int, shown: kinds.Call | None) -> None:
         # With static sizes each plan counts as compiled afresh, though the machine code is shared.
         static = self._dynamic is False
-        sources = {hash((k.source, static and plan)) for plan in ran for k in plan.kernels if k.source}
+        sources = {hash((k["source"], static and plan)) for plan in ran for k in plan.summary if k["source"]}
         try:
             self._history.add(data, sources, (start, perf_counter_ns(), user_site()), static)
         finally:

@@ -5,12 +5,15 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensor_workbench_kernels.backend import Launch
 from tensor_workbench_kernels.numpy_target import quietly
+from tensor_workbench_kernels.sizes import is_unknown
 
+from .._base import events, kinds
 from .._base.errors import WorkbenchError
 from .._base.events import recorders
 from .._base.location import user_site
@@ -31,11 +34,58 @@ def _function(text: str) -> FunctionType:
     return scope.pop("run")
 
 
+class Kernel(NamedTuple):
+    place: int  # Among its function's constants.
+    name: str
+    operators: list[str]
+    launch: Launch
+    bytes: int | None  # None, like `flops`, where it depends on sizes that are not known yet.
+    flops: int | None
+
+    def observed(self, run: Callable[..., Any], *args: Any) -> Any:
+        if (recorder := events.current()) is None:
+            return run(*args)
+        span = recorder.begin(kinds.KERNEL, self.name, (Kernel.describe, self, sum([x.nbytes for x in args])))
+        try:
+            return run(*args)
+        finally:
+            recorder.end(span)
+
+    def describe(self, given: int) -> kinds.Kernel:
+        engine = "blas" if self.name == "matmul" and self.launch.engine == "numpy" else self.launch.engine
+        work: kinds.Kernel = {"bytes": self.bytes or given, "flops": self.flops or None}
+        return {"engine": engine, "source": self.launch.source, "operators": self.operators, **work}
+
+
+class Kernels(list[Kernel]):
+    """The first constant of every generated function."""
+
+    def describe(self) -> kinds.Kernel:
+        """All as one, which is how a profile shows an operator's plan."""
+        return {
+            "engine": "plan" if self else "view",
+            "operators": [name for kernel in self for name in kernel.operators],
+            "bytes": sum(kernel.bytes or 0 for kernel in self),
+            "flops": sum(kernel.flops or 0 for kernel in self) or None,
+        }
+
+
+def observed(function: Any) -> Callable[..., Any]:
+    """A generated function, with an event for each kernel that does not report itself."""
+    constants = list(function.__self__)
+    for kernel in constants[0]:
+        if kernel.launch.engine:
+            constants[kernel.place] = MethodType(kernel.observed, constants[kernel.place])
+    return MethodType(function.__func__, tuple(constants))
+
+
 class Source:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.values: list[Any] = []
         self._names: dict[int, str] = {}
+        self.kernels = Kernels()
+        self.constant(self.kernels)
 
     def constant(self, value: Any) -> str:
         if id(value) not in self._names:
@@ -43,15 +93,23 @@ class Source:
             self.values.append(value)
         return self._names[id(value)]
 
-    def place(self, value: Any) -> int:
-        """Where a constant stands among those that the function is bound to."""
-        return int(self.constant(value)[1:])
+    def kernel(self, run: Any, name: str, operators: list[str], launch: Launch, moved: Any, flops: Any) -> str:
+        """A constant that is a kernel: one of a launch's functions."""
+        work = [None if is_unknown(amount) else amount for amount in (moved, flops)]
+        self.kernels.append(Kernel(len(self.values), name, operators, launch, work[0], work[1]))
+        self._names[-len(self.values)] = f"c{len(self.values)}"  # Not shared, since two kernels may be one ufunc.
+        self.values.append(run)
+        return f"c{len(self.values) - 1}"
 
     def function(self, parameters: Iterable[str]) -> Callable[..., Any]:
         """A method whose `__self__` is the tuple of its constants."""
         unpacking = f"[{', '.join(self._names.values())}] = constants"
         text = "\n    ".join([f"def run({', '.join(['constants', *parameters])}):", unpacking, *self.lines])
         return MethodType(_function(text), tuple(self.values))
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
 
 
 def listed(items: Iterable[str]) -> str:

@@ -86,7 +86,7 @@ class Node:
 
     def shown(self, output: int) -> Edge:
         """What a user sees. A compiled call is one node, but the plans of eager operators must not show."""
-        return (self, output) if self.graph is not None and self.graph.is_fused else self.inner(output)
+        return (self, output) if self.graph is not None and self.graph.is_compiled else self.inner(output)
 
     def register_prehook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """Call `hook(grad_outputs)` before this step. What it returns replaces them."""

@@ -46,10 +46,8 @@ def keys_in(value: Any) -> int:
     if isinstance(value, (tuple, list)):
         keys = 0
         for item in value:
-            if isinstance(item, Keyed):
-                keys |= item._keys
-            elif type(item) is not int and type(item) is not float:
-                keys |= keys_in(item)
+            if type(item) is not int and type(item) is not float:
+                keys |= item._keys if isinstance(item, Keyed) else keys_in(item)
         return keys
     return value._keys if isinstance(value, Keyed) else 0
 

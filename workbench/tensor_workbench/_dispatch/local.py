@@ -8,7 +8,7 @@ from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from .keys import AUTOCAST, AUTOGRAD, FOLLOW, PYTHON
+from .keys import AUTOCAST, AUTOGRAD, FOLLOW, PYTHON, RECORD
 
 T = TypeVar("T")
 NEVER = math.inf
@@ -44,6 +44,7 @@ class State:
     masks: tuple[int, int, int, int] = field(init=False)  # What a trace keeps of this state.
     # Stands for the state in a signature. It is None where a user's code sees operators, so that none can be planned.
     token: str | None = field(init=False, compare=False)
+    is_plain: bool = field(init=False, compare=False)  # It has a token, and is inside no compiled call.
     _twin: State | None = field(init=False, compare=False, repr=False)  # With the Follow key, or without.
 
     def __post_init__(self) -> None:
@@ -51,9 +52,10 @@ class State:
         self.allowed = ~(self.excluded | (AUTOGRAD if self.record_from else 0))
         self.masks = (self.added, self.allowed, self.excluded, self.included)
         self.token = self._twin = None
-        if not (self.modes or self.levels or self.saved_hooks):
+        if not (self.modes or self.levels or self.saved_hooks) and self.record_from in (0, NEVER):
             parts = self.included & ~FOLLOW, self.excluded, self.record_from, self.inference, self.autocast
             self.token = _tokens.get(parts) or _new_token(parts)
+        self.is_plain = self.token is not None and not self.included & (RECORD | FOLLOW)
 
     def following(self, wanted: bool) -> State:
         if wanted == bool(self.included & FOLLOW):

@@ -102,17 +102,21 @@ def _describe(
 
 def _instrument(op: Operator, keys: int) -> Kernel:
     plain, name = op.plain[keys], op.name
-    planned = functools.cache(lambda: op.shortcuts[keys][1]())
+    has_plans = op.planned is not None and not keys & K.CUDA  # A device times each of its kernels itself.
     is_primitive, is_users = name.startswith("prim."), "::" in name
     entries = op.route(keys)
     # Describing reads source files, which would count as the time of the first traced call.
     route = functools.cache(lambda: {key: describe_entry(key, entry) for key, entry in entries})
 
+    def planned(*args: Any, **kwargs: Any) -> Any:
+        result = op.planned()(*args, **kwargs)  # type: ignore[misc]
+        return plain(*args, **kwargs) if result is NotImplemented else result
+
     def observed(*args: Any, **kwargs: Any) -> Any:
         recorder = events.current()
         if recorder is None:
             return plain(*args, **kwargs)
-        kernel = planned() if recorder.sees_plans else plain
+        kernel = planned if has_plans and recorder.sees_plans else plain
         if recorder.brief and (outer := recorder.innermost()) and outer.kind in ("op", "backward"):
             result = kernel(*args, **kwargs)
             if is_primitive and recorder.on_result is not None:
@@ -153,7 +157,7 @@ def _instrument(op: Operator, keys: int) -> Kernel:
 def adopt(op: Operator, recording: bool) -> None:
     if recording and op.observed is None:
         op.observed = Table(lambda keys: _instrument(op, keys))
-    op.table = op.observed if recording and op.observed is not None else op.quick
+    op.table = op.observed if recording and op.observed is not None else op.plain
 
 
 def _switch(recording: bool) -> None:

@@ -24,10 +24,6 @@ operators: dict[str, Operator] = {}
 # Goes up with every change of registration. Compiled functions guard on it.
 epoch = 0
 caches: weakref.WeakSet[Any] = weakref.WeakSet()  # Each is cleared when the epoch moves.
-# `shortcut(op, keys, kernel)` gives a kernel with the same results that may be quicker, and what makes its twin for
-# profiles. The compiler fills it.
-shortcut: Callable[[Any, int, Kernel], tuple[Kernel, Callable[[], Kernel]]]
-shortcut = lambda op, keys, kernel: (kernel, lambda: kernel)  # noqa: E731
 
 
 @dataclass(eq=False)
@@ -74,9 +70,9 @@ class Operator:
         self.schema = Schema(prototype)
         self.registrations: dict[int | str, list[Registration]] = {}
         self.retired = ""
-        self.plain = Table(self._compose)
-        self.shortcuts: Any = Table(lambda keys: shortcut(self, keys, self.plain[keys]))  # type: ignore[arg-type,return-value]
-        self.quick = self.table = Table(lambda keys: self.shortcuts[keys][0])
+        self.plain = self.table = Table(self._compose)
+        # Where a profile wants the plans that really run: gives a kernel, whose result may be NotImplemented.
+        self.planned: Callable[[], Kernel] | None = None
         self.observed: Table | None = None
         self.call = make_entry(self, prototype)
         operators[name] = self
@@ -166,8 +162,6 @@ def _invalidate(changed: Any) -> None:
         caches.pop().clear()
     for op in list(changed):
         op.plain.clear()
-        op.shortcuts.clear()
-        op.quick.clear()
         if op.observed is not None:
             op.observed.clear()
 

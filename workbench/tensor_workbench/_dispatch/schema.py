@@ -21,6 +21,8 @@ _SPELLINGS = {"axis": "dim", "from": "start", "keepdims": "keepdim", "split_size
 _SPELLINGS |= dict.fromkeys(("indices", "sections"), "indices_or_sections")
 # The default of a required parameter whose argument may come under another spelling.
 _ABSENT: Any = object()
+# Gives lines that an entry runs first, which may return its result by a quicker way, and their names. See `_compiler`.
+shortcut: Callable[[Any], tuple[list[str], dict[str, Any]]] = lambda op: ([], {})  # noqa: E731
 
 
 class Schema:
@@ -29,6 +31,16 @@ class Schema:
         self.parameters = list(self.signature.parameters.values())
         self.names = [p.name for p in self.parameters]
         self.axes = [p.name for p in self.parameters if "Axis" in str(p.annotation) or "Axes" in str(p.annotation)]
+
+    @property
+    def declared(self) -> str:
+        """The parameters, as the text of a function that takes them all."""
+        return str(inspect.Signature([Parameter(p.name, p.kind) for p in self.parameters]))[1:-1]
+
+    @property
+    def passed(self) -> str:
+        spelling = {Parameter.VAR_POSITIONAL: "*{0}", Parameter.KEYWORD_ONLY: "{0}={0}"}
+        return ", ".join(spelling.get(p.kind, "{0}").format(p.name) for p in self.parameters)
 
     def __str__(self) -> str:
         return str(self.signature).replace("'", "")
@@ -111,7 +123,7 @@ def _call_with_extras(op: Any, extras: dict[str, Any], /, *args: Any, **kwargs: 
 _TEMPLATE = """\
 def entry({declared}):
     try:{extras}
-        _state = _get()
+        _state = _get(){shortcut}
         return _op.table[({keys}) & _state.allowed]({passed})
     except Exception as _error:
         try:
@@ -153,16 +165,13 @@ def make_entry(op: Any, prototype: Any) -> Callable[..., Any]:
 def _generate(op: Any, entry: Any) -> Callable[..., Any]:
     """A function of fixed arity is several times faster to call than one that takes `*args, **kwargs`."""
     parameters, public = op.schema.parameters, op.public
-    bare = [Parameter(p.name, p.kind) for p in parameters]
-    if public:
-        bare.append(Parameter("_extras", Parameter.VAR_KEYWORD))
-    spelling = {Parameter.VAR_POSITIONAL: "*{0}", Parameter.KEYWORD_ONLY: "{0}={0}"}
-    passed = ", ".join(spelling.get(p.kind, "{0}").format(p.name) for p in parameters)
+    passed, (lines, names) = op.schema.passed, shortcut(op)
     required = [p.name for p in parameters if p.default is Parameter.empty and p.kind is p.POSITIONAL_OR_KEYWORD]
     respelled = list(itertools.dropwhile(lambda name: name not in _SPELLINGS.values(), required)) if public else []
     unusual = " or ".join(["_extras", *(f"{name} is _ABSENT" for name in respelled)])
     source = _TEMPLATE.format(
-        declared=str(inspect.Signature(bare))[1:-1],
+        declared=", ".join(filter(None, (op.schema.declared, "**_extras" * public))),
+        shortcut="".join(f"\n        {line}" for line in lines),
         extras=f"\n        if {unusual}: return _with_extras(_op, _extras, {passed})" if public else "",
         keys=" | ".join([*filter(None, map(_keys_source, parameters)), "_state.added"]),
         passed=passed,
@@ -170,7 +179,7 @@ def _generate(op: Any, entry: Any) -> Callable[..., Any]:
     )
     scope = entry.__globals__
     scope.update(_get=local.get, _keys_in=keys_in, _Keyed=Keyed, _ABSENT=_ABSENT, _isinstance=isinstance)
-    scope.update(_annotate=_annotate, _with_extras=_call_with_extras)
+    scope.update(names, _annotate=_annotate, _with_extras=_call_with_extras)
     exec(_compiled(source), scope, made := dict[str, Any]())
     optional = [p for p in parameters if p.default is not Parameter.empty]
     defaults = tuple(p.default for p in optional if p.kind is not Parameter.KEYWORD_ONLY)

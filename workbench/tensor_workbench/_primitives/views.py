@@ -67,6 +67,9 @@ def _reshape(array: np.ndarray, shape: Ints) -> np.ndarray:
     return array.reshape(shape, copy=False)
 
 
+_reshape.unchecked = np.ndarray.reshape  # type: ignore[attr-defined]  # For a plan, which knows that it is a view.
+
+
 def _within(bound: int | None, size: int, otherwise: int) -> int:
     """A slice's bound, as Python takes it. `range` would do, but would fix a plan to one size."""
     return otherwise if bound is None else max(bound + size, 0) if bound < 0 else min(bound, size)

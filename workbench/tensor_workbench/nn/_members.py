@@ -18,6 +18,19 @@ def join(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
 
 
+class Usual:
+    """A parameter that a class's instances usually have. It is found without the exception that `__getattr__` costs."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, module: Any, owner: Any = None) -> Any:
+        try:
+            return module.__dict__["_parameters"][self.name]
+        except KeyError:
+            raise AttributeError(self.name) from None
+
+
 class Members:
     """The three tables are the only record of what a module holds: attribute access reads and writes them."""
 
@@ -64,7 +77,11 @@ class Members:
         return sorted(name for name in names if not name[0].isdigit())
 
     def _table_of(self, name: str) -> str | None:
-        return next((table for table in _TABLES if name in self.__dict__.get(table, ())), None)
+        own = self.__dict__
+        for table in _TABLES:
+            if name in own.get(table, ()):
+                return table
+        return None
 
     def _register(self, table: str, name: str, value: Any, replace: bool = False) -> None:
         owner, state = type(self).__name__, self.__dict__

@@ -48,8 +48,9 @@ class Module(Hooked, Stateful):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if events.recorders and (recorder := events.current()):
             return recorder.call_layer(self, Module, call_with_hooks, args, kwargs, {})
-        backward = self._backward_hooks or self._backward_pre_hooks
-        if everywhere or backward or self._forward_hooks or self._forward_pre_hooks:
+        own = self.__dict__  # An attribute of a class that has `__getattr__` takes three times as long.
+        backward = own["_backward_hooks"] or own["_backward_pre_hooks"] if "_backward_hooks" in own else self._modules
+        if everywhere or backward or own["_forward_hooks"] or own["_forward_pre_hooks"]:
             return call_with_hooks(self, args, kwargs)
         return self.forward(*args, **kwargs)
 

@@ -20,7 +20,7 @@ from tensor_workbench_kernels.sizes import Derivation, is_unknown
 from ..._base.dtypes import dtype
 from ..._core.tensor import Tensor
 from ..._dispatch.operator import Operator
-from ..source import listed
+from ..source import Kernels, listed
 
 Numbers = tuple[Any, ...]
 _MOST_CANDIDATES = 48
@@ -32,7 +32,7 @@ class Shared:
     __slots__ = ()
 
 
-_NEVER_COPIED = (Shared, Operator, Program, Expr, dtype, Tensor, Derivation, type)
+_NEVER_COPIED = (Shared, Kernels, Operator, Program, Expr, dtype, Tensor, Derivation, type)
 
 
 def _is_number(item: Any) -> bool:

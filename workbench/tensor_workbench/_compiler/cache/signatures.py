@@ -20,6 +20,7 @@ from ..._core import device as devices
 from ..._core.layout import Ints, Size
 from ..._core.tensor import Tensor
 from ..._dispatch.operator import Operator
+from ..source import indented
 
 Form = tuple[Ints, Ints, dtypes.dtype, int]
 _LONGEST = 128
@@ -47,21 +48,26 @@ def is_form(item: Any) -> bool:
 def describe(value: Any, form: Callable[[Tensor], Any] = form_of) -> Any:
     kind = type(value)
     if kind is tuple or kind is list or kind is Size:
+        if len(value) > _LONGEST:
+            return _UNKNOWN
+        items: list[Any] = [kind]
         for item in value:
-            if type(item) is not int:
-                return (kind, *[describe(item, form) for item in value]) if len(value) <= _LONGEST else _UNKNOWN
-        return (kind, *value) if len(value) <= _LONGEST else _UNKNOWN
+            if type(item) is int or item is None:
+                items.append(item)
+            else:
+                items.append(form(item) if type(item) is Tensor else describe(item, form))
+        return tuple(items)
+    if kind is slice:
+        start, stop, step = value.start, value.stop, value.step
+        if (start is None or type(start) is int) and (stop is None or type(stop) is int):
+            return (slice, start, stop, step) if step is None or type(step) is int else _UNKNOWN
+        return _UNKNOWN
     if kind in _THEMSELVES:
         return value
     if kind is float or kind is np.float64:
         return float, float(value) if 0 < abs(value) < math.inf else value.hex() + "-" * (math.copysign(1, value) < 0)
     if kind is bool:
         return _TRUTHS[value]
-    if kind is slice:
-        start, stop, step = value.start, value.stop, value.step
-        if (start is None or type(start) is int) and (stop is None or type(stop) is int):
-            return (slice, start, stop, step) if step is None or type(step) is int else _UNKNOWN
-        return _UNKNOWN
     if isinstance(value, Tensor):
         return form(value)
     if kind is np.int64:
@@ -103,57 +109,42 @@ def takes_one(parameter: Parameter) -> bool:
     return parameter.kind is not Parameter.VAR_POSITIONAL and ("Tensor" in roles or "Operand" in roles)
 
 
-def kernel_source(op: Operator, start: str, tensor: str, other: str, end: str) -> tuple[str, dict[str, Any]]:
-    """A kernel with the operator's own arity, which leaves each parameter's description in a variable `k0`, `k1`...
+def describing(op: Operator, tensor: str, other: str) -> tuple[list[str], dict[str, Any]]:
+    """Lines that leave each parameter's description in `_k0`, `_k1` and so on, and the names that they use.
 
-    `tensor` does that for a tensor and `other` gives it for anything else: in both, `{0}` is the parameter's number
-    and `{1}` its name. `start` and `end` may use `{passed}`, `{values}`, `{keys}` and `{names}`.
+    `tensor` does that for a tensor, and `other` is the expression for what is no int or None. In both, `{0}` is the
+    parameter's number and `{1}` its name.
     """
-    lines, scope, declared, passed, names = [start], {}, list[str](), [], []
+    lines, scope = list[str](), {"_Tensor": Tensor, "_isinstance": isinstance, "_type": type, "_describe": describe}
     for i, parameter in enumerate(op.schema.parameters):
-        name = f"p{i}"
-        if parameter.kind is Parameter.KEYWORD_ONLY:
-            name = parameter.name
-            declared += ["*"] * all(each[0] != "*" for each in declared)
-        stars = "*" * (parameter.kind is Parameter.VAR_POSITIONAL)
-        declared.append(stars + name)
-        passed.append(f"{name}={name}" if parameter.kind is Parameter.KEYWORD_ONLY else stars + name)
-        names.append(name)
-        described = other.format(i, name)
-        if not stars:
-            described = f"{name} if type({name}) is int or {name} is None else {described}"
+        name, described = parameter.name, other.format(i, parameter.name)
+        if parameter.kind is not Parameter.VAR_POSITIONAL:
+            described = f"{name} if _type({name}) is _int or {name} is None else {described}"
+        if takes_one(parameter):
+            described = f"(_float, {name}) if _type({name}) is _float and 0 < {name} < 1e308 else {described}"
         if parameter.default is not Parameter.empty and type(parameter.default) not in _THEMSELVES:
             scope[f"_default{i}"], scope[f"_described{i}"] = parameter.default, describe(parameter.default)
             described = f"_described{i} if {name} is _default{i} else {described}"
         if takes_one(parameter) and parameter.annotation == "Tensor":
-            lines.append(tensor.format(i, name))
+            lines += tensor.format(i, name).splitlines()
         elif takes_one(parameter):
-            lines += [f"if _isinstance({name}, _Tensor):", *_indented([tensor.format(i, name)])]
-            lines.append(f"else: k{i} = {described}; v{i} = None")
+            lines += [f"if _isinstance({name}, _Tensor):", *indented(tensor.format(i, name).splitlines())]
+            lines.append(f"else: _k{i} = {described}")
         else:
-            lines.append(f"k{i} = {described}; v{i} = None")
-    count = range(len(names))
-    fields = {"keys": (f"k{i}" for i in count), "names": (f"v{i}" for i in count), "passed": passed, "values": names}
-    text = "\n".join([f"def kernel({', '.join(declared)}):", *_indented([*lines, end])])
-    for field, items in fields.items():
-        text = text.replace(f"{{{field}}}", "".join(f"{item}, " for item in items))
-    return text.replace("type(", "_type(").replace("len(", "_len("), scope | {
-        "_Tensor": Tensor,
-        "_isinstance": isinstance,
-        "_type": type,
-        "_len": len,
-    }
+            lines.append(f"_k{i} = {described}")
+    return lines, scope | {"_int": int, "_float": float}
+
+
+def each(op: Operator, pattern: str) -> str:
+    """A list with an item for each parameter, in which `{0}` is its number and `{1}` its name."""
+    return "".join(pattern.format(i, name) + ", " for i, name in enumerate(op.schema.names))
+
+
+def kernel_from(op: Operator, lines: Sequence[str], scope: dict[str, Any]) -> Callable[..., Any]:
+    exec(_compiled("\n".join([f"def kernel({op.schema.declared}):", *indented(lines)])), scope)
+    return scope["kernel"]
 
 
 @functools.cache
 def _compiled(text: str) -> CodeType:
     return compile(text, "<tensor_workbench signature>", "exec")
-
-
-def kernel_from(text: str, scope: dict[str, Any]) -> Callable[..., Any]:
-    exec(_compiled(text), scope)
-    return scope["kernel"]
-
-
-def _indented(blocks: Sequence[str]) -> list[str]:
-    return [f"    {line}" for block in blocks for line in block.splitlines()]

@@ -18,7 +18,7 @@ from ... import _primitives as P
 from ..._backends import backend, prepare
 from ..._backends.registrar import work_of
 from ..._backends.seam import in_our_words
-from ..._base import dtypes, kinds
+from ..._base import dtypes
 from ..._core.layout import MetaArray, require_possible
 from ..._core.primitive import Structured
 from ..._core.tensor import Tensor, make
@@ -27,7 +27,7 @@ from ..._ops import random
 from ..._primitives.formula import FACTORY, Formula
 from ..._primitives.views import View
 from ..cache.signatures import Form, Unplannable
-from ..source import Source
+from ..source import Source, indented
 
 _LONGEST = 2000
 
@@ -48,16 +48,16 @@ class Slot(MetaArray):
         raise Unplannable("an operator looks at an array itself")
 
 
-class _Line(NamedTuple):
+class Line(NamedTuple):
     op: Any
     device: int
     args: tuple[Any, ...]  # With a slot for each tensor.
     results: list[Slot]
 
-    def layouts(self) -> tuple[list[Any], list[Layout]]:
-        arity = self.op.arity if isinstance(self.op, Formula) else 0
-        given = [Layout.of(x) if type(x) is Slot else None if i < arity else x for i, x in enumerate(self.args)]
-        return given, [Layout.of(slot) for slot in self.results]
+    @property
+    def signature(self) -> tuple[Any, ...]:
+        numbers = self.op.arity if isinstance(self.op, Formula) else 0
+        return tuple([Layout.of(x) if type(x) is Slot else None if i < numbers else x for i, x in enumerate(self.args)])
 
 
 @sizes.deferred
@@ -66,10 +66,10 @@ def _operand(kind: np.dtype, number: Any) -> np.ndarray:
 
 
 class Listing:
-    is_fused = is_real = False
+    is_real = False
 
     def __init__(self) -> None:
-        self.lines: list[_Line] = []
+        self.lines: list[Line] = []
         self.inputs: dict[str, str] = {}
         self.captured: dict[int, tuple[Slot, Any]] = {}  # Real arrays that the operator brought along.
         self.written: set[str] = set()
@@ -111,7 +111,7 @@ class Listing:
             self.written.add(slots[0].root)
         else:
             raise Unplannable(f"{op.name} has no layout that is known beforehand")
-        self.lines.append(_Line(op, device, slots, results))
+        self.lines.append(Line(op, device, slots, results))
         made = tuple(make(slot, dtypes.BY_NUMPY[slot.dtype], device | K.RECORD) for slot in results)
         return made[0] if len(made) == 1 else made or None
 
@@ -122,17 +122,6 @@ class Listing:
         if not all(map(random.may_be_counter, arrays)):
             raise Unplannable("an operator writes to an array of its own")
         return bool(arrays)
-
-    def describe(self) -> kinds.Kernel:
-        """Its kernels as one, for a profile."""
-        lines = [line for line in self.lines if not isinstance(line.op, View)]
-        work = [work_of(line.op, *line.layouts()) for line in lines if line.results]
-        return {
-            "engine": "plan" if lines else "view",
-            "operators": [line.op.name for line in lines],
-            "bytes": sum(moved for moved, _ in work),
-            "flops": sum(flops for _, flops in work) or None,
-        }
 
     def write(self, source: Source, kept: list[Tensor]) -> Callable[[Tensor], str]:
         wanted = {self._slot(tensor).name for tensor in kept}
@@ -149,20 +138,20 @@ class Listing:
             needed |= operands
         lines += ["q = quietly().run"] * any("q(" in line for line in lines)
         if self.draws:
-            lines = [*(f"    {line}" for line in lines), f"with {source.constant(random.lock)}:"]
+            lines = [*indented(lines), f"with {source.constant(random.lock)}:"]
         lines += [f"{x.name} = {source.constant(array)}" for x, array in self.captured.values()]
         lines += [f"{name} = {array}" for name, array in self.inputs.items() if name in needed]
         source.lines += reversed(lines)
         return lambda tensor: tensor._data.name
 
-    def _text(self, source: Source, line: _Line) -> str:
+    def _text(self, source: Source, line: Line) -> str:
         (op, device, args, results), constant = line, source.constant
         made = ", ".join(slot.name for slot in results)
         if isinstance(op, View):
             (x, *parameters, offset), [out] = args, results
             if device == K.CPU and op.on_array:
                 function, argument = op.on_array(x.ndim, *parameters)
-                return f"{made} = {constant(function)}({x.name}, {constant(argument)})"
+                return f"{made} = {constant(getattr(function, 'unchecked', function))}({x.name}, {constant(argument)})"
             look = constant(in_our_words(backend(device).look) if op.call is P.reinterpret else backend(device).look)
             return f"{made} = {look}({x.name}, {', '.join(map(constant, (out.shape, out.strides, offset, out.dtype)))})"
         if op.call is P.store:
@@ -174,8 +163,8 @@ class Listing:
                 f"{constant(prepare_copy(own, Layout.of(value), Layout.of(target)).into)}({value.name}, {target.name})"
             )
         arity = op.arity if isinstance(op, Formula) else 0
-        signature, layouts = line.layouts()
-        launch = prepare(op, device, tuple(signature), layouts, repeated=True)
+        signature, layouts = line.signature, [Layout.of(slot) for slot in results]
+        launch = prepare(op, device, signature, layouts, repeated=True)
         types = op.plan_for(signature).program.operands if arity else ()
         convert = _operand if device == K.CPU else sizes.deferred(lambda kind, number: _operand(kind, number)[()])
         operands = ", ".join(
@@ -183,7 +172,10 @@ class Listing:
             for i, x in enumerate(args)
             if type(x) is Slot or i < arity
         )
-        if type(launch.into) is MethodType:
+        is_native, name = type(launch.into) is MethodType, op.name.removeprefix("prim.")
+        work = work_of(op, signature, layouts)
+        run = source.kernel(launch.into if is_native else launch.run, name, [op.name], launch, *work)
+        if is_native:
             allocations = [f"{x.name} = {constant(backend(device).allocator(Layout.of(x)))}()" for x in results]
-            return "; ".join([*allocations, f"{constant(launch.into)}({operands}{', ' * bool(operands)}{made})"])
-        return f"{made} = q({constant(launch.run)}, {operands})"
+            return "; ".join([*allocations, f"{run}({operands}{', ' * bool(operands)}{made})"])
+        return f"{made} = q({run}, {operands})"

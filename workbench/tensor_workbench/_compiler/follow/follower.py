@@ -12,13 +12,13 @@ from ..._core.tensor import Tensor
 from ..._dispatch import keys as K
 from ..._dispatch import local
 from ..._dispatch.operator import Kernel, Operator, register_fallback
-from ..cache import signatures
 from ..cache.plans import Plans
+from ..cache.signatures import describing, each, kernel_from, takes_one
 from ..errors import CompileError, GraphBreakError, why_it_runs_now
 from ..interrupts import Shield
 from ..plan.plans import Plan
 from ..routine.results import is_plain_target, tensors_in
-from ..source import MISS
+from ..source import MISS, indented, listed
 from .segment import LONGEST, NAMES, Segment, run_unplanned
 from .steps import Pending, Result, Step, step
 
@@ -76,7 +76,7 @@ class Follower:
 
     def flush(self) -> None:
         segment = self.segment
-        if segment is None or not (segment.calls or segment.tensors):
+        if segment is None or not (segment.calls or segment.inputs):
             return
         is_own = _thread.segment is segment
         try:
@@ -86,7 +86,6 @@ class Follower:
                 self._run(segment)
         finally:
             if not segment.calls:
-                segment.tensors.clear()
                 segment.inputs.clear()
             if is_own:
                 _thread.segment = segment
@@ -95,7 +94,7 @@ class Follower:
         holders = [tensor for holder in segment.holders if (tensor := holder()) is not None and tensor._keys & K.FOLLOW]
         signature = (
             tuple(segment.calls),
-            tuple([form for _, form in segment.tensors]),
+            tuple([x[0] for x in segment.inputs.values()]),
             tuple([x._data.name for x in holders]),
         )
         if not (planned := self.plans.get(signature)):
@@ -114,7 +113,7 @@ class Follower:
     def _execute(self, segment: Segment, planned: Any, holders: list[Tensor]) -> None:
         steps = len(segment.holders)
         try:
-            if planned is not None and planned.run(segment.tensors, holders) is not MISS:
+            if planned is not None and planned.run(segment.inputs.values(), holders) is not MISS:
                 self.ran[planned.plan] = None
                 self.credit += steps * _GAIN_OF_A_STEP + planned.elements / _ELEMENTS_PER_GAIN - _COST_OF_A_FLUSH
             else:
@@ -198,26 +197,29 @@ def _at_once(op: Operator, /, *args: Any, **kwargs: Any) -> Any:
     return local.run(state.following(False), op.call, *args, **kwargs)
 
 
-_START = """\
+_TENSOR = """\
+_data = {1}._data
+if _type(_data) is _Pending and _data.segment is _segment: _k{0} = _data.result[0]; _v{0} = _data.name
+else: _k{0}, _v{0}, _ = _segment.admit({1})"""
+_KERNEL = """\
 _segment = _thread.segment
 if _segment is None:
     return _at_once({passed})
 _calls = _segment.calls
-if len(_calls) > _LONGEST:
+if (_place := _len(_calls)) > {longest}:
     _segment.follower.flush()
-    _calls = _segment.calls"""
-_TENSOR = """\
-_data = {1}._data
-if type(_data) is _Pending and _data.segment is _segment: k{0} = _data.result[0]; v{0} = _data.name
-else: k{0}, v{0} = _segment.admit({1})"""
-_END = """\
-_key = (_state().token, {keys})
-_step = _get(_key) or _find(_key)
-if type(_step) is _Step:
-    if _step[1] is not None:
-        _name = _NAMES[len(_calls)]
+    _calls, _place = _segment.calls, 0
+{unnamed} = None
+try:
+{describing}
+except AttributeError:
+    return _at_once({passed})
+_key = (_get().token, {keys})
+_step = _known(_key) or _find(_key)
+if _type(_step) is _Step:
+    if (_result := _step[1]) is not None:
         _calls += (_step[0], {names})
-        return _pending(_segment, _step[1], _name)
+        return _pending(_segment, _result, _NAMES[_place])
     if (_result := _note(_segment, _step, ({values}))) is not _MISS:
         return _result
 return _at_once({passed})"""
@@ -231,10 +233,15 @@ def _follow(op: Operator, below: Kernel) -> Kernel:
     if "::" in op.name or op.name in ("prim.read", "prim.nonzero"):
         return at_once
     plans = _steps.setdefault(op, Plans(functools.partial(step, op), patience=1, quickly=64, most=1024))
-    text, scope = signatures.kernel_source(op, _START, _TENSOR, "_describe({1}, _segment.form)", _END)
-    scope.update(_state=local.get, _get=plans.get, _find=plans.find, _describe=signatures.describe, _MISS=MISS)
+    lines, scope = describing(op, _TENSOR, "_describe({1}, _segment.form)")
+    scope.update(_get=local.get, _known=plans.get, _find=plans.find, _MISS=MISS, _NAMES=NAMES, _len=len)
     scope.update(_thread=_thread, _at_once=at_once, _pending=_pending, _note=_note, _Pending=Pending, _Step=Step)
-    return signatures.kernel_from(text, scope | {"_NAMES": NAMES, "_LONGEST": LONGEST})
+    names = [f"_v{i}" for i, parameter in enumerate(op.schema.parameters) if takes_one(parameter)]
+    text = _KERNEL.format(
+        describing="\n".join(indented(lines or ["pass"])), unnamed=" = ".join(names or "_"), names=listed(names)[1:-1],
+        keys=each(op, "_k{0}"), values=each(op, "{1}"), passed=op.schema.passed, longest=LONGEST,
+    )  # fmt: skip
+    return kernel_from(op, text.splitlines(), scope)
 
 
 register_fallback(K.FOLLOW, _follow, "noted, to be fused with its neighbours")

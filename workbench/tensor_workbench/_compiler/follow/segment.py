@@ -13,7 +13,7 @@ from ..._dispatch import keys as K
 from ..._dispatch import local
 from ..cache.signatures import Unplannable, argument, call
 from ..plan.plans import Plan
-from ..record.fusing import Fusing
+from ..record.fusing import Fusing, compiled_graph
 from ..record.hazards import overlap
 from ..routine.results import Routine, is_plain_target
 from ..routine.tracing import Input, stand_in, trace
@@ -23,36 +23,33 @@ from .steps import Pending
 LONGEST = 4096  # Of `calls`. A loop that is longer than this repeats its segments.
 # What a call's result is known by: its place in `calls`. Strings, since the numbers of a signature may be sizes.
 NAMES = [f"v{place}" for place in range(LONGEST + 1)]
-_INPUTS = [f"x{number}" for number in range(LONGEST)]
-_UNKNOWN = (object,)
+_INPUTS = [f"x{number}" for number in range(2 * LONGEST)]
+_REFUSED = (object,), "", None
 
 
 class Segment:
     """`calls` has each step's `call`, and after it the name of each of its tensors, with perhaps None in between."""
 
-    __slots__ = ("calls", "failure", "follower", "holders", "inputs", "tensors", "writes")
+    __slots__ = ("calls", "failure", "follower", "holders", "inputs", "writes")
 
     def __init__(self, follower: Any) -> None:
         self.follower = follower
         self.calls: list[Any] = []
-        self.inputs: dict[int, tuple[Any, str]] = {}  # By the id of each real tensor: its form and its name.
-        self.tensors: list[tuple[Tensor, Any]] = []  # With their forms.
+        self.inputs: dict[int, tuple[Any, str, Tensor]] = {}  # By its id, each real tensor after its form and name.
         self.holders: list[weakref.ref[Tensor]] = []
         self.writes = False
         self.failure = ""
 
-    def admit(self, tensor: Tensor) -> tuple[Any, str]:
+    def admit(self, tensor: Tensor) -> tuple[Any, str, Any]:
         """The form and the name of a tensor. One whose operators cannot wait gets a form that no step has."""
-        data = tensor._data
+        data, inputs = tensor._data, self.inputs
         if type(data) is Pending:
-            return (data.result[0], data.name) if data.segment is self else (_UNKNOWN, "")
-        if (found := self.inputs.get(id(tensor))) is None:
-            count, storage = len(self.tensors), tensor._storage
-            if count == LONGEST or (storage is not None and storage.outsiders and storage.is_exposed()):
-                return _UNKNOWN, ""
-            form = data.shape, data.strides, tensor.dtype, tensor._keys
-            self.tensors.append((tensor, form))
-            found = self.inputs[id(tensor)] = form, _INPUTS[count]
+            return (data.result[0], data.name, None) if data.segment is self else _REFUSED
+        if (key := id(tensor)) in inputs:
+            return inputs[key]
+        if (storage := tensor._storage) is not None and storage.outsiders and storage.is_exposed():
+            return _REFUSED
+        found = inputs[key] = (data.shape, data.strides, tensor.dtype, tensor._keys), _INPUTS[len(inputs)], tensor
         return found
 
     def form(self, tensor: Tensor) -> Any:
@@ -97,11 +94,11 @@ def run_unplanned(segment: Segment, holders: list[Tensor]) -> None:
             link_view(holder, *result._view)
         return holder
 
-    rerun(segment.calls, {name: tensor for name, (tensor, _) in zip(_INPUTS, segment.tensors, strict=False)}, 0, made)
+    rerun(segment.calls, {name: tensor for _, name, tensor in segment.inputs.values()}, 0, made)
 
 
 class Planned(NamedTuple):
-    run: Callable[..., Any]  # Of the segment's `tensors` and its live holders.
+    run: Callable[..., Any]  # Of the segment's inputs and its live holders.
     plan: Plan
     elements: int  # In all the values that it computes.
 
@@ -127,7 +124,7 @@ def planned(name: str, signature: Any, derivation: Derivation | None) -> Planned
     trace(tracer, local.State(), run)
     if any(each.tensor._edge is not each.edge for each in inputs):
         raise Unplannable("an input is given a new history")
-    source.lines += [f"{listed(f'({each.text}, _)' for each in inputs)} = inputs"] * bool(inputs)
+    source.lines += [f"{listed(f'(_, _, {each.text})' for each in inputs)} = inputs"] * bool(inputs)
     source.lines += [f"{listed(f'h{i}' for i in range(len(live)))} = holders"] * bool(live)
     if written := tuple(i for i, each in enumerate(inputs) if each.writes):
         checks = " and ".join(f"{source.constant(is_plain_target)}(x{i})" for i in written)
@@ -136,6 +133,6 @@ def planned(name: str, signature: Any, derivation: Derivation | None) -> Planned
     holders = {id(tensor): f"h{i}" for i, tensor in enumerate(results.values())}
     if len(holders) < len(live):
         raise Unplannable("two results are one tensor")
-    Routine(source, inputs, list(results.values()), holders).run(tracer, Fusing, derivation)
+    Routine(source, inputs, list(results.values()), holders).run(tracer, compiled_graph, derivation)
     assert tracer.plan is not None
     return Planned(source.function(["inputs", "holders"]), tracer.plan, sum(elements))

@@ -11,6 +11,7 @@ from ..._core.tensor import Tensor, storage_of
 from ..._dispatch import keys as K
 from ..._dispatch.operator import Operator
 from ..cache.signatures import Form, Unplannable, form_of, is_form, takes_one
+from ..eager.listing import Listing
 from ..eager.operators import traced
 
 TENSOR: Any = ((),)  # Stands where a signature has a form.
@@ -38,7 +39,7 @@ def _blank(item: Any) -> Any:
 
 def step(op: Operator, signature: Any, derivation: Derivation | None) -> Step | bool:
     """True if it must run at once, so that its error would be raised at its own line."""
-    listing, inputs, result = traced(op, signature)
+    inputs, result = traced(op, signature, listing := Listing())
     if listing.can_fail:
         return True
     numbers = {id(each.tensor): i for i, each in enumerate(inputs)}

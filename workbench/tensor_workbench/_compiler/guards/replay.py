@@ -9,7 +9,7 @@ from ..._core.tensor import Tensor, version_of
 from .. import tape as T
 from ..cache.signatures import Unplannable
 from ..record.call import Flushed
-from ..record.fusing import Fusing
+from ..record.fusing import compiled_graph
 from ..routine.results import Routine
 from ..routine.tracing import Input
 from ..source import Source, listed
@@ -21,7 +21,7 @@ class Replay:
     To its routine it is a tracer whose work is done already.
     """
 
-    is_fused = is_real = True
+    is_real = True
 
     def __init__(self, snapshot: Any, grads: list[Any], segment: Flushed | None, result: Any) -> None:
         tensors, source = snapshot.tensors, Source()
@@ -38,7 +38,7 @@ class Replay:
         inputs = [Input(f"t{i}", x, x._edge, version_of(x) - (i in self.written)) for i, x in enumerate(tensors)]
         changed = [i for i, tensor in enumerate(tensors) if tensor._grad is not grads[i]]
         routine = Routine(source, inputs, (result, [tensors[i]._grad for i in changed]))
-        routine.run(self, Fusing)  # type: ignore[arg-type]
+        routine.run(self, compiled_graph)  # type: ignore[arg-type]
         stores = [f"t{i}._grad = {routine.rebuild(tensors[i]._grad)}" for i in changed]
         returned = routine.rebuild(result, snapshot.holds)
         source.lines += [*stores, f"return {returned}"]

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from types import MethodType
 from typing import Any
 
 from tensor_workbench_kernels.lazy import cached_property
@@ -15,9 +13,9 @@ from tensor_workbench_kernels.numpy_target import quietly
 from ..._base import events, kinds
 from ..cache.generic import Shared
 from ..history import Progress
-from ..source import Source, listed
+from ..source import Source, listed, observed
 from ..tape import Tape
-from .writer import Kernel, Writer
+from .writer import Writer
 
 _MOST_PLANS, _MOST_NODES = 1024, 500_000
 
@@ -27,36 +25,22 @@ class Plan(Shared):
 
     def __init__(self, tape: Tape, progress: Callable[[int, int], None] = lambda done, total: None) -> None:
         writer = Writer(tape, progress)
-        self.kernels, self._outputs = writer.kernels, len(tape.outputs)
+        self.kernels, self._outputs = writer.source.kernels, len(tape.outputs)
         self._run: Any = writer.source.function(writer.parameters)
 
     def __call__(self, *operands: Any) -> Any:
-        return quietly().run(self._observed(self._run) if events.recorders else self._run, *operands)
+        return quietly().run(observed(self._run) if events.recorders else self._run, *operands)
 
-    def call_from(self, source: Source, operands: Sequence[str]) -> None:
-        """Add a line that leaves the outputs in `o0`, `o1` and so on."""
+    def call_from(self, source: Source, operands: Sequence[str], reports: bool) -> None:
+        """Add a line that leaves the outputs in `o0`, `o1` and so on. Unless it `reports` its kernels, `source` will."""
         run, outputs = source.constant(self._run), listed(f"o{i}" for i in range(self._outputs))
-        chosen = f"{source.constant(self._observed)}({run}) if recorders else {run}"
+        chosen = f"{source.constant(observed)}({run}) if recorders else {run}" if reports else run
+        source.kernels += () if reports else self.kernels
         source.lines.append(f"{outputs} = quietly().run({', '.join([chosen, *operands])})")
-
-    def _observed(self, run: Any) -> Callable[..., Any]:
-        """`run` with an event for each kernel."""
-        constants = list(run.__self__)
-        for kernel in self.kernels:
-            if kernel.engine:
-                constants[kernel.place] = functools.partial(_observe, kernel, run.__self__[kernel.place])
-        return MethodType(run.__func__, tuple(constants))
 
     @cached_property
     def summary(self) -> list[kinds.FusedKernel]:
-        return [{"name": k.name, "operators": k.operators, "source": k.source} for k in self.kernels]
-
-
-def _observe(kernel: Kernel, run: Callable[..., Any], *args: Any) -> Any:
-    name, operators, source, moved, flops, _, engine = kernel
-    moved = sum(x.nbytes for x in args) if moved is None else moved
-    data: kinds.Kernel = {"engine": engine, "source": source, "operators": operators, "bytes": moved, "flops": flops}
-    return events.within(kinds.KERNEL, name, data, None, run, *args)
+        return [{"name": k.name, "operators": k.operators, "source": k.launch.source} for k in self.kernels]
 
 
 _plans: OrderedDict[Tape, Plan] = OrderedDict()  # The least recently used first.

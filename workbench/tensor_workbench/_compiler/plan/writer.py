@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tensor_workbench_kernels import cpu
 from tensor_workbench_kernels import expr as E
-from tensor_workbench_kernels.backend import Launch
 from tensor_workbench_kernels.layout import Layout, is_dense, spread
-from tensor_workbench_kernels.sizes import is_unknown
 
 from ..._backends import backend
 from ..._core.layout import Ints
@@ -20,20 +18,10 @@ from ..._dispatch.keys import CPU
 from ..._ops import random
 from ..._ops.random import may_be_counter
 from .. import tape as T
-from ..source import Source
+from ..source import Source, indented
 from ..tape import Ref, Tape, refs
 from .fusion import Fusion, Group, Place, Term
 from .interpreter import structured_launch
-
-
-class Kernel(NamedTuple):
-    name: str
-    operators: list[str]
-    source: str
-    bytes: int | None  # None, like `flops`, where it depends on sizes that are not known yet.
-    flops: int | None
-    place: int  # Among the function's constants.
-    engine: str  # Empty if the kernel reports itself.
 
 
 class _Expression:
@@ -98,7 +86,6 @@ class Writer:
     def __init__(self, tape: Tape, progress: Callable[[int, int], None]) -> None:
         fusion = Fusion(tape)
         self.layouts, groups = fusion.layouts, fusion.groups
-        self.kernels: list[Kernel] = []
         self.source = Source()
         self.lines, self.constant = self.source.lines, self.source.constant
         inputs = [(fusion.first[i], node.device) for i, node in enumerate(tape.nodes) if node.kind == T.INPUT]
@@ -131,7 +118,7 @@ class Writer:
                 self.memory[value] = kept
         self.lines.append(f"return ({''.join(f'{self.exactly(ref)}, ' for ref in tape.outputs)})")
         if any(may_be_counter(self.layouts[input]) for input, _ in tape.stores):  # Or threads would draw alike.
-            self.lines[:] = [f"with {self.constant(random.lock)}:", *(f"    {line}" for line in self.lines)]
+            self.lines[:] = [f"with {self.constant(random.lock)}:", *indented(self.lines)]
 
     def pass_destination_back(self, group: Group) -> None:
         """The steps of a chain of partial writes to an input all happen in the input's own memory."""
@@ -141,13 +128,6 @@ class Writer:
             alike = earlier is not None and self.layouts[earlier].nbytes == self.layouts[value].nbytes
             if earlier is not None and alike and earlier not in self.held:
                 self.destination.setdefault(earlier, self.destination[value])
-
-    def launching(self, name: str, operators: list[str], launch: Launch, run: Any, moved: Any, flops: Any) -> str:
-        work = [None if is_unknown(amount) else amount for amount in (moved, flops or None)]
-        self.kernels.append(
-            Kernel(name, operators, launch.source, work[0], work[1], self.source.place(run), launch.engine)
-        )
-        return self.constant(run)
 
     def exactly(self, ref: Ref) -> str:
         """An expression for the array that `ref` describes."""
@@ -211,7 +191,7 @@ class Writer:
             launch = structured_launch(head, group.index, signature)
             moved = sum(x.nbytes for x in (*signature, *head.results) if type(x) is Layout)
             flops = head.detail.flops(*head.results, *signature)
-            run = self.launching(head.name, [head.name], launch, launch.run, moved, flops)
+            run = self.source.kernel(launch.run, head.name, [head.name], launch, moved, flops)
             self.lines.append(f"t{first} = {run}({', '.join(map(self.exactly, refs(head)))})")
             return
         expression = _Expression(group, self.layouts, self.needed)
@@ -248,7 +228,7 @@ class Writer:
                 layouts = [None if flag else layout for flag, layout in zip(by_value, layouts, strict=True)]
             launch = backend(group.device).prepare(program, layouts, group.shape, group.axes or (), written)
         moved = sum(layout.nbytes for _, layout in inputs + outputs)
-        run = self.launching(program.name, expression.operators, launch, launch.into, moved, flops)
+        run = self.source.kernel(launch.into, program.name, expression.operators, launch, moved, flops)
         self.lines.append(f"{run}({', '.join(text for text, _ in inputs + outputs)})")
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from tensor_workbench_kernels.layout import Layout
 from tensor_workbench_kernels.sizes import unknowns_in
@@ -13,15 +14,26 @@ from ..._dispatch import keys as K
 from ..._ops.random import may_be_counter
 from ..cache.signatures import Form, Unplannable
 from ..plan.plans import Plan, plan_for
+from ..routine.graph import Graph
+from ..routine.tracing import Tracer
 from ..source import Source
 from .segment import Lazy, Segment
 
+T = TypeVar("T")
+
+
+def fused(trace: Callable[[Tracer], T]) -> tuple[Tracer, T]:
+    return (tracer := Fusing("the backward pass")), trace(tracer)
+
+
+compiled_graph = functools.partial(Graph, choose=fused, is_compiled=True)
+
 
 class Fusing:
-    is_fused, is_real = True, False
+    is_real = False
 
-    def __init__(self, name: str = "the backward pass") -> None:
-        self.name, self.segment = name, Segment(None)
+    def __init__(self, name: str, reports: bool = True) -> None:
+        self.name, self._reports, self.segment = name, reports, Segment(None)
         self.arrays: dict[int, str] = {}  # By the value of each stand-in.
         self.plan: Plan | None = None
 
@@ -46,6 +58,6 @@ class Fusing:
             raise Unplannable("an operator hands out, or writes to, an array of its own")
         self.plan = plan_for(tape, self.name, shared=not unknowns_in(tape))
         arrays = [self.arrays.get(b.input) or source.constant(b.array) for b in self.segment.inputs.values()]  # type: ignore[arg-type]
-        self.plan.call_from(source, [*arrays, *map(source.constant, self.segment.numbers)])
+        self.plan.call_from(source, [*arrays, *map(source.constant, self.segment.numbers)], self._reports)
         numbers = {id(tensor): number for tensor, number in waiting}
         return lambda tensor: f"o{numbers[id(tensor)]}"

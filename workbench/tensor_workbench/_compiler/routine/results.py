@@ -18,7 +18,7 @@ from ..._core.tensor import Tensor, base_of, fresh, storage_of
 from ..._dispatch.keys import RECORD
 from ..cache.signatures import Unplannable
 from ..source import Source, listed
-from .graph import Graph, Survey
+from .template import Survey
 from .tracing import PLAIN, Input, Tracer
 
 _CONSTANTS = (type(None), bool, int, float, complex, str, bytes, range, Size, dtypes.dtype, device, enum.Enum)
@@ -85,8 +85,8 @@ class Routine:
                 self._include(tensor._view[0])
             self.made[id(tensor)] = tensor
 
-    def run(self, tracer: Tracer, backward: Callable[[], Tracer], derivation: Derivation | None = None) -> None:
-        """`backward` makes a tracer for the backward pass."""
+    def run(self, tracer: Tracer, graph: Any, derivation: Derivation | None = None) -> None:
+        """`graph(template, derivation)` makes what stands behind the results' node."""
         lines, survey = self.source.lines, self.survey
         for each in self.inputs:
             lines += [f"count_write({each.text})"] * bool(each.writes)
@@ -98,7 +98,7 @@ class Routine:
         for tensor in self.made.values():
             self._make(tensor, array(tensor), owners)
         if survey.parts:
-            self._attach(Graph(survey.template(real=tracer.is_real), derivation, backward), array, owners)
+            self._attach(graph(survey.template(real=tracer.is_real), derivation), array, owners)
         for tensor in self.made.values():
             edge = f"(node, {survey.outputs[tensor._edge]})" if tensor._edge in survey.outputs else None
             if tensor._edge and not edge:
@@ -138,7 +138,7 @@ class Routine:
         self.source.lines.append(f"if (s := {name}._storage) is None: s = {name}._storage = Storage()")
         return "s"
 
-    def _attach(self, graph: Graph, array: Callable[[Tensor], str], owners: dict[int, list[str]]) -> None:
+    def _attach(self, graph: Any, array: Callable[[Tensor], str], owners: dict[int, list[str]]) -> None:
         lines, constant, survey, watched = self.source.lines, self.source.constant, self.survey, []
         given = {id(each.tensor) for each in self.inputs}
         for slot, tensor in enumerate(survey.saved):

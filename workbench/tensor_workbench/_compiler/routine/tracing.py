@@ -25,7 +25,6 @@ PLAIN = K.CPU | K.CUDA | K.AUTOGRAD
 class Tracer(Protocol):
     """Notes primitives, and then writes the lines that run them."""
 
-    is_fused: bool
     is_real: bool  # Whether it saw a user's own call, so that the lines that it noted are the right ones.
 
     def input(self, form: Form, array: str) -> Any:

@@ -12,6 +12,7 @@ from ... import _ops as ops
 from ..._core.tensor import Tensor
 from .. import functional as F
 from .. import init
+from .._members import Usual
 from .._module import Module
 from ..parameter import Parameter
 
@@ -25,8 +26,8 @@ def empty_parameter(shape: Sequence[int], device: Any, dtype: Any, wanted: bool 
 class Affine(Module):
     """A layer with a weight and perhaps a bias."""
 
-    weight: Parameter
-    bias: Parameter
+    weight: Parameter = Usual()  # type: ignore[assignment]
+    bias: Parameter = Usual()  # type: ignore[assignment]
 
     def _create(self, weight: Sequence[int] | None, bias: Sequence[int] | None, device: Any, dtype: Any) -> None:
         for name, shape in (("weight", weight), ("bias", bias)):
