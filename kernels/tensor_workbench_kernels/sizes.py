@@ -87,12 +87,20 @@ class Derivation:
 
     def function(self, parameters: Sequence[str], result: str, guarded: bool) -> Callable[..., Any]:
         """The lines that the result needs. If `guarded`, it returns None where a guard does not hold."""
-        needed, body = set(_NAMES.findall(result)), [f"return {result}"]
-        for name, expression in reversed(self.lines):
-            if name in needed and name not in parameters if name else guarded:
-                needed.update(_NAMES.findall(expression))
-                body.append(f"{name} = {expression}" if name else f"if not ({expression}): return")
-        source = "\n ".join([f"def derive({', '.join(parameters)}):", *reversed(body)])
+        expressions, body, done = {name: text for name, text in self.lines if name}, [], set(parameters)
+
+        def compute(text: str) -> None:
+            for name in _NAMES.findall(text):
+                if name not in done:
+                    done.add(name)
+                    compute(expressions[name])
+                    body.append(f"{name} = {expressions[name]}")
+
+        for guard in [text for name, text in self.lines if not name] * guarded:  # First, so that a miss is quick.
+            compute(guard)
+            body.append(f"if not ({guard}): return")
+        compute(result)
+        source = "\n ".join([f"def derive({', '.join(parameters)}):", *body, f"return {result}"])
         exec(compile(source, "<tensor_workbench sizes>", "exec"), scope := dict(self.constants))
         return scope.pop("derive")
 
@@ -260,7 +268,7 @@ def unknowns_in(value: Any) -> list[Unknown]:
     return [found for item in value for found in unknowns_in(item)] if isinstance(value, tuple) else []
 
 
-def deferred(function: F) -> F:
+def deferred(function: F, least: int | None = None) -> F:
     """Call a pure function of numbers and tuples when the sizes are known, so that its branches need no guards."""
 
     @functools.wraps(function)
@@ -269,11 +277,17 @@ def deferred(function: F) -> F:
             return function(*args)
         owner = found[0].derivation
         variable = owner.assign(f"{owner.constant(function)}({', '.join(map(owner.text, args))})")
-        return _stand_ins(owner, variable, function(*_samples(args)))
+        return _stand_ins(owner, variable, function(*_samples(args)), least)
 
     return cast(F, call)
 
 
+def counting(function: F) -> F:
+    """`deferred`, for a function whose integers are all positive."""
+    return deferred(function, least=1)
+
+
+largest = deferred(max)
 deriving: list[Derivation] = []  # Those under way, in any thread. While there is none, `deferred` need not look.
 
 
@@ -281,13 +295,13 @@ def _samples(value: Any) -> Any:
     return tuple.__new__(type(value), map(_samples, value)) if isinstance(value, tuple) else sample(value)
 
 
-def _stand_ins(owner: Derivation, variable: str, value: Any) -> Any:
+def _stand_ins(owner: Derivation, variable: str, value: Any, least: int | None) -> Any:
     if type(value) is tuple:
-        return tuple(_stand_ins(owner, owner.assign(f"{variable}[{i}]"), item) for i, item in enumerate(value))
+        return tuple(_stand_ins(owner, owner.assign(f"{variable}[{i}]"), item, least) for i, item in enumerate(value))
     if type(value) is bool or value is None:
         owner.require(f"{variable} is {value}")
         return value
-    return owner.atom(variable, value, None) if type(value) is int else Real(owner, variable, value)
+    return owner.atom(variable, value, least) if type(value) is int else Real(owner, variable, value)
 
 
 def as_float(number: Any) -> Any:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ..expr import COSTLY, REDUCTIONS, Expr, Program
 from ..layout import Layout
-from ..sizes import deferred
+from ..sizes import counting, deferred
 from . import jit
 
 SHORT_ROW = 4096  # Up to here a row's sums stay accurate in float32, and its costly values fit on the stack.
@@ -128,7 +128,7 @@ def letters(loop: Loop, itemsizes: Sequence[int], fills_lanes: bool = True) -> s
     )
 
 
-@deferred
+@counting
 @functools.lru_cache(maxsize=4096)
 def _tiles(sizes: tuple[int, ...], work: int, least: int, blocked: bool) -> tuple[int, ...]:
     """Give a unit its share of iterations, each of this much work, in squares if the loops read across memory."""
@@ -142,6 +142,11 @@ def _tiles(sizes: tuple[int, ...], work: int, least: int, blocked: bool) -> tupl
         tiles.append(min(size, wanted))
         elements //= tiles[-1]
     return tuple(reversed(tiles))
+
+
+@deferred
+def _is_worth_splitting(count: int, row_size: int, along_row: bool) -> bool:
+    return (count < 16 if along_row else row_size >= 512) and count * row_size >= _SPLIT_FROM
 
 
 @deferred
@@ -206,8 +211,12 @@ def plan(
     elif not strided and (kept + rows)[vector].size >= 4 * lanes:
         lanes *= interleaving(program)
 
-    few = count < 16 if along_row else row_size >= 512
-    if parts is None and rows and few and count * row_size >= _SPLIT_FROM and _can_split(program, once, along_row):
+    if (
+        parts is None
+        and rows
+        and _is_worth_splitting(count, row_size, along_row)
+        and _can_split(program, once, along_row)
+    ):
         # Reading down columns, a piece is as many lines as the caches can follow at once.
         lines = max(_STREAMS, (1 << 15) // max(*map(abs, rows[-1].strides), 1))
         parts = min(64, row_size // SHORT_ROW) if along_row else min(1024, row_size // lines)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..sizes import deferred
+from ..sizes import counting
 from . import jit, threads
 from .ir import BOOL, Value, Variable
 
@@ -62,13 +62,15 @@ class Tile(NamedTuple):
         return LINE // self.line * self.panel
 
 
-@deferred
-def even(total: int, most: int, multiple: int = 1) -> int:
+def _even(total: int, most: int, multiple: int = 1) -> int:
     """The size of the fewest nearly equal pieces, of at most `most`, that cover `total`."""
     return -(-total // (-(-total // most) * multiple)) * multiple
 
 
-@deferred
+even = counting(_even)
+
+
+@counting
 def blocks(tile: Tile, m: int, n: int, matrices: int, by_rows: bool = False) -> tuple[int, int]:
     """The rows and columns of a unit: many, to pay for packing, unless threads would then go idle."""
     down, across, team = -(-m // MOST_ROWS), -(-n // (LINE // tile.line * tile.width)), threads.get_num_threads()
@@ -79,11 +81,11 @@ def blocks(tile: Tile, m: int, n: int, matrices: int, by_rows: bool = False) -> 
     while (units := matrices * down * across) < 4 * team and units % team:
         if m // down >= max(n // across, 48):
             down += 1
-        elif n // across >= 2 * tile.width:
+        elif n // across >= 2 * width:
             across += 1
         else:
             break
-    return even(m, -(-m // down), tile.rows), even(n, -(-n // across), tile.width)
+    return _even(m, -(-m // down), tile.rows), _even(n, -(-n // across), width)
 
 
 def merged(axes: Iterable[tuple[int, ...]]) -> list[tuple[int, ...]]:

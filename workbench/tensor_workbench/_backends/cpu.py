@@ -1,7 +1,6 @@
-"""The CPU, on which the commonest small operators skip planning and make their tensor in place.
+"""The CPU. Where no plan can serve, as under a transform, a small operator that is one ufunc goes straight to it.
 
-A call would cost a tenth of their time. They keep only results that NumPy lays out as the formula's
-plan would.
+It keeps only results that NumPy lays out as the formula's plan would.
 """
 
 from __future__ import annotations

@@ -42,12 +42,13 @@ from .source import MISS
 _MOST_ENTRIES, _MOST_GUARDS, _MOST_FLUSHES = 32, 8, 50
 _LARGE_GUARD = 1000
 _UNUSED_AFTER = 32  # Calls that missed. An entry that has not replayed by then only slows the rest.
-_SHORTEST_REST, _LONGEST_REST = 8, 1024
+_SHORTEST_REST, _LONGEST_REST = 16, 1024
+_CALL, _MOST_SAVED = 4.0, 16  # What following a call costs, in the units of `Follower.credit`.
 _MODES = (None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 _INSIDE = K.RECORD | K.FOLLOW
 _RESTING = reason(
-    "so few operators come between its flushes that they ran at once, unfused",
-    "read values less often, as by testing for convergence on every tenth step",
+    "its operators ran at once, since fusing so little work would cost more than it saves",
+    "give it larger batches, or read values less often",
 )
 _frame = sys._getframe
 _bookkeeping = process_lock()  # For the entries of all compiled functions.
@@ -91,7 +92,7 @@ class Compiled:
         self._segments = Plans(functools.partial(planned, name), patience=1, quickly=24, most=512)
         self._since_entry = 0
         # Where following does not pay, some calls run eagerly: how many are left, and how many the next time.
-        self._rest = self._next_rest = 0
+        self._rest, self._next_rest, self._balance = 0, _SHORTEST_REST, 0.0
         self._rested: kinds.Call = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -256,16 +257,15 @@ class Compiled:
             used = {id(data) for *_, data in self._history.replayed.copy()}
             with _bookkeeping:
                 self._entries = tuple(entry for entry in self._entries if id(entry.data) in used)
-        if call.credit >= 0 or self._fullgraph:
-            self._next_rest = 0
-        elif call.settled and self._reasons:
-            self._rest, self._next_rest = self._next_rest, min(max(2 * self._next_rest, _SHORTEST_REST), _LONGEST_REST)
-            self._rested = {
-                "outcome": "rerun",
-                "rerun_reasons": [*self._reasons, _RESTING],
-                "misses": [],
-                "kernels": [],
-            }
+        if not call.settled or self._fullgraph:
+            return
+        # The balance spans calls, since their sizes may differ. Only so much of it is kept, since programs change.
+        self._balance = min(self._balance + call.credit - _CALL, _MOST_SAVED * abs(call.credit))
+        if self._balance >= -_MOST_SAVED * _CALL:
+            self._next_rest = _SHORTEST_REST if self._balance > 0 else self._next_rest
+            return
+        self._balance, self._rest, self._next_rest = 0, self._next_rest, min(4 * self._next_rest, _LONGEST_REST)
+        self._rested = {"outcome": "rerun", "rerun_reasons": [*self._reasons, _RESTING], "misses": [], "kernels": []}
 
     def _account(self, data: kinds.Call, ran: Any, start: int, shown: kinds.Call | None) -> None:
         # With static sizes each plan counts as compiled afresh, though the machine code is shared.

@@ -131,6 +131,6 @@ def as_ints(values: Sequence[Any], what: str = "a size") -> Ints:
 
 def as_shape(values: Any) -> Ints:
     shape = as_ints(values if isinstance(values, (tuple, list)) else (values,))
-    if shape and min(shape) < 0:
+    if any(n < 0 for n in shape):
         raise ShapeError(f"shape {list(shape)} has a negative size")
     return shape

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tensor_workbench_kernels.layout import Layout
+from tensor_workbench_kernels.sizes import largest
 
 from .._base.dtypes import BY_NUMPY
 from .._dispatch.keys import META
@@ -97,7 +98,7 @@ class Structured(Primitive):
 
     def _largest(self, out: Layout, *signature: Any) -> int:
         sizes = [x.size for x in (out, *signature) if type(x) is Layout]
-        return max(self.flops(out, *signature) // _FLOPS_PER_ELEMENT, *sizes)
+        return largest(self.flops(out, *signature) // _FLOPS_PER_ELEMENT, *sizes)
 
     def signature(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         return tuple([Layout.of(x._data) if isinstance(x, Tensor) else x for x in args])

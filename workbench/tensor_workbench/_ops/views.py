@@ -33,7 +33,7 @@ def put_view(view: Any, x: Tensor, value: Tensor, *parameters: Any) -> Tensor:
 
 
 def _filled_in(shape: Ints, size: int) -> Ints:
-    if not shape or min(shape) >= 0:
+    if all(n >= 0 for n in shape):
         return shape
     known = -math.prod(shape)
     if [n for n in shape if n < 0] != [-1] or not known or size % known:

@@ -12,7 +12,7 @@ from ..._dispatch import operator as dispatcher
 from .generic import Numbers, Shared, derive, skeleton
 from .signatures import Unplannable
 
-_HISTORY, _MOST_GENERIC, _MOST_FAMILIES, _MOST_FAILURES = 8, 64, 256, 2
+_HISTORY, _MOST_GENERIC, _MOST_FAMILIES, _MOST_FAILURES, _RECENT = 8, 64, 256, 2, 6
 
 
 class _Family:
@@ -37,12 +37,15 @@ class Plans(Shared):
         self._known: dict[Any, Any] = {}
         self._generic: tuple[Callable[[Any], Any], ...] = ()  # The latest used first. Replaced whole, for threads.
         self._families: dict[Any, _Family] = {}
+        self._seen: set[int] = set()
+        self._recent: deque[Any] = deque()
         self.attempts = 0
         self.get = self._known.get
 
     def clear(self) -> None:
         self._known.clear()
         self._families.clear()
+        self._recent.clear()
         self._generic, self.attempts = (), 0
 
     def find(self, signature: Any) -> Any:
@@ -52,7 +55,7 @@ class Plans(Shared):
             if (plan := bind(signature)) is not None:
                 if bind is not self._generic[0]:
                     self._generic = (bind, *[other for other in self._generic if other is not bind])
-                return self._keep(signature, plan)
+                return self._keep_if_it_returns(signature, plan)
         outline = skeleton(signature, found := list[Any]())
         if (family := self._families.get(outline)) is None:
             if len(self._families) >= _MOST_FAMILIES:
@@ -95,6 +98,19 @@ class Plans(Shared):
         except Unplannable as error:
             refused(error)
             return False
+
+    def _keep_if_it_returns(self, signature: Any, plan: Any) -> Any:
+        """Keeping a copy for every size would only age them into full collections, which pause the whole program."""
+        if (mark := hash(signature)) in self._seen:
+            return self._keep(signature, plan)
+        if len(self._seen) >= self._most:
+            self._seen.clear()
+        self._seen.add(mark)
+        self._recent.append(signature)
+        self._known[signature] = plan
+        if len(self._recent) > _RECENT:
+            self._known.pop(self._recent.popleft(), None)
+        return plan or None
 
     def _keep(self, signature: Any, plan: Any) -> Any:
         if len(self._known) >= self._most:

@@ -19,12 +19,10 @@ from ..interrupts import Shield
 from ..plan.plans import Plan
 from ..routine.results import is_plain_target, tensors_in
 from ..source import MISS, indented, listed
-from .segment import LONGEST, NAMES, Segment, run_unplanned
+from .segment import FLUSH, LONGEST, NAMES, UNPLANNED_STEP, Segment, run_unplanned
 from .steps import Pending, Result, Step, step
 
-# What deferring gains and costs, in about the time of a small eager operator.
-_ELEMENTS_PER_GAIN, _GAIN_OF_A_STEP, _COST_OF_A_FLUSH, _COST_OF_A_PASS = 8192, 0.2, 4.0, 1.0
-_MOST_DEBT, _MOST_FLUSHES = 200.0, 50
+_DETOUR, _MOST_DEBT, _MOST_FLUSHES = 2.0, 200.0, 50
 
 
 class _Thread(threading.local):
@@ -69,7 +67,7 @@ class Follower:
             self.flushes.append((cause, site := user_site(3)))
             if self.fullgraph and (found := why_it_runs_now(cause))[2]:
                 raise GraphBreakError.at(*found[:2], describe(site))
-        self.credit -= _COST_OF_A_PASS
+        self.credit -= _DETOUR
         self.flush()
         if self.credit < -_MOST_DEBT and self.settled and not self.fullgraph and _thread.segment is self.segment:
             _thread.segment = self.segment = None
@@ -104,20 +102,19 @@ class Follower:
             except KeyboardInterrupt:
                 Shield().run(self._execute, segment, None, holders)
                 raise
-            self.settled &= planned is not None and self.plans.attempts == known
+            self.settled &= self.plans.attempts == known
         if segment.writes:
             Shield().run(self._execute, segment, planned, holders)
         else:
             self._execute(segment, planned, holders)
 
     def _execute(self, segment: Segment, planned: Any, holders: list[Tensor]) -> None:
-        steps = len(segment.holders)
         try:
             if planned is not None and planned.run(segment.inputs.values(), holders) is not MISS:
                 self.ran[planned.plan] = None
-                self.credit += steps * _GAIN_OF_A_STEP + planned.elements / _ELEMENTS_PER_GAIN - _COST_OF_A_FLUSH
+                self.credit += planned.gain
             else:
-                self.credit -= steps * _COST_OF_A_PASS + _COST_OF_A_FLUSH
+                self.credit -= len(segment.holders) * UNPLANNED_STEP + FLUSH
                 run_unplanned(segment, holders)
         except BaseException as error:
             if segment.writes or not isinstance(error, KeyboardInterrupt):  # Otherwise it can simply run again.

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from tensor_workbench_kernels.sizes import Derivation, sample
+from tensor_workbench_kernels.sizes import Derivation
 
 from ..._core.tensor import Tensor, become, fresh, link_view
 from ..._dispatch import keys as K
@@ -24,6 +24,10 @@ LONGEST = 4096  # Of `calls`. A loop that is longer than this repeats its segmen
 # What a call's result is known by: its place in `calls`. Strings, since the numbers of a signature may be sizes.
 NAMES = [f"v{place}" for place in range(LONGEST + 1)]
 _INPUTS = [f"x{number}" for number in range(2 * LONGEST)]
+# In microseconds, as measured on one machine: what putting operators off saves, and what it costs. Only their ratios
+# matter. Counting instead of timing keeps a run's roundings the same each time.
+_ELEMENT, _LAUNCH, _NODE = 0.0004, 0.35, 3.0
+_STEP, _INPUT, FLUSH, UNPLANNED_STEP = 0.8, 0.5, 5.0, 6.0
 _REFUSED = (object,), "", None
 
 
@@ -100,7 +104,7 @@ def run_unplanned(segment: Segment, holders: list[Tensor]) -> None:
 class Planned(NamedTuple):
     run: Callable[..., Any]  # Of the segment's inputs and its live holders.
     plan: Plan
-    elements: int  # In all the values that it computes.
+    gain: float  # Over running its operators at once.
 
 
 def planned(name: str, signature: Any, derivation: Derivation | None) -> Planned:
@@ -108,10 +112,10 @@ def planned(name: str, signature: Any, derivation: Derivation | None) -> Planned
     tracer, source = Fusing(name), Source()
     results: dict[str, Any] = dict.fromkeys(live)
     inputs = [Input.of(x, stand_in(tracer, form, f"{x}._data")) for x, form in zip(_INPUTS, forms, strict=False)]
-    elements = []
+    tracked = []
 
     def made(name: str, result: Tensor) -> Tensor:
-        elements.append(sample(result.numel()))
+        tracked.append(result._edge is not None)
         if name in results:
             results[name] = result
         return result
@@ -134,5 +138,8 @@ def planned(name: str, signature: Any, derivation: Derivation | None) -> Planned
     if len(holders) < len(live):
         raise Unplannable("two results are one tensor")
     Routine(source, inputs, list(results.values()), holders).run(tracer, compiled_graph, derivation)
-    assert tracer.plan is not None
-    return Planned(source.function(["inputs", "holders"]), tracer.plan, sum(elements))
+    plan: Any = tracer.plan
+    gain = plan.spared * _ELEMENT + plan.fused * _LAUNCH + sum(tracked) * _NODE
+    return Planned(
+        source.function(["inputs", "holders"]), plan, gain - _STEP * len(tracked) - _INPUT * len(inputs) - FLUSH
+    )

@@ -11,6 +11,7 @@ import numpy as np
 from tensor_workbench_kernels.backend import Launch
 from tensor_workbench_kernels.layout import Layout, reach, with_row_axes
 from tensor_workbench_kernels.numpy_target import quietly
+from tensor_workbench_kernels.sizes import unknowns_in
 
 from ..._backends import backend, device_of, prepare
 from ..._base.errors import WorkbenchError
@@ -41,7 +42,10 @@ def _naming(node: Node, index: int, run: Callable[..., Any], *arrays: Any) -> An
 
 def structured_launch(node: Node, index: int, signature: tuple[Any, ...]) -> Launch:
     """An error that it raises has `index` as its `node`."""
-    launch = prepare(node.detail, node.device, signature, node.results)
+    # Where sizes vary, one engine for all of them saves a plan.
+    launch = prepare(
+        node.detail, node.device, signature, node.results, node.name == "matmul" and bool(unknowns_in(signature))
+    )
     return launch.but(functools.partial(_naming, node, index, launch.run), launch.into) if node.can_fail else launch
 
 

@@ -26,6 +26,7 @@ class Plan(Shared):
     def __init__(self, tape: Tape, progress: Callable[[int, int], None] = lambda done, total: None) -> None:
         writer = Writer(tape, progress)
         self.kernels, self._outputs = writer.source.kernels, len(tape.outputs)
+        self.fused, self.spared = writer.fused, writer.spared  # The launches, and the passes' elements, that it saves.
         self._run: Any = writer.source.function(writer.parameters)
 
     def __call__(self, *operands: Any) -> Any:

@@ -86,6 +86,9 @@ class Writer:
     def __init__(self, tape: Tape, progress: Callable[[int, int], None]) -> None:
         fusion = Fusion(tape)
         self.layouts, groups = fusion.layouts, fusion.groups
+        passes = [math.prod(node.shape) for node in tape.nodes if node.kind == T.FORMULA]
+        self.spared = sum(passes) - sum(math.prod(group.shape) for group in groups if not group.head)
+        self.fused = sum(node.kind != T.INPUT for node in tape.nodes) - len(groups)
         self.source = Source()
         self.lines, self.constant = self.source.lines, self.source.constant
         inputs = [(fusion.first[i], node.device) for i, node in enumerate(tape.nodes) if node.kind == T.INPUT]
