@@ -7,8 +7,8 @@ whatever is fused. The others never reach a comparison, a branch or an integer c
 """
 
 import collections
-import contextlib
 import functools
+import pathlib
 import random
 import sys
 import warnings
@@ -18,9 +18,12 @@ import pytest
 
 import tensor_workbench as wb
 
+sys.path.insert(0, str(pathlib.Path(__file__).parents[1]))
+from compiler.tiers import followed, unplanned
+
 NUMBERS = np.random.default_rng(0).integers(-3, 4, 50_000)
 SETUP = """
-import math
+import functools, math, types, typing
 import numpy as np
 import tensor_workbench as wb
 F = wb.nn.functional
@@ -35,9 +38,22 @@ class Settings:
     def twice(self):
         return self.shift * 2
 
+class Options:
+    names = "a"
+    keys = lambda self: self.names
+    __getitem__ = lambda self, name: 1
+
+@typing.runtime_checkable
+class Gained(typing.Protocol):
+    gain: int
+
+options, space, knob, field, box = Options(), types.SimpleNamespace(k=2), functools.partial(abs), "k", Settings()
+knob.gain, box.last = 1, None
+
 def scaler(factor):
     return lambda v: v * factor
 
+roam = {roam}
 rows, columns, dtype, k, flag, calls, grad_mode = {rows}, {columns}, "float32", 2.0, True, [], True
 cfg, table, scaled, helper = Settings(), dict(a=1, b=[2, 3]), scaler(2), lambda v: v + 1
 state = data(1, columns)
@@ -51,6 +67,8 @@ def inner(v):
     return (v[i, j] * state[j]).sum(j).order(i)
 
 def prepare(seed):
+    global rows
+    rows = 2 + seed * 7 % 11 if roam else rows
     with wb.no_grad():
         for i, tensor in enumerate((state, w, bias)):
             tensor.copy_(data(seed + i, *tensor.shape))
@@ -80,13 +98,17 @@ F.conv1d({A}[None], {B}[None, :, :2]); F.max_pool1d({A}[None], 2); F.embedding({
 wb.einsum("ij,kj->ik", {A}, {B}); {A}.repeat(2, 1); {A}.unfold(-1, 2, 1); {A}.sum(0)[:, None] * {B}.sum(-1); ~({A} > 0)
 {A}.sum({d}, keepdim=True).expand_as({A}); {A}.view(-1, 2); {A}.transpose(0, -1).flatten(); {A}.narrow({d}, 1, 1)
 {A}.sum().expand(3); {A}.index_add(0, wb.tensor([1, 1]), {B}[:2]); {A}.long() // ({B}.long().abs() + 1); inner({A})
+{A} * knob.gain; {A} + len(dict(options)); {A} * (space == types.SimpleNamespace(k=2)); {A} + len(f"{{space}}")
+{A} * isinstance(cfg, Gained); {A} + int(("{{0." + field + "}}").format(space)); {A}.data; {A}[: len(y) // 2 + 1]
+{A} * {B}.shape[0] if len(x) % 2 else {A}; wb.cat([{A}[:0], {B}]); {A} / {A}.shape[-1] * {A}.shape[-1] * 0 + {A}
 """
 INEXACT = """
 F.cross_entropy({a}, {A}[:, 0].long() % 2); F.scaled_dot_product_attention({a}[None].tanh(), {A}[None], {B}[None])
 {a} + {b}; {a} * {b}; {a}.sin(); {a}.tanh(); {a}.sigmoid(); {a}.clamp(-3, 3).exp(); ({a} * {a} + 1).sqrt()
 {a}.mean({d}); {a} / ({b} * {b} + 1); {a}.softmax({d}); {a}.log_softmax({d}); {a}.logsumexp({d}); F.gelu({a})
 {A}.var({d}); {a}[1:]; F.layer_norm({A}, {A}.shape[-1:], eps=0.5); {a}.transpose(0, -1); {a}.sum({d}); {a} @ w
-{a} + wb.randn({a}.shape)
+{a} + wb.randn({a}.shape); wb.fft.rfft({a}).real; wb.fft.irfft(wb.fft.rfft({a}) * 2)
+F.rms_norm({a} + 9, {a}.shape[-1:])
 """
 WRITES = """
 {A}.add_({B}); {A}.mul_({n}); {A}.copy_({B}); {A}.zero_(); {A}[0] = {n}; {A}[1:] = {B}[:-1].clone(); {A}[..., 0] += 1
@@ -95,6 +117,8 @@ y.mul_(2)
 """
 BREAKS = """
 {A} if {B}.sum() > 0 else {C}; {A} * {B}.flatten()[0].item(); {A}[{A} > 0]; calls.append(k) or {A}; {A} + len(calls)
+setattr(box, 'last', {A}.detach()) or {B}; {A} + (0 if box.last is None else box.last.sum() * 0 + len(box.last.shape))
+{A} * float({B}.detach().sum() > 0); wb.from_numpy({A}.detach().numpy()); {A} * {B}._version
 """
 ENDINGS = [
     "",
@@ -115,6 +139,7 @@ bias.data = bias + 0; arrange = lambda a, b, c: (a, b); arrange = lambda a, b, c
 arrange = lambda a, b, c: (c[1:], c[:-1]); arrange = lambda a, b, c: (a.T.contiguous().T, b)
 arrange = lambda a, b, c: (a, a.detach()); arrange = lambda a, b, c: (a, b.requires_grad_())
 arrange = lambda a, b, c: (a, state.expand_as(a))
+knob.gain = {n}; options.names += "bcdefg"[{n}]; space.k = {n}; cfg.gain = 1; roam = not roam; roam = True
 """
 
 
@@ -151,9 +176,9 @@ def runs(setup, lines, results):
 
 def make_program(rng):
     rows, columns = rng.choice([(3, 3), (4, 4), (2, 5), (6, 8), (17, 17), (96, 96)])
-    setup = SETUP.format(rows=rows, columns=columns, optimizer=rng.choice(OPTIMIZERS))
+    setup = SETUP.format(rows=rows, columns=columns, optimizer=rng.choice(OPTIMIZERS), roam=rng.random() < 0.3)
     lines, exact, anything = [], ["x", "y"], ["x", "y"]
-    weights = [12, 4, rng.choice((0, 4)), rng.choice((0, 0, 1))]
+    weights = [12, 4, rng.choice((0, 4)), rng.choice((0, 0, 1, 3))]
     for _ in range(rng.randint(3, 16)):
         [table] = rng.choices([EXACT, INEXACT, WRITES, BREAKS], weights)
         name, text = f"v{len(lines)}", choose(rng, table, exact, anything)
@@ -166,7 +191,7 @@ def make_program(rng):
     ending = rng.choice(ENDINGS).format(a=anything[-1], b=rng.choice(anything))
     if ending and runs(setup, [*lines, ending], results):
         lines.append(ending)
-    if rng.random() < 0.8:  # A result with a history keeps the function from replaying.
+    if rng.random() < 0.4:
         results = [f"{name}.detach()" for name in results]
     return setup, definition(lines, results)
 
@@ -180,13 +205,17 @@ def observe(cell, function, seed):
             results, error = function(*args, cell["z"]), None
     except (wb.WorkbenchError, IndexError, TypeError) as caught:
         results, error = (), type(caught)
-    if results and results[0].requires_grad and seed % 2 and "backward" not in cell["source"]:
-        with contextlib.suppress(wb.AutogradError):  # The function may have overwritten what its graph saved.
-            results[0].float().sum().backward()
+    for result in results[: seed % 3]:
+        try:
+            result.float().sum().backward(retain_graph=seed % 4 == 0)
+        except wb.AutogradError as caught:  # It has no history, or what its graph saved is overwritten or freed.
+            error = type(caught)
+            for tensor in (*args, cell["w"], cell["bias"]):
+                tensor.grad = None  # How far a pass had come is not specified.
     cell["rng"] = wb.get_rng_state()
     tensors = [*results, *args, cell["state"], cell["w"], cell["bias"]]
     tensors += [tensor.grad for tensor in tensors[len(results) :] if tensor.grad is not None]
-    arrays = [tensor.detach().numpy() for tensor in tensors]
+    arrays = [tensor.detach()._data for tensor in tensors]  # NumPy's own view would keep operators from waiting.
     facts = {
         "error": error,
         "generator": cell["rng"].tolist(),
@@ -218,7 +247,8 @@ def fuzz(seed, calls):
     rng = random.Random(seed)
     setup, source = make_program(rng)
     eager, other = namespace(setup + source), namespace(setup + source)
-    compiled, history, seen = wb.compile(other["f"]), [], []
+    # Some programs are held to following, which small ones would leave. The rest choose their tiers.
+    compiled, history, seen = (followed if seed % 3 == 0 else wb.compile)(other["f"]), [], []
     for call in range(calls):
         if call % 4 == 3:  # Enough calls go by for it to replay, so that a missing guard would show.
             history.append(choose(rng, EDITS))
@@ -226,7 +256,9 @@ def fuzz(seed, calls):
                 exec(history[-1], cell)
         try:
             with warnings.catch_warnings(action="ignore"):
-                seen = [*seen[-1:], (observe(eager, eager["f"], call), observe(other, compiled, call))]
+                with unplanned():
+                    expected = observe(eager, eager["f"], call)
+                seen = [*seen[-1:], (expected, observe(other, compiled, call))]
             for pair in seen:  # A call must also leave the last one's results alone.
                 compare(*pair)
         except Exception as error:
@@ -239,7 +271,7 @@ def fuzz(seed, calls):
 
 @pytest.mark.parametrize("seeds", [range(start, start + 10) for start in range(0, 30, 10)], ids=str)
 def test_compiled_equals_eager(seeds):
-    assert sum(fuzz(seed, calls=20).replays for seed in seeds) > 20
+    assert sum(fuzz(seed, calls=20).replays for seed in seeds) > 10
 
 
 if __name__ == "__main__":

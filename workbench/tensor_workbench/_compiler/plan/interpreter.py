@@ -11,7 +11,6 @@ import numpy as np
 from tensor_workbench_kernels.backend import Launch
 from tensor_workbench_kernels.layout import Layout, reach, with_row_axes
 from tensor_workbench_kernels.numpy_target import quietly
-from tensor_workbench_kernels.sizes import unknowns_in
 
 from ..._backends import backend, device_of, prepare
 from ..._base.errors import WorkbenchError
@@ -40,12 +39,9 @@ def _naming(node: Node, index: int, run: Callable[..., Any], *arrays: Any) -> An
         raise
 
 
-def structured_launch(node: Node, index: int, signature: tuple[Any, ...]) -> Launch:
+def structured_launch(node: Node, index: int, signature: tuple[Any, ...], compiled: bool = False) -> Launch:
     """An error that it raises has `index` as its `node`."""
-    # Where sizes vary, one engine for all of them saves a plan.
-    launch = prepare(
-        node.detail, node.device, signature, node.results, node.name == "matmul" and bool(unknowns_in(signature))
-    )
+    launch = prepare(node.detail, node.device, signature, node.results, compiled)
     return launch.but(functools.partial(_naming, node, index, launch.run), launch.into) if node.can_fail else launch
 
 

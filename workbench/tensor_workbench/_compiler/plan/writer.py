@@ -191,7 +191,7 @@ class Writer:
         if head and not group.members:
             self.memory[first] = _Memory(f"t{first}", head.results[0], first, head.device)
             signature = T.signature(head, self.layouts)
-            launch = structured_launch(head, group.index, signature)
+            launch = structured_launch(head, group.index, signature, compiled=head.name == "matmul")
             moved = sum(x.nbytes for x in (*signature, *head.results) if type(x) is Layout)
             flops = head.detail.flops(*head.results, *signature)
             run = self.source.kernel(launch.run, head.name, [head.name], launch, moved, flops)
