@@ -50,11 +50,12 @@ def test_new_sizes_and_floats_plan_nothing(monkeypatch):
 
     f = followed(loss)
     for batch, length in [(3, 17), (5, 19), (6, 23), (7, 21), (3, 29), (5, 18)] * 3:
-        both(f, batch, length), both(loss, batch, length)
+        both(f, batch, length)
+    expected = {sizes: both(loss, *sizes) for sizes in [(7, 20), (5, 27), (6, 31)]}
     monkeypatch.setattr(plans.Plans, "_plan", lambda *args: pytest.fail("it planned again"))
     monkeypatch.setattr(follower, "run_unplanned", lambda *args: pytest.fail("it had no plan"))
-    for batch, length in [(7, 20), (5, 27), (6, 31)]:
-        close(both(f, batch, length), both(loss, batch, length), rtol=1e-3, atol=1e-5)
+    for sizes, gradients in expected.items():
+        close(both(f, *sizes), gradients, rtol=1e-3, atol=1e-5)
 
 
 def test_a_cache_that_grows_on_the_module():

@@ -66,9 +66,9 @@ def _reaching(roots: Iterable[Edge], targets: set[Any]) -> set[Any]:
     return reaching
 
 
-def _watched_leaves(roots: Iterable[Edge]) -> list[tuple[Tensor, int]]:
+def _watched_leaves(roots: Iterable[Edge]) -> list[tuple[Tensor, float]]:
     """Each leaf whose `.grad` a hook waits for, with the last node to add to it. Those that finish first come last."""
-    last: dict[Tensor, int] = {}
+    last: dict[Tensor, float] = {}
     for node in _nodes(roots):
         for edge in node.edges:
             if edge and not isinstance(edge[0], Node) and edge[0]._accumulate_hooks:
@@ -89,11 +89,11 @@ class Pass:
     def __init__(self, retain: bool) -> None:
         self.retain = retain
         self.pending: dict[Node, list[Any]] = {}
-        self.order: list[tuple[int, Node]] = []
+        self.order: list[tuple[float, Node]] = []
         self.leaves: dict[Tensor, Tensor] = {}
         # Memory that someone else can see, which a leaf must not take over as its `.grad`.
         self.shared: set[Storage] = set()
-        self.watched: list[tuple[Tensor, int]] = []
+        self.watched: list[tuple[Tensor, float]] = []
         self.reaching: set[Any] | None = None  # What leads to a target, if there are any.
 
     def needed(self, node: Node) -> list[bool]:

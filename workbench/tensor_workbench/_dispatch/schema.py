@@ -39,7 +39,7 @@ class Schema:
 
     @property
     def passed(self) -> str:
-        spelling = {Parameter.VAR_POSITIONAL: "*{0}", Parameter.KEYWORD_ONLY: "{0}={0}"}
+        spelling: dict[Any, str] = {Parameter.VAR_POSITIONAL: "*{0}", Parameter.KEYWORD_ONLY: "{0}={0}"}
         return ", ".join(spelling.get(p.kind, "{0}").format(p.name) for p in self.parameters)
 
     def __str__(self) -> str:
