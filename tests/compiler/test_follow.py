@@ -54,8 +54,9 @@ def test_new_sizes_and_floats_plan_nothing(monkeypatch):
     expected = {sizes: both(loss, *sizes) for sizes in [(7, 20), (5, 27), (6, 31)]}
     monkeypatch.setattr(plans.Plans, "_plan", lambda *args: pytest.fail("it planned again"))
     monkeypatch.setattr(follower, "run_unplanned", lambda *args: pytest.fail("it had no plan"))
-    for sizes, gradients in expected.items():
-        close(both(f, *sizes), gradients, rtol=1e-3, atol=1e-5)
+    actual = {sizes: both(f, *sizes) for sizes in expected}
+    monkeypatch.undo()
+    close([*actual.values()], [*expected.values()], rtol=1e-3, atol=1e-5)
 
 
 def test_a_cache_that_grows_on_the_module():

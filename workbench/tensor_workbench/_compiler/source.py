@@ -39,8 +39,8 @@ class Kernel(NamedTuple):
     name: str
     operators: list[str]
     launch: Launch
-    bytes: int | None  # None, like `flops`, where it depends on sizes that are not known yet.
-    flops: int | None
+    bytes: int  # 0, like `flops`, where it depends on sizes that are not known yet.
+    flops: int
 
     def observed(self, run: Callable[..., Any], *args: Any) -> Any:
         if (recorder := events.current()) is None:
@@ -60,14 +60,16 @@ class Kernel(NamedTuple):
 class Kernels(list[Kernel]):
     """The first constant of every generated function."""
 
-    def describe(self) -> kinds.Kernel:
-        """All as one, which is how a profile shows an operator's plan."""
-        return {
-            "engine": "plan" if self else "view",
-            "operators": [name for kernel in self for name in kernel.operators],
-            "bytes": sum(kernel.bytes or 0 for kernel in self),
-            "flops": sum(kernel.flops or 0 for kernel in self) or None,
-        }
+
+def described(function: Any) -> kinds.Kernel:
+    """The kernels of a generated function as one, which is how a profile shows an operator's plan."""
+    kernels, (moved, flops), *_ = function.__self__
+    return {
+        "engine": "plan" if kernels else "view",
+        "operators": [name for kernel in kernels for name in kernel.operators],
+        "bytes": moved or sum(kernel.bytes for kernel in kernels),
+        "flops": flops or sum(kernel.flops for kernel in kernels) or None,
+    }
 
 
 def observed(function: Any) -> Callable[..., Any]:
@@ -85,7 +87,9 @@ class Source:
         self.values: list[Any] = []
         self._names: dict[int, str] = {}
         self.kernels = Kernels()
+        self.work = [0, 0]  # The bytes and operations of an operator's plan, for the sizes that it is bound to.
         self.constant(self.kernels)
+        self.constant(self.work)
 
     def constant(self, value: Any) -> str:
         if id(value) not in self._names:
@@ -93,9 +97,9 @@ class Source:
             self.values.append(value)
         return self._names[id(value)]
 
-    def kernel(self, run: Any, name: str, operators: list[str], launch: Launch, moved: Any, flops: Any) -> str:
+    def kernel(self, run: Any, name: str, operators: list[str], launch: Launch, moved: int, flops: int) -> str:
         """A constant that is a kernel: one of a launch's functions."""
-        work = [None if is_unknown(amount) else amount for amount in (moved, flops)]
+        work = [0 if is_unknown(amount) else amount or 0 for amount in (moved, flops)]
         self.kernels.append(Kernel(len(self.values), name, operators, launch, work[0], work[1]))
         self._names[-len(self.values)] = f"c{len(self.values)}"  # Not shared, since two kernels may be one ufunc.
         self.values.append(run)

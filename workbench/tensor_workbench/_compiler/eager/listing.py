@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from types import MethodType
 from typing import Any, NamedTuple
@@ -174,6 +175,7 @@ class Listing:
         )
         is_native, name = type(launch.into) is MethodType, op.name.removeprefix("prim.")
         work = work_of(op, signature, layouts)
+        source.work[:] = map(operator.add, source.work, work)
         run = source.kernel(launch.into if is_native else launch.run, name, [op.name], launch, *work)
         if is_native:
             allocations = [f"{x.name} = {constant(backend(device).allocator(Layout.of(x)))}()" for x in results]

@@ -21,7 +21,7 @@ from ..cache.signatures import Unplannable, argument, call, describing, each, ke
 from ..routine.graph import Graph
 from ..routine.results import Routine, is_plain_target
 from ..routine.tracing import Input, Tracer, stand_in, trace
-from ..source import MISS, Kernels, Source, indented
+from ..source import MISS, Source, described, indented
 from .exact import exactly
 
 PATIENCE = 6
@@ -74,7 +74,7 @@ def _plan(op: Operator, signature: Any, derivation: Derivation | None) -> Callab
 def _profiled(op: Operator, plan: Any, *values: Any) -> Any:
     start, result = perf_counter_ns(), plan(*values)
     if result is not MISS and (recorder := events.current()):
-        recorder.ran_plan(op.name.rpartition(".")[2], start, (Kernels.describe, plan.__self__[0]), op, values, result)
+        recorder.ran_plan(op.name.rpartition(".")[2], start, (described, plan), op, values, result)
     return result
 
 

@@ -32,8 +32,8 @@ class Plan(Shared):
     def __call__(self, *operands: Any) -> Any:
         return quietly().run(observed(self._run) if events.recorders else self._run, *operands)
 
-    def call_from(self, source: Source, operands: Sequence[str], reports: bool) -> None:
-        """Add a line that leaves the outputs in `o0`, `o1` and so on. Unless it `reports` its kernels, `source` will."""
+    def call_from(self, source: Source, operands: Sequence[str], reports: bool = True) -> None:
+        """Add a line that leaves the outputs in `o0`, `o1` and so on. If it `reports`, each kernel has a span."""
         run, outputs = source.constant(self._run), listed(f"o{i}" for i in range(self._outputs))
         chosen = f"{source.constant(observed)}({run}) if recorders else {run}" if reports else run
         source.kernels += () if reports else self.kernels

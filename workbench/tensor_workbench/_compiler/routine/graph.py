@@ -23,7 +23,7 @@ from ..._dispatch import local
 from ..cache.generic import Shared, evaluator
 from ..cache.plans import Plans
 from ..cache.signatures import Unplannable
-from ..source import Kernels, Source, listed
+from ..source import Source, described, listed
 from .results import Routine
 from .template import Kept, Template, build, replaced, saved_as
 from .tracing import Input, Tracer, stand_in, trace
@@ -41,7 +41,7 @@ def _profiled(run: Any, node: Node, grads: list[Any], arrays: Any) -> Any:
         name = node.name() if node.span is None else backward_name(node.span.name.rpartition(".")[2])
         if (own := recorder.innermost()) and own.kind == kinds.BACKWARD:
             own.name = name  # The node is named after the last of its parts.
-        recorder.ran_plan(name, start, (Kernels.describe, run.__self__[0]), None, grads, results)
+        recorder.ran_plan(name, start, (described, run), None, grads, results)
     return results
 
 
