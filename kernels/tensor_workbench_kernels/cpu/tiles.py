@@ -81,11 +81,11 @@ def blocks(tile: Tile, m: int, n: int, matrices: int, by_rows: bool = False) -> 
     while (units := matrices * down * across) < 4 * team and units % team:
         if m // down >= max(n // across, 48):
             down += 1
-        elif n // across >= 2 * width:
+        elif n // across >= 2 * tile.width:
             across += 1
         else:
             break
-    return _even(m, -(-m // down), tile.rows), _even(n, -(-n // across), width)
+    return _even(m, -(-m // down), tile.rows), _even(n, -(-n // across), tile.width)
 
 
 def merged(axes: Iterable[tuple[int, ...]]) -> list[tuple[int, ...]]:
