@@ -41,7 +41,8 @@ def reloaded(thing, **options):
 
 ORDINARY = [
     pathlib.Path("runs/a"), pathlib.PureWindowsPath("C:/runs"), collections.defaultdict(list, loss=[1.0]),
-    collections.deque([1, 2], 5), collections.deque([3]), collections.Counter("aab"), collections.OrderedDict(a=1),
+    collections.deque([1, 2], 5), collections.deque([collections.deque([3])]), collections.Counter("aab"),
+    collections.OrderedDict(a=1),
     types.SimpleNamespace(lr=0.1), argparse.Namespace(a=[1]), bytearray(b"\xff"), bytearray(), b"", {(1, "a")},
     frozenset([2]), range(1, 9, 2), slice(None, 3), ..., 1j, 10**30, datetime.datetime(2020, 1, 2, tzinfo=datetime.UTC),
     datetime.date(2020, 1, 2), datetime.timedelta(3), decimal.Decimal("1.10"), fractions.Fraction(1, 3),
@@ -249,3 +250,10 @@ def test_a_stream_need_not_seek_to_be_written_and_holds_one_object(tmp_path):
         assert wb.load(file, weights_only=False)(wb.ones(2)).shape == (3,)
     with pytest.raises(CheckpointError, match="several objects"):
         wb.load(io.BytesIO(saved(1).read() + saved(2).read()))
+
+
+def test_cycles_come_back():
+    root = collections.defaultdict(list)
+    root["child"] = collections.defaultdict(list, parent=root)
+    loaded = reloaded(root)
+    assert loaded["child"]["parent"] is loaded

@@ -61,6 +61,8 @@ HOSTILE = {
     "one text copied often": text("a" * 100_000) + b"q\x00" + b"cbuiltins\nbytes\nh\x00\x85R" * 2000,
     "key that doubles": b"}Nq\x00" + b"h\x00\x86q\x00" * 30 + b"Ns",
     "deep key": b"}N" + b"\x85" * 100_000 + b"Ns",
+    "deep deques": b"ccollections\ndeque\nq\x00" + b"h\x00)R" * 5000 + b"a" * 4999,
+    "deques that grow inward": b"ccollections\ndeque\nq\x00)Rq\x01" + b"h\x01h\x00)Rq\x01a0" * 5000,
     "blank tensor": b"ctorch\nTensor\n)\x81",
     "write into an array": BLANK_ARRAY + array_state(1) + b"bK\x00K\x01s",
     "call": b"cos\ngetcwd\n)R",

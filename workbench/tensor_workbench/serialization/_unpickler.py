@@ -13,8 +13,10 @@ import pickle
 import struct
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
+
+import numpy as np
 
 from .. import _stored_names, nn, optim
 from .._core.tensor import Tensor
@@ -25,7 +27,9 @@ from ._values import Builder, Pending
 CLASSES = _values.CLASSES | _tensors.CLASSES
 FUNCTIONS = _values.FUNCTIONS | _tensors.FUNCTIONS
 CONSTANTS = _values.CONSTANTS | _tensors.CONSTANTS
-_DEEPEST_KEY = 32
+_DEEPEST_KEY, _DEEPEST_NEST = 32, 400  # The second is deeper than pickle can write.
+_HARMLESS_CHAIN = 4000
+_FREED_RECURSIVELY = (collections.deque, collections.defaultdict, np.ndarray)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +64,8 @@ class Unpickler(pickle._Unpickler):
         self.stateless: dict[int, Any] = {}  # By id, the instances that may still be given their state.
         self.made: dict[int, Any] = {}  # By id, the instances of classes that are not built in.
         self.pending = 0
+        self.depths: dict[int, tuple[Any, int]] = {}  # See `nest`.
+        self.nested: set[int] = set()
 
     def load(self) -> Any:
         result = super().load()
@@ -104,6 +110,17 @@ class Unpickler(pickle._Unpickler):
         for part in parts:
             self.check_key(part, depth + 1)
         return key
+
+    def nest(self, parent: Any, entries: Sequence[Any]) -> Any:
+        """Call this before `parent` takes entries. Freeing a long chain of certain containers overflows the C stack."""
+        for child in entries if type(parent) in _FREED_RECURSIVELY else ():
+            if type(child) in _FREED_RECURSIVELY and child is not parent:
+                below = self.depths.setdefault(id(child), (child, 0))[1]
+                is_shallow = below < _DEEPEST_NEST and id(parent) not in self.nested  # A cycle has no known depth.
+                require(is_shallow or len(self.depths) < _HARMLESS_CHAIN, "containers are nested too deeply")
+                self.nested.add(id(child))
+                self.depths[id(parent)] = parent, max(below + 1, self.depths.get(id(parent), (parent, 0))[1])
+        return parent
 
     def _require_trust(self, cls: type, method: str) -> None:
         if not _trust.may_run(cls, method):
@@ -216,9 +233,11 @@ class Unpickler(pickle._Unpickler):
         return getattr(target, method)(*entry)
 
     def _append(self, values: list[Any]) -> None:
+        self.nest(self.stack[-1], values)
         self._add((list, collections.deque), "extend", values)
 
     def _set_items(self, flat: list[Any]) -> None:
+        self.nest(self.stack[-1], flat[1::2])
         for key, value in zip(flat[::2], flat[1::2], strict=True):
             self._add((collections.OrderedDict, dict), "__setitem__", self.check_key(key), value)
 

@@ -102,7 +102,7 @@ def _ordered_dict(reader: Unpickler, pairs: Any = ()) -> Any:
 
 
 def _deque(reader: Unpickler, entries: Any = (), maxlen: Any = None) -> Any:
-    return collections.deque(_entries(reader, entries), plain(reader, maxlen))
+    return reader.nest(collections.deque(_entries(reader, entries), plain(reader, maxlen)), entries)
 
 
 def _bytes(kind: type) -> Builder:
@@ -166,7 +166,7 @@ def _array(reader: Unpickler, data: Any, dtype: Any, shape: Any, order: Any, axe
     if dtype.hasobject:
         require(type(data) is list and len(data) == count, "an array has the wrong number of objects")
         if dtype.kind == "O":
-            return np.fromiter(_entries(reader, data), dtype, count).reshape(shape)
+            return reader.nest(np.fromiter(_entries(reader, data), dtype, count).reshape(shape), data)
         require(all(type(text) is str for text in data), "an array of text holds something else")
         reader.spend(sum(map(len, data)) + _POINTER * count)
         return np.array(data, dtype).reshape(shape)
