@@ -6,7 +6,7 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_ROOM_FOR_A_RECORDING = 200  # Middle collections, or about a million new objects.
+_YOUNG_OBJECTS = 20_000  # A full collection then takes some two million new objects.
 
 
 @contextmanager
@@ -22,10 +22,10 @@ def collector_paused() -> Iterator[None]:
 
 
 @contextmanager
-def full_collections_rarer() -> Iterator[None]:
-    """A recording's own objects would bring on a full collection, and some operator would be blamed for the pause."""
+def collections_rarer() -> Iterator[None]:
+    """A recording's own objects would bring on collections, and some operator would be blamed for each pause."""
     usual = gc.get_threshold()
-    rarer = (*usual[:2], max(usual[2], _ROOM_FOR_A_RECORDING))
+    rarer = (usual[0] and max(usual[0], _YOUNG_OBJECTS), usual[1], usual[2])
     try:
         gc.set_threshold(*rarer)
         yield

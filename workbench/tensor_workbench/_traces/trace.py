@@ -10,7 +10,7 @@ from typing import Any, TypeVar, overload
 from .._base.errors import ArgumentError, ArgumentTypeError
 from .._base.events import Recorder, recording
 from . import display, formats
-from .heap import full_collections_rarer
+from .heap import collections_rarer
 from .recording import Recording
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ class Trace(Recording):
         try:
             with recording(recorder), ExitStack() as stack:
                 if self.view != "profile":  # A profile shows collections for what they are.
-                    stack.enter_context(full_collections_rarer())
+                    stack.enter_context(collections_rarer())
                 for source in sources:
                     stack.enter_context(source(self, recorder))
                 yield self

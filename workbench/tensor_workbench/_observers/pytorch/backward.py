@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 from ..._base import kinds
 from ..._base.events import Recorder, Span
@@ -22,7 +23,8 @@ class Nodes:
         self._graph_task = session.optional("torch._C._current_graph_task_id", "backward nodes") or int
         self._made_by: dict[int, Span] = {}
         self.claimed = self.made()
-        self._last: tuple[tuple[int, Span | None], Span, tuple[int, str], Span] | None = None
+        # The pass and what it runs in, the node's number, and the spans of the pass and the node.
+        self._last: tuple[int, Span | None, int, Span, Span] | None = None
 
     def claim(self, operator: Span) -> None:
         """Autograd has already numbered the node of an operator that reaches a mode."""
@@ -33,22 +35,19 @@ class Nodes:
             self._made_by[number] = operator
         self.claimed = reached
 
-    def enter(self, node: object, outside: Span | None) -> Span:
+    def enter(self, node: Any, outside: Span | None) -> Span:
         """Make the span of the running node current, inside that of its pass."""
-        this_pass, this_node = (self._graph_task(), outside), (node._sequence_nr(), node.name())  # type: ignore[attr-defined]
-        last = self._last
-        if last is None or last[0] != this_pass:
-            around, last = self._begin(kinds.TRANSFORM, "backward", {"library": "torch"}, user_site(3)), None
+        number, last = node._sequence_nr(), self._last
+        if last is None or last[1] is not outside or last[0] != self._graph_task():
+            around = self._begin(kinds.TRANSFORM, "backward", {"library": "torch"}, user_site(3))
+        elif last[2] == number:
+            self._recorder.resume(last[4])
+            return last[4]
         else:
-            around = last[1]
-        if last is None or last[2] != this_node:
-            self._recorder.resume(around)
-            forward, name = self._made_by.get(this_node[0]), this_node[1].rpartition("::")[2]
-            data: kinds.Backward = {"library": "torch", "forward": forward}
-            span = self._begin(kinds.BACKWARD, name, data, (forward or around).site)
-            self._last = this_pass, around, this_node, span
-        else:
-            self._recorder.resume(span := last[3])
+            self._recorder.resume(around := last[3])
+        forward, name = self._made_by.get(number), node.name().rpartition("::")[2]
+        span = self._begin(kinds.BACKWARD, name, {"library": "torch", "forward": forward}, (forward or around).site)
+        self._last = self._graph_task(), outside, number, around, span
         return span
 
     def leave(self, node: Span, end_ns: int, outside: Span | None) -> None:
