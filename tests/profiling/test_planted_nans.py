@@ -242,3 +242,15 @@ def test_bad_data_in_the_memory_of_a_dead_mask_is_not_taken_for_it(lib):
 
     finding, text = hunt(program)
     assert "came in with the data" in finding and "masked_fill" not in text
+
+
+def test_tensors_that_have_no_memory_are_not_read():
+    torch = require("torch")
+    layer, x = torch.nn.Linear(4, 4), torch.ones(2, 4)
+
+    def program():
+        torch.func.jvp(layer, (x,), (x,))  # The weight's tangent is a zero tensor.
+        torch.ones(2, 4, device="meta").exp()
+        torch.nn.Embedding(5, 4, sparse=True)(torch.tensor([1])).sum().backward()
+
+    assert hunt(program)[0].startswith("No NaN")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,12 +32,19 @@ class _Operator(NamedTuple):
     name: str
     writes: list[tuple[int, str]]  # The arguments that it changes, by position and name.
     parameters: list[str | None]  # The names of those that hold values.
-    makes_ones: bool
+    is_usual: bool  # It takes no list, reads its tensors' values, and changes at most its result.
 
 
+@cache
 def _plain(name: str) -> str:
     name = name.rpartition("::")[2].removeprefix("_foreach").strip("_")
     return name.removeprefix("native_").removesuffix("_forward").removeprefix("safe_")
+
+
+def _called(node: Span) -> str:
+    """The operator that a backward node is the derivative of."""
+    forward = node.expanded()["forward"]
+    return _plain(forward.name) if forward else node.name.partition("Backward")[0].lower()
 
 
 def _describe(func: Any) -> _Operator | None:
@@ -58,7 +65,10 @@ def _describe(func: Any) -> _Operator | None:
         else None
         for argument in schema.arguments
     ]
-    return _Operator(name, writes, parameters, name == "ones_like")
+    takes_lists = any(
+        word in str(argument.type) for argument in schema.arguments for word in ("List[Tensor", "List[Opt")
+    )
+    return _Operator(name, writes, parameters, not (is_blind or takes_lists or any(i for i, _ in writes)))
 
 
 @contextmanager
@@ -122,12 +132,42 @@ class Checker:
             yield Value(label, _storage(x), partial(_array, x), str(x.dtype).removeprefix("torch."), x.untyped_storage)
 
     def operator(self, span: Span, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
-        if id(func) not in self.known:
-            self.known[id(func)] = _describe(func)
-        op, hunt = self.known[id(func)], self.hunt
+        try:
+            op = self.known[id(func)]
+        except KeyError:
+            op = self.known[id(func)] = _describe(func)
         if op is None:
             return
-        outputs = self.dense(result, [])
+        parent, hunt = span.parent, self.hunt
+        node = parent if parent is not None and parent.kind == "backward" else None
+        if (node is not None or (span.layer is not None and span.layer.recomputed)) != hunt.in_pass:
+            hunt.cross()
+        if not (op.is_usual and self._is_plainly_quiet(op, node, args, result)):
+            self._look_closely(op, span, node, func, args, kwargs, result)
+
+    def _is_plainly_quiet(self, op: _Operator, node: Span | None, args: tuple[Any, ...], result: Any) -> bool:
+        """The usual case, in as few calls of PyTorch as will do."""
+        if type(result) not in _PLAIN or result.dtype not in _SUMS_ITSELF or not result.ndim:
+            return False
+        if result.is_meta or result._is_zerotensor():  # There is no memory to read.
+            return False
+        hunt = self.hunt
+        try:
+            if not math.isfinite(result.sum().item()):
+                return False
+            if not (hunt.carriers or hunt.gradients):
+                return True
+            if node is not None and _called(node) in SELECTS:
+                return False
+            inputs = [_storage(arg) for arg in args if isinstance(arg, torch.Tensor)]
+            return hunt.is_quiet(inputs, (_storage(result),))
+        except RuntimeError:  # It is sparse or nested.
+            return False
+
+    def _look_closely(
+        self, op: _Operator, span: Span, node: Span | None, func: Any, args: Any, kwargs: dict[str, Any], result: Any
+    ) -> None:
+        hunt, outputs = self.hunt, self.dense(result, [])
         returned = len(outputs)
         for position, name in op.writes:
             written = args[position] if position < len(args) else kwargs.get(name)
@@ -135,23 +175,17 @@ class Checker:
                 self.dense(written, outputs)
         if not outputs:
             return
-        node = span.parent if span.parent is not None and span.parent.kind == "backward" else None
-        if (node is not None or (span.layer is not None and span.layer.recomputed)) != hunt.in_pass:
-            hunt.cross()
         total = 0.0
         for x in outputs:
             total += (x if x.dtype in _SUMS_ITSELF else x.abs().float() if x.is_complex() else x.float()).sum().item()
-        if op.makes_ones:
+        if op.name == "ones_like":
             hunt.seed = _storage(outputs[0])
         elif not outputs[0].ndim and torch.is_grad_enabled():
             hunt.scalar = total if returned == 1 else outputs[0].item()
         is_finite = math.isfinite(total)
         if is_finite and not (hunt.carriers or hunt.gradients):
             return
-        name = op.name
-        if node is not None:
-            forward = node.expanded()["forward"]
-            name = _plain(forward.name) if forward else node.name.partition("Backward")[0].lower()
+        name = op.name if node is None else _called(node)
         if is_finite and not (node is not None and name in SELECTS):
             given = [arg for arg, parameter in zip(args, op.parameters, strict=False) if parameter]
             if hunt.is_quiet([*map(_storage, self.dense(given, []))], [*map(_storage, outputs)]):
