@@ -48,7 +48,8 @@ class Workload:
     ours: str = "wb"
     measure: str = "time"
     limit: float | None = None  # The most that our own figure may be.
-    mean: tuple[str, float] | None = None  # The name and the target of a geometric mean that the first ratio joins.
+    # The name and the target of a geometric mean. It takes the ratio to the fastest peer whose target is not None.
+    mean: tuple[str, float] | None = None
     tolerance: float = 1e-4
 
 

@@ -87,7 +87,7 @@ def show(figure, workload):
 
 
 def verdict(ratio, target):
-    return "" if target is None else f"≥ {target:.2g}×, {'met' if ratio >= target else '**missed**'}"
+    return "" if not target else f"≥ {target:.2g}×, {'met' if ratio >= target else '**missed**'}"
 
 
 def is_installed(peer):
@@ -112,8 +112,9 @@ def run_group(group, workers, options):
         for peer, figure in zip(peers, theirs, strict=True):
             cells = [workload.name, show(ours, workload), peer, show(figure, workload), f"{figure / ours:.2f}×"]
             print(f"| {' | '.join(cells)} | {verdict(figure / ours, workload.peers[peer]) or limit} |", flush=True)
-        if workload.mean and peers:
-            means.setdefault((*workload.mean, peers[0]), []).append(theirs[0] / ours)
+        rivals = {p: x for p, x in zip(peers, theirs, strict=True) if workload.peers[p] is not None and p != "wb"}
+        if workload.mean and rivals:
+            means.setdefault((*workload.mean, " or ".join(rivals)), []).append(min(rivals.values()) / ours)
     for (name, target, peer), ratios in means.items():
         mean = statistics.geometric_mean(ratios)
         print(f"| {name}: geometric mean of {len(ratios)} | | {peer} | | {mean:.2f}× | {verdict(mean, target)} |")
