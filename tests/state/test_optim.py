@@ -338,3 +338,16 @@ def test_a_scheduler_that_is_made_with_last_epoch_goes_on_as_pytorchs_does(text)
         return [resumed.get_last_lr(), resumed.step() or resumed.get_last_lr()]
 
     np.testing.assert_allclose(rates(wb), rates(torch))
+
+
+def test_a_compiled_step_runs_hooks_that_were_added_later():
+    p, seen = nn.Parameter(wb.ones(2)), []
+    optimizer, p.grad = wb.optim.SGD([p], 0.1), wb.ones(2)
+    step = wb.compile(lambda: optimizer.step())
+    for register in (optimizer.register_step_post_hook, wb.optim.optimizer.register_optimizer_step_pre_hook):
+        for _ in range(4):
+            step()
+        with register(lambda *_: seen.append(1)):
+            for _ in range(4):
+                step()
+    assert len(seen) == 8 and step.stats.replays

@@ -22,6 +22,7 @@ from ..._core.tensor import Tensor, fresh
 from ..._dispatch import operator as dispatcher
 from ..._dispatch.keys import AUTOGRAD, SUBCLASSES, WRAPPERS
 from ..._ops.random import default_generator
+from ...optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 from ..routine.tracing import user_kernels
 from . import trust
 from .code import Load, reads
@@ -108,6 +109,11 @@ class Walk(ObjectWalk):
                     [(dtype, on_cpu)] = kinds
                     if on_cpu and dtype.is_floating_point:
                         self.rate_dtypes[id(group)] = dtypes.for_computing(dtype)
+        for hooks in (_global_optimizer_pre_hooks, _global_optimizer_post_hooks):
+            if hooks:
+                fix = "Remove the hook, or register it on the optimizers that need it."
+                self.forbid(Place("", "global optimizer hooks"), "a global hook must see each step", fix)
+            self.require(f"not {self.constant(hooks)}")
         self.attributes(optimizer, at)
         self.expand(self.namespaces[-1])
 
