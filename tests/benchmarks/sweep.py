@@ -175,6 +175,7 @@ def describe(row):
 def measure(options):
     names = [row.name for row in table.ROWS] + [make().name for make in layers(0, 0)]
     numbers = [number for number, name in enumerate(names) if re.search(options.k, name)]
+    numbers = numbers[options.seed % options.every :: options.every]
     ours, theirs, shapes = (
         start("tensor_workbench", options),
         start("torch", options),
@@ -221,6 +222,7 @@ def main():
     parser.add_argument("-k", default="", metavar="REGEX", help="only the operators whose name matches")
     parser.add_argument("--sizes", nargs="+", choices=SCALES, default=["small", "large"])
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--every", type=int, default=1, metavar="N", help="only each Nth operator, from the seed on")
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--seconds", type=float, default=0.004, help="the least time for a row; the best call counts")
     parser.add_argument("--worst", type=int, default=15, help="how many rows to list")

@@ -41,7 +41,12 @@ def _on_a_plane(windows: Windows) -> Windows:
     return Windows(*((word, *rest) for word, rest in zip((1, 1, 1, 0, 1, 1), windows, strict=True)))
 
 
-def _slides(x: Layout, windows: Windows) -> bool:
+def _slides(x: Layout, windows: Windows, out: Layout | None = None) -> bool:
+    """Small windows over long lines are not worth turning `x` to channels-last, and `out` back."""
+    planes = out and x.strides[-1] == x.dtype.itemsize and out.strides[1] != out.dtype.itemsize
+    small = math.prod(windows.kernel) <= 9 and (max(windows.stride) == 1 or not windows.leave_the_image)
+    if planes and small and windows.number[-1] >= 14:
+        return False
     return x.ndim <= 4 and sliding.fits(x, _on_a_plane(windows))
 
 
@@ -147,7 +152,7 @@ def conv(
             Windows(x.shape[2:], w.shape[2:], stride, padding, dilation, y.shape[2:]),
         )
         image, weight, *arrays = steps.given
-        if depthwise := groups == x.shape[1] == y.shape[1] and _slides(x, windows):
+        if depthwise := groups == x.shape[1] == y.shape[1] and _slides(x, windows, y):
             image, weight = _planar(_by_pixel(steps, image)), _packed_filters(steps, weight)
 
         def add(to: Any) -> None:
@@ -190,7 +195,7 @@ def conv_input_grad(
         phases = list(_phases(Windows(size, w.shape[2:], stride, padding, dilation, g.shape[2:])))
         used = [windows for _, _, windows in phases if windows]
         small = math.prod(w.shape[2:]) <= sliding.MOST_TAPS
-        if depthwise := groups == g.shape[1] == y.shape[1] and small and all(_slides(g, each) for each in used):
+        if depthwise := groups == g.shape[1] == y.shape[1] and small and all(_slides(g, each, y) for each in used):
             image, weight, before = _planar(_by_pixel(steps, image)), _packed_filters(steps, weight), (0,) * rank
         else:  # One padded copy serves every phase.
             before = tuple(max([0, *(each.padding[d] for each in used)]) for d in range(rank))
@@ -283,10 +288,12 @@ def _pool(mode: str, out: Layout, x: Layout, windows: Windows) -> Launch | None:
     rank = len(windows.size)
     shapes = [(math.prod(y.shape[: -rank - 1]), *(1, *y.shape)[-rank - 1 :]) for y in (x, out)]
     strides = [view_strides(y, shape) for y, shape in zip((x, out), shapes, strict=True)]
-    if None in strides or not _slides(Layout.dense(shapes[0], x.dtype), windows):
+    if None in strides:
         return None
     steps = Steps(x, out)
     image, result = (y.view(*view) for y, *view in zip(steps.given, shapes, strides, strict=True))  # type: ignore[arg-type]
+    if not _slides(image, windows, None if mode == "argmax" else result):
+        return None
     image = _planar(_by_pixel(steps, image))
     add = lambda to: sliding.slide(steps, mode, image, _on_a_plane(windows), _each(to, _planar))  # noqa: E731
     _finishing(steps, result, Epilogue.storing(result), True, add)

@@ -32,7 +32,7 @@ class Pattern(NamedTuple):
     kept: int  # The loops from here on run over a row.
     vector: int  # The loop whose iterations fill the lanes.
     lanes: int
-    short: bool  # A row is one loop, so short that no lane adds more than SHORT_COLUMN values.
+    short: bool  # A row is so short that no lane adds more than SHORT_COLUMN values.
     once: tuple[bool, ...]  # The outputs that have one value per row.
     streams: bool = True  # Its arrays come from memory, so that fetching ahead pays.
 
@@ -195,7 +195,8 @@ def plan(
     row_size, per_element = math.prod(loop.size for loop in rows), cost(program)
     count = math.prod(loop.size for loop in kept)
     # Few columns are likely a gradient summed over a batch, whose size should not choose the kernel.
-    short = len(rows) == 1 and (row_size <= SHORT_ROW if along_row else row_size <= SHORT_COLUMN and count >= 1 << 14)
+    short = len(rows) == 1 and row_size <= SHORT_ROW if along_row else row_size <= SHORT_COLUMN and count >= 1 << 14
+    short = short and bool(rows)
     for loop in rows:
         loop.tile = loop.size
     steps = [letters(loop, itemsizes, d == vector) for d, loop in enumerate(kept + rows)]
