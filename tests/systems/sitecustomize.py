@@ -12,7 +12,7 @@ for name in ("subprocess", "multiprocessing.connection", "multiprocessing.resour
 
 UNIX_ONLY = {
     os: "fork register_at_fork sched_getaffinity sched_setaffinity memfd_create killpg setsid getloadavg sysconf "
-    "posix_fadvise posix_fallocate pread pwrite mkfifo nice O_NOFOLLOW",
+    "posix_fadvise posix_fallocate pread preadv pwrite pwritev mkfifo nice O_NOFOLLOW",
     signal: "SIGALRM SIGUSR1 SIGHUP setitimer alarm",
     mmap: "MAP_ANONYMOUS MAP_SHARED MAP_PRIVATE PROT_READ MADV_HUGEPAGE",
 }

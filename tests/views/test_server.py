@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlencode
 
 import pytest
@@ -53,7 +54,8 @@ def ask(manager, name, **query):
         finally:
             listener.stop()
 
-    response = asyncio.run(run())
+    with ThreadPoolExecutor(1) as thread:  # The browser's driver may hold this thread's event loop.
+        response = thread.submit(asyncio.run, run()).result()
     return response.code, json.loads(response.body)
 
 
