@@ -138,7 +138,8 @@ class _Mode(TorchDispatchMode):
         super().__init__()
         self.session, self.recorder = session, session.recorder
         self.nodes, self.fallbacks = Nodes(session), _Fallbacks(session)
-        self.brief = session.recorder.brief or session.trace.view == "nans"
+        self.hunts_nans = session.trace.view == "nans"
+        self.brief = session.recorder.brief or self.hunts_nans
         self.watchers = session.watchers("torch_operator")
         self.known: dict[int, tuple[Any, str, bool]] = {}  # By an operator's id: itself, its name, whether a view.
 
@@ -157,6 +158,8 @@ class _Mode(TorchDispatchMode):
                 return func(*args, **(kwargs or {}))
             known = self.known[id(func)] = func, _name(func), func.is_view
         recorder, nodes, (_, name, is_view) = self.recorder, self.nodes, known
+        if is_view and self.hunts_nans and nodes.made() == nodes.claimed:  # It has no values or derivative to blame.
+            return func._op(*args, **kwargs) if kwargs else func._op(*args)
         node, outside, loop = nodes.running(), None, None
         if node is not None:
             outside = recorder.innermost()
