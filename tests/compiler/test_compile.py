@@ -354,3 +354,29 @@ def test_the_finding_passes_over_an_optimizers_warm_up():
     text = str(step.explain())
     assert "once: `x.shape[0]` went from 4 to 6" in text.splitlines()[0]
     assert ".grad.grad" not in text
+
+
+@pytest.mark.parametrize("write", ["subscript", wb.Tensor.index_copy_, wb.Tensor.index_add_])
+def test_writes_by_index_do_not_copy_a_cache(write):
+    def step(caches, places, rows):
+        for cache in caches:
+            if write == "subscript":
+                cache[:, :, places] = rows
+            else:
+                write(cache, 2, places, rows)
+            rows = rows + cache[:, :, :2].sum(2, keepdim=True)
+        return rows
+
+    ours, expected = ([wb.zeros(2, 4, 4096, 16) for _ in range(3)] for _ in range(2))
+    f, rows = wb.compile(step), wb.randn(2, 4, 2, 16)
+    for start in (0, 1, 5):
+        places = wb.tensor([start, start + 7])
+        wb.testing.assert_close((f(ours, places, rows), ours), (step(expected, places, rows), expected))
+    with wb.trace() as trace:
+        f(ours, places, rows)
+    assert f.stats.replays == 3
+    assert sum(event.data["bytes"] for event in trace.events if event.kind == "kernel") < ours[0].nbytes / 10
+    step(expected, places, rows)
+    with pytest.raises(IndexError):
+        f(ours, wb.tensor([0, 4096]), rows)
+    wb.testing.assert_close(ours, expected)

@@ -118,6 +118,7 @@ class Fusion:
         self.home: dict[int, Group] = {}
         self.last_reader: dict[int, Group] = {}
         self.last_check: Group | None = None
+        self.checked: list[tuple[Ref, int, int]] = []  # Indices, with the bounds that they are known to keep.
         self.clock = itertools.count(1)
         self.now = 0
         self.inlined: dict[int, tuple[int, int, bool]] = {}  # Operations, arrays read, and whether it is costly.
@@ -245,7 +246,7 @@ class Fusion:
             group.sealed = not takes_epilogue(node, self.layouts)
             for ref in refs(node):
                 self.note_read(group, ref.value)
-            self.last_check = group if node.can_fail else self.last_check
+            self.last_check = group if node.can_fail and self.checks_anew(node) else self.last_check
             return None
         alone = _stands_alone(node)
         for ref in refs(node) if alone else ():
@@ -258,6 +259,16 @@ class Fusion:
             group = self.add(self.start(index, node.shape), member, draft.operations)
             group.axes, group.sealed = node.axes if alone else axes, alone
         return None
+
+    def checks_anew(self, node: Node) -> bool:
+        """The layers of a model index their caches alike, and only the first of them can fail."""
+        if not node.detail.checks:
+            return True
+        position, low, high = node.detail.checks(*T.signature(node, self.layouts))
+        if (check := (node.operands[position], low, high)) in self.checked[-_RECENT:]:
+            return False
+        self.checked.append(check)
+        return True
 
     def place_patch(self, index: int, node: Node, value: int) -> None:
         """Copy the whole, which costs nothing if no one needs the original, then write the region."""

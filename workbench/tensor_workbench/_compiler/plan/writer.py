@@ -21,7 +21,7 @@ from .. import tape as T
 from ..source import Source, indented
 from ..tape import Ref, Tape, refs
 from .fusion import Fusion, Group, Place, Term
-from .interpreter import structured_launch
+from .interpreter import in_place_scatter, structured_launch
 
 
 class _Expression:
@@ -102,6 +102,7 @@ class Writer:
         self.needed = set(self.last_use)
         # A call that fails changes no input.
         self.safe_from = groups.index(fusion.last_check) + 1 if fusion.last_check else 0
+        self.scattered = {next(iter(g.made)): x.value for g in groups if (x := self.sparse_target(g))}
         self.destination = {value: self.memory[input] for input, value in tape.stores}
         for group in reversed(groups):
             self.pass_destination_back(group)
@@ -126,11 +127,33 @@ class Writer:
     def pass_destination_back(self, group: Group) -> None:
         """The steps of a chain of partial writes to an input all happen in the input's own memory."""
         value = next(iter(group.made))
-        if value in self.destination and group.sealed and not group.head:
-            earlier = group.onto if group.onto is not None else _copied(group)
+        earlier = self.scattered.get(value, _copied(group)) if group.onto is None else group.onto
+        if value in self.destination and (group.sealed or earlier in self.scattered):
             alike = earlier is not None and self.layouts[earlier].nbytes == self.layouts[value].nbytes
             if earlier is not None and alike and earlier not in self.held:
                 self.destination.setdefault(earlier, self.destination[value])
+
+    def sparse_target(self, group: Group) -> Ref | None:
+        """The operand of a scatter that changes little of it, and could do so in its own memory."""
+        if not (head := group.head) or head.name != "scatter" or head.device != CPU:
+            return None
+        (x, index, source, _, mode), [out] = head.operands, head.results
+        is_simple = mode == "set" or (mode == "sum" and out.dtype.itemsize >= 4)  # Half precision needs a wider total.
+        is_whole = x == T.whole(x.value, out) and self.layouts[x.value].nbytes == out.nbytes
+        few = math.prod(x.shape) > max(4096, 8 * math.prod(map(max, index.shape, source.shape)))
+        return x if is_simple and is_whole and few and x.value not in (index.value, source.value) else None
+
+    def scatter_in_place(self, step: int, group: Group, head: T.Node, value: int) -> bool:
+        memory = self.memory[target := self.scattered[value]]
+        may_change = not memory.is_input or (self.destination.get(value) is memory and step + 1 >= self.safe_from)
+        if not may_change or self.last_use[target] > step:
+            return False
+        launch = in_place_scatter(head, group.index)
+        moved = 2 * math.prod(head.operands[2].shape) * memory.layout.dtype.itemsize
+        run = self.source.kernel(launch.run, head.name, [head.name], launch, moved, 0)
+        self.lines.append(f"{run}({', '.join(map(self.exactly, refs(head)))})")
+        memory.holds, self.memory[value] = value, memory
+        return True
 
     def exactly(self, ref: Ref) -> str:
         """An expression for the array that `ref` describes."""
@@ -188,6 +211,8 @@ class Writer:
 
     def emit(self, step: int, group: Group) -> None:
         head, first = group.head, next(iter(group.made))
+        if head and first in self.scattered and self.scatter_in_place(step, group, head, first):
+            return
         if head and not group.members:
             self.memory[first] = _Memory(f"t{first}", head.results[0], first, head.device)
             signature = T.signature(head, self.layouts)
