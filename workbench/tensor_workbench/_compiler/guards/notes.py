@@ -16,6 +16,7 @@ from ..._dispatch.keys import CPU
 from .privacy import marked
 
 bits = struct.Struct("d").pack
+PARTIAL = "<the rest>"  # A fact under this path says that the walk stopped early.
 ARGUMENTS = "the arguments"
 _MAX_REASONS = 12
 _SINGLETONS = {type(None), bool, type(...), type(NotImplemented), *map(type, dtypes.ALL)}

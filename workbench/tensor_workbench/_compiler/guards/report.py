@@ -10,7 +10,7 @@ from ..._base import kinds
 from ..._base.location import file_label
 from ..._core.device import BY_KEY
 from ..._dispatch import keys as K
-from .notes import ARGUMENTS, Fact
+from .notes import ARGUMENTS, PARTIAL, Fact
 
 _EXPECTED = "Expected when both are in use: each is compiled once and kept."
 _FIRST_STEP = "Expected once if this is an optimizer, whose first step makes its state."
@@ -160,7 +160,7 @@ def differences(old: dict[str, Fact], new: dict[str, Fact], dynamic: bool | None
                 found += details or [_difference(path, before, fact)]
             else:
                 found.append(_difference(path, before, fact))
-    if "function" not in changed.values():
+    if "function" not in changed.values() and PARTIAL not in old and PARTIAL not in new:
         lone = old.keys() ^ new.keys()
         for path, fact in (old | new).items() if lone else ():
             replaced = fact.parent in changed and not old[fact.parent].kind == new[fact.parent].kind == "tensor"

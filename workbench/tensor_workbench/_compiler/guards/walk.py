@@ -26,12 +26,13 @@ from ...optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_p
 from ..routine.tracing import user_kernels
 from . import trust
 from .code import Load, reads
-from .notes import ARGUMENTS, Fact, Place
+from .notes import ARGUMENTS, PARTIAL, Fact, Place
 from .objects import HOLDERS, Namespace, ObjectWalk
 from .privacy import last_name, redacted
 
 Call = tuple[Any, tuple[Any, ...], dict[str, Any]]  # A function, its arguments and its keyword arguments.
 _MAX_FACTS = 200_000
+_ENOUGH_TO_EXPLAIN = 4000  # Facts, for a call that cannot replay anyway.
 _TENSOR_HOOKS = frozenset(("_hooks", "_accumulate_hooks"))
 _LABELS = frozenset(("__name__", "__qualname__", "__doc__"))
 _READS_RATES = frozenset(("param_groups", "state_dict"))
@@ -58,7 +59,7 @@ class Walk(ObjectWalk):
         # Gradients come last, because a call may change them and nothing else.
         self.before_gradients = len(self.facts), len(self.objects), len(self.tensors)
         done = 1
-        while gradients and done < len(self.tensors):
+        while gradients and PARTIAL not in self.facts and done < len(self.tensors):
             for tensor, at in zip(self.tensors[done:], self.tensor_places[done:], strict=True):
                 self.follow(tensor._grad, f"{at.variable}._grad", f"{at.path}.grad", at)
             done = len(self.tensors)
@@ -81,12 +82,14 @@ class Walk(ObjectWalk):
         self.queue.append((function, Place(self.constant(function), name, "", code and (code, 0))))
 
     def settle(self) -> None:
-        while True:
+        while PARTIAL not in self.facts:
             while self.queue:
                 value, at = self.queue.popleft()
-                if len(self.facts) > (_MAX_FACTS // 10 if self.reasons else _MAX_FACTS):
-                    self.queue.clear()
-                    return self.forbid(at, "the function can reach too many objects", "Pass in only what it needs.")
+                if len(self.facts) > _MAX_FACTS:
+                    self.forbid(at, "the function can reach too many objects", "Pass in only what it needs.")
+                if self.reasons and len(self.facts) > _ENOUGH_TO_EXPLAIN:
+                    self.note(Place("", PARTIAL), "value", "")
+                    return self.queue.clear()
                 if not self.atom(value, at):
                     self.visit(value, at)
             for namespace in self.namespaces[:]:
@@ -128,7 +131,8 @@ class Walk(ObjectWalk):
                     self.follow(getattr(owner, name), f"{at.variable}.{name}", f"{at.path}.{name}", at)
 
     def finish(self) -> None:
-        self.close()
+        if not self.reasons:
+            self.close()
         if self.rates and (self.rate_holders & self.aliased or not _READS_RATES.isdisjoint(self.names)):
             reason = "it can reach an optimizer's parameter group by another name, and so read its learning rate"
             self.forbid(Place("", "param_groups"), reason, "Reach the group through `param_groups`.")

@@ -118,7 +118,7 @@ class Fusion:
         self.home: dict[int, Group] = {}
         self.last_reader: dict[int, Group] = {}
         self.last_check: Group | None = None
-        self.checked: list[tuple[Ref, int, int]] = []  # Indices, with the bounds that they are known to keep.
+        self.checked: list[tuple[T.Ref, int, int]] = []  # Indices, with the bounds that they are known to keep.
         self.clock = itertools.count(1)
         self.now = 0
         self.inlined: dict[int, tuple[int, int, bool]] = {}  # Operations, arrays read, and whether it is costly.
