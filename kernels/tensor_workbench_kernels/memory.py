@@ -32,6 +32,8 @@ _word_at = ctypes.c_size_t.from_address
 _held = 0
 _new: Any = np.ndarray
 _lock = process_lock()
+# glibc keeps twice the largest block that has been freed. Otherwise each step would fault its smaller arrays in again.
+np.empty(1 << 24, np.uint8)
 
 
 def _references(entry: tuple[np.ndarray, int]) -> int:
