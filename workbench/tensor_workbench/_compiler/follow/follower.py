@@ -19,7 +19,7 @@ from ..interrupts import Shield
 from ..plan.plans import Plan
 from ..routine.results import is_plain_target, tensors_in
 from ..source import MISS, indented, listed
-from .segment import FLUSH, LONGEST, NAMES, UNPLANNED_STEP, Segment, run_unplanned
+from .segment import FLUSH, LONGEST, NAMES, NEW_SIZES, UNPLANNED_STEP, Segment, run_unplanned
 from .steps import Pending, Result, Step, step
 
 _DETOUR, _MOST_DEBT, _MOST_FLUSHES = 2.0, 200.0, 50
@@ -103,6 +103,7 @@ class Follower:
                 Shield().run(self._execute, segment, None, holders)
                 raise
             self.settled &= self.plans.attempts == known
+            self.credit -= NEW_SIZES * len(planned.plan.kernels) if planned else 0
         if segment.writes:
             Shield().run(self._execute, segment, planned, holders)
         else:

@@ -26,8 +26,8 @@ NAMES = [f"v{place}" for place in range(LONGEST + 1)]
 _INPUTS = [f"x{number}" for number in range(2 * LONGEST)]
 # In microseconds, as measured on one machine: what putting operators off saves, and what it costs. Only their ratios
 # matter. Counting instead of timing keeps a run's roundings the same each time.
-_ELEMENT, _LAUNCH, _NODE = 0.0004, 0.35, 3.0
-_STEP, _INPUT, FLUSH, UNPLANNED_STEP = 0.8, 0.5, 5.0, 6.0
+_ELEMENT, _LAUNCH, _NODE = 0.0001, 0.35, 3.0
+_STEP, _INPUT, FLUSH, UNPLANNED_STEP, NEW_SIZES = 0.8, 0.5, 5.0, 6.0, 4.0
 _REFUSED = (object,), "", None
 
 
