@@ -104,6 +104,13 @@ def test_a_shared_layer_belongs_to_none_of_its_callers(t):
     assert (found["parent"], found["calls"]) == ("GPT", 3)
 
 
+def test_a_module_made_on_the_fly_is_its_callers_own_code(t):
+    model = zoo.mlp(t, 1)
+    model[1].forward = lambda x: t.nn.Tanh()(x)
+    found = layers(zoo.train(t, model, normal(t, 4, 64), view="layers"))
+    assert list(found) == ["", "Sequential", "0", "1", "2"] and found["1"]["backward_ns"] and found["1"]["saved_bytes"]
+
+
 def test_a_loop_over_one_cell_is_drawn_once(t):
     class Unrolled(t.nn.Module):
         def __init__(self):

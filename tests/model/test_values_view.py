@@ -116,7 +116,7 @@ def test_vanishing_gradients_but_not_a_faint_branch(t):
 
 
 def test_exploding_gradients_over_depth_and_over_steps(t):
-    model = zoo.mlp(t, 8)
+    model = zoo.mlp(t, 4)
     for layer in model[::2]:
         t.nn.init.normal_(layer.weight)
     assert alarm(train(t, model, normal(t, 64, 64))).startswith("The gradient explodes on its way back to `0` (Linear)")
@@ -128,6 +128,22 @@ def test_exploding_gradients_over_depth_and_over_steps(t):
             model(x).square().mean().backward()
             optimizer.step()
     assert "explodes as training goes on" in alarm(trace)
+
+
+@pytest.mark.parametrize(("scale", "verb"), [(1, "explode"), (0.005, "vanish")])
+def test_outputs_that_drift_with_no_backward_pass(t, scale, verb):
+    model = t.nn.Sequential(*(t.nn.Linear(64, 64, bias=False) for _ in range(10)))
+    for layer in model:
+        t.nn.init.normal_(layer.weight, 0, scale)
+    with t.no_grad(), wb.trace(view="values") as trace:
+        model(normal(t, 8, 64))
+    assert alarm(trace).startswith(f"The outputs {verb} from `{3 if scale == 1 else 2}` (Linear) on")
+
+
+def test_layers_in_a_plain_list_are_in_no_optimizer(t):
+    model, hidden = zoo.mlp(t, 1), [t.nn.Linear(64, 64)]
+    model[1].forward = lambda x: hidden[0](x)
+    assert alarm(train(t, model, normal(t, 32, 64))).startswith("`1.<Linear>` (Linear) gets a gradient, but")
 
 
 def test_values_near_the_edge_of_half_precision(t):

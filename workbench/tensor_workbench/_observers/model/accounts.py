@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from time import perf_counter_ns
@@ -182,12 +183,13 @@ class Accounts:
 
 
 class Clock:
-    """The program's own time. It stands still while the observer works, a kernel compiles or garbage is collected."""
+    """The program's own time. It stands still for the observer's work, compiling, imports and garbage collection."""
 
     def __init__(self) -> None:
         self.ns = self.paused_ns = 0
         self.compiling: list[Span] = []
         self._stood = self._collecting_from = 0
+        self._modules = len(sys.modules)
         self._from = perf_counter_ns()
 
     def stop(self, account: Account, phase: int) -> None:
@@ -196,13 +198,15 @@ class Clock:
         while self.compiling:
             span = self.compiling.pop()
             self.leave_out((span.end_ns or span.start_ns) - span.start_ns)
+        if len(sys.modules) != self._modules:  # A first use has imported something.
+            self.leave_out(max(spent - self._stood, 0) if account.layer or phase else 0)
         if self._stood:
             spent = max(spent - self._stood, 0)
         self.ns += spent
         account.ns[phase] += spent
 
     def start(self) -> None:
-        self._stood = 0
+        self._stood, self._modules = 0, len(sys.modules)
         self._from = perf_counter_ns()
 
     def leave_out(self, ns: int, ours: bool = False) -> None:

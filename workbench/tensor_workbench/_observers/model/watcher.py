@@ -9,8 +9,9 @@ from functools import cache
 from threading import get_ident
 from typing import Any
 
-from ..._base import kinds
+from ..._base import events, kinds
 from ..._base.events import Data, Recorder, Span, Watcher
+from ..._base.layers import Layer
 from ..._base.location import user_site
 from ..._primitives.views import View
 from ..._traces.model.facts import BACKWARD, FORWARD, OPTIMIZER, OUTPUT, SAVED
@@ -35,6 +36,11 @@ def _plain(name: str) -> str:
     """`relu` for `aten::relu_` and `nn.relu`."""
     name = name.rpartition("::")[2].rpartition(".")[2].strip("_")
     return "attention" if name.startswith("scaled_dot_product") else name.replace("local_scalar_dense", "item")
+
+
+def _is_a_function(layer: Layer, module: Any) -> bool:
+    """A module that no model owns and that has no weights is part of its caller's own code."""
+    return layer.path.endswith(">") and next(module.parameters(), None) is None
 
 
 def _is_in_a_pass(span: Span | None) -> bool:
@@ -90,6 +96,10 @@ class ModelWatcher(Watcher):
         books, library = self.books, self._library(span)
         if library is None:
             self.elsewhere += 1
+            return
+        if _is_a_function(span.layer.layer, module) and span.parent and span.parent.layer:
+            if events.current() is self._recorder:
+                span.layer = span.parent.layer
             return
         if span.layer.recomputed:
             books.stop(library, books.accounts.of(span.parent or span), BACKWARD)

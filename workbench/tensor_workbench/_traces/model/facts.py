@@ -67,7 +67,7 @@ class RunFacts(TypedDict):
     updates: int  # Steps of an optimizer.
     optimizer_ns: int
     warm_up_ns: int  # Left out of the layers' times, with the next.
-    paused_ns: int  # Compiling kernels and collecting garbage.
+    paused_ns: int  # Compiling, importing and collecting garbage.
 
 
 class Holder(TypedDict):

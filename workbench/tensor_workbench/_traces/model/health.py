@@ -6,7 +6,7 @@ import math
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 from ..._base.events import of_kind
@@ -16,6 +16,8 @@ from .tree import Branch, Tree, figure, summary
 
 DEAD, SATURATED = 0.4, 0.6  # Shares of a layer's units, and of its outputs.
 VANISHED, EXPLODED = 1e-4, 1e3  # The gradient at the first layers, over that at the last.
+AMPLIFIED = 100  # The same, where the outputs grow from layer to layer too.
+DRIFTED = 1e6  # Between the outputs of the first layer and of the last ones.
 LARGE_UPDATE, SMALL_UPDATE = 0.3, 1e-7
 _FEWEST_EXAMPLES = 16
 _LARGEST = {"float16": 65504.0, "bfloat16": 3.39e38, "float32": 3.4e38, "float64": 1.79e308}
@@ -62,7 +64,7 @@ class Health:
         ran = [branch for branch, values in self.values.items() if values["order"] is not None]
         self.ran = sorted(ran, key=lambda branch: self.values[branch]["order"] or 0)
         self.problems = [*self._birth(), *self._units(), *self._edges(), *self._starved()]
-        self.problems += [*self._explosion()] or [*self._vanishing()]
+        self.problems += [*self._explosion()] or [*self._vanishing()] or [*self._drift()]
         self.problems += [*self._underflow(), *self._updates()]
         self.problems.sort(key=lambda problem: not problem.alarming)
 
@@ -147,7 +149,9 @@ class Health:
                 if not run["updates"] or parameter["optimized"] or any(parameter["update"]):
                     continue
                 sentence = f"{branch.label} gets a gradient, but its `{name}` is in no optimizer that stepped."
-                yield Problem(branch, "not optimized", sentence, alarming=False)
+                is_stray = ".<" in branch.name  # No model owns it, so `parameters()` cannot have listed it.
+                advice = "It is no part of the model: keep it in an attribute or an `nn.ModuleList`." * is_stray
+                yield Problem(branch, "not optimized", sentence, advice, alarming=is_stray)
             elif not meant:
                 continue
             elif cut is not None:
@@ -206,10 +210,11 @@ class Health:
 
     def _explosion(self) -> Iterator[Problem]:
         for index, norms in self._depths():
-            last, least = norms[-1]
+            (last, least), amplifies = norms[-1], not index and self._amplifies([branch for branch, _ in norms])
             for branch, norm in norms:
                 # Gradients also grow on the way back through a normalisation of small values, which does no harm.
-                if least and norm > EXPLODED * least and self._dwarfs_its_weights(branch, index):
+                dwarfs = norm > EXPLODED * least and self._dwarfs_its_weights(branch, index)
+                if least and (dwarfs or (amplifies and norm > AMPLIFIED * least)):
                     sentence = (
                         f"The gradient explodes on its way back to {branch.label}: "
                         f"it is {figure(norm / least)} times that at `{last.name}`{self._at(index)}."
@@ -230,6 +235,32 @@ class Health:
                     f"{figure(known[0][1])}{self._at(known[0][0])} to {figure(most)}{self._at(worst)}."
                 )
                 yield Problem(branch_, "exploding", sentence, "Lower the rate, or clip the gradients.")
+
+    def _drift(self) -> Iterator[Problem]:
+        """Outputs that grow or shrink with depth, and do not come back."""
+        sizes = [
+            (branch, stats.rms)
+            for branch in self.ran
+            if branch.is_leaf and self.values[branch]["parameters"] and (stats := latest(self.values[branch]["output"]))
+        ]
+        if len(sizes) < 3 or not (sizes[0][1] and sizes[-1][1]):
+            return
+        (first, start), (last, end) = sizes[0], sizes[-1]
+        has_drifted = max(end / start, start / end) > DRIFTED and not 1e-4 < end < 1e4
+        if has_drifted or (end > AMPLIFIED * start and self._amplifies([branch for branch, _ in sizes])):
+            tag, verb = ("exploding", "explode") if end > start else ("vanishing", "vanish")
+            layer = next((branch for branch, size in sizes if not 1 / AMPLIFIED < size / start < AMPLIFIED), last)
+            sentence = (
+                f"The outputs {verb} from {layer.label} on: they go from {figure(start)} at `{first.name}` "
+                f"to {figure(end)} at `{last.name}`."
+            )
+            yield Problem(layer, tag, sentence, "Scale the weights to keep their size, or add normalisation.")
+
+    def _amplifies(self, layers: list[Branch]) -> bool:
+        """Whether nearly every hidden layer enlarges the outputs from the start. Large targets may teach that later."""
+        sizes = [stats.rms for branch in layers[:-1] if (stats := latest(self.values[branch]["output"][:1]))]
+        gains = [later > 1.2 * earlier for earlier, later in pairwise(sizes)]
+        return len(gains) > 1 and sum(gains) >= 0.75 * len(gains) and sizes[-1] > AMPLIFIED * max(sizes[0], 1)
 
     def _dwarfs_its_weights(self, branch: Branch, index: int) -> bool:
         for parameter in self.values[branch]["parameters"]:

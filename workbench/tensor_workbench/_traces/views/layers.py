@@ -90,7 +90,7 @@ def _notes(tree: Tree, timed: bool) -> list[str]:
         return ["The meta device computes nothing, so there are no times."]
     if run["steps"] > 1:
         notes.append(f"Times, arithmetic and saved bytes are the means of {run['steps']:,} steps.")
-    left_out = {"warming up": run["warm_up_ns"], "compiling and collecting garbage": run["paused_ns"]}
+    left_out = {"warming up": run["warm_up_ns"], "compiling, importing and collecting garbage": run["paused_ns"]}
     if parts := [f"{duration(ns)} of {what}" for what, ns in left_out.items() if ns > 1e6]:
         notes.append(f"Left out: {' and '.join(parts)}.")
     return [" ".join(notes)] if notes else []
