@@ -1,4 +1,4 @@
-"""transformers' own lists of architectures, each shrunk to a few thousand weights."""
+"""transformers' own lists of architectures, each shrunk to a tiny size."""
 
 import functools
 

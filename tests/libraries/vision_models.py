@@ -1,4 +1,4 @@
-"""The smallest model of each of timm's families, and of each of torchvision's."""
+"""A small model of each of timm's families, and of each of torchvision's."""
 
 import functools
 import re
