@@ -277,7 +277,7 @@ def deferred(function: F, least: int | None = None) -> F:
             return function(*args)
         owner = found[0].derivation
         variable = owner.assign(f"{owner.constant(function)}({', '.join(map(owner.text, args))})")
-        return _stand_ins(owner, variable, function(*_samples(args)), least)
+        return _stand_ins(owner, variable, function(*samples(args)), least)
 
     return cast(F, call)
 
@@ -291,8 +291,8 @@ largest = deferred(max)
 deriving: list[Derivation] = []  # Those under way, in any thread. While there is none, `deferred` need not look.
 
 
-def _samples(value: Any) -> Any:
-    return tuple.__new__(type(value), map(_samples, value)) if isinstance(value, tuple) else sample(value)
+def samples(value: Any) -> Any:
+    return tuple.__new__(type(value), map(samples, value)) if isinstance(value, tuple) else sample(value)
 
 
 def _stand_ins(owner: Derivation, variable: str, value: Any, least: int | None) -> Any:

@@ -209,3 +209,22 @@ def test_results_have_the_strides_that_they_have_on_the_cpu():
 def test_attention_in_blocks_and_recurrences(monkeypatch):
     test_sequences.test_attention_that_keeps_no_weights(True, monkeypatch, "cuda")
     test_sequences.test_a_whole_sequence_at_once(nn.GRU, 2, monkeypatch, "cuda")
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, wb.compile], ids=["operators' plans", "followed"])
+def test_plans_serve_new_sizes_on_the_device(wrap):
+    wb.manual_seed(0)
+    host = wb.nn.Sequential(wb.nn.Linear(5, 7), wb.nn.LayerNorm(7), wb.nn.GELU())
+    card, losses = copy.deepcopy(host).cuda(), []
+
+    def loss(model, x):
+        losses.append((found := model(x).softmax(0).square().sum()).item())
+        return found * losses[-1]
+
+    on_card = wrap(loss)
+    for rows in [3, 4, 6, 5, 9, 7, 8, 11, 10, 3, 12]:
+        x = wb.randn(rows, 5)
+        expected = wb.autograd.grad(loss(host, x), [*host.parameters()])
+        actual = wb.autograd.grad(on_card(card, x.cuda()), [*card.parameters()])
+        assert all(grad.is_cuda for grad in actual)
+        wb.testing.assert_close([grad.cpu() for grad in actual], [*expected], rtol=1e-3, atol=1e-5)

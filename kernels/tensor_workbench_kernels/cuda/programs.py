@@ -13,6 +13,7 @@ from .. import expr as E
 from ..backend import Kernels, Launch, Refused
 from ..layout import Ints, Layout
 from ..recurrence import recur
+from ..sizes import samples
 from .array import Array, download, empty, upload
 from .launch import Prepared, run
 
@@ -43,8 +44,11 @@ def look(array: Any, shape: Ints, strides: Ints, offset: int = 0, dtype: Any = N
 def prepare(
     program: E.Program, inputs: Sequence[Layout | None], shape: Ints, axes: Ints, outputs: Sequence[Layout]
 ) -> Launch:
-    prepared = Prepared(program, inputs, shape, axes, outputs)
-    return Launch.filling(prepared.into, [*map(allocator, outputs)], "", lambda: prepared.planned.text)
+    given = tuple(inputs), shape, axes, tuple(outputs)
+    shown, allocators = samples(given), [*map(allocator, outputs)]  # A plan for all sizes shows the code for its first.
+    return Launch.filling(
+        Prepared(program, *given).into, allocators, "", lambda: Prepared(program, *shown).planned.text
+    )
 
 
 @functools.cache
