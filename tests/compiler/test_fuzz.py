@@ -196,6 +196,11 @@ def make_program(rng):
     return setup, definition(lines, results)
 
 
+def memory_of(tensor):
+    """`numpy()` would tell the compiler that an outsider can write to it, and keep operators from waiting."""
+    return tensor.detach()._data
+
+
 def observe(cell, function, seed):
     """One call: all that a user could see afterwards."""
     args = cell["prepare"](seed)
@@ -215,7 +220,7 @@ def observe(cell, function, seed):
     cell["rng"] = wb.get_rng_state()
     tensors = [*results, *args, cell["state"], cell["w"], cell["bias"]]
     tensors += [tensor.grad for tensor in tensors[len(results) :] if tensor.grad is not None]
-    arrays = [tensor.detach()._data for tensor in tensors]  # NumPy's own view would keep operators from waiting.
+    arrays = [memory_of(tensor) for tensor in tensors]
     facts = {
         "error": error,
         "generator": cell["rng"].tolist(),

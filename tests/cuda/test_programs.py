@@ -139,8 +139,8 @@ def test_a_replay_with_a_bad_index_changes_nothing():
 def test_random_programs_compile_to_what_eager_gives(driver, monkeypatch):
     if not driver.emulated:
         pytest.skip("it compares which tensors share memory, through NumPy")
-    on_host = wb.Tensor.numpy
-    monkeypatch.setattr(wb.Tensor, "numpy", lambda x: driver.view(x._data) if x.is_cuda else on_host(x))
+    on_host = test_fuzz.memory_of
+    monkeypatch.setattr(test_fuzz, "memory_of", lambda x: driver.view(on_host(x)) if x.is_cuda else on_host(x))
     with wb.device("cuda"):
         assert sum(test_fuzz.fuzz(seed, calls=8).replays for seed in range(8)) > 8
 

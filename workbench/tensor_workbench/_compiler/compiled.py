@@ -70,7 +70,8 @@ def _describe(
         closest: list[Difference] = min(found, key=len, default=[])
         data["misses"] = [each.as_data() for each in closest]
     told = [each if len(each) > 2 else (*why_it_runs_now(each[0])[:2], each[1]) for each in flushes]
-    data["flushes"] = [reason(*flush) for flush in list(dict.fromkeys(told))[:_MOST_FLUSHES]]
+    by_line = {repr(found): found for flush in dict.fromkeys(told) if (found := reason(*flush))}
+    data["flushes"] = list(by_line.values())[:_MOST_FLUSHES]
     data["kernels"] = [kernel for plan in ran for kernel in plan.summary]
     data["outcome"], data["rerun_reasons"] = "rerun", reasons
     return data
