@@ -113,7 +113,8 @@ class Library:
         if len(counts) < 2 or counts[1] < 1.5 * counts[0]:
             return {"small": 0}
         power = max(round(math.log2(counts[1] / counts[0])), 1)
-        return {name: 4 * (times * LARGE / counts[1]) ** (1 / power) for name, times in SCALES.items()}
+        large, work = 4 * (LARGE / counts[1]) ** (1 / power), 3 if table.ROWS[number].name == "cdist" else power
+        return {name: large * times ** (1 / work) for name, times in SCALES.items()}
 
     def time(self, number, scale, variants, seconds):
         row, times = self.row(number, scale), []

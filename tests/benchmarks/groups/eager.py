@@ -52,7 +52,7 @@ def both_passes(make, *shape):
     return setup
 
 
-# Work with no target, where PyTorch has kernels of its own and we do not.
+# Work with no target, where PyTorch has hand-tuned kernels.
 WEAK_SPOTS = {
     "LSTM, forward and backward": both_passes(lambda nn: nn.LSTM(200, 200, 2), 35, 20, 200),
     "Depthwise convolution, forward and backward": both_passes(
