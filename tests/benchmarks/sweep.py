@@ -113,8 +113,8 @@ class Library:
         if len(counts) < 2 or counts[1] < 1.5 * counts[0]:
             return {"small": 0}
         power = max(round(math.log2(counts[1] / counts[0])), 1)
-        large, work = 4 * (LARGE / counts[1]) ** (1 / power), 3 if table.ROWS[number].name == "cdist" else power
-        return {name: large * times ** (1 / work) for name, times in SCALES.items()}
+        power += table.ROWS[number].name == "cdist"  # Its work grows faster than its operands do.
+        return {name: 4 * (times * LARGE / counts[1]) ** (1 / power) for name, times in SCALES.items()}
 
     def time(self, number, scale, variants, seconds):
         row, times = self.row(number, scale), []
@@ -227,12 +227,14 @@ def main():
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--seconds", type=float, default=0.004, help="the least time for a row; the best call counts")
     parser.add_argument("--worst", type=int, default=15, help="how many rows to list")
-    parser.add_argument("--json", type=Path, help="a file for every row")
+    parser.add_argument("--json", type=Path, help="a file for every row, one to a line")
     options = parser.parse_args()
-    rows = list(measure(options))
+    rows = []
+    with open(options.json or os.devnull, "w", buffering=1) as file:
+        for row in measure(options):
+            rows.append(row)
+            print(json.dumps(row), file=file)
     report(rows, options.worst)
-    if options.json:
-        options.json.write_text(json.dumps(rows))
 
 
 if __name__ == "__main__":
