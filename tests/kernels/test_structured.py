@@ -202,7 +202,7 @@ def test_copies_between_any_two_layouts():
             np.testing.assert_array_equal(target, source)
 
 
-@pytest.mark.parametrize("shape", [(70, 70), (5, 100, 100)])
+@pytest.mark.parametrize("shape", [(70, 70), (5, 40, 40)])
 def test_large_and_batched_factorisations(shape):
     rng = np.random.default_rng(9)
     a = wb.tensor(rng.standard_normal(shape, "f4") + 20 * np.eye(shape[-1], dtype="f4"))

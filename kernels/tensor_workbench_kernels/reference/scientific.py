@@ -13,13 +13,11 @@ from numpy.linalg import LinAlgError
 
 from .. import cores
 from ..locks import process_lock
-from ..numpy_target import quietly
 from .arrays import kernels
 
 Array = np.ndarray
 # LAPACK never uses threads on smaller matrices than these, and they pay only on larger ones.
 _ONE_THREAD = range(32, 1024)
-_WORTH_A_THREAD = 1 << 21
 _limiting = process_lock()
 
 
@@ -29,20 +27,6 @@ def _libraries() -> Any:
 
     _scipy()  # It brings a BLAS of its own.
     return threadpoolctl.ThreadpoolController()
-
-
-def _on_all_cores(kernel: Callable[..., Array], a: Array, *args: Any) -> Array:
-    """Share out a batch of matrices. If any fails, start again, so that the error gives its place in the whole."""
-    count = min(cores.wanted, len(a), a.size * min(a.shape[-2:]) // _WORTH_A_THREAD) if a.ndim > 2 else 1
-    if count > 1 and all(x.ndim == a.ndim and len(x) == len(a) for x in args if isinstance(x, np.ndarray)):
-        parts = zip(
-            *[np.array_split(x, count) if isinstance(x, np.ndarray) else [x] * count for x in (a, *args)], strict=True
-        )
-        from concurrent.futures import ThreadPoolExecutor
-
-        with contextlib.suppress(LinAlgError), ThreadPoolExecutor(count) as pool:
-            return np.concatenate([*pool.map(lambda part: quietly().run(kernel, *part), parts)])
-    return kernel(a, *args)
 
 
 def _scipy() -> Any:
@@ -71,7 +55,7 @@ def lapack(kernel: Callable[..., Array]) -> Callable[..., Array]:
         if max(a.shape[-2:]) < _ONE_THREAD.start or min(a.shape[-2:]) >= _ONE_THREAD.stop:
             return kernel(a, *args)
         with _limiting, _libraries().limit(limits=1, user_api="blas"):
-            return _on_all_cores(kernel, a, *args)
+            return kernel(a, *args)
 
     return kernels.function(run)
 
@@ -204,7 +188,7 @@ def _transform(name: str, x: Array, axes: tuple[int, ...], size: int, scale: flo
     sizes = [*(x.shape[axis] for axis in axes[:-1]), size]
     if not x.size:
         return np.zeros((), x.dtype)
-    divides, workers = scale == 1 / math.prod(sizes), cores.wanted if x.size >= 1 << 16 else 1
+    divides, workers = scale == 1 / math.prod(sizes), cores.wanted if x.size >= 1 << 20 else 1
     norm = "forward" if divides != name.startswith("i") else "backward"
     out = getattr(scipy.fft, name)(x, sizes, axes, norm, workers=workers)
     if not divides and scale != 1:
