@@ -295,3 +295,15 @@ def test_a_module_compiled_in_place_sees_its_forward_replaced():
     assert [module(wb.ones(1)).item() for _ in range(3)] == [2] * 3
     Scale.forward = lambda self, x: x * 3
     assert (module(wb.ones(1)).item(), own(wb.ones(1)).item()) == (3, 5)
+
+
+@pytest.mark.parametrize("use", [lambda: wb.manual_seed(1).initial_seed(), lambda: wb.default_generator._counter % 7])
+def test_a_generator_that_is_used_between_draws(use):
+    def draws(x):
+        return wb.rand_like(x), use() + x, wb.rand_like(x)
+
+    def run(function):
+        wb.manual_seed(0)
+        return [function(wb.ones(n)) for n in (3, 3, 3, 5, 7, 6, 9)], wb.rand(2)
+
+    close(run(followed(draws)), run(draws))

@@ -50,7 +50,7 @@ class Generator:
     def manual_seed(self, seed: int) -> Generator:
         """Restart the stream."""
         self._seed = as_int(int(seed) if isinstance(seed, float | Tensor) else seed, "the seed")
-        self._counter.fill_(_hashed(str(self._seed).encode()))
+        local.at_once(self._counter.fill_, _hashed(str(self._seed).encode()))
         return self
 
     def seed(self) -> int:

@@ -134,6 +134,10 @@ def planned(name: str, signature: Any, derivation: Derivation | None) -> Planned
         checks = " and ".join(f"{source.constant(is_plain_target)}(x{i})" for i in written)
         apart = f"{source.constant(overlap)}({listed(each.text for each in inputs)}, {source.constant(written)})"
         source.lines.append(f"if not ({checks}) or {apart}: return MISS")
+    # A draw brings its generator's counter along, so the plan would not know that it is an input too.
+    for brought in (buffer.array for buffer in tracer.segment.inputs.values() if buffer.array is not None):
+        alike = [each.text for each in inputs if each.tensor._data.shape == brought.shape]
+        source.lines += [f"if {name}._data is {source.constant(brought)}: return MISS" for name in alike]
     holders = {id(tensor): f"h{i}" for i, tensor in enumerate(results.values())}
     if len(holders) < len(live):
         raise Unplannable("two results are one tensor")
