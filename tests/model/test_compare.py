@@ -1,5 +1,7 @@
 """`wb.compare` tells rounding from the smallest real changes, and names the layer that made them."""
 
+from pathlib import Path
+
 import pytest
 
 import tensor_workbench as wb
@@ -126,6 +128,12 @@ def test_blocks_that_pytorch_compiled_one_by_one_are_told_apart():
     model.blocks[1] = torch.compile(model.blocks[1], backend=wrong)
     sentence = finding(wb.compare(record(torch, zoo.gpt(torch)), record(torch, model)))
     assert sentence.startswith("The runs first differ in `blocks.1` (Block)") and "compiled it as a whole" in sentence
+
+
+def test_a_stored_trace_still_opens_and_compares(t):
+    stored = wb.load_trace(Path(__file__).with_name("fixtures") / "values-1.wbtrace")
+    assert [found["tone"] for found in zoo.payload(stored)["views"]] == ["info", "info", "good"]
+    assert "agree" in agree(stored, record(t, zoo.seeded(t, zoo.mlp(t, 1, 8)), normal(t, 4, 8)))
 
 
 def test_traces_without_values_are_refused():

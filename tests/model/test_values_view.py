@@ -91,7 +91,8 @@ def test_dead_channels_of_a_plain_call_are_the_layer_before(t):
     model = Net()
     with t.no_grad():
         model.second.bias[:14] = -9
-    assert alarm(train(t, model, normal(t, 4, 3, 8, 8))).startswith("`second` (Conv2d) has dead units: 14 of 16")
+        model.first.bias[:9] = -9  # Four images cannot show that these are dead.
+    assert alarm(train(t, model, normal(t, 4, 3, 8, 8), 1)).startswith("`second` (Conv2d) has dead units: 14 of 16")
 
 
 def test_saturated_units_but_not_a_confident_output(t):

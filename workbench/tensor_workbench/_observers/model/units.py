@@ -26,6 +26,7 @@ class Census:
         self.final = True
         self._fired: np.ndarray | None = None
         self._examples, self._units, self._saturated = 0, 0, 0.0
+        self._positions = 1
         self._window: tuple[np.ndarray, int] | None = None
 
     def _by_unit(self, values: np.ndarray) -> np.ndarray:
@@ -55,6 +56,7 @@ class Census:
         if self._fired is None or len(self._fired) != len(fired) or self._examples >= _ENOUGH_EXAMPLES:
             self._fired, self._examples = np.zeros_like(fired), 0
         self._fired += fired
+        self._positions = some.shape[2]
         self._examples += some.shape[0] * some.shape[2]
         if self._examples >= _ENOUGH_EXAMPLES or self._window is None or self._window[1] < _ENOUGH_EXAMPLES:
             self._window = self._fired, self._examples
@@ -67,8 +69,9 @@ class Census:
             "location": where(self.line),
             "units": self._units,
             "examples": examples,
+            "positions": self._positions,
             "dead": int((fired == 0).sum()),
-            "rare": int(((fired > 0) & (fired <= max(2, examples // 100))).sum()),
+            "rare": int(((fired > 0) & (fired <= max(2, examples // 6))).sum()),
             "always": int((fired == examples).sum()),
             "saturated": self._saturated,
             "final": self.final,

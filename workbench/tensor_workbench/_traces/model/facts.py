@@ -158,6 +158,7 @@ class Units(TypedDict):
     location: Where
     units: int
     examples: int
+    positions: int  # How many of the examples come from each image.
     # How many never fired, seldom did, and always did.
     dead: int
     rare: int

@@ -14,7 +14,7 @@ from ..recording import Recording
 from .facts import SKETCHES, VALUES, ParameterValues, Stats, Units, Where
 from .tree import Branch, Tree, figure, summary
 
-DEAD, SATURATED = 0.4, 0.6  # Shares of a layer's units, and of its outputs.
+DEAD, DEAD_IN_FEW_IMAGES, SATURATED = 0.4, 0.75, 0.6  # Shares of a layer's units, and of its outputs.
 VANISHED, EXPLODED = 1e-4, 1e3  # The gradient at the first layers, over that at the last.
 AMPLIFIED = 100  # The same, where the outputs grow from layer to layer too.
 DRIFTED = 1e6  # Between the outputs of the first layer and of the last ones.
@@ -46,12 +46,15 @@ def latest(rows: Sequence[Any]) -> Stats | None:
 
 def is_dead(units: Units) -> bool:
     dead, always = units["dead"], units["always"]
-    # Where many units fire seldom, the layer is sparse, and more examples would wake others.
-    if units["examples"] < _FEWEST_EXAMPLES or units["rare"] > dead / 4:
+    # Where most of the rest fire seldom, the layer is sparse, as trained ones are, and more examples would wake others.
+    is_sparse = units["rare"] > max((units["units"] - dead) / 3, 16)
+    if units["examples"] < _FEWEST_EXAMPLES or is_sparse:
         return False
     # Where a signal is faint beside the biases, as many units are always on as always off, and training frees both.
     beyond_chance = dead - always > 3 * math.sqrt(dead + always) or dead == units["units"] >= 4
-    return dead - always >= DEAD * units["units"] and beyond_chance
+    # A few images leave many channels of a trained network off, since those detect other things.
+    share = DEAD if units["examples"] >= _FEWEST_EXAMPLES * units["positions"] else DEAD_IN_FEW_IMAGES
+    return dead - always >= share * units["units"] and beyond_chance
 
 
 class Health:
