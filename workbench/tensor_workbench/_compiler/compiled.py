@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import sys
 import types
 from collections import deque
@@ -70,7 +71,7 @@ def _describe(
         closest: list[Difference] = min(found, key=len, default=[])
         data["misses"] = [each.as_data() for each in closest]
     told = [each if len(each) > 2 else (*why_it_runs_now(each[0])[:2], each[1]) for each in flushes]
-    by_line = {repr(found): found for flush in dict.fromkeys(told) if (found := reason(*flush))}
+    by_line = {repr(each): each for each in itertools.starmap(reason, dict.fromkeys(told))}
     data["flushes"] = list(by_line.values())[:_MOST_FLUSHES]
     data["kernels"] = [kernel for plan in ran for kernel in plan.summary]
     data["outcome"], data["rerun_reasons"] = "rerun", reasons
