@@ -130,5 +130,10 @@ def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> T
     """A row for each choice of `r` elements of a vector."""
     if input.ndim != 1 or as_int(r, "r") < 1:
         raise ArgumentError(f"expected a vector and a positive r, not shape {list(input.shape)} and {r}")
-    places = cartesian_prod(*[P.iota(input._data.shape, devices.CPU)] * r).view(-1, r)
-    return input[places[(places.diff() >= (not with_replacement)).all(1)].to(input.device)]
+    every, step = P.iota(input._data.shape, devices.CPU), int(not with_replacement)
+    columns = [every]
+    for left in reversed(range(r - 1)):  # Extend only the choices that can be completed.
+        fits = (every >= columns[-1][:, None] + step) & (every < len(every) - left * step)
+        rows, following = fits.nonzero().unbind(1)
+        columns = [*(column[rows] for column in columns), following]
+    return input[stack(columns, 1).to(input.device)]
