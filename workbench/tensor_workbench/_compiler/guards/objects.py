@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import enum
 import functools
+import operator
 import types
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -271,6 +272,7 @@ class ObjectWalk(Notes):
 
     def expand(self, namespace: Namespace) -> None:
         entries, at, owner = namespace.entries, namespace.at, namespace.owner
+        empty: list[str] = []  # Most of a module's tables are, and one comparison checks them all.
         for name in sorted((self.wanted(namespace) & entries.keys()) - namespace.followed):
             namespace.followed.add(name)
             value, expression, path = entries[name], f"{at.variable}[{name!r}]", f"{at.path}.{name}"
@@ -279,10 +281,13 @@ class ObjectWalk(Notes):
                 if owner is not Tensor and (function := trust.function_in(value)):
                     self.beneath(function, Place("", path))
             elif type(value) is dict and not value and name[0] == "_" and (name in _MEMBER_TABLES or "hooks" in name):
-                self.require(f"{expression} == {{}}")  # Most of a module's tables are empty.
+                empty.append(name)
                 self.note(Place("", path, at.path), "container", "dict of 0", (id(dict), ()))
             else:
                 self.follow(value, expression, path, at, self.names.get(name))
+        if empty:
+            take, expected = _tables(*empty)
+            self.require(f"{self.constant(take)}({at.variable}) == {self.constant(expected)}")
 
     def beneath(self, function: types.FunctionType, at: Place) -> None:
         """A layer calls `F.linear` or the like, which a user may replace."""
@@ -310,6 +315,12 @@ class ObjectWalk(Notes):
                 self.require(f"len(set(map(id, ({', '.join(group)})))) == {len(group)}")
             elif len(group) > 1:
                 self.require(" and ".join(f"{a} is not {b}" for i, a in enumerate(group) for b in group[:i]))
+
+
+@functools.lru_cache(256)
+def _tables(*names: str) -> tuple[Any, Any]:
+    """What takes these entries, and what it gives while they are empty."""
+    return (take := operator.itemgetter(*names)), take({name: {} for name in names})
 
 
 def _is_special(name: str, member: Any) -> bool:
