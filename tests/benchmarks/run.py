@@ -114,10 +114,10 @@ def run_group(group, workers, options):
             print(f"| {' | '.join(cells)} | {verdict(figure / ours, workload.peers[peer]) or limit} |", flush=True)
         rivals = {p: x for p, x in zip(peers, theirs, strict=True) if workload.peers[p] is not None and p != "wb"}
         if workload.mean and rivals:
-            means.setdefault((*workload.mean, " or ".join(rivals)), []).append(min(rivals.values()) / ours)
-    for (name, target, peer), ratios in means.items():
+            means.setdefault(workload.mean, []).append(min(rivals.values()) / ours)
+    for (name, target), ratios in means.items():
         mean = statistics.geometric_mean(ratios)
-        print(f"| {name}: geometric mean of {len(ratios)} | | {peer} | | {mean:.2f}× | {verdict(mean, target)} |")
+        print(f"| {name}: geometric mean of {len(ratios)} | | the fastest | | {mean:.2f}× | {verdict(mean, target)} |")
     # Figures that are not the time of a call, as (name, figure, target, whether it is met).
     for name, figure, target, met in (
         module.other_figures(options.k.lower()) if hasattr(module, "other_figures") else ()

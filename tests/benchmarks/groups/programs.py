@@ -29,4 +29,6 @@ for name, (setup, compiled, eager) in SEVEN.items():
     WORKLOADS.append(Workload(f"{name}, eager", setup, {"torch": eager}, tolerance=1e-3))
 for setup in TWENTY:
     name, peers = setup.__name__.replace("_", " ").capitalize(), {"torch": 0, "inductor": 0} | NEVER_MUCH_SLOWER
+    if setup is more.physics_informed:
+        del peers["inductor"]  # It has no second derivatives.
     WORKLOADS.append(Workload(name, setup, peers, "wb.compile", mean=("Other programs", 1.3), tolerance=1e-3))
