@@ -307,3 +307,11 @@ def test_a_generator_that_is_used_between_draws(use):
         return [function(wb.ones(n)) for n in (3, 3, 3, 5, 7, 6, 9)], wb.rand(2)
 
     close(run(followed(draws)), run(draws))
+
+
+def test_each_call_of_a_storm_is_explained():
+    f = wb.compile(lambda parts: sum(parts).sin())
+    for count in range(1, 8):
+        f([wb.ones(3)] * count)
+    misses = f.explain().events[-1].data["misses"]
+    assert [(miss["old"], miss["new"]) for miss in misses] == [("list of 6", "list of 7")]

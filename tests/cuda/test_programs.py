@@ -142,7 +142,7 @@ def test_random_programs_compile_to_what_eager_gives(driver, monkeypatch):
     on_host = test_fuzz.memory_of
     monkeypatch.setattr(test_fuzz, "memory_of", lambda x: driver.view(on_host(x)) if x.is_cuda else on_host(x))
     with wb.device("cuda"):
-        assert sum(test_fuzz.fuzz(seed, calls=8).replays for seed in range(8)) > 8
+        assert sum(test_fuzz.fuzz(seed, calls=12).replays for seed in range(8)) > 8
 
 
 def test_transforms_and_dims():

@@ -93,6 +93,7 @@ class Compiled:
         self._reasons: list[kinds.Reason] = []  # Why the last call that was walked could not replay.
         self._segments = Plans(functools.partial(planned, name), patience=1, quickly=24, most=512)
         self._since_entry = 0
+        self._was_costly = False  # Whether the last rerun made a plan. A storm of those is worth a walk to explain.
         # Where following does not pay, some calls run eagerly: how many are left, and how many the next time.
         self._rest, self._next_rest, self._balance = 0, _SHORTEST_REST, 0.0
         self._rested: kinds.Call = {}
@@ -184,7 +185,7 @@ class Compiled:
         data: kinds.Call = {}
         call: Any = Follower(self._segments, self._fullgraph)
         try:
-            if records or explain:
+            if records or explain or self._was_costly:
                 state = snapshot(self.__wrapped__, args, kwargs)
                 data["misses"] = nearest(self._known(), state, self._dynamic)
                 if records and (self._check or not state.reasons):
@@ -192,6 +193,9 @@ class Compiled:
                     return self._record(call, state, args, kwargs)
                 if records:
                     self._refuse(state, state.reasons)
+                else:
+                    with _bookkeeping:
+                        self._guards.appendleft(state.guard())
                 del state
             return call.call(self.__wrapped__, args, kwargs)
         except BaseException as error:
@@ -203,7 +207,8 @@ class Compiled:
             raise
         finally:
             described = (_describe, data, seen, call.flushes, call.ran, self._reasons, self._guards, self._dynamic)
-            if records or shown is not None or attempts != self._segments.attempts:
+            self._was_costly = attempts != self._segments.attempts or (records and not self._reasons)
+            if records or shown is not None or self._was_costly:
                 self._account(_describe(*described[1:]), call.ran, start, shown)
             else:
                 history.reruns += 1
