@@ -315,3 +315,26 @@ def test_each_call_of_a_storm_is_explained():
         f([wb.ones(3)] * count)
     misses = f.explain().events[-1].data["misses"]
     assert [(miss["old"], miss["new"]) for miss in misses] == [("list of 6", "list of 7")]
+
+
+@pytest.mark.parametrize("tier", [followed, replayed, lambda f: f])
+@pytest.mark.parametrize("size", [17, 1100])
+def test_a_write_to_overlapping_windows_reads_the_old_values(tier, size):
+    def double(x):
+        x.unfold(-1, 2, 1).mul_(2)
+
+    f = tier(double)
+    for _ in range(3):
+        f(x := wb.ones(size, size))
+        close(x, wb.full((size, size), 2.0))
+
+
+@both_tiers
+@pytest.mark.parametrize("shape", [(1, 8), (4, 0), (1, 0)])
+def test_reductions_with_empty_rows_or_no_rows(tier, shape):
+    def reduce(x):
+        return (x[1:] > 0).any(-1).zero_() * True, x[1:].sum(-1), x[1:].sum(0) + 1
+
+    f = tier(reduce)
+    for _ in range(3):
+        close(f(x := wb.randn(shape)), reduce(x))

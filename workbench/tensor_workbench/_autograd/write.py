@@ -10,7 +10,7 @@ import numpy as np
 from .. import _primitives as P
 from .._base.dtypes import FLOATING
 from .._base.errors import ArgumentError, AutogradError, ShapeError
-from .._core.layout import has_repeats
+from .._core.layout import has_repeats, is_apart, is_contiguous
 from .._core.methods import expose
 from .._core.node import Node, edge_of
 from .._core.saved import note_data_write
@@ -140,7 +140,8 @@ def entangled(targets: tuple[Tensor, ...], args: tuple[Any, ...]) -> bool:
     others = {id(x): x._data for x in (*targets, *args) if isinstance(x, Tensor)}
     for target in targets:
         data = others.pop(id(target), target._data)
-        if has_repeats(data) or (target._storage and target._storage.copies):
+        overlaps = not is_contiguous(data) and not is_apart(data.shape, data.strides)
+        if overlaps or (target._storage and target._storage.copies):
             return True
         for other in others.values():
             if np.may_share_memory(data, other):

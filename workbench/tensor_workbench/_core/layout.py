@@ -63,6 +63,16 @@ def require_possible(shape: Ints) -> int:
     return size
 
 
+def is_apart(space: Ints, strides: Ints) -> bool:
+    """Whether no two points have one address, as those of overlapping windows do."""
+    reach = 0
+    for stride, size in sorted((abs(stride), size) for stride, size in zip(strides, space, strict=True) if size > 1):
+        if stride <= reach:
+            return False
+        reach += stride * (size - 1)
+    return True
+
+
 def has_repeats(data: Any) -> bool:
     """Whether several elements share one address, as after `expand`."""
     strides = data.strides

@@ -15,7 +15,7 @@ from tensor_workbench_kernels import cpu
 from tensor_workbench_kernels import expr as E
 from tensor_workbench_kernels.layout import Layout, is_dense, spread
 
-from ..._core.layout import Ints
+from ..._core.layout import Ints, is_apart
 from ..._dispatch.keys import CPU
 from .. import tape as T
 from ..tape import Node, Tape, refs
@@ -277,7 +277,9 @@ class Fusion:
         region = (spread(node.shape, node.detail[0], node.shape), node.detail[1])
         store = T.copy_node(source, Layout(node.shape, node.detail[0], layout.dtype), node.device, node.name)
         draft, term = self.draft(index, store)
-        in_step = (old.value, *region) if old == T.whole(old.value, layout) else None
+        in_step = (
+            (old.value, *region) if old == T.whole(old.value, layout) and is_apart(node.shape, region[0]) else None
+        )
         if any(place[0] == old.value and place != in_step for place in draft.reads):
             self.need(source.value)
             draft, term = self.draft(index, store)

@@ -205,9 +205,13 @@ class Writer:
             if shape != (1,) * (len(shape) - len(layout.shape)) + layout.shape:
                 order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
                 layout = Layout.dense(shape, layout.dtype, order)
-            memory = _Memory(f"t{value}", layout, value, group.device)
-            self.lines.append(f"{memory.name} = {self.constant(backend(group.device).allocator(layout))}()")
+            memory = self.fresh(value, layout, group.device)
         memory.holds, self.memory[value] = value, memory
+
+    def fresh(self, value: int, layout: Layout, device: int) -> _Memory:
+        memory = self.memory[value] = _Memory(f"t{value}", layout, value, device)
+        self.lines.append(f"{memory.name} = {self.constant(backend(device).allocator(layout))}()")
+        return memory
 
     def emit(self, step: int, group: Group) -> None:
         head, first = group.head, next(iter(group.made))
@@ -223,7 +227,9 @@ class Writer:
             self.lines.append(f"t{first} = {run}({', '.join(map(self.exactly, refs(head)))})")
             return
         expression = _Expression(group, self.layouts, self.needed)
-        if not expression.stored:
+        if all(0 in self.layouts[value].shape for value in expression.stored):  # There is nothing to compute.
+            for value in expression.stored:
+                self.fresh(value, self.layouts[value], group.device)
             return
         keys = [key for key in expression.operands if key is not None]
         reads = [key for key in keys if type(key) is tuple]
