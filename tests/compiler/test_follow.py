@@ -338,3 +338,12 @@ def test_reductions_with_empty_rows_or_no_rows(tier, shape):
     f = tier(reduce)
     for _ in range(3):
         close(f(x := wb.randn(shape)), reduce(x))
+
+
+@both_tiers
+def test_a_convolution_with_one_result_takes_an_epilogue(tier):
+    def convolve(x, weight):
+        return (F.conv1d(x, weight) + 1).relu()
+
+    x, weight = wb.rand(1, 1, 1), wb.rand(1, 1, 1)
+    close(tier(convolve)(x, weight), convolve(x, weight))

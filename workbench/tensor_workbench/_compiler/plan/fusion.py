@@ -360,7 +360,7 @@ def _fit(
     if group.head:
         packed = next(iter(group.made.values()))[0]
         if axes is not None or any(
-            column != tuple(s * max(column) // max(packed) for s in packed) for _, column, _ in writes
+            column != tuple(s * max(column) // (max(packed) or 1) for s in packed) for _, column, _ in writes
         ):
             return None
     elif axes is not None:
