@@ -179,3 +179,12 @@ def test_a_profile_runs_the_plans_that_would_run_unobserved():
         layer.weight.data.fill_(1)
         layer(x * 3e38)
     assert "was born in `linear`" in str(outer)
+
+
+def test_making_a_plan_is_compiling_and_not_dispatch():
+    x = wb.ones(1, 1, 1, 1, 1, 1, 3, dtype=wb.float64)  # No other test has planned this.
+    with wb.magic_trace() as trace:
+        for _ in range(8):
+            wb.nn.functional.softsign(x)
+    [plan] = [event for event in trace.events if event.name == "a plan"]
+    assert plan.kind == "compile" and "error" not in plan.data

@@ -9,6 +9,7 @@ from typing import Any
 from .._base import kinds
 from .._base.errors import ArgumentTypeError
 from .._base.events import Event
+from .._base.totals import OURS
 from .costs import Costs
 from .trace import Trace, load_trace
 
@@ -44,6 +45,8 @@ def diff(before: Source, after: Source) -> Trace:
             blank = Event(kinds.CHANGE, text, 0, 0, None, line.location, {"of": "line"})
             add(text, side, blank, line.ns, bytes=line.allocated)
         for (kind, name), cost in costs.names.items():
+            if name.endswith(OURS):
+                continue
             blank = Event(kinds.CHANGE, name, 0, 0, None, None, {"of": kind})
             add((kind, name), side, blank, cost.total_ns if kind == kinds.OP else cost.self_ns, calls=cost.calls)
     ordered = sorted(changes.values(), key=lambda e: -abs(e.data.get("after_ns", 0) - e.data.get("before_ns", 0)))

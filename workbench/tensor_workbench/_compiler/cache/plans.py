@@ -8,6 +8,7 @@ from typing import Any
 
 from tensor_workbench_kernels.sizes import Derivation
 
+from ..._base import events, kinds
 from ..._dispatch import operator as dispatcher
 from .generic import Numbers, Shared, derive, skeleton
 from .signatures import Unplannable
@@ -70,7 +71,8 @@ class Plans(Shared):
             return None
         family.misses = 0
         self.attempts += 1
-        epoch, plan = dispatcher.epoch, self._plan(signature, outline, family)
+        with events.span(kinds.COMPILE, "a plan"):
+            epoch, plan = dispatcher.epoch, self._plan(signature, outline, family)
         return self._keep(signature, plan) if epoch == dispatcher.epoch else None
 
     def _plan(self, signature: Any, outline: Any, family: _Family) -> Any:
