@@ -92,8 +92,8 @@ def peak_bytes(work):
 
 
 def steady_bytes(work):
-    """Some of the first calls compile kernels or make plans."""
-    return min(peak_bytes(work) for _ in range(4))
+    """Some of the first calls compile kernels or make plans. Which ones depends on the tests that ran before."""
+    return min(peak_bytes(work) for _ in range(16))
 
 
 ROWS = wb.tensor([3, 9, 3])
@@ -131,8 +131,10 @@ def test_writing_a_few_rows_copies_nothing(name):
 
 def test_adding_to_a_few_rows_in_half_precision_copies_nothing():
     x, rows, v = wb.full((2000, 64), 2048.0).half(), wb.tensor([3, 9, 3, 3, 3]), wb.ones(5, 64).half()
-    assert steady_bytes(lambda: x.index_add_(0, rows, v, alpha=0.5)) < x.nbytes / 4
+    for _ in range(4):
+        x.index_add_(0, rows, v, alpha=0.5)
     assert x[[3, 9], 0].tolist() == [2056, 2048]  # Each total is rounded once.
+    assert steady_bytes(lambda: x.index_add_(0, rows, v, alpha=0.5)) < x.nbytes / 4
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2, 3), (2, 0, 3, 1)])
