@@ -52,6 +52,16 @@ def in_memory_order(x: Tensor) -> Tensor | None:
     return ordered.view(-1) if ordered.is_contiguous() else None
 
 
+def writes_little(size: int, written: int) -> bool:
+    """Whether a scatter into this many elements is quicker in place than as a copy."""
+    return size > max(4096, 8 * written)
+
+
+def stores_directly(mode: str, itemsize: int) -> bool:
+    """Whether `P.store_scatter` can do it. Half precision needs a wider total."""
+    return mode == "set" or (mode == "sum" and itemsize >= 4)
+
+
 class Scatter(NamedTuple):
     """`P.scatter` on `rows`, a part or another order of `whole`. `restore` makes its result the new whole.
 
@@ -76,7 +86,7 @@ class Scatter(NamedTuple):
         return (
             plain_keys(whole, positions, source) & ~K.AUTOGRAD == K.CPU
             and (rows is whole or rows._storage is whole._storage is not None)
-            and whole.numel() > max(4096, 8 * source.numel())
+            and writes_little(whole.numel(), source.numel())
             and not entangled((rows,), (positions, source))
         )
 
@@ -98,8 +108,7 @@ class Scatter(NamedTuple):
         if rows.ndim > len(shape) and view_strides(rows._data, shape) is not None:
             rows = rows.view(shape)
         few, direct = self.is_sparse(), rows.ndim == len(shape)
-        simple = mode == "set" or (mode == "sum" and rows.itemsize >= 4)  # Half precision needs a wider total.
-        if few and simple and (keys == K.CPU or direct):
+        if few and stores_directly(mode, rows.itemsize) and (keys == K.CPU or direct):
             _store_scatter(bool(keys & K.AUTOGRAD), rows, *self[2:6])
         elif few and direct and keys == K.CPU and source.numel():
             self._replace(rows=rows).store_through(lambda x, at: P.scatter(x.to(source.dtype), at, source, axis, mode))

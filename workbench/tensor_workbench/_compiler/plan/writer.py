@@ -12,6 +12,7 @@ from tensor_workbench_kernels import cpu
 from tensor_workbench_kernels import expr as E
 from tensor_workbench_kernels.layout import Layout, is_dense, spread
 
+from ..._autograd.by_index import stores_directly, writes_little
 from ..._backends import backend
 from ..._core.layout import Ints
 from ..._dispatch.keys import CPU
@@ -138,9 +139,9 @@ class Writer:
         if not (head := group.head) or head.name != "scatter" or head.device != CPU:
             return None
         (x, index, source, _, mode), [out] = head.operands, head.results
-        is_simple = mode == "set" or (mode == "sum" and out.dtype.itemsize >= 4)  # Half precision needs a wider total.
+        is_simple = stores_directly(mode, out.dtype.itemsize)
         is_whole = x == T.whole(x.value, out) and self.layouts[x.value].nbytes == out.nbytes
-        few = math.prod(x.shape) > max(4096, 8 * math.prod(map(max, index.shape, source.shape)))
+        few = writes_little(math.prod(x.shape), math.prod(map(max, index.shape, source.shape)))
         return x if is_simple and is_whole and few and x.value not in (index.value, source.value) else None
 
     def scatter_in_place(self, step: int, group: Group, head: T.Node, value: int) -> bool:
