@@ -6,7 +6,7 @@ import pytest
 
 from tensor_workbench._backends import cuda_start
 from tensor_workbench._core import device as devices
-from tensor_workbench_kernels.cuda import runtime, schedule
+from tensor_workbench_kernels.cuda import checks, runtime, schedule
 
 
 def pytest_runtest_logreport(report):
@@ -19,6 +19,7 @@ def forget_the_device():
     for cached in (cuda_start._attempt, runtime.default_stream):
         cached.cache_clear()
     runtime.connected = None
+    checks._records.clear()
     vars(runtime._thread).clear()
 
 

@@ -12,7 +12,7 @@ from numpy.linalg import LinAlgError
 from .. import reference
 from ..backend import Launch
 from ..layout import Layout
-from . import runtime, structured
+from . import checks, runtime, structured
 from .array import Array, download, empty, upload
 from .programs import apply, contiguous, kernels
 
@@ -80,7 +80,9 @@ def _nonzero(xp: Any, mask: Any) -> Any:
 
 
 def nonzero(array: Any) -> Any:
-    return _nonzero(contiguous(array, np.bool_))
+    found = _nonzero(contiguous(array, np.bool_))
+    checks.settle()
+    return found
 
 
 @kernels.function

@@ -14,7 +14,7 @@ from ..backend import Kernels, Launch, Refused
 from ..layout import Ints, Layout
 from ..recurrence import recur
 from ..sizes import samples
-from .array import Array, download, empty, upload
+from .array import Array, empty, upload
 from .launch import Prepared, run
 
 
@@ -85,20 +85,3 @@ def compact(x: Array, dtype: Any = None) -> Array:
 
 def contiguous(x: Array, dtype: Any = None) -> Array:
     return x if x.is_contiguous and x.dtype == (dtype or x.dtype) else compact(x, dtype)
-
-
-def read(array: Any, why: str = "") -> np.ndarray:
-    return download(contiguous(array), why)
-
-
-@kernels.planner
-def transfer(out: Layout, x: Layout, *devices: Any) -> Launch:
-    """To the device or from it. Memory travels in the order in which the result has it."""
-    order = sorted(range(x.ndim), key=lambda axis: -out.strides[axis])
-
-    def move(array: Any) -> Any:
-        if type(array) is Array:
-            return np.ndarray(out.shape, out.dtype, read(array.transpose(order)), 0, out.strides)
-        return upload(array.transpose(order)).look(out.shape, out.strides)
-
-    return Launch.returning(move, lambda to, moved: (copy if type(to) is Array else np.copyto)(to, moved), "", "")

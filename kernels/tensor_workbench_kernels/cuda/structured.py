@@ -1,4 +1,7 @@
-"""The kernels of `reference`, from generated kernels over strided views and the library's matrix products."""
+"""The kernels of `reference`, from generated kernels over strided views and the library's matrix products.
+
+None of them checks its indices: see `checks`.
+"""
 
 from __future__ import annotations
 
@@ -10,16 +13,17 @@ import numpy as np
 
 from .. import backend
 from .. import expr as E
-from ..backend import SCANS, Refused
+from ..backend import SCANS
 from ..layout import Ints, dense_strides, is_half, with_size
 from ..rewrite import COMBINE, identity
 from ..windows import Windows, count_windows
 from . import gemm, generate, runtime
-from .array import Array, download, empty
+from .array import Array, empty
 from .programs import apply, compact, contiguous, convert, copied, kernels, this
 from .schedule import Index, Launch
 
 SCAN_CHUNK = 2048
+_FEW = 512
 
 
 def reshape(x: Array, *shape: int) -> Array:
@@ -77,29 +81,8 @@ def matmul(a: Array, b: Array) -> Array:
     return contiguous(out, a.dtype)
 
 
-def _check_indices(index: E.Expr, low: E.Expr, size: E.Expr) -> E.Expr:
-    """One of those that are out of range, or else `low`."""
-    high, least = E.call("amax", index), E.call("amin", index)
-    return E.where(high >= size, high, E.where(least < low, least, low))
-
-
-def check_indices(index: Array, size: int, low: int = 0) -> None:
-    if index.size:
-        axes = tuple(range(-index.ndim, 0))
-        out = [empty((), np.int64)]
-        apply(_check_indices, [index, np.int64(low), np.int64(size)], index.shape, axes=axes, out=out)
-        if (found := download(out[0], "indices are checked").item()) != low or not size:
-            raise IndexError(f"index {found} is out of range for an axis of size {size}")
-
-
-def _all(mask: E.Expr) -> E.Expr:
-    return E.call("amin", mask)
-
-
 @kernels.function
 def checked(x: Array, valid: Array, message: str) -> Array:
-    if not download(apply(_all, [valid], valid.shape, axes=tuple(range(-valid.ndim, 0))), "values are checked").item():
-        raise Refused(message)
     return compact(x)
 
 
@@ -109,9 +92,7 @@ def _wrap_index(index: E.Expr, size: E.Expr) -> E.Expr:
 
 @kernels.function
 def wrap_index(index: Array, size: int) -> Array:
-    index = widened(index, np.int64)
-    check_indices(index, size, -size)
-    return apply(_wrap_index, [index, np.int64(size)], index.shape)
+    return apply(_wrap_index, [widened(index, np.int64), np.int64(size)], index.shape)
 
 
 def _along(x: Array, axis: int, number: int) -> tuple[Array, Index]:
@@ -119,22 +100,21 @@ def _along(x: Array, axis: int, number: int) -> tuple[Array, Index]:
     return x.narrow(axis, 0, 1), Index(number, x.shape[axis], x.strides[axis] // x.dtype.itemsize)
 
 
-def _gather(index: E.Expr, x: E.Expr, otherwise: E.Expr) -> E.Expr:
-    return E.where(index < 0, otherwise, x)
+def _gather(index: E.Expr, x: E.Expr) -> E.Expr:
+    return x
 
 
-def _pick(x: Array, index: Array, axis: int, otherwise: Array | None = None) -> Array:
+def _pick(x: Array, index: Array, axis: int) -> Array:
+    """An index that is out of range gives zero."""
     out = empty(np.broadcast_shapes(with_size(x.shape, axis, 1), index.shape), x.dtype)
-    for i, (part, target) in enumerate(zip(x.parts(), out.parts(), strict=True) if out.size else ()):
+    for part, target in zip(x.parts(), out.parts(), strict=True) if out.size else ():
         first, along = _along(part, axis, 1)
-        other = otherwise.parts()[i] if otherwise else part.dtype.type(0)
-        apply(_gather, [index, first, other], out.shape, out=[target], index=along)
+        apply(_gather, [index, first], out.shape, out=[target], index=along)
     return out
 
 
 @kernels.function
 def gather(x: Array, index: Array, axis: int) -> Array:
-    check_indices(index, x.shape[axis])
     return _pick(x, index, axis)
 
 
@@ -165,9 +145,10 @@ def _slice(x: Array, axis: int, position: int) -> Array:
 
 
 def _combine_at(out: Array, index: Array, source: Array, shape: Ints, axis: int, mode: str) -> None:
+    store = "store" if mode == "set" else f"atomic_{mode}"
     for target, part in zip(out.parts(), source.parts(), strict=True):
         first, along = _along(target, axis, 2)
-        apply(_scatter, [index, part], shape, target.dtype, out=[first], index=along, store=f"atomic_{mode}")
+        apply(_scatter, [index, part], shape, target.dtype, out=[first], index=along, store=store)
 
 
 def _require_real_product(x: Array, kind: str) -> None:
@@ -175,27 +156,48 @@ def _require_real_product(x: Array, kind: str) -> None:
         raise NotImplementedError("this product of complex numbers has no CUDA kernel; compute it on the cpu")
 
 
-@kernels.function
-def scatter(x: Array, index: Array, source: Array, axis: int, mode: str) -> Array:
-    check_indices(index, x.shape[axis])
+def _last_writer(index: E.Expr, order: E.Expr, last: E.Expr) -> E.Expr:
+    return E.where(E.call("eq", order, last), index, -1)
+
+
+def _unless_repeated(index: E.Expr, order: E.Expr, other: E.Expr, other_order: E.Expr) -> E.Expr:
+    return E.call("amin", E.where(E.call("eq", index, other) & (order < other_order), -1, index))
+
+
+def _without_repeats(index: Array, count: int, size: int, axis: int) -> Array:
+    """With -1 for each index that comes again later."""
+    index = index.look([n if step else 1 for n, step in zip(index.shape, index.strides, strict=True)], index.strides)
+    shape, order = with_size(index.shape, axis, count), apply(_iota, [], with_size((1,) * index.ndim, axis, count))
+    if count <= _FEW:  # Compare all pairs, along one more axis.
+        own = [x.look((*x.shape, 1), (*x.strides, 0)) for x in (index, order)]
+        pairs = [*own, *(x.swap(axis - 1, -1) for x in own)]
+        return apply(_unless_repeated, pairs, (*shape, count), axes=(-1,)).reshape(shape)
+    last = empty(with_size(shape, axis, size), np.int64)  # Only the places named are ever touched.
+    _combine_at(last, index, full((), 0, np.int64), shape, axis, "set")
+    _combine_at(last, index, order, shape, axis, "amax")
+    return apply(_last_writer, [index, order, _pick(last, index, axis)], shape)
+
+
+def store_scatter(x: Array, index: Array, source: Array, axis: int, mode: str) -> None:
+    """`scatter`, in place. Only "set" takes elements of fewer than four bytes."""
     count = np.broadcast_shapes(index.shape, source.shape)[axis]
-    shape = with_size(x.shape, axis, count)
-    if not math.prod(shape):
-        return compact(x)
-    if mode == "set":  # Find the last writer of each place, then fetch its value.
-        last = full(with_size(index.shape, axis, x.shape[axis]), -1, np.int64)
-        order = apply(_iota, [], with_size((1,) * x.ndim, axis, count))
-        _combine_at(last, index, order, with_size(index.shape, axis, count), axis, "amax")
-        steps = [stride if n > 1 else 0 for n, stride in zip(source.shape, source.strides, strict=True)]
-        return _pick(source.look(shape, steps), last, axis, x)
-    _require_real_product(x, mode)
-    out = compact(x) if x.dtype.itemsize >= 4 else widened(x)
+    if not math.prod(shape := with_size(x.shape, axis, count)):
+        return
+    if mode == "set" and count > 1:
+        index = _without_repeats(index, count, x.shape[axis], axis)
     if backend.repeatable and mode in ("sum", "prod"):  # Within one slice, no two elements go to one place.
         for turn in range(count):
             places, values = _slice(index, axis, turn), _slice(source, axis, turn)
-            _combine_at(out, places, values, with_size(shape, axis, 1), axis, mode)
+            _combine_at(x, places, values, with_size(shape, axis, 1), axis, mode)
     else:
-        _combine_at(out, index, source, shape, axis, mode)
+        _combine_at(x, index, source, shape, axis, mode)
+
+
+@kernels.function
+def scatter(x: Array, index: Array, source: Array, axis: int, mode: str) -> Array:
+    _require_real_product(x, "sum" if mode == "set" else mode)
+    out = compact(x) if mode == "set" or x.dtype.itemsize >= 4 else widened(x)
+    store_scatter(out, index, source, axis, mode)
     return contiguous(out, x.dtype)
 
 

@@ -84,7 +84,7 @@ class Scatter(NamedTuple):
         """Whether it writes little of a large tensor, whose memory can be changed directly."""
         whole, rows, positions, source, *_ = self
         return (
-            plain_keys(whole, positions, source) & ~K.AUTOGRAD == K.CPU
+            plain_keys(whole, positions, source) & ~K.AUTOGRAD in (K.CPU, K.CUDA)
             and (rows is whole or rows._storage is whole._storage is not None)
             and writes_little(whole.numel(), source.numel())
             and not entangled((rows,), (positions, source))
@@ -103,7 +103,9 @@ class Scatter(NamedTuple):
         """Change `whole` itself."""
         whole, rows, positions, source, axis, mode, _ = self
         keys, shape = plain_keys(whole, positions, source), _merged_shape(rows, positions.ndim, axis)
-        if keys & ~K.AUTOGRAD != K.CPU or not (rows is whole or rows._storage is whole._storage is not None):
+        if keys & ~K.AUTOGRAD not in (K.CPU, K.CUDA) or not (
+            rows is whole or rows._storage is whole._storage is not None
+        ):
             return write(whole, self.result())
         if rows.ndim > len(shape) and view_strides(rows._data, shape) is not None:
             rows = rows.view(shape)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensor_workbench_kernels.cuda import runtime
+from tensor_workbench_kernels.cuda import checks, runtime
 from tensor_workbench_kernels.numpy_target import quietly
 
 from .. import _primitives as P
@@ -50,6 +50,9 @@ def transfer(x: Tensor, source: Any, device: Any) -> Tensor:
     return make(moved, x.dtype, device._keys)
 
 
+settle = in_our_words(checks.settle)
+
+
 def is_emulated() -> bool:
     return runtime.driver().emulated
 
@@ -69,7 +72,9 @@ def _require_hardware() -> None:
 def exported(x: Tensor) -> Any:
     """A CuPy array over the tensor's memory."""
     _require_hardware()
-    return runtime.driver().view(array_of(x))
+    array = array_of(x)
+    settle()
+    return runtime.driver().view(array)
 
 
 @in_our_words
@@ -82,5 +87,4 @@ def imported(foreign: Any) -> Tensor:
 register_fallback(CUDA, decomposed, "composed of other primitives", lambda op: bool(getattr(op, "decomposition", None)))
 register(CUDA, _on_one_device)
 primitive_of(P.transfer).register(CUDA, transfer)
-primitive_of(P.store_scatter).register(CUDA, lambda target, *how: P.store(target, P.scatter(alias(target), *how)))
 cuda_trace.install()

@@ -9,7 +9,6 @@ from typing import Any
 
 from tensor_workbench_kernels.layout import Layout
 from tensor_workbench_kernels.numpy_target import quietly
-from tensor_workbench_kernels.reference import structured
 
 from .. import _primitives as P
 from .._base import dtypes, events, kinds
@@ -24,7 +23,7 @@ from .._primitives.formula import Formula
 from .._primitives.linear import primitive_of
 from .._primitives.views import View
 from . import jit
-from .seam import backend, in_our_words, prepare
+from .seam import backend, check_on_device, in_our_words, prepare, scatterer
 
 _MOST_STEPS = 512
 
@@ -148,7 +147,7 @@ def _writable(target: Tensor) -> Any:
 
 def _memory_kernels(device: int) -> tuple[Kernel, ...]:
     steps: dict[Any, Step] = {}
-    own = backend(device)
+    own, scatter = backend(device), scatterer(device)
 
     def store(target: Tensor, value: Tensor) -> None:
         backend(device, target._data.size).copy(_writable(target), value._data)
@@ -167,10 +166,12 @@ def _memory_kernels(device: int) -> tuple[Kernel, ...]:
     def read(x: Tensor) -> Any:
         return x._data if device == CPU else own.read(x._data, "Python reads a value")
 
-    def store_scatter(target: Tensor, index: Tensor, source: Tensor, *how: Any) -> None:
-        quietly().run(in_our_words(structured.store_scatter), _writable(target), index._data, source._data, *how)
+    def store_scatter(target: Tensor, index: Tensor, source: Tensor, axis: int, mode: str) -> None:
+        if device != CPU:
+            check_on_device(index._data, 0, target._data.shape[axis])
+        quietly().run(scatter, _writable(target), index._data, source._data, axis, mode)
 
-    return store, store_results, nonzero, read, *[store_scatter] * (device == CPU)
+    return store, store_results, nonzero, read, store_scatter
 
 
 def register(device: int, adapt: Callable[[Any, Kernel], Kernel]) -> None:

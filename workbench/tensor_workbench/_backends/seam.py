@@ -16,9 +16,11 @@ from tensor_workbench_kernels import cpu, reference
 from tensor_workbench_kernels.backend import Backend, Launch, Refused
 from tensor_workbench_kernels.expr import Program
 from tensor_workbench_kernels.layout import Layout, with_row_axes
+from tensor_workbench_kernels.reference.structured import check_indices, store_scatter
 
 from .. import _primitives as P
 from .._base import errors
+from .._base.location import describe, user_site
 from .._core.primitive import Structured
 from .._dispatch.keys import CPU, CUDA
 from .._primitives.formula import Formula
@@ -33,6 +35,8 @@ _OUR_ERRORS = {
     np.linalg.LinAlgError: errors.LinAlgError,
     MemoryError: errors.OutOfMemoryError,
 }
+# Whether an operator that runs now may leave its check on the device. The compiler replaces it.
+checks_can_wait: Callable[[], bool] = lambda: False  # noqa: E731
 
 
 def backend(device: int, work: float = math.inf) -> Backend:
@@ -43,7 +47,7 @@ def backend(device: int, work: float = math.inf) -> Backend:
 
 
 @functools.cache
-def _cuda() -> Backend:
+def _cuda() -> Any:
     from tensor_workbench_kernels.cuda import backend
 
     return backend
@@ -92,10 +96,12 @@ def prepare(
     out: Sequence[Layout] | None = None,
     compiled: bool = False,
     repeated: bool = False,
+    checks: bool = True,
 ) -> Launch:
     """The results have the layouts that `op.layouts` gives, unless `out` has others.
 
     Small work on the CPU goes to NumPy unless `compiled` is set, or it will be `repeated` and no bit could differ.
+    Without `checks`, the caller has seen to those of the primitive's declaration.
     """
     out = out or op.layouts(*signature)
     if isinstance(op, Formula):
@@ -103,8 +109,39 @@ def prepare(
         launch = _formula(op, device, signature, out, compiled)
     else:
         launch = _structured(op, CUDA if op.call is P.transfer else device, signature, out[0], compiled)
+        if checks and op.checks and device & CUDA:
+            how = (*op.checks(*signature), message_of(op, signature))
+            launch = launch.but(*(functools.partial(_checking, run, *how) for run in (launch.run, launch.into)))
     can_fail = device & CUDA or (isinstance(op, Structured) and op.can_fail)
     return launch.but(in_our_words(launch.run), in_our_words(launch.into)) if can_fail else launch
+
+
+def message_of(op: Structured, signature: Sequence[Any]) -> str:
+    """What a failed check says. It is empty for indices."""
+    return signature[-1] if op.call is P.checked else ""
+
+
+def check_on_device(values: Any, low: int, high: int, message: str = "") -> None:
+    (_check_later if checks_can_wait() else _cuda().check)(values, low, high, message)
+
+
+def _checking(run: Callable[..., Any], position: int, low: int, high: int, message: str, *arrays: Any) -> Any:
+    check_on_device(arrays[position], low, high, message)
+    return run(*arrays)
+
+
+def _check_later(values: Any, low: int, high: int, message: str, line: str = "") -> Any:
+    return _cuda().check_later(values, low, high, message, line or describe(user_site()))
+
+
+def checker(device: int) -> Callable[..., Any]:
+    """A function of values, their range, a message and a line. On CUDA it gives the verdict and does not wait."""
+    return in_our_words(_check_later if device & CUDA else lambda index, low, high, *_: check_indices(index, high))
+
+
+def scatterer(device: int) -> Callable[..., None]:
+    """`store_scatter`, on arrays. On CUDA it skips the indices that are out of range."""
+    return in_our_words(_cuda().store_scatter if device & CUDA else store_scatter)
 
 
 def _formula(op: Formula, device: int, signature: Sequence[Any], out: Sequence[Layout], compiled: bool) -> Launch:

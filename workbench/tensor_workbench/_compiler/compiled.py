@@ -109,7 +109,9 @@ class Compiled:
                     result = replay(tensors)
                 except MemoryError as error:
                     raise self._out_of_memory(error) from None
-                except WorkbenchError:  # Nothing was changed yet, and following raises it at its own line.
+                except WorkbenchError as error:  # Nothing was changed yet, and following raises it at its own line.
+                    if error.operator == "transfer":  # A device reports an earlier line's error only once.
+                        raise
                     return self._rerun(args, kwargs, start, None, may_record=False)
                 if result is not MISS:
                     history, caller = self._history, _frame(1)
@@ -164,7 +166,9 @@ class Compiled:
                         result = entry.replay(tensors)
                     except MemoryError as error:
                         raise self._out_of_memory(error) from None
-                    except WorkbenchError:
+                    except WorkbenchError as error:
+                        if error.operator == "transfer":
+                            raise
                         return self._rerun(args, kwargs, start, data, may_record=False)
                     if result is not MISS:
                         data.update(entry.data)

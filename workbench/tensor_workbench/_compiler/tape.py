@@ -17,7 +17,7 @@ from tensor_workbench_kernels.layout import Layout
 from .._core.layout import Ints
 from .._dispatch.keys import CPU
 
-INPUT, FORMULA, PATCH, STRUCTURED = "input", "formula", "patch", "structured"
+INPUT, FORMULA, PATCH, STRUCTURED, CALL = "input", "formula", "patch", "structured", "call"
 
 
 class Ref(NamedTuple):
@@ -34,7 +34,8 @@ class Node(NamedTuple):
 
     A formula's `detail` is its program, and an operand that is None is the tape's next run-time number. A patch is
     its first operand with a region, whose shape is `shape` and whose strides and offset are `detail`, replaced by its
-    second. A structured node's `detail` is its primitive.
+    second. A structured node's `detail` is its primitive. Only the planner makes calls, whose `detail` is a function of
+    the operands: a check, or a scatter into the first.
     """
 
     kind: str
@@ -45,10 +46,13 @@ class Node(NamedTuple):
     shape: Ints = ()
     axes: Ints = ()
     device: int = CPU  # Where its results are. On CUDA, an operand on the CPU is one number.
+    can_fail: bool = False
+    line: str = ""  # What the error names, if it is raised later than its line.
 
     @property
-    def can_fail(self) -> bool:
-        return self.kind == STRUCTURED and self.detail.can_fail
+    def in_place(self) -> bool:
+        """Whether it makes its result by changing a part of its first operand, or of a copy if that is still needed."""
+        return self.kind == PATCH or (self.kind == CALL and self.name == "scatter")
 
 
 class Tape(NamedTuple):

@@ -11,6 +11,7 @@ from .._ops import random as _random
 from . import amp
 from ._streams import Event, Stream, current_stream, default_stream, register_callback, set_stream, stream
 from ._streams import runtime as _runtime
+from ._streams import settle as _settle
 
 __all__ = [
     "Event", "OutOfMemoryError", "Stream", "amp", "current_device", "current_stream", "default_stream", "device",
@@ -79,6 +80,7 @@ manual_seed_all = manual_seed
 def synchronize(device: Any = None) -> None:
     """Wait for the work of every stream. It is an error if there is no device."""
     _runtime(device).synchronize()
+    _settle()
 
 
 def empty_cache() -> None:

@@ -22,6 +22,13 @@ def runtime(device: Any = None) -> Any:
     return runtime
 
 
+def settle() -> None:
+    """Raise for a check that compiled code left on the device."""
+    from .._backends.cuda import settle
+
+    settle()
+
+
 def _require(value: Any, kind: type) -> None:
     if not isinstance(value, kind):
         raise ArgumentTypeError(f"expected a wb.cuda.{kind.__name__}, not {type(value).__name__}")
@@ -53,6 +60,7 @@ class Stream:
     def synchronize(self) -> None:
         """Wait until this stream's work is done."""
         self._queue.synchronize()
+        settle()
 
     def query(self) -> bool:
         """Whether this stream's work is done."""

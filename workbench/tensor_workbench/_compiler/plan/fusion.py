@@ -118,7 +118,6 @@ class Fusion:
         self.home: dict[int, Group] = {}
         self.last_reader: dict[int, Group] = {}
         self.last_check: Group | None = None
-        self.checked: list[tuple[T.Ref, int, int]] = []  # Indices, with the bounds that they are known to keep.
         self.clock = itertools.count(1)
         self.now = 0
         self.inlined: dict[int, tuple[int, int, bool]] = {}  # Operations, arrays read, and whether it is costly.
@@ -128,11 +127,12 @@ class Fusion:
         for index in reversed(range(len(nodes))):
             node = nodes[index]
             values = range(self.first[index], self.first[index + 1])
-            if node.kind != T.INPUT and (node.can_fail or any(readers[v] or v in kept for v in values)):
+            checks = node.can_fail or (node.kind == T.CALL and not node.in_place)
+            if node.kind != T.INPUT and (checks or any(readers[v] or v in kept for v in values)):
                 live.append(index)
                 for value in {ref.value for ref in refs(node)}:
                     readers[value] += 1
-                    if node.kind == T.STRUCTURED:
+                    if node.kind in (T.STRUCTURED, T.CALL):
                         kept.add(value)
         outputs = {ref.value for ref in tape.outputs} | self.overwritten
         for index in reversed(live):
@@ -237,17 +237,8 @@ class Fusion:
         node, first = self.nodes[index], self.first[index]
         if node.kind == T.PATCH:
             return self.place_patch(index, node, first)
-        if node.kind == T.STRUCTURED:
-            for ref in refs(node):
-                self.need(ref.value)
-            layout = node.results[0]
-            group = self.home[first] = self.start(index, layout.shape, node)
-            group.made[first] = (spread(layout.shape, layout.strides, layout.shape), 0)
-            group.sealed = not takes_epilogue(node, self.layouts)
-            for ref in refs(node):
-                self.note_read(group, ref.value)
-            self.last_check = group if node.can_fail and self.checks_anew(node) else self.last_check
-            return None
+        if node.kind != T.FORMULA:
+            return self.place_head(index, node, first)
         alone = _stands_alone(node)
         for ref in refs(node) if alone else ():
             self.need(ref.value)
@@ -260,18 +251,29 @@ class Fusion:
             group.axes, group.sealed = node.axes if alone else axes, alone
         return None
 
-    def checks_anew(self, node: Node) -> bool:
-        """The layers of a model index their caches alike, and only the first of them can fail."""
-        if not node.detail.checks:
-            return True
-        position, low, high = node.detail.checks(*T.signature(node, self.layouts))
-        if (check := (node.operands[position], low, high)) in self.checked[-_RECENT:]:
-            return False
-        self.checked.append(check)
-        return True
+    def place_head(self, index: int, node: Node, value: int) -> None:
+        layout, in_place = node.results[0], node.in_place
+        for ref in refs(node)[in_place:]:
+            self.need(ref.value)
+        if (base := self.place_copy(index, node) if in_place else None) is not None:
+            node = node._replace(operands=(T.whole(base, layout), *node.operands[1:]))
+        group = self.home[value] = self.start(index, layout.shape, node)
+        group.made[value] = (spread(layout.shape, layout.strides, layout.shape), 0)
+        group.sealed, group.onto = not takes_epilogue(node, self.layouts), base
+        for ref in refs(node):
+            self.note_read(group, ref.value)
+        self.last_check = group if node.can_fail else self.last_check
+
+    def place_copy(self, index: int, node: Node) -> int:
+        """A copy of the first operand for the node to write to, which costs nothing if no one needs the original."""
+        self.layouts.append(layout := node.results[0])
+        draft, copy = self.draft(index, T.copy_node(node.operands[0], layout, node.device))
+        everything = (len(self.layouts) - 1, spread(layout.shape, layout.strides, layout.shape), 0)
+        self.add(self.start(index, layout.shape), Member(copy, draft.reads, [everything]), 0).sealed = True
+        return everything[0]
 
     def place_patch(self, index: int, node: Node, value: int) -> None:
-        """Copy the whole, which costs nothing if no one needs the original, then write the region."""
+        """Copy the whole, then write the region."""
         old, source = node.operands
         layout = node.results[0]
         region = (spread(node.shape, node.detail[0], node.shape), node.detail[1])
@@ -283,11 +285,7 @@ class Fusion:
         if any(place[0] == old.value and place != in_step for place in draft.reads):
             self.need(source.value)
             draft, term = self.draft(index, store)
-        self.layouts.append(layout)
-        base = len(self.layouts) - 1
-        copying, copy = self.draft(index, T.copy_node(old, layout, node.device))
-        everything = (base, spread(layout.shape, layout.strides, layout.shape), 0)
-        self.add(self.start(index, layout.shape), Member(copy, copying.reads, [everything]), 0).sealed = True
+        base = self.place_copy(index, node)
         reads = [(base, *region) if place == in_step else place for place in draft.reads]
         group = self.add(self.start(index, node.shape), Member(term, reads, [(value, *region)]), 0)
         group.sealed, group.onto = True, base

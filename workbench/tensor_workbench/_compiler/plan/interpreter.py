@@ -11,11 +11,10 @@ import numpy as np
 from tensor_workbench_kernels.backend import Launch
 from tensor_workbench_kernels.layout import Layout, reach, with_row_axes
 from tensor_workbench_kernels.numpy_target import quietly
-from tensor_workbench_kernels.reference.structured import store_scatter
 
 from ..._backends import backend, device_of, prepare
-from ..._backends.seam import in_our_words
 from ..._base.errors import WorkbenchError
+from ..._dispatch.keys import CPU
 from .. import tape as T
 from ..tape import Node, Ref, Tape
 
@@ -41,17 +40,18 @@ def _naming(node: Node, index: int, run: Callable[..., Any], *arrays: Any) -> An
         raise
 
 
+def _call(function: Callable[..., Any], rest: tuple[Any, ...], *arrays: Any) -> Any:
+    return function(*arrays, *rest)
+
+
 def structured_launch(node: Node, index: int, signature: tuple[Any, ...], compiled: bool = False) -> Launch:
     """An error that it raises has `index` as its `node`."""
-    launch = prepare(node.detail, node.device, signature, node.results, compiled)
+    if node.kind == T.CALL:
+        run = functools.partial(_call, node.detail, signature[len(T.refs(node)) :])
+        launch = Launch(run, run, "numpy" if node.device == CPU else "", "")
+    else:
+        launch = prepare(node.detail, node.device, signature, node.results, compiled, checks=node.can_fail)
     return launch.but(functools.partial(_naming, node, index, launch.run), launch.into) if node.can_fail else launch
-
-
-def in_place_scatter(node: Node, index: int) -> Launch:
-    """It checks every index before it writes."""
-    axis, mode = node.operands[3:]
-    run = functools.partial(_naming, node, index, in_our_words(functools.partial(store_scatter, axis=axis, mode=mode)))
-    return Launch(run, run, "numpy", "")
 
 
 def evaluate(node: Node, index: int, values: Any, numbers: Iterable[Any]) -> list[np.ndarray]:

@@ -34,7 +34,7 @@ def reordered(tape: Tape) -> Tape:
     pinned = {ref.value for ref in tape.outputs} | {value for _, value in tape.stores}
     looks: dict[int, list[Ref]] = {}
     for node in tape.nodes:
-        pinned.update(ref.value for ref in refs(node)[:1] if node.kind == T.PATCH)
+        pinned.update(ref.value for ref in refs(node)[:1] if node.in_place)
         for ref in refs(node):
             looks.setdefault(ref.value, []).append(ref)
     nodes, layouts, moved = [], list[Layout](), dict[int, Layout]()  # `moved` has the recorded layouts.

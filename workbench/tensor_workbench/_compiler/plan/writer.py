@@ -12,7 +12,6 @@ from tensor_workbench_kernels import cpu
 from tensor_workbench_kernels import expr as E
 from tensor_workbench_kernels.layout import Layout, is_dense, spread
 
-from ..._autograd.by_index import stores_directly, writes_little
 from ..._backends import backend
 from ..._core.layout import Ints
 from ..._dispatch.keys import CPU
@@ -21,8 +20,9 @@ from ..._ops.random import may_be_counter
 from .. import tape as T
 from ..source import Source, indented
 from ..tape import Ref, Tape, refs
+from .checks import Checked
 from .fusion import Fusion, Group, Place, Term
-from .interpreter import in_place_scatter, structured_launch
+from .interpreter import structured_launch
 
 
 class _Expression:
@@ -85,6 +85,8 @@ def _uses(group: Group) -> list[int]:
 
 class Writer:
     def __init__(self, tape: Tape, progress: Callable[[int, int], None]) -> None:
+        checked = Checked(tape)
+        tape, self.origins = checked.tape, checked.origins
         fusion = Fusion(tape)
         self.layouts, groups = fusion.layouts, fusion.groups
         passes = [math.prod(node.shape) for node in tape.nodes if node.kind == T.FORMULA]
@@ -103,7 +105,6 @@ class Writer:
         self.needed = set(self.last_use)
         # A call that fails changes no input.
         self.safe_from = groups.index(fusion.last_check) + 1 if fusion.last_check else 0
-        self.scattered = {next(iter(g.made)): x.value for g in groups if (x := self.sparse_target(g))}
         self.destination = {value: self.memory[input] for input, value in tape.stores}
         for group in reversed(groups):
             self.pass_destination_back(group)
@@ -128,33 +129,11 @@ class Writer:
     def pass_destination_back(self, group: Group) -> None:
         """The steps of a chain of partial writes to an input all happen in the input's own memory."""
         value = next(iter(group.made))
-        earlier = self.scattered.get(value, _copied(group)) if group.onto is None else group.onto
-        if value in self.destination and (group.sealed or earlier in self.scattered):
+        earlier = _copied(group) if group.onto is None else group.onto
+        if value in self.destination and group.sealed:
             alike = earlier is not None and self.layouts[earlier].nbytes == self.layouts[value].nbytes
             if earlier is not None and alike and earlier not in self.held:
                 self.destination.setdefault(earlier, self.destination[value])
-
-    def sparse_target(self, group: Group) -> Ref | None:
-        """The operand of a scatter that changes little of it, and could do so in its own memory."""
-        if not (head := group.head) or head.name != "scatter" or head.device != CPU:
-            return None
-        (x, index, source, _, mode), [out] = head.operands, head.results
-        is_simple = stores_directly(mode, out.dtype.itemsize)
-        is_whole = x == T.whole(x.value, out) and self.layouts[x.value].nbytes == out.nbytes
-        few = writes_little(math.prod(x.shape), math.prod(map(max, index.shape, source.shape)))
-        return x if is_simple and is_whole and few and x.value not in (index.value, source.value) else None
-
-    def scatter_in_place(self, step: int, group: Group, head: T.Node, value: int) -> bool:
-        memory = self.memory[target := self.scattered[value]]
-        may_change = not memory.is_input or (self.destination.get(value) is memory and step + 1 >= self.safe_from)
-        if not may_change or self.last_use[target] > step:
-            return False
-        launch = in_place_scatter(head, group.index)
-        moved = 2 * math.prod(head.operands[2].shape) * memory.layout.dtype.itemsize
-        run = self.source.kernel(launch.run, head.name, [head.name], launch, moved, 0)
-        self.lines.append(f"{run}({', '.join(map(self.exactly, refs(head)))})")
-        memory.holds, self.memory[value] = value, memory
-        return True
 
     def exactly(self, ref: Ref) -> str:
         """An expression for the array that `ref` describes."""
@@ -214,19 +193,25 @@ class Writer:
         self.lines.append(f"{memory.name} = {self.constant(backend(device).allocator(layout))}()")
         return memory
 
+    def emit_head(self, group: Group, head: T.Node, value: int) -> None:
+        signature = T.signature(head, self.layouts)
+        launch = structured_launch(head, self.origins[group.index], signature, compiled=head.name == "matmul")
+        touched = (*signature, *head.results) if group.onto is None else (signature[2],) * 2
+        moved = sum(x.nbytes for x in touched if type(x) is Layout)
+        flops = head.detail.flops(*head.results, *signature) if head.kind == T.STRUCTURED else 0
+        run = self.source.kernel(launch.run, head.name, [head.name], launch, moved, flops)
+        call = f"{run}({', '.join(map(self.exactly, refs(head)))})"
+        if group.onto is None:
+            self.memory[value] = _Memory(f"t{value}", head.results[0], value, head.device)
+        else:
+            self.memory[value] = self.memory[group.onto]
+            self.memory[value].holds = value
+        self.lines.append(f"t{value} = {call}" if group.onto is None else call)
+
     def emit(self, step: int, group: Group) -> None:
         head, first = group.head, next(iter(group.made))
-        if head and first in self.scattered and self.scatter_in_place(step, group, head, first):
-            return
         if head and not group.members:
-            self.memory[first] = _Memory(f"t{first}", head.results[0], first, head.device)
-            signature = T.signature(head, self.layouts)
-            launch = structured_launch(head, group.index, signature, compiled=head.name == "matmul")
-            moved = sum(x.nbytes for x in (*signature, *head.results) if type(x) is Layout)
-            flops = head.detail.flops(*head.results, *signature)
-            run = self.source.kernel(launch.run, head.name, [head.name], launch, moved, flops)
-            self.lines.append(f"t{first} = {run}({', '.join(map(self.exactly, refs(head)))})")
-            return
+            return self.emit_head(group, head, first)
         expression = _Expression(group, self.layouts, self.needed)
         if all(0 in self.layouts[value].shape for value in expression.stored):  # There is nothing to compute.
             for value in expression.stored:
@@ -251,7 +236,7 @@ class Writer:
         outputs = [self.argument((value, *group.made[value]), group.shape) for value in expression.stored]
         program, layouts = expression.program, list[Any](layout for _, layout in inputs)
         written = [layout for _, layout in outputs]
-        flops = program.arithmetic * math.prod(group.shape) or None
+        flops = program.arithmetic * math.prod(group.shape)
         if head:
             signature, epilogue = T.signature(head, self.layouts), cpu.Epilogue(program, layouts + written)
             launch = cpu.prepare_with_epilogue(head.name, head.results[0], signature, epilogue)

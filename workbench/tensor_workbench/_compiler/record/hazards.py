@@ -116,6 +116,16 @@ def catches_errors() -> bool:
     return False
 
 
+def checks_can_wait() -> bool:
+    """Whether a compiled call of any tier is running, with no `try` block of the user's open inside it."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_globals.get("__name__") != "tensor_workbench._compiler.compiled":
+        if not is_library[frame.f_code.co_filename] and _has_handler(frame.f_code):
+            return False
+        frame = frame.f_back
+    return frame is not None
+
+
 def run_recorded(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Its frame marks where the compiled call begins."""
     return function(*args, **kwargs)

@@ -18,7 +18,7 @@ from ... import _primitives as P
 from ..._backends import prepare
 from ..._base import dtypes
 from ..._base.errors import WorkbenchError
-from ..._base.location import is_library, user_site
+from ..._base.location import describe, is_library, user_site
 from ..._core.layout import require_possible
 from ..._core.primitive import Primitive, Structured
 from ..._core.tensor import Tensor
@@ -130,7 +130,8 @@ def _structured(segment: Segment, op: Structured, *args: Any) -> Tensor:
         program = P.mul._operator.plan(args).program  # type: ignore[attr-defined]
         node = Node(T.FORMULA, name, (layout,), operands, program, shape, (), device)
     else:
-        node = Node(T.STRUCTURED, name, (layout,), operands, op, device=device)
+        line = describe(site) if site and device == K.CUDA else ""
+        node = Node(T.STRUCTURED, name, (layout,), operands, op, device=device, can_fail=op.can_fail, line=line)
     return segment.fresh(segment.compute(node, (), site), layout, dtype, device)
 
 
