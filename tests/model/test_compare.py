@@ -113,23 +113,6 @@ def test_other_inputs_dropout_and_another_optimizer_are_called_what_they_are(t):
     assert "draws random numbers" in finding(wb.compare(record(t, noisy, x), record(t, zoo.seeded(t, noisy), x)))
 
 
-def test_eager_and_compiled_agree(t):
-    compiled = t.compile(zoo.gpt(t), **({} if t is wb else {"backend": "aot_eager"}))
-    sentence = agree(record(t, zoo.gpt(t)), record(t, compiled))
-    assert ("was recorded uncompiled" in sentence) == (t is wb)
-
-
-def test_blocks_that_pytorch_compiled_one_by_one_are_told_apart():
-    def wrong(graph, inputs):
-        return lambda *args: [graph(*args)[0] * 1.001]
-
-    torch = require("torch")
-    model = zoo.gpt(torch)
-    model.blocks[1] = torch.compile(model.blocks[1], backend=wrong)
-    sentence = finding(wb.compare(record(torch, zoo.gpt(torch)), record(torch, model)))
-    assert sentence.startswith("The runs first differ in `blocks.1` (Block)") and "compiled it as a whole" in sentence
-
-
 def test_a_stored_trace_still_opens_and_compares(t):
     stored = wb.load_trace(Path(__file__).with_name("fixtures") / "values-1.wbtrace")
     assert [found["tone"] for found in zoo.payload(stored)["views"]] == ["info", "info", "good"]

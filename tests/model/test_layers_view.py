@@ -218,10 +218,10 @@ def test_a_model_that_pytorch_compiled_stays_compiled():
     torch, graphs = require("torch"), []
     model, x = zoo.mlp(torch), normal(torch, 32, 64)
     compiled = torch.compile(model, backend=lambda graph, inputs: graphs.append(graph) or graph)
-    trace = zoo.train(torch, compiled, x)
+    trace = zoo.train(torch, compiled, x, view="layers")
     compiled(x)
     assert len(graphs) == 1 and layers(trace)["Sequential"]["compiled"] and "force_eager" in str(trace)
-    assert layers(trace)["4"]["parameters"] == 64 * 65 and view(trace)["tone"] == "good"
+    assert layers(trace)["4"]["parameters"] == 64 * 65
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

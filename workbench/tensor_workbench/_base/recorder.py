@@ -33,7 +33,7 @@ class Recorder:
         self.on_result: Callable[[Span, Any, tuple[Any, ...], Any], None] | None = None
         # Whether the observer must see every value, so that a compiled function should run operator by operator.
         self.needs_values = False
-        self.uncompiled = ""  # The name of the latest that did.
+        self.sees_compiled = False  # Whether it has a way to see into compiled code all the same.
         # Whether operators inside others go without spans, so that recording distorts their kernels' times less.
         self.brief = False
         # Whether spans serve only to give watchers a place, so that kernels need none and operators no description.
@@ -72,6 +72,10 @@ class Recorder:
                 listener(span, op, args, result)
 
         self.on_result = tell_all if listeners[1:] else listeners[0] if listeners else None
+
+    def run_compiled(self, name: str, function: Callable[..., Any], args: Any, kwargs: Data) -> Any:
+        """Call the Python of a function of `wb.compile`, for a recorder that needs values."""
+        return function(*args, **kwargs)
 
     def innermost(self) -> Span | None:
         """The span that is open on this thread."""

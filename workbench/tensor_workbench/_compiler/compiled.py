@@ -153,10 +153,10 @@ class Compiled:
 
     def _observed(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         observer = events.current()
-        if observer is not None and observer.needs_values:
-            observer.uncompiled = self._history.name
-        if observer is None or observer.needs_values or local.get().included & _INSIDE:
+        if observer is None or local.get().included & _INSIDE:
             return self.__wrapped__(*args, **kwargs)
+        if observer.needs_values:
+            return observer.run_compiled(self._history.name, self.__wrapped__, args, kwargs)
         data: kinds.Call = {}
         with events.span(kinds.CALL, self._history.name, data, user_site()):
             start = perf_counter_ns()

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from time import perf_counter_ns
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from tensor_workbench_kernels.sizes import Derivation
 
@@ -27,6 +28,9 @@ from ..source import Source, described, listed
 from .results import Routine
 from .template import Kept, Template, build, replaced, saved_as
 from .tracing import Input, Tracer, stand_in, trace
+
+# For an observer: each is given the whole gradient of each of its node's outputs. A hook would expand the node.
+gradient_readers: WeakKeyDictionary[Node, Callable[[list[Any]], None]] = WeakKeyDictionary()
 
 
 class _Backward(NamedTuple):
@@ -73,7 +77,8 @@ class Graph(Shared):
         for slot, storage, version, tensor in watched:
             if storage.version != version or (tensor is not None and tensor._data is not arrays[slot]):
                 return None
-        signature: tuple[Any, ...] = (local.get().token, sizes, needed and tuple(needed))
+        is_read = bool(events.recorders) and node in gradient_readers
+        signature: tuple[Any, ...] = (local.get().token, sizes, needed and tuple(needed), is_read)
         for grad in grads:
             signature += (None if grad is None else (grad._data.shape, grad._data.strides, grad.dtype, grad._keys),)
         plans = self._plans
@@ -81,6 +86,9 @@ class Graph(Shared):
             return None
         is_profiled = events.recorders and not self.is_compiled
         results = _profiled(plan.run, node, grads, arrays) if is_profiled else plan.run(grads, arrays)
+        if is_read:
+            results, whole = results[: len(node.edges)], results[len(node.edges) :]
+            gradient_readers[node](whole)
         if plan.spent and not retain:
             if len(grads) == 1 and needed is None:
                 node.saved = None
@@ -90,7 +98,7 @@ class Graph(Shared):
         return results
 
     def _must_show_parts(self, grads: list[Any]) -> bool:
-        if (recorder := events.current()) is None:
+        if (recorder := events.current()) is None or (self.is_compiled and recorder.sees_compiled):
             return False
         may_plan = recorder.sees_plans and all(grad is None or not grad._keys & K.CUDA for grad in grads)
         return recorder.needs_values or not (self.is_compiled or may_plan)
@@ -121,7 +129,7 @@ class Graph(Shared):
         return nodes
 
     def _plan(self, signature: Any, derivation: Derivation | None) -> _Backward:
-        token, sizes, needed, *forms = signature
+        token, sizes, needed, is_read, *forms = signature
         state, template, source = local.state_of(token), self.template(sizes), Source()
         if state.record_from != local.NEVER or state.included & K.RECORD:
             raise Unplannable("the backward pass is itself recorded")
@@ -134,10 +142,12 @@ class Graph(Shared):
             nodes = build(template, outer, lambda kept: saved_as(saved[kept.slot], kept), _NOWHERE)
             roots = [((nodes[part], k), given[f"g{i}"]) for i, (part, k) in enumerate(template.outputs) if forms[i]]
             targets = needed and [edge for edge, wanted in zip(outer, needed, strict=True) if wanted]
+            inner = [(nodes[part], k) for part, k in template.outputs] if is_read else []
+            targets = [*(outer if targets is None else targets), *inner] if inner else targets
             found = trace(tracer, state, engine.Pass(retain=False).run, roots, targets)
             if not set(map(storage_of, found.values())).isdisjoint(map(storage_of, saved)):
                 raise Unplannable("a gradient is a saved tensor")
-            return inputs, nodes, [found.get(edge) for edge in outer]
+            return inputs, nodes, [found.get(edge) for edge in (*outer, *inner)]
 
         tracer, (inputs, nodes, results) = self._choose(run)
         source.lines += [f"{listed(f'g{i}' for i in range(len(forms)))} = grads"]

@@ -29,6 +29,7 @@ class Account:
     line: Line = None
     calls: int = 0
     compiled: bool = False
+    probed: bool = False  # Its values were read from compiled code.
     settings: str = ""
     outputs: list[Shape] = field(default_factory=list)
     parameters: int = 0
@@ -86,6 +87,7 @@ class Account:
             "parent": parent.name if parent else None,
             "calls": self.calls,
             "compiled": self.compiled,
+            "probed": self.probed,
             "outputs": self.outputs,
             "parameters": self.parameters,
             "trainable": self.trainable,

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+from ..._dispatch import local
 from ..._traces.model.facts import BACKWARD, FORWARD, GRADIENT, OPTIMIZER, PARAMETER, SAVED, STATE, Where
 from .accounts import Account, Accounts, Clock, Line
 from .flow import Call, Graph
@@ -30,7 +31,8 @@ class Books:
         self.values = Values(self.accounts, self.clock, where) if values else None
         self.top = Call(self.outside, None, None, Graph(), drawn=True)
         self.phase, self.passes, self.updates = FORWARD, 0, 0
-        self.compiled = 0  # How many calls that PyTorch compiled are running.
+        self.compiled = 0  # How many calls of compiled functions are running.
+        self.probed = ""  # The first that was made to return its layers' tensors.
         # In this step: the models called, the first first, and whether backward or an optimizer has run.
         self.models: Counter[Account] = Counter()
         self.passed = self._updated = False
@@ -106,9 +108,12 @@ class Books:
             self.phase = FORWARD
         if line is not None and not isinstance(line[0], str):
             self.growth.code = line[0]
-        if models[model] and (self.passed or not any(map(library.node, inputs))):
+        if models[model] and (
+            self.passed or not any(library.node(x) or (self.compiled and x.requires_grad) for x in inputs)
+        ):
             has_weights = bool(model.parts or model.weights())
             if model is next(iter(models)) or (has_weights and (self._updated or models[model] > 1)):
+                local.settle()  # What a compiled call owes belongs to the step that ends.
                 self.end_step()
         self.models[model] += 1
 

@@ -5,20 +5,23 @@ from __future__ import annotations
 import math
 import weakref
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ..._autograd import engine
 from ..._autograd.modes import is_grad_enabled
 from ..._base.errors import AutogradError
+from ..._compiler.routine.graph import gradient_readers
 from ..._core import node as nodes
 from ..._core.saved import Saved
 from ..._core.tensor import Tensor
-from ..._dispatch.keys import CUDA, META, RECORD, WRAPPERS
+from ..._dispatch.keys import CUDA, FOLLOW, META, RECORD, WRAPPERS
 from ..._primitives.memory import read
 from ...cuda import synchronize
 from .library import Removable
+
+_NO_MEMORY = WRAPPERS | RECORD | FOLLOW
 
 
 def _tensors_in(held: Any) -> list[Tensor]:
@@ -50,6 +53,18 @@ class _Claim(weakref.ref[Any]):
     key: int
 
 
+class _Readers(dict[int, list[Callable[[Any], None]]]):
+    """Who wants the gradient of each output of a compiled call's node."""
+
+    def __call__(self, gradients: list[Any]) -> None:
+        for output, hooks in reversed(self.items()):
+            for hook in hooks:
+                hook(gradients[output])
+
+    def remove(self) -> None:
+        self.clear()
+
+
 class Engine:
     name = "workbench"
     Tensor: type[Any] = Tensor
@@ -59,7 +74,7 @@ class Engine:
         self._claims: dict[int, _Claim] = {}  # By the id of an array.
 
     def storage(self, tensor: Any) -> tuple[Any, int] | None:
-        if tensor._keys & (WRAPPERS | RECORD):
+        if tensor._keys & _NO_MEMORY:
             return None
         if (claim := self._claims.get(id(tensor._data))) is None:
             claim = self._claim(tensor._data, tensor._view and tensor._view[0])
@@ -67,7 +82,7 @@ class Engine:
 
     def viewed(self, parent: Any, view: Any) -> None:
         """A view's primitive returns before the view is linked to its parent."""
-        if not view._keys & (WRAPPERS | RECORD) and id(view._data) not in self._claims:
+        if not view._keys & _NO_MEMORY and id(view._data) not in self._claims:
             self._claim(view._data, parent)
 
     def _claim(self, array: Any, parent: Any) -> _Claim:
@@ -84,7 +99,7 @@ class Engine:
         return list(tensor._data.shape)
 
     def array(self, tensor: Any) -> np.ndarray | None:
-        if tensor._keys & (WRAPPERS | RECORD | META):
+        if tensor._keys & (_NO_MEMORY | META):
             return None
         array = read(tensor.detach()) if tensor._keys & CUDA else tensor._data
         return array if isinstance(array, np.ndarray) else None
@@ -111,6 +126,11 @@ class Engine:
         return hasattr(node.saved, "ctx")
 
     def on_gradient(self, tensor: Any, hook: Callable[[Any], None]) -> Removable:
+        node, output = tensor._edge or (None, 0)
+        if node is not None and node.graph is not None and node.graph.is_compiled:
+            readers: Any = gradient_readers.setdefault(node, _Readers())
+            readers.setdefault(output, []).append(hook)
+            return cast(_Readers, readers)
         handle: Removable = tensor.register_hook(hook)
         return handle
 

@@ -96,10 +96,16 @@ def training_hooks(library: Library, optimizers: Any, scaler: Any, listener: Tra
     return stack
 
 
+class Named(dict[str, Any]):
+    """Tensors that `named_tensors` has found already."""
+
+
 def named_tensors(value: Any, tensor: type[Any], name: str = "", depth: int = 0) -> dict[str, Any]:
     """The tensors in a layer's arguments or result, by where they lie in it."""
     if isinstance(value, tensor):
         return {name: value}
+    if type(value) is Named:
+        return value
     items: Iterable[tuple[Any, Any]]
     if isinstance(value, _SEQUENCES):
         items = enumerate(value[:_MOST_TENSORS])

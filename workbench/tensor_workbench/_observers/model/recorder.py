@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from threading import get_ident
+from typing import Any
 
 from ..._base import kinds
-from ..._base.events import Event, Recorder, Span
+from ..._base.events import Data, Event, Recorder, Span
 from ..._traces.model import facts
 from ..._traces.trace import Trace
 from .accounts import Line
@@ -20,12 +22,20 @@ class _Summaries(Recorder):
     def __init__(self) -> None:
         super().__init__(limit=0)
         self.brief = self.bare = self.needs_values = True
+        self.uncompiled = ""  # The latest function of `wb.compile` that ran operator by operator.
+        self.watcher: ModelWatcher | None = None
         self.compiling: list[Span] = []
         self.summaries: list[Event] = []
 
     def _overflow(self, span: Span) -> None:
         if span.kind == kinds.COMPILE and span.thread == self.thread:
             self.compiling.append(span)
+
+    def run_compiled(self, name: str, function: Callable[..., Any], args: Any, kwargs: Data) -> Any:
+        if self.sees_compiled and self.watcher and not self.inherited and get_ident() == self.thread:
+            return self.watcher.follow(name, function, args, kwargs)
+        self.uncompiled = name
+        return function(*args, **kwargs)
 
     def where(self, line: Line) -> facts.Where:
         location = self._locate(line)
@@ -42,6 +52,8 @@ class _Summaries(Recorder):
             "library": " and ".join(library.name for library in books.growth.libraries),
             "devices": sorted(books.memory.devices),
             "uncompiled": self.uncompiled,
+            "probed": books.probed,
+            "unfused": sum(each.unfused for each in self.watcher.followers.values()) if self.watcher else 0,
             "steps": steps,
             "passes": books.passes,
             "updates": books.updates,
@@ -63,11 +75,17 @@ class _Summaries(Recorder):
         self.summaries = events
 
 
-def _blind_spots(recorder: Recorder, watcher: ModelWatcher) -> Iterator[str]:
+def _blind_spots(recorder: _Summaries, watcher: ModelWatcher) -> Iterator[str]:
     if recorder.uncompiled:
         yield f"`{recorder.uncompiled}` ran uncompiled, so that its layers could be seen."
     if watcher.elsewhere:
         yield f"Not recorded: {watcher.elsewhere:,} calls of layers on other threads."
+    if probed := watcher.books.probed:
+        yield (
+            f"`{probed}` was compiled again, to return its layers' tensors too. "
+            "That hides each layer's time and memory, so those have no tabs here."
+        )
+        return
     compiled = [account.name for account in watcher.books.accounts.called if account.compiled]
     for name in [*watcher.compiled_functions, *compiled][:1]:
         yield (
@@ -82,6 +100,7 @@ def record(trace: Trace) -> Iterator[Trace]:
     books = Books(recorder.where, values=trace.view == "values")
     books.clock.compiling = recorder.compiling
     recorder.watch(watcher := ModelWatcher(recorder, books))
+    recorder.watcher, recorder.sees_compiled = watcher, books.values is not None
     try:
         with watcher.watching(), trace.record(recorder):
             books.clock.start()

@@ -89,12 +89,15 @@ class Values:
         self._is_scaled = self._is_trained = False
         self._stepped: set[int] = set()  # The ids of the weights that an optimizer has updated in this step.
 
-    def _digest(self, library: Library, tensor: Any, scale: float = 1.0) -> Digest | None:
-        self.reading = True
+    def _array(self, library: Library, tensor: Any) -> np.ndarray | None:
+        was, self.reading = self.reading, True
         try:
-            return digest(library.array(tensor), dtype_name(tensor), scale)
+            return library.array(tensor)
         finally:
-            self.reading = False
+            self.reading = was
+
+    def _digest(self, library: Library, tensor: Any, scale: float = 1.0) -> Digest | None:
+        return digest(self._array(library, tensor), dtype_name(tensor), scale)
 
     def _watch(self, library: Library, tensor: Any) -> Watched | None:
         known, version = self._seen.get(id(tensor)), _version(tensor)
@@ -214,11 +217,7 @@ class Values:
         key = call.account, function, feeder
         if key not in self._censuses and len(self._censuses) >= _MOST_CENSUSES:
             return
-        self.reading = True
-        try:
-            array = library.array(output)
-        finally:
-            self.reading = False
+        array = self._array(library, output)
         if array is not None and array.size and array.dtype.kind != "c":
             census = self._censuses.setdefault(key, Census(function, feeder, line))
             census.add(array)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from threading import get_ident
 from typing import Any
 
@@ -16,12 +16,14 @@ from ..._base.location import user_site
 from ..._primitives.views import View
 from ..._traces.model.facts import BACKWARD, FORWARD, OPTIMIZER, OUTPUT, SAVED
 from ...amp import GradScaler
+from ...compiler import is_compiling
 from ...optim import optimizer as optimizers
 from . import arithmetic
-from .accounts import Line, settings
+from .accounts import Account, Line, settings
 from .books import Books
 from .engine import Engine
 from .flow import CONSTANT, Call, Graph, connect
+from .following import Following, Reader
 from .library import Library, named_tensors, operands, training_hooks
 from .memory import Operands
 from .units import GATES, SQUASHES
@@ -60,6 +62,11 @@ class ModelWatcher(Watcher):
         self._recorder, self._thread = recorder, recorder.thread
         self._call = books.top
         self._last_line: Line = None
+        self._last_left: Account | None = None
+        self.compiled_name = ""  # Of the latest function that was made to return its layers' tensors.
+        self.followers: dict[str, Following] = {}
+        self._following: Following | None = None
+        self.catch_up: Callable[[], None] = lambda: None  # With the layers that PyTorch's compiled code has called.
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -118,6 +125,8 @@ class ModelWatcher(Watcher):
         if (account := books.accounts.by_name.get(name)) is None:  # There are too many, and its caller pays.
             return
         books.scan(library, tensors.values(), caller.account, line)
+        if books.compiled:
+            account.probed, books.probed = True, books.probed or self.compiled_name
         if caller is books.top:
             books.model_begins(library, account, line, tensors.values())
         call = self._call = Call(account, span, caller)
@@ -135,7 +144,7 @@ class ModelWatcher(Watcher):
                 buffer.shape = list(tensor.shape)
         if books.values:
             books.values.weigh(opened)
-            books.values.layer_begins(library, call, module, tensors)
+            self._read_now_or_later(partial(books.values.layer_begins, library, call, module), tensors)
 
     def layer_ends(
         self, span: Span[kinds.Module], module: Any, args: tuple[Any, ...], kwargs: Data, result: Any
@@ -155,6 +164,7 @@ class ModelWatcher(Watcher):
 
     def _leave(self, library: Library, call: Call, line: Line, tensors: dict[str, Any]) -> None:
         books, account = self.books, call.account
+        assert account.layer is not None
         outputs = [(tensor, books.see(library, tensor, line)) for tensor in tensors.values()]
         books.scan(library, tensors.values(), account, line)
         if call.graph is not None:
@@ -166,7 +176,12 @@ class ModelWatcher(Watcher):
                     buffer.shape = list(tensor.shape)
                 buffer.source = call, OUTPUT
         if books.values:
-            books.values.layer_ends(library, call, tensors)
+            self._read_now_or_later(partial(books.values.layer_ends, library, call), tensors)
+            # Operators are not seen in PyTorch's compiled code, so only activations that are modules count there.
+            if books.compiled and library is self.pytorch and (name := account.layer.kind.lower()) in _ACTIVATIONS:
+                for output in tensors.values():
+                    books.values.activated(library, name, output, call, self._last_left, line)
+        self._last_left = account
         self._call = call.close(books.where)
         if self._call is books.top:
             books.accounts.count_parameters()
@@ -216,6 +231,7 @@ class ModelWatcher(Watcher):
             return
         books.stop(library, books.accounts.of(span) if backward else call.account, phase)
         if backward and books.phase != BACKWARD:
+            self.catch_up()
             books.in_backward(library)
         name, see, is_called = _plain(span.name), books.memory.see, phase == FORWARD and not is_part
         inputs = [(t, books.see(library, t, line)) for t in operands(args, library.Tensor)] if is_called else []
@@ -230,9 +246,16 @@ class ModelWatcher(Watcher):
             books.scan(library, [tensor for tensor, _ in inputs], call.account, line)
             if books.values and not books.compiled:
                 self._read(library, call, name, line, inputs, outputs)
+            elif books.values and self._following and name in _ACTIVATIONS and outputs and call is not books.top:
+                activated = partial(self._activated, name, call, self._last_left, line)
+                self._read_now_or_later(activated, {"": outputs[0][0]})
             if call.drawn and not books.compiled:
                 self._draw(call, name, line, inputs, outputs)
         books.clock.start()
+
+    def _activated(self, name: str, call: Call, feeder: Account | None, line: Line, tensors: dict[str, Any]) -> None:
+        assert self.books.values is not None
+        self.books.values.activated(self.engine, name, tensors[""], call, feeder, line)
 
     def _read(self, library: Library, call: Call, name: str, line: Line, inputs: Operands, outputs: Operands) -> None:
         books, values = self.books, self.books.values
@@ -269,6 +292,29 @@ class ModelWatcher(Watcher):
         if self.books.values and get_ident() == self._thread:
             self.books.values.scale = scale
 
+    def _read_now_or_later(self, reader: Reader, tensors: dict[str, Any]) -> None:
+        if self._following is None or not is_compiling():
+            return reader(tensors)
+        assert self.books.values is not None
+        self.books.values.reading = True  # The copies are not the program's.
+        try:
+            self._following.later(reader, tensors)
+        finally:
+            self.books.values.reading = False
+
+    def follow(self, name: str, function: Callable[..., Any], args: Any, kwargs: Data) -> Any:
+        """Run a function of `wb.compile` compiled, and read its layers' values from its plans' results."""
+        if name not in self.followers:
+            self.followers[name] = Following(name, self.engine)
+        outer, self._following, self.compiled_name = self._following, self.followers[name], name
+        try:
+            with self.in_compiled_call():
+                result = self._following.call(function, args, kwargs)
+        finally:
+            self._following = outer
+        self._as_one_operator(self.engine, name, user_site(), (args, kwargs), result)
+        return result
+
     @contextmanager
     def in_compiled_call(self) -> Iterator[None]:
         books, is_ours = self.books, get_ident() == self._thread
@@ -282,20 +328,24 @@ class ModelWatcher(Watcher):
             books.compiled -= is_ours
 
     def torch_compiled(self, span: Span[kinds.Call], arguments: Data, result: Any) -> None:
-        books, library, line = self.books, self.pytorch, span.site
+        books, library = self.books, self.pytorch
         if library is None or books.compiled or span.thread != self._thread:
             return
         call = self._current()
         if span.expanded().get("outcome") == "compile":
             books.clock.leave_out(span.end_ns - span.start_ns)
-        books.stop(library, call.account, FORWARD)
         if call.account.layer and span.name in (call.account.layer.kind, "forward", "_call_impl"):
             call.account.compiled = True
         elif call is books.top and len(self.compiled_functions) < _MOST_OUTPUTS:
             self.compiled_functions[span.name] = None
+        self._as_one_operator(library, span.name, span.site, arguments, result)
+
+    def _as_one_operator(self, library: Library, name: str, line: Line, arguments: Any, result: Any) -> None:
+        books, call = self.books, self._current()
+        books.stop(library, call.account, FORWARD)
         given, returned = (named_tensors(value, library.Tensor).values() for value in (arguments, result))
         inputs = [(tensor, books.see(library, tensor, line)) for tensor in given]
-        outputs = [(tensor, books.memory.see(library, tensor, line, span.name)) for tensor in returned]
+        outputs = [(tensor, books.memory.see(library, tensor, line, name)) for tensor in returned]
         if call.drawn:
-            self._draw(call, span.name, line, inputs, outputs)
+            self._draw(call, name, line, inputs, outputs)
         books.clock.start()

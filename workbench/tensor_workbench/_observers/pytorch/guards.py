@@ -120,7 +120,8 @@ class _Calls:
             self.finish(self.running.pop(frame), frame)
         # A call that returns early switches only once, as it ends, and has not got as far as its clean-ups.
         elif frame.f_code.co_name == "compile_wrapper" and "cleanups" in (local := frame.f_locals):
-            self.running[frame] = self.start(_subject(local["fn"]))
+            call = self.running[frame] = self.start(_subject(local["fn"]))
+            callback = callback and call.hiding.enter_context(self.session.recompile(callback))
         return self.switch(callback)
 
     def guards_ran(self, hit: bool) -> bool:

@@ -6,7 +6,7 @@ import importlib.util
 import inspect
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,6 +28,8 @@ class Session:
     compiled_depth: int = 0
     # Each is entered around every call of a compiled function, to take away what the compiler must not see.
     hidden_from_compiler: list[Callable[[], AbstractContextManager[Any]]] = field(default_factory=list)
+    # Gives, for the time of one compiled call, what to compile with instead of Dynamo's own callback.
+    recompile: Callable[[Any], AbstractContextManager[Any]] = nullcontext
 
     def watchers(self, method: str) -> list[Callable[..., None]]:
         """That method of this recording's watchers. A recording around it has hooks of its own."""

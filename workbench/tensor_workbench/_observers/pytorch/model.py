@@ -3,17 +3,26 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from threading import get_ident
 from typing import Any
 
 import numpy as np
 import torch
 
-from ..model.library import Removable, training_hooks
+from ..._base import kinds
+from ..._base.events import Span
+from ..._base.location import STANDARD, Site, owner
+from ..model.accounts import Clock
+from ..model.books import Books
+from ..model.library import Named, Removable, training_hooks
+from ..model.values import Values
 from ..model.watcher import ModelWatcher
-from .hooks import Session, hook
+from . import probes
+from .hooks import Session, hook, never_compile
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _NUMPY_LACKS = (torch.bfloat16, torch.float16)  # It has the second, but converts it slowly.
@@ -120,11 +129,68 @@ class PyTorch:
             torch.cuda.synchronize()
 
 
+class _Replay:
+    """Tells the watcher of the layers that one compiled call has run, as if they ran now."""
+
+    def __init__(self, session: Session, watcher: ModelWatcher) -> None:
+        self._recorder, self._watcher = session.recorder, watcher
+        self._around = session.recorder.innermost()
+        self._open: list[tuple[Any, Span | None]] = []
+
+    def catch_up(self) -> None:
+        recorder, watcher = self._recorder, self._watcher
+        running = recorder.innermost()
+        for has_ended, module, tensors in probes.take():
+            if not has_ended:
+                self._open.append((module, self._begin(module, tensors)))
+                continue
+            while self._open:  # Those that raised never end.
+                opened, span = self._open.pop()
+                if span is not None:
+                    recorder.end(span)
+                if opened is module:
+                    if span is not None:
+                        watcher.layer_ends(span, module, (), {}, Named(tensors))
+                    break
+        recorder.resume(running)
+
+    def _begin(self, module: Any, tensors: dict[str, Any]) -> Span | None:
+        recorder = self._recorder
+        above = next((span for _, span in reversed(self._open) if span), self._around)
+        assert above is not None and self._around is not None
+        self._watcher.compiled_name = self._around.name
+        known = recorder.layers.of(module)
+        if known and above is self._around and above.layer and above.layer.layer.name == known.name:
+            return None  # It is what was compiled, and its call has been seen from outside.
+        recorder.resume(above)
+        call = recorder.layers.call(module, torch.nn.Module, above.layer, False)
+        span = recorder.begin(kinds.MODULE, call.layer.kind, {"library": "torch"}, _definition(module) or above.site)
+        span.layer = call
+        self._watcher.layer_begins(span, module, (), Named(tensors))
+        return span
+
+    def finish(self) -> None:
+        self.catch_up()
+        for _, span in self._open:
+            if span is not None:
+                span.end_ns = span.start_ns
+
+
+def _definition(module: Any) -> Site | None:
+    """No line runs in compiled code, so a layer of the user's stands at the start of its `forward`."""
+    code = getattr(inspect.unwrap(type(module).forward), "__code__", None)
+    return (code, 0) if code is not None and owner[code.co_filename] > STANDARD else None
+
+
 @contextmanager
 def observe(session: Session) -> Iterator[None]:
     watcher = next(watcher for watcher in session.recorder.watchers if isinstance(watcher, ModelWatcher))
     watcher.pytorch = library = PyTorch()
     optimizers = importlib.import_module("torch.optim.optimizer")
+
+    for called_back in (Books._node_ends, Books._backward_ends, Values._gradient, Clock.collection):
+        never_compile(called_back)  # A compiled function may run a backward pass.
+    never_compile(PyTorch.on_gradient)
 
     def install() -> None:
         hooks.enter_context(training_hooks(library, optimizers, torch.amp.GradScaler, watcher))
@@ -140,6 +206,22 @@ def observe(session: Session) -> Iterator[None]:
                 hooks.close()  # Another thread may have put them back.
                 install()
 
+    @contextmanager
+    def probed(callback: Any) -> Iterator[Any]:
+        if get_ident() != session.recorder.thread or session.compiled_depth > 1:
+            yield callback
+            return
+        replay = _Replay(session, watcher)
+        try:
+            watcher.catch_up = replay.catch_up
+            with probes.probing(callback) as apart:
+                yield apart
+        finally:
+            watcher.catch_up = lambda: None
+            replay.finish()
+
+    if watcher.books.values:
+        session.recompile = probed
     session.hidden_from_compiler.append(hidden)
     with ExitStack() as hooks:
         install()

@@ -107,11 +107,18 @@ class Run:
     def __init__(self, trace: Recording) -> None:
         self.tree, self.facts = Tree(trace), summary(trace, SKETCHES)
         self.tensors = self.facts["tensors"]
-        self.calls: dict[tuple[str, int], SketchedCall] = {}
-        made: Counter[str] = Counter()
+        # By path, step and number in that step, so that a call that only one run shows shifts no others' steps.
+        self.calls: dict[tuple[str, int, int], SketchedCall] = {}
+        self.numbers: dict[int, int] = {}  # By the id of a call, among all those of its layer.
+        made: Counter[tuple[str, int | None]] = Counter()
         for call in self.facts["calls"]:
-            self.calls[call["key"], made[call["key"]]] = call
-            made[call["key"]] += 1
+            in_step, in_run = (call["key"], call["step"]), (call["key"], None)
+            self.calls[*in_step, made[in_step]], self.numbers[id(call)] = call, made[in_run]
+            made.update((in_step, in_run))
+
+    def is_compiled(self, layer: str) -> bool:
+        branch = self.tree.by_name.get(layer)
+        return branch is not None and (branch.facts["compiled"] or branch.facts.get("probed", False))
 
     def caller(self, call: SketchedCall) -> SketchedCall | None:
         return None if call["caller"] is None else self.facts["calls"][call["caller"]]
@@ -121,7 +128,7 @@ class Comparison:
     def __init__(self, before: Recording, after: Recording, where: Callable[[Where], str]) -> None:
         self.before, self.after, self._where = Run(before), Run(after), where
         self.pairs = [
-            Pair(self.before.calls[key], call, key[1])
+            Pair(self.before.calls[key], call, self.after.numbers[id(call)])
             for key, call in self.after.calls.items()
             if key in self.before.calls
         ]
@@ -230,10 +237,6 @@ class Comparison:
         """What the two runs say of themselves that could be the cause."""
         runs = ((self.before, pair.before), (self.after, pair.after))
         old, new = (run.tree.by_name[call["layer"]].facts for run, call in runs)
-        if new["compiled"] != old["compiled"]:
-            return (
-                " PyTorch compiled it as a whole, which hides the layers inside; compile them one by one to see more."
-            )
         hints = [f"it was a {old['type']} before"] if old["type"] != new["type"] else self.changed_settings(pair)[:3]
         if not hints and pair.before["training"] != pair.after["training"]:
             hints.append(f"it was in training mode only {'before' if pair.before['training'] else 'after'}")
@@ -241,8 +244,13 @@ class Comparison:
             hints.append("it draws random numbers, so call `eval()`, or seed both runs alike in one library")
         for (run, call), other, when in zip(runs, (self.after, self.before), ("before", "after"), strict=True):
             alone = [c["layer"] for key, c in run.calls.items() if key not in other.calls and run.caller(c) is call]
-            if alone and not (new["compiled"] or old["compiled"]):
+            if alone and other.is_compiled(call["layer"]):
+                hints.append(f"compiled code hides the layers in it, such as `{alone[0]}`, so the cause may lie there")
+            elif alone:
                 hints.append(f"`{alone[0]}` ran only {when}")
+        was, now = (run.is_compiled(call["layer"]) for run, call in runs)
+        if was != now and not hints:
+            hints.append(f"it ran compiled only {'before' if was else 'after'}")
         text = "; ".join(hints)
         return f" {text[:1].upper()}{text[1:]}." if text else ""
 
@@ -276,12 +284,20 @@ class Comparison:
             if not known.explains(found):
                 return self._blame_backward(index, found, readers[index], makers.get(index))
             known.add([found._replace(centred=found.size)])
-        for pair in reversed(self.finished):
-            for name, index in pair.after["weights"].items():
+        agreed = None
+        # The gradient of a weight that several calls use is whole only once backward has reached the first of them.
+        first_user = {index: pair for pair in reversed(self.finished) for index in pair.after["weights"].values()}
+        backwards = self.finished[::-1]
+        for pair in sorted(backwards, key=lambda pair: pair.after["step"]):
+            own = {name: index for name, index in pair.after["weights"].items() if first_user[index] is pair}
+            for name, index in own.items():
                 if index in self.gradients and not known.explains(found := self.gradients[index]._replace(bias=0)):
                     by = found.mismatch or f"it differs by {figure(found.size)}"
                     sentence = f"The outputs agree, but not the gradient of the `{name}` of {self.label(pair)}: {by}."
+                    if self.gradients.keys().isdisjoint(pair.after["outputs"].values()):
+                        sentence += self._unseen_gradients(agreed)
                     return Verdict(pair, sentence, pair.after["location"])
+            agreed = pair if not self.gradients.keys().isdisjoint(own.values()) else agreed
         for pair in reversed(self.finished):
             for name, index in pair.after["weights"].items():
                 if index in self._twins and self.before.tree.run["passes"] and self.after.tree.run["passes"]:
@@ -296,6 +312,11 @@ class Comparison:
                         )
                         return Verdict(pair, sentence, pair.after["location"])
         return None
+
+    @staticmethod
+    def _unseen_gradients(agreed: Pair | None) -> str:
+        later = f"`{agreed.after['layer']}`, whose weights' gradients agree" if agreed else "the loss"
+        return f" The gradients between layers were not seen, so the cause lies in the backward from {later}, to here."
 
     def _blame_backward(self, index: int, found: Gap, readers: list[Pair], maker: Pair | None) -> Verdict:
         by = found.mismatch or f"differs by {figure(found.size)}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Literal, NamedTuple, TypedDict, cast
+from typing import Literal, NamedTuple, NotRequired, TypedDict, cast
 
 from ..._base import kinds
 from ..._base.kinds import Kind
@@ -44,6 +44,7 @@ class LayerFacts(TypedDict):
     parent: str | None  # The innermost layer around all its calls, or if it never ran, its nearest owner.
     calls: int
     compiled: bool
+    probed: NotRequired[bool]  # It ran inside compiled code, from which its values were read.
     outputs: list[Shape]
     parameters: int
     trainable: int
@@ -62,6 +63,8 @@ class RunFacts(TypedDict):
     library: str
     devices: list[str]
     uncompiled: str  # A function of `wb.compile` that ran operator by operator, if any.
+    probed: NotRequired[str]  # A compiled function that was made to return its layers' tensors too, if any.
+    unfused: NotRequired[int]  # The stretches of such functions of ours that got no plan.
     steps: int
     passes: int  # Backward.
     updates: int  # Steps of an optimizer.

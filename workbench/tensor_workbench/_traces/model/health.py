@@ -170,6 +170,8 @@ class Health:
             else:
                 why = "its output does not reach the loss" if branch.facts["calls"] else "it never ran"
                 why = why if branch.is_leaf else "nothing that reaches the loss uses it"
+                if run.get("probed") and branch.facts["calls"]:
+                    why = "compiled code hides why, so record it uncompiled to see the line"
                 sentence = f"{branch.label} got no gradient for its `{name}`: {why}."
                 yield Problem(branch, "no gradient", sentence, alarming=False)
             told.add(branch)

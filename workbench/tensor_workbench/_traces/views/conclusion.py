@@ -49,8 +49,11 @@ def _notes(found: Comparison) -> list[str]:
             notes.append(
                 f"The run {side} kept sketches of its first {len(run.calls):,} calls, and not of {left_out:,}."
             )
-        if hidden := [layer.name for layer in run.tree.layers if layer.facts["compiled"]]:
-            notes.append(f"PyTorch compiled `{hidden[0]}` in the run {side}, so it is compared as a whole.")
+        if name := run.tree.run.get("probed"):
+            notes.append(
+                f"In the run {side}, `{name}` was compiled to return its layers' tensors too. "
+                "A fault that needs two layers fused with nothing kept between them cannot show."
+            )
     return notes
 
 
@@ -72,7 +75,9 @@ def concluded(before: Recording, after: Recording) -> tuple[list[Event], dict[st
     ]
     finding, tone = _conclusion(found)
     if tone == "good" and (name := found.after.tree.run["uncompiled"] or found.before.tree.run["uncompiled"]):
-        finding += f" `{name}` was recorded uncompiled; `wb.compile(..., check=True)` tests its kernels."
+        finding += f" `{name}` was recorded uncompiled, so this says nothing of its kernels."
+    elif tone == "good" and any(run.tree.run.get("unfused") for run in (found.before, found.after)):
+        finding += " Part of the compiled function got no plan here, and ran operator by operator."
     sides = [
         {"title": trace.meta.get("title", ""), "library": run.tree.run["library"]}
         for trace, run in ((before, found.before), (after, found.after))

@@ -21,6 +21,8 @@ def build(trace: Recording, page: Page) -> Report | None:
     if not has(trace, MODEL):
         return None
     tree = Tree(trace)
+    if tree.run.get("probed"):
+        return None
     if not tree.root.children:
         return Report(NO_LAYERS) if trace.view == "layers" else None
     totals = {name: tree.totals(lambda branch: _own(tree, branch, name)) for name in _FIGURES}  # noqa: B023

@@ -42,7 +42,7 @@ def build(trace: Recording, page: Page) -> Report | None:
     facts = summary(trace, MEMORY)
     tree, peaks = Tree(trace), [Peak(stretch) for stretch in facts["stretches"]]
     peak = max(peaks, key=lambda peak: peak.bytes, default=None)
-    if peak is None or not peak.bytes:
+    if peak is None or tree.run.get("probed") or not peak.bytes:
         return Report("No tensor was used.") if trace.view == "memory" else None
     by_layer: dict[Branch, Counter[int]] = {branch: Counter() for branch in tree.layers}
     for holder, nbytes in peak.held().items():

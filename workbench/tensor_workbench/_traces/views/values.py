@@ -67,6 +67,9 @@ def _finding(health: Health, problems: list[tuple[Problem, str]]) -> tuple[str, 
     )
     layers = count(len(health.ran), "layer")
     sentence = f"The {what} of {layers} look healthy" + (f" over {run['steps']:,} steps." if run["steps"] > 1 else ".")
+    inner = [health.values[branch] for branch in health.ran if branch.facts.get("probed")]
+    if backward and inner and sum(bool(latest(values["gradient"])) for values in inner) < len(inner) / 2:
+        sentence += " Compiled code hid the gradients between layers, so only those of the weights were seen."
     if problems:
         return f"{sentence} {problems[0][1]}", "info"
     return sentence + ("" if backward else " No gradient was seen."), "good"
