@@ -42,6 +42,7 @@ __all__ = [
     "of_kind",
     "recorders",
     "recording",
+    "sole",
     "span",
     "switches",
     "told",
@@ -54,6 +55,13 @@ recorders: list[Recorder] = []
 switches: list[Callable[[bool], None]] = []
 _lock = process_lock()
 _muted: list[int] = []
+# The recorder, while there is just one and no thread is muted. Hot paths use `sole[0] or current()`.
+sole: list[Recorder | None] = [None]
+
+
+def _update_sole() -> None:
+    with _lock:
+        sole[0] = recorders[0] if len(recorders) == 1 and not _muted else None
 
 
 @contextmanager
@@ -61,19 +69,20 @@ def muted() -> Iterator[None]:
     """Record nothing of this thread, which is only planning."""
     try:
         _muted.append(get_ident())
+        _update_sole()
         yield
     finally:
         _muted.remove(get_ident())
+        _update_sole()
 
 
 def current() -> Recorder | None:
     """The innermost recorder that this thread started, or else the latest of any thread."""
-    if _muted and get_ident() in _muted:
+    if (only := sole[0]) is not None:
+        return only
+    active, thread = recorders[::-1], get_ident()
+    if thread in _muted:
         return None
-    active = recorders[::-1]
-    if len(active) == 1:
-        return active[0]
-    thread = get_ident()
     for recorder in active:
         if recorder.thread == thread:
             return recorder
@@ -89,6 +98,7 @@ def recording(recorder: Recorder) -> Iterator[Recorder]:
             recorders.append(recorder)
             for switch in switches:
                 switch(True)
+        _update_sole()
         yield recorder
     finally:
         with _lock:
@@ -96,13 +106,14 @@ def recording(recorder: Recorder) -> Iterator[Recorder]:
                 recorders.remove(recorder)
             for switch in switches:
                 switch(bool(recorders))
+        _update_sole()
 
 
 def within(
     kind: Kind[D], name: str, data: LazyData[D], site: Site | Location | None, run: Callable[..., Any], *args: Any
 ) -> Any:
     """Call `run` inside a span. For hot paths, where `span` would cost too much."""
-    recorder = current()
+    recorder = sole[0] or current()
     if recorder is None:
         return run(*args)
     opened = recorder.begin(kind, name, data, site)

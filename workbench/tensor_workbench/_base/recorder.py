@@ -6,6 +6,7 @@ import itertools
 import threading
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
+from sys import gettrace, settrace
 from threading import current_thread, get_ident
 from time import perf_counter_ns
 from typing import Any
@@ -31,6 +32,11 @@ class Recorder:
         self.inherited: list[Watcher] = []  # Those of the recordings around this one.
         # The watchers' `operator`, as one function.
         self.on_result: Callable[[Span, Any, tuple[Any, ...], Any], None] | None = None
+        self.on_plan: Callable[[Span, Any, Any, Any, Any], None] | None = None
+        self._layer_watchers: list[Watcher] = []
+        # The trace function that records Python's calls, if it can be paused cheaply. Python runs far slower while it
+        # is traced, and inside the engine there is nothing of the user's to see.
+        self.tracer: Any = None
         # Whether the observer must see every value, so that a compiled function should run operator by operator.
         self.needs_values = False
         self.sees_compiled = False  # Whether it has a way to see into compiled code all the same.
@@ -54,7 +60,8 @@ class Recorder:
         self._connect()
 
     def unwatch(self) -> None:
-        self.watchers, self.inherited, self.on_result = [], [], None
+        self.watchers, self.inherited = [], []
+        self._connect()
 
     def inherit(self, outer: Recorder) -> None:
         """Take over from the recording around this one, whose watchers must miss nothing."""
@@ -65,7 +72,12 @@ class Recorder:
         self._connect()
 
     def _connect(self) -> None:
-        listeners = [watcher.operator for watcher in self.inherited + self.watchers if watcher.overrides("operator")]
+        watchers = self.inherited + self.watchers
+        listeners = [watcher.operator for watcher in watchers if watcher.overrides("operator")]
+        self._layer_watchers = [
+            each for each in watchers if each.overrides("layer_begins") or each.overrides("layer_ends")
+        ]
+        self.on_plan = next((watcher.plan for watcher in watchers if watcher.overrides("plan")), None)
 
         def tell_all(span: Span, op: Any, args: tuple[Any, ...], result: Any) -> None:
             for listener in listeners:
@@ -100,7 +112,7 @@ class Recorder:
         span.data = data
         span.site = site
         span.end_ns = 0
-        if kind == "backward" and (forward := span.expanded().get("forward")):
+        if kind == "backward" and (forward := data.get("forward")):  # type: ignore[union-attr]
             span.layer = forward.layer
         if len(self.spans) < self.limit:
             self.spans.append(span)
@@ -122,45 +134,36 @@ class Recorder:
         span = self.begin(kind, name, data, site)
         span.end_ns, self._open[span.thread] = span.start_ns, span.parent
 
-    def past(self, kind: Kind[D], name: str, data: LazyData[D], site: Any = None, start_ns: int = 0) -> Span[D]:
-        """Add a span that ends now, or an instant. It is quicker than `instant`, since it looks for no line."""
-        span: Span[Any] = Span()
-        span.end_ns = perf_counter_ns()
-        span.start_ns = start_ns or span.end_ns
-        span.thread = thread = get_ident()
-        span.parent = parent = self._open.get(thread)
-        if parent is None:
-            span.site, span.layer, span.lane = site, None, None if thread == self.thread else current_thread().name
-        else:
-            span.site, span.layer, span.lane = site or parent.site, parent.layer, parent.lane
-        span.number = next(self._numbers)
-        span.kind = kind
-        span.name = name
-        span.data = data
-        if len(self.spans) < self.limit:
-            self.spans.append(span)
-        else:
-            self._overflow(span)
-        return span
+    def note(self, kind: Kind[D], name: str, describe: Callable[..., D], of: Any, start_ns: int, parent: Any) -> None:
+        """Add an event with no children, which ends now. Only a recorder that `sees_plans` is given any."""
 
-    def ran_plan(self, name: str, start: int, data: LazyData[kinds.Kernel], op: Any, args: Any, result: Any) -> None:
-        span = self.past(kinds.KERNEL, name, data, None, start)
-        if self.on_result is not None:
-            self.on_result(span, op, args, result)
+    def ran_plan(self, name: str, describe: Any, plan: Any, start: int, op: Any, args: Any, result: Any) -> None:
+        """A plan that began at `start` has just run, as the one kernel of the span that is open."""
+        if (span := self._open.get(get_ident())) is not None:
+            self.note(kinds.KERNEL, name, describe, plan, start, span)
+            if self.on_plan is not None:
+                self.on_plan(span, op, plan, args, result)
 
     def call_layer(
         self, module: Any, base: type, run: Callable[..., Any], args: Any, kwargs: Data, data: kinds.Module
     ) -> Any:
         """Return `run(module, args, kwargs)`, as a call of that layer. Its library's modules derive from `base`."""
-        above = self._open.get(get_ident())
-        recomputed = data.get("recomputed") or (above is not None and above.in_backward)
-        call = self.layers.call(module, base, above.layer if above else None, recomputed)
-        data["path"] = call.layer.path
-        if recomputed:
-            data["recomputed"] = True
-        span = self.begin(kinds.MODULE, call.layer.kind, data, user_site(3))
-        span.layer = call
-        watchers = self.inherited + self.watchers
+        if (tracer := self.tracer) is not None and gettrace() is tracer:
+            settrace(None)
+        else:
+            tracer = None
+        try:
+            above = self._open.get(get_ident())
+            recomputed = data.get("recomputed") or (above is not None and above.in_backward)
+            call = self.layers.call(module, base, above.layer if above else None, recomputed)
+            data["path"] = call.layer.path
+            if recomputed:
+                data["recomputed"] = True
+            span = self.begin(kinds.MODULE, call.layer.kind, data, user_site(3))
+            span.layer, watchers = call, self._layer_watchers
+        finally:
+            if tracer is not None:
+                settrace(tracer)
         try:
             for watcher in watchers:
                 watcher.layer_begins(span, module, args, kwargs)
@@ -188,19 +191,22 @@ class Recorder:
             link = link.parent or link
         self.spans.extend(reversed(missing))
 
-    def _overflow(self, span: Span) -> None:
+    def _sum_dropped(self, running: Span | None) -> None:
         if len(self.untallied) >= self._tally_at and self._tallying.acquire(blocking=False):
             try:
                 start, waiting, self.untallied = perf_counter_ns(), self.untallied, []
                 self._add_up(self.tally, [old for old in waiting if old.end_ns], 0)
                 self.untallied[:0] = [old for old in waiting if not old.end_ns]
                 self._tally_at = 2 * len(self.untallied) + _TALLIED_AT_ONCE
-                if span.parent is not None and span.lane is None:  # The pause is not the program's.
-                    above = self._row(self.tally, span.parent)[1]
+                if running is not None and running.lane is None:  # The pause is not the program's.
+                    above = self._row(self.tally, running)[1]
                     row = self.tally.row(None, False, kinds.PYTHON, f"summing{OURS}", {}, None)
                     self.tally.add(row, above, kinds.PYTHON, start, perf_counter_ns(), {})
             finally:
                 self._tallying.release()
+
+    def _overflow(self, span: Span) -> None:
+        self._sum_dropped(span.parent)
         if self.ring:
             self.spans.append(span)
             span = self.spans.popleft()

@@ -58,7 +58,7 @@ class Node:
         self.site: Site | None = None
         self.hooks: Any = None
         self.span: events.Span | None = None
-        if events.recorders and (recorder := events.current()):
+        if events.recorders and (recorder := events.sole[0] or events.current()):
             self.span = recorder.innermost()
 
     def adopt(self, tensor: Tensor, output: int = 0) -> None:

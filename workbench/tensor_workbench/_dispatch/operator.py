@@ -71,7 +71,8 @@ class Operator:
         self.registrations: dict[int | str, list[Registration]] = {}
         self.retired = ""
         self.plain = self.table = Table(self._compose)
-        # Where a profile wants the plans that really run: gives a kernel, whose result may be NotImplemented.
+        # Where a profile wants the plans that really run: gives a kernel. If that finds a plan, it returns the result,
+        # the signature, what describes a plan, the plan and when it began.
         self.planned: Callable[[], Kernel] | None = None
         self.observed: Table | None = None
         self.call = make_entry(self, prototype)

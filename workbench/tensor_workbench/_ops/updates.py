@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from time import perf_counter_ns
 from typing import Any, cast
 
 from tensor_workbench_kernels import memory
@@ -11,6 +12,7 @@ from tensor_workbench_kernels.numpy_target import quietly
 from .._autograd.write import _note_if_data, update
 from .._backends import jit
 from .._backends.registrar import Step, remember
+from .._base import events, kinds
 from .._base.events import recorders
 from .._core.tensor import Tensor, count_write
 from .._dispatch import local
@@ -32,7 +34,9 @@ class Updates:
         self.formula, self.args, state = formula, list(shared), local.get()
         self.places = [place for place, arg in enumerate(shared) if arg is ...]
         self.arity = cast(Formula, primitive_of(formula)).arity
-        is_plain = not (recorders or state.added & state.allowed or any(isinstance(arg, Tensor) for arg in shared))
+        self.recorder = events.current() if recorders else None
+        is_watched = self.recorder is not None and not self.recorder.sees_plans
+        is_plain = not (is_watched or state.added & state.allowed or any(isinstance(arg, Tensor) for arg in shared))
         self.allowed = state.allowed if is_plain else 0
         self.key: tuple[Any, ...] = (formula, shared[self.arity :], tuple(self.places), jit.threshold)
         self.operands: dict[Step, list[Any]] = {}  # The numbers, converted for each kernel.
@@ -58,7 +62,11 @@ class Updates:
             operands[place] = data
         for x in targets:
             count_write(x)
+        start = self.recorder and perf_counter_ns()
         quietly().run(step.evaluate, *operands, *[x._data for x in targets])
+        if self.recorder and start:
+            name = step.op.name.removeprefix("prim.")
+            self.recorder.note(kinds.KERNEL, name, Step.describe, step, start, self.recorder.innermost())
         for x in targets:
             _note_if_data(x)
 

@@ -25,6 +25,10 @@ def _forward(self: "Module", /, *args: Any, **kwargs: Any) -> Any:
     return type(self).forward(self, *args, **kwargs)
 
 
+def _forward(module: "Module", args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return module.forward(*args, **kwargs)
+
+
 class Module(Hooked, Stateful):
     """A function with state. Assign parameters and modules in `__init__`, define `forward`, and call the instance."""
 
@@ -46,13 +50,12 @@ class Module(Hooked, Stateful):
         raise UnsupportedError(f"{type(self).__name__} cannot be called, because it does not define forward()")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if events.recorders and (recorder := events.current()):
-            return recorder.call_layer(self, Module, call_with_hooks, args, kwargs, {})
         own = self.__dict__  # An attribute of a class that has `__getattr__` takes three times as long.
         backward = own["_backward_hooks"] or own["_backward_pre_hooks"] if "_backward_hooks" in own else self._modules
-        if everywhere or backward or own["_forward_hooks"] or own["_forward_pre_hooks"]:
-            return call_with_hooks(self, args, kwargs)
-        return self.forward(*args, **kwargs)
+        is_hooked = everywhere or backward or own["_forward_hooks"] or own["_forward_pre_hooks"]
+        if events.recorders and (recorder := events.sole[0] or events.current()):
+            return recorder.call_layer(self, Module, call_with_hooks if is_hooked else _forward, args, kwargs, {})
+        return call_with_hooks(self, args, kwargs) if is_hooked else self.forward(*args, **kwargs)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)

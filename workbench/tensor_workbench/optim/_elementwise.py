@@ -14,7 +14,7 @@ from tensor_workbench_kernels.expr import Expr
 
 from .. import _ops as ops
 from .._autograd.modes import enable_grad, no_grad
-from .._base import dtypes
+from .._base import dtypes, events, kinds
 from .._base.errors import ArgumentError, UnsupportedError
 from .._core.tensor import DType, Tensor
 from .._dispatch import local
@@ -58,7 +58,11 @@ class Builtin(Optimizer):
         if closure is not None:
             with enable_grad():
                 loss = closure()
-        local.at_once(self._update_all)  # Each update is one kernel, so putting it off would gain nothing.
+        # Each update is one kernel, so putting it off would gain nothing.
+        if events.recorders and (recorder := events.current()) and recorder.sees_plans:
+            local.at_once(events.within, kinds.OP, f"{type(self).__name__}.step", None, None, self._update_all)
+        else:
+            local.at_once(self._update_all)
         return loss
 
     @no_grad()

@@ -71,13 +71,6 @@ def _plan(op: Operator, signature: Any, derivation: Derivation | None) -> Callab
     return source.function([f"p{i}" for i in range(len(signature) - 1)])
 
 
-def _profiled(op: Operator, plan: Any, *values: Any) -> Any:
-    start, result = perf_counter_ns(), plan(*values)
-    if result is not MISS and (recorder := events.current()):
-        recorder.ran_plan(op.name.rpartition(".")[2], start, (described, plan), op, values, result)
-    return result
-
-
 def _shortcut(op: Operator) -> tuple[list[str], dict[str, Any]]:
     if "::" in op.name or not (op.is_composite or isinstance(op, Formula | Structured)):
         return [], {}
@@ -85,24 +78,19 @@ def _shortcut(op: Operator) -> tuple[list[str], dict[str, Any]]:
     lines, scope = describing(op, _TENSOR, "_describe({1})")
     scope.update(_known=plans.get, _find=plans.find, _MISS=MISS, _recorders=events.recorders)
 
-    def trying(opening: str) -> list[str]:
+    def trying(before: str = "", returned: str = "_result") -> list[str]:
         key, values = f"_key = (_state.token, {each(op, '_k{0}')})", each(op, "{1}")
-        run = f"if _plan and (_result := {opening}{values})) is not _MISS: return _result"
+        run = f"if _plan and {before}(_result := _plan({values})) is not _MISS: return {returned}"
         found = [key, "_plan = _known(_key) or _find(_key)", run]
         # What is no tensor after all, such as a dim, takes the general way.
         return ["try:", *indented(lines or ["pass"]), "except AttributeError: pass", "else:", *indented(found)]
 
-    watched = [
-        "_state = _get()",
-        "if _state.is_plain:",
-        *indented(trying("_profiled(_op, _plan, ")),
-        "return NotImplemented",
-    ]
-    op.planned = functools.cache(
-        lambda: kernel_from(op, watched, scope | {"_get": local.get, "_op": op, "_profiled": _profiled})
-    )
+    timed = trying("(_start := _now()) and ", "_result, _key, _described, _plan, _start")
+    watched = ["_state = _get()", "if _state.is_plain:", *indented(timed)]
+    names = {"_get": local.get, "_now": perf_counter_ns, "_described": described}
+    op.planned = functools.cache(lambda: kernel_from(op, watched, scope | names))
     following = f"    elif _state.included & {K.FOLLOW}: return _op.plain[{K.FOLLOW}]({op.schema.passed})"
-    return ["if not _recorders:", "    if _state.is_plain:", *indented(indented(trying("_plan("))), following], scope
+    return ["if not _recorders:", "    if _state.is_plain:", *indented(indented(trying())), following], scope
 
 
 schema.shortcut = _shortcut

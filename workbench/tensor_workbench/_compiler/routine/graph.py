@@ -41,11 +41,11 @@ class _Backward(NamedTuple):
 
 def _profiled(run: Any, node: Node, grads: list[Any], arrays: Any) -> Any:
     start, results = perf_counter_ns(), run(grads, arrays)
-    if recorder := events.current():
+    if (recorder := events.current()) and (own := recorder.innermost()):
         name = node.name() if node.span is None else backward_name(node.span.name.rpartition(".")[2])
-        if (own := recorder.innermost()) and own.kind == kinds.BACKWARD:
+        if own.kind == kinds.BACKWARD:
             own.name = name  # The node is named after the last of its parts.
-        recorder.ran_plan(name, start, (described, run), None, grads, results)
+        recorder.ran_plan(name, described, run, start, None, grads, results)
     return results
 
 
@@ -77,7 +77,7 @@ class Graph(Shared):
         for slot, storage, version, tensor in watched:
             if storage.version != version or (tensor is not None and tensor._data is not arrays[slot]):
                 return None
-        is_read = bool(events.recorders) and node in gradient_readers
+        is_read = bool(events.recorders) and self.is_compiled and node in gradient_readers
         signature: tuple[Any, ...] = (local.get().token, sizes, needed and tuple(needed), is_read)
         for grad in grads:
             signature += (None if grad is None else (grad._data.shape, grad._data.strides, grad.dtype, grad._keys),)

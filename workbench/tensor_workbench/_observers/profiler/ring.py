@@ -7,7 +7,8 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from threading import get_ident
+from itertools import repeat, starmap
+from threading import RLock, get_ident
 from time import perf_counter_ns
 from traceback import walk_tb
 from types import TracebackType
@@ -21,7 +22,7 @@ from ..._base.totals import COLLECTION, OURS, Total
 from .triggers import Triggers
 
 _ENGINE = frozenset[str]({kinds.OP, kinds.BACKWARD, kinds.CALL})
-_OBJECTS_PER_SPAN = 3
+_OBJECTS_PER_SPAN, _FIELDS = 3, 7
 _begin = Recorder.begin
 
 
@@ -29,7 +30,9 @@ class Ring(Recorder):
     def __init__(self, limit: int, triggers: Triggers) -> None:
         super().__init__(limit, ring=True)
         self.triggers, self.brief, self.capacity = triggers, True, limit
-        self.tracer: Any = None  # The trace function that records Python's calls, if it can be paused cheaply.
+        # Events with no children, field after field. As objects, so many would keep the collector busy.
+        self._raw: deque[Any] = deque()
+        self._raw_limit, self._cooking = limit * _FIELDS, RLock()
         self.caught: list[Span] | None = None  # Once it has stopped, what it held.
         self.stopped_ns = 0
         self._paused_by: Span | None = None
@@ -37,7 +40,6 @@ class Ring(Recorder):
         self._on_filling: Callable[[], bool] | None = None
 
     def begin(self, kind: Kind[D], name: str, data: LazyData[D] = None, site: Site | Location | None = None) -> Span[D]:
-        # Python runs far slower while it is traced, and inside the engine there is nothing of the user's to see.
         if (
             self._paused_by is None
             and self.tracer
@@ -63,6 +65,31 @@ class Ring(Recorder):
             span = _begin(self, kind, name, data, site)
             span.end_ns = span.start_ns
             self._open[span.thread] = span.parent
+
+    def note(self, kind: Kind[D], name: str, describe: Callable[..., D], of: Any, start_ns: int, parent: Any) -> None:
+        if self.caught is None:
+            (raw := self._raw).extend((kind, name, describe, of, start_ns, perf_counter_ns(), parent))
+            if len(raw) > self._raw_limit:
+                self._drop(self._cooked(1))
+                self._sum_dropped(self.innermost())
+
+    def _cooked(self, count: int) -> list[Span]:
+        """Take the oldest raw events, as spans."""
+        spans: list[Span] = []
+        with self._cooking:
+            # One call in C, so that no finaliser can cut in.
+            fields = iter(list(starmap(self._raw.popleft, repeat((), min(count * _FIELDS, len(self._raw))))))
+        for kind, name, describe, of, start, end, parent in zip(*[fields] * _FIELDS, strict=True):
+            spans.append(span := Span())
+            span.kind, span.name, span.data, span.parent = kind, name, (describe, of), parent
+            span.start_ns, span.end_ns, span.number, span.thread = start or end, end, -1, self.thread
+            span.site, span.layer, span.lane = (parent.site, parent.layer, parent.lane) if parent else (None,) * 3
+        return spans
+
+    def _drop(self, spans: list[Span]) -> None:
+        self.untallied += spans
+        for span in spans:
+            self.dropped[span.kind] += 1
 
     def when_filling(self, spans: int, attempt: Callable[[], bool]) -> None:
         """From so many spans on, call `attempt` before each line and layer of this thread until it succeeds."""
@@ -147,8 +174,7 @@ class Ring(Recorder):
     def replace(self, spans: list[Span]) -> None:
         """Hold the latest of these instead, which include all that it holds now."""
         excess = max(len(spans) - self.capacity, 0)
-        self.untallied += spans[:excess]
-        self.dropped.update(span.kind for span in spans[:excess])
+        self._drop(spans[:excess])
         if self.caught is None:
             self.spans = deque(spans[excess:])
         else:
@@ -156,6 +182,9 @@ class Ring(Recorder):
 
     def window(self) -> tuple[list[Span], int]:
         """What it holds, and the time at which that ends."""
+        if cooked := self._cooked(len(self._raw)):
+            held = self.spans if self.caught is None else self.caught
+            self.replace(sorted([*held, *cooked], key=lambda span: span.start_ns))
         return (list(self.spans), perf_counter_ns()) if self.caught is None else (self.caught, self.stopped_ns)
 
     def totals(self) -> list[Total]:
