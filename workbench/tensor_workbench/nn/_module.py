@@ -25,7 +25,7 @@ def _forward(self: "Module", /, *args: Any, **kwargs: Any) -> Any:
     return type(self).forward(self, *args, **kwargs)
 
 
-def _forward(module: "Module", args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _without_hooks(module: "Module", args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return module.forward(*args, **kwargs)
 
 
@@ -54,7 +54,7 @@ class Module(Hooked, Stateful):
         backward = own["_backward_hooks"] or own["_backward_pre_hooks"] if "_backward_hooks" in own else self._modules
         is_hooked = everywhere or backward or own["_forward_hooks"] or own["_forward_pre_hooks"]
         if events.recorders and (recorder := events.sole[0] or events.current()):
-            return recorder.call_layer(self, Module, call_with_hooks if is_hooked else _forward, args, kwargs, {})
+            return recorder.call_layer(self, Module, call_with_hooks if is_hooked else _without_hooks, args, kwargs, {})
         return call_with_hooks(self, args, kwargs) if is_hooked else self.forward(*args, **kwargs)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
