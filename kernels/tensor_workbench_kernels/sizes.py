@@ -7,11 +7,13 @@ the true value pins it, by a guard like any other.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import operator
 import re
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -19,6 +21,7 @@ import numpy as np
 F = TypeVar("F", bound=Callable[..., Any])
 Terms = dict[tuple[int, ...], int]  # A polynomial: the coefficient of each sorted product of atoms.
 SMALLEST = 2  # Sizes of 0 and 1 broadcast or vanish, so they are never unknown.
+_MOST_LINES = 2_000_000
 _TESTS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq}
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "**": operator.pow}
 _ARITHMETIC |= {"//": operator.floordiv, "%": operator.mod}
@@ -35,6 +38,8 @@ class Derivation:
         self._variables: dict[str, str] = {}
         self._atoms: dict[str, Size] = {}
         self._closed = False
+        self.pins = 0  # How often something needed an unknown's very value.
+        self.is_foreign: Callable[[str], bool] | None = None
 
     def __enter__(self) -> None:
         deriving.append(self)
@@ -42,6 +47,15 @@ class Derivation:
     def __exit__(self, *exception: object) -> None:
         self._closed = True
         deriving.remove(self)
+
+    @contextlib.contextmanager
+    def exposed(self, is_foreign: Callable[[str], bool]) -> Iterator[None]:
+        """In this block, code from the files that `is_foreign` names may hold unknowns, and even use them as keys."""
+        try:
+            self.is_foreign = is_foreign
+            yield
+        finally:
+            self.is_foreign = None
 
     def unknown(self, sample: float) -> Any:
         name = f"u{len(self.unknowns)}"
@@ -65,6 +79,8 @@ class Derivation:
         if condition not in self._variables:
             if self._closed:
                 raise RuntimeError("an unknown size was left in a plan")
+            if len(self.lines) > _MOST_LINES:
+                raise RuntimeError("a loop depends on an unknown size")
             self._variables[condition] = ""
             self.lines.append(("", condition))
         return holds
@@ -85,6 +101,14 @@ class Derivation:
         new = self.constant(tuple.__new__)
         return items if type(value) is tuple else self.assign(f"{new}({self.constant(type(value))}, {items})")
 
+    def needed(self, result: str) -> list[int]:
+        """The places of the unknowns that an expression depends on."""
+        names = set(_NAMES.findall(result))
+        for name, text in reversed(self.lines):
+            if name in names:
+                names.update(_NAMES.findall(text))
+        return [i for i, unknown in enumerate(self.unknowns) if unknown.text in names]
+
     def function(self, parameters: Sequence[str], result: str, guarded: bool) -> Callable[..., Any]:
         """The lines that the result needs. If `guarded`, it returns None where a guard does not hold."""
         expressions, body, done = {name: text for name, text in self.lines if name}, [], set(parameters)
@@ -100,7 +124,8 @@ class Derivation:
             compute(guard)
             body.append(f"if not ({guard}): return")
         compute(result)
-        source = "\n ".join([f"def derive({', '.join(parameters)}):", *body, f"return {result}"])
+        lines = [" try:", *[f"  {line}" for line in body], f"  return {result}", " except OverflowError: return"]
+        source = "\n".join([f"def derive({', '.join(parameters)}):", *lines])
         exec(compile(source, "<tensor_workbench sizes>", "exec"), scope := dict(self.constants))
         return scope.pop("derive")
 
@@ -108,9 +133,22 @@ class Derivation:
 _NAMES = re.compile(r"\b[eu]\d+\b")
 
 
+def _by_value(name: str) -> Callable[..., Any]:
+    """A method of numbers that unknowns have no form of, or one that is given a number of another class."""
+
+    def method(self: Unknown, *others: Any) -> Any:
+        if not (hasattr(self.sampled, name) and all(isinstance(x, int | float | complex) for x in others)):
+            return NotImplemented
+        return getattr(pinned(self), name)(*map(pinned, others))
+
+    return method
+
+
 def _comparison(sign: str, negated: bool = False) -> Callable[[Any, Any], Any]:
+    name = "__ne__" if negated else f"__{_TESTS[sign].__name__}__"
+
     def compare(self: Unknown, other: Any) -> Any:
-        return self.compare(sign, other) != negated if type(other) in _NUMBERS else NotImplemented
+        return self.compare(sign, other) != negated if type(other) in _NUMBERS else _by_value(name)(self, other)
 
     return compare
 
@@ -118,7 +156,7 @@ def _comparison(sign: str, negated: bool = False) -> Callable[[Any, Any], Any]:
 def _arithmetic(sign: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
     def compute(self: Unknown, other: Any) -> Any:
         if type(other) not in _NUMBERS:
-            return NotImplemented
+            return _by_value(f"__{'r' * reflected}{_ARITHMETIC[sign].__name__}__")(self, other)
         a, b = (other, self) if reflected else (self, other)
         if type(a) in _INTEGERS and type(b) in _INTEGERS:
             if sign in ("+", "-", "*"):
@@ -135,10 +173,15 @@ def _arithmetic(sign: str, reflected: bool = False) -> Callable[[Any, Any], Any]
     return compute
 
 
+def _dunders(names: str) -> list[str]:
+    return [f"__{name}__" for name in names.split()]
+
+
 class Unknown:
-    __slots__ = ("derivation", "value")
+    __slots__ = ("_hash", "derivation", "sampled")
     derivation: Derivation
-    value: Any
+    sampled: Any
+    _hash: int
     text: Any
 
     __add__, __radd__ = _arithmetic("+"), _arithmetic("+", True)
@@ -150,25 +193,38 @@ class Unknown:
     __mod__, __rmod__ = _arithmetic("%"), _arithmetic("%", True)
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
     __eq__, __ne__ = _comparison("=="), _comparison("==", True)
+    __and__, __rand__, __or__, __ror__, __xor__, __rxor__ = map(_by_value, _dunders("and rand or ror xor rxor"))
+    __lshift__, __rlshift__, __rshift__, __rrshift__ = map(_by_value, _dunders("lshift rlshift rshift rrshift"))
+    __invert__, __round__, __trunc__, __floor__, __ceil__ = map(_by_value, _dunders("invert round trunc floor ceil"))
+    __divmod__, __rdivmod__ = map(_by_value, _dunders("divmod rdivmod"))
+
+    def __getattr__(self, name: str) -> Any:
+        if name[0] == "_" or not (hasattr(int, name) or hasattr(float, name)):
+            raise AttributeError(name)
+        return getattr(pinned(self), name)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """So that `isinstance` answers as it would for the number."""
-        return type(self.value)
+        return type(self.sampled)
 
     def compare(self, sign: str, other: Any) -> bool:
         owner = self.derivation
-        return owner.require(f"{self.text} {sign} {owner.text(other)}", _TESTS[sign](self.value, sample(other)))
+        return owner.require(f"{self.text} {sign} {owner.text(other)}", _TESTS[sign](self.sampled, sample(other)))
 
     def __hash__(self) -> int:
-        """Unlike the number's, so that no cache of plain numbers ever answers for this one."""
-        return hash((id(self.derivation), self.text))
+        """Unlike the number's, so that none of our caches of plain numbers ever answers for this one."""
+        is_foreign = self.derivation.is_foreign
+        return hash(pinned(self)) if is_foreign and is_foreign(sys._getframe(1).f_code.co_filename) else self._hash
 
     def __bool__(self) -> bool:
         return not self.compare("==", 0)
 
     def __neg__(self) -> Any:
         return self * -1
+
+    def __pos__(self) -> Any:
+        return self
 
     def __abs__(self) -> Any:
         return self if self >= 0 else -self
@@ -195,7 +251,8 @@ class Real(Unknown):
     __slots__ = ("text",)
 
     def __init__(self, derivation: Derivation, text: str, value: Any) -> None:
-        self.derivation, self.text, self.value = derivation, text, value
+        self.derivation, self.text, self.sampled = derivation, text, value
+        self._hash = hash((id(derivation), text))
 
     def __call__(self, *args: Any) -> Any:
         """So that it can stand in a partial or a method."""
@@ -205,14 +262,11 @@ class Real(Unknown):
 class Size(Unknown):
     """An integer, as a polynomial: equal sizes are then seen to be equal, and most comparisons need no guard."""
 
-    __slots__ = ("_hash", "terms")
+    __slots__ = ("terms",)
 
     def __init__(self, derivation: Derivation, terms: Terms, value: int) -> None:
-        self.derivation, self.terms, self.value = derivation, terms, value
+        self.derivation, self.terms, self.sampled = derivation, terms, value
         self._hash = hash((id(derivation), frozenset(terms.items())))
-
-    def __hash__(self) -> int:
-        return self._hash
 
     def __index__(self) -> int:
         return pinned(self)
@@ -227,7 +281,7 @@ class Size(Unknown):
     def compare(self, sign: str, other: Any) -> bool:
         if type(other) not in _INTEGERS:
             return super().compare(sign, other)
-        holds, owner = _TESTS[sign](self.value, sample(other)), self.derivation
+        holds, owner = _TESTS[sign](self.sampled, sample(other)), self.derivation
         gap = _primitive(owner, _combined("-", self.terms, _terms(other)))
         low, high = _least(owner, gap), -_least(owner, {m: -k for m, k in gap.items()})
         if low == high or low > 0 or high < 0 or (sign != "==" and _TESTS[sign](low, 0) == _TESTS[sign](high, 0)):
@@ -236,10 +290,10 @@ class Size(Unknown):
         return owner.require(f"{_polynomial(owner, gap).text} {sign} {bound}", holds)
 
     def __divmod__(self, other: Any) -> Any:
-        return _divide(self.derivation, self, other) if type(other) in _INTEGERS else NotImplemented
+        return _divide(self.derivation, self, other) if type(other) in _INTEGERS else super().__divmod__(other)
 
     def __rdivmod__(self, other: Any) -> Any:
-        return _divide(self.derivation, other, self) if type(other) in _INTEGERS else NotImplemented
+        return _divide(self.derivation, other, self) if type(other) in _INTEGERS else super().__rdivmod__(other)
 
 
 _INTEGERS = frozenset({int, bool, Size})
@@ -252,12 +306,13 @@ def is_unknown(value: Any) -> bool:
 
 def sample(value: Any) -> Any:
     """The value at hand, with no guard: for what is only shown, or only affects speed."""
-    return value.value if is_unknown(value) else value
+    return value.sampled if is_unknown(value) else value
 
 
 def pinned(value: Any) -> Any:
     if is_unknown(value):
-        value.compare("==", value.value)
+        value.derivation.pins += 1
+        value.compare("==", value.sampled)
     return sample(value)
 
 

@@ -292,7 +292,7 @@ def test_a_storm_warns_once_with_its_cause():
     with pytest.warns(wb.RecompileWarning, match=r"x\.shape\[0\]") as caught:
         for size in range(2, 40):
             f(wb.ones(size))
-    assert len(caught) == 1 and len(f._entries) <= 32
+    assert len(caught) == 1 and len(f._entries.all) <= 32
 
 
 def test_events_and_explain():

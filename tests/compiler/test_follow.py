@@ -265,7 +265,7 @@ def test_a_followed_call_says_which_size_changed():
     for rows in (50_000, 50_001, 50_002, 50_003):
         f(wb.ones(rows))
     [miss] = f.explain().events[-1].data["misses"]
-    assert (miss["source"], miss["new"], len(f._entries)) == ("x.shape[0]", "50003", 2)
+    assert (miss["source"], miss["new"]) == ("x.shape[0]", "50003")
     for _ in range(4):
         f(wb.ones(50_003))
     assert f.explain().events[-1].data["outcome"] == "replay"

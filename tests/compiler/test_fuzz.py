@@ -49,6 +49,7 @@ class Gained(typing.Protocol):
 
 options, space, knob, field, box = Options(), types.SimpleNamespace(k=2), functools.partial(abs), "k", Settings()
 knob.gain, box.last = 1, None
+box.count, box.past, box.items = 0, wb.zeros(1, 2), [0.5, None]
 
 def scaler(factor):
     return lambda v: v * factor
@@ -101,6 +102,8 @@ wb.einsum("ij,kj->ik", {A}, {B}); {A}.repeat(2, 1); {A}.unfold(-1, 2, 1); {A}.su
 {A} * knob.gain; {A} + len(dict(options)); {A} * (space == types.SimpleNamespace(k=2)); {A} + len(f"{{space}}")
 {A} * isinstance(cfg, Gained); {A} + int(("{{0." + field + "}}").format(space)); {A}.data; {A}[: len(y) // 2 + 1]
 {A} * {B}.shape[0] if len(x) % 2 else {A}; wb.cat([{A}[:0], {B}]); {A} / {A}.shape[-1] * {A}.shape[-1] * 0 + {A}
+{A} + box.count % 5; {A} + box.past.sum(); {A} + (box.items[0] > 3); {A} * x.shape[0] if x.shape[0] % 3 else {B}
+{A}[x.shape[0] // 3 :]; {A} + (x.shape[0] in (4, 7)); {A} + (y.shape[0] in {{5, 6}}); {A}.roll(box.count, {d})
 """
 INEXACT = """
 F.cross_entropy({a}, {A}[:, 0].long() % 2); F.scaled_dot_product_attention({a}[None].tanh(), {A}[None], {B}[None])
@@ -113,7 +116,8 @@ F.rms_norm({a} + 9, {a}.shape[-1:])
 WRITES = """
 {A}.add_({B}); {A}.mul_({n}); {A}.copy_({B}); {A}.zero_(); {A}[0] = {n}; {A}[1:] = {B}[:-1].clone(); {A}[..., 0] += 1
 {A}.clamp_(-1, 1); {A}.transpose(0, -1)[0].neg_(); {A}[{B} > 0] = {n}; state.add_({A}.detach().sum(0)); x.sub_(1)
-y.mul_(2)
+y.mul_(2); box.count += 1; box.past = wb.cat([box.past, {A}.detach().sum().float().expand(1, 2).sign()])[-40:]
+box.items[1] = {A}.detach(); box.count = {A}.shape[0] * 2; box.items[0] += 0.25
 """
 BREAKS = """
 {A} if {B}.sum() > 0 else {C}; {A} * {B}.flatten()[0].item(); {A}[{A} > 0]; calls.append(k) or {A}; {A} + len(calls)
@@ -176,7 +180,7 @@ def runs(setup, lines, results):
 
 def make_program(rng):
     rows, columns = rng.choice([(3, 3), (4, 4), (2, 5), (6, 8), (17, 17), (96, 96)])
-    setup = SETUP.format(rows=rows, columns=columns, optimizer=rng.choice(OPTIMIZERS), roam=rng.random() < 0.3)
+    setup = SETUP.format(rows=rows, columns=columns, optimizer=rng.choice(OPTIMIZERS), roam=rng.random() < 0.4)
     lines, exact, anything = [], ["x", "y"], ["x", "y"]
     weights = [12, 4, rng.choice((0, 4)), rng.choice((0, 0, 1, 3))]
     for _ in range(rng.randint(3, 16)):
@@ -218,13 +222,14 @@ def observe(cell, function, seed):
             for tensor in (*args, cell["w"], cell["bias"]):
                 tensor.grad = None  # How far a pass had come is not specified.
     cell["rng"] = wb.get_rng_state()
-    tensors = [*results, *args, cell["state"], cell["w"], cell["bias"]]
+    tensors = [*results, *args, cell["state"], cell["w"], cell["bias"], cell["box"].past]
     tensors += [tensor.grad for tensor in tensors[len(results) :] if tensor.grad is not None]
     arrays = [memory_of(tensor) for tensor in tensors]
     facts = {
         "error": error,
         "generator": cell["rng"].tolist(),
         "calls": len(cell["calls"]),
+        "stored": repr((cell["box"].count, cell["box"].items[0], getattr(cell["box"].items[1], "shape", None))),
         "kinds": [(tensor.dtype, tuple(tensor.shape), tensor.requires_grad) for tensor in tensors],
         "same": [[a is b for b in tensors[:i]] for i, a in enumerate(tensors)],
         "shared": [[np.shares_memory(a, b) for b in arrays[:i]] for i, a in enumerate(arrays)],
@@ -255,7 +260,8 @@ def fuzz(seed, calls):
     # Some programs are held to following, which small ones would leave. The rest choose their tiers.
     compiled, history, seen = (followed if seed % 3 == 0 else wb.compile)(other["f"]), [], []
     for call in range(calls):
-        if call % 4 == 3:  # Enough calls go by for it to replay, so that a missing guard would show.
+        # Enough calls go by for it to replay, so that a missing guard would show. A family needs more.
+        if (call + 1) % (19 if seed % 3 == 1 else 4) == 0:
             history.append(choose(rng, EDITS))
             for cell in (eager, other):
                 exec(history[-1], cell)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tensor_workbench as wb
-from tensor_workbench._compiler.guards.snapshot import nearest, snapshot
+from tensor_workbench._compiler.guards.snapshot import Snapshot, nearest
 
 PRELUDE = """
 import collections, contextlib, dataclasses, enum, functools, itertools, math, os, random, time, types
@@ -30,13 +30,13 @@ def notebook(source):
 
 
 def take(cell):
-    return snapshot(cell["f"], cell["args"], cell["kwargs"])
+    return Snapshot(cell["f"], cell["args"], cell["kwargs"])
 
 
 def reasons_of(cell):
     before = take(cell)
     cell["f"](*cell["args"], **cell["kwargs"])
-    return before.reasons + before.changes()
+    return before.reasons + before.changes({})
 
 
 def hits(guard, cell):
@@ -276,7 +276,7 @@ def test_what_the_function_cannot_reach_is_free_to_change():
 
 
 def test_nan_matches_itself():
-    guard = snapshot(lambda k: k, (math.nan,), {}).guard()
+    guard = Snapshot(lambda k: k, (math.nan,), {}).guard()
     assert guard.check((float("nan"),), {})
 
 
@@ -310,8 +310,8 @@ def test_every_difference_is_listed_against_the_nearest_entry():
     def f(x, scale):
         return x * scale
 
-    far, near = (snapshot(f, args, {}).guard() for args in [(wb.ones(2, 9).double(), 5), (wb.ones(2, 3), 0.0)])
-    misses = nearest([far, near], snapshot(f, (wb.ones(4, 3).half(), -0.0), {}))
+    far, near = (Snapshot(f, args, {}).guard() for args in [(wb.ones(2, 9).double(), 5), (wb.ones(2, 3), 0.0)])
+    misses = nearest([far, near], Snapshot(f, (wb.ones(4, 3).half(), -0.0), {}))
     assert [(miss["source"], miss["old"], miss["new"]) for miss in misses] == [
         ("x.dtype", "float32", "float16"),
         ("x.shape[0]", "2", "4"),
@@ -324,13 +324,13 @@ def test_overlap_with_a_written_tensor_misses(make):
     def f(a, b):
         return a.add_(1) + b
 
-    before, z = snapshot(f, (wb.ones(2), wb.ones(2)), {}), make(4)
+    before, z = Snapshot(f, (wb.ones(2), wb.ones(2)), {}), make(4)
     guard = before.guard([before.paths.index("a")])
     assert guard.check((z[:2], z[2:]), {})
     assert before.guard().check((z[:2], z[1:3]), {})
     for pair in [(z[:2], z[1:3]), (wb.from_numpy(z.numpy()[:2]), z[1:3])]:
         assert guard.check(pair, {}) is None
-        now = snapshot(f, pair, {})
+        now = Snapshot(f, pair, {})
         assert [miss["source"] for miss in nearest([guard], now)] == ["memory of a"]
         assert "shares memory" in now.guard([1]).reasons[0]["reason"]
 
@@ -458,7 +458,7 @@ def test_a_scheduled_step_that_returns_its_loss_replays_and_equals_eager():
 
 def test_a_function_that_cannot_replay_is_soon_walked_no_more(monkeypatch):
     cell, walks = notebook("def f(x): return print(end='') or x + 1"), []
-    monkeypatch.setattr("tensor_workbench._compiler.compiled.snapshot", lambda *a: walks.append(1) or snapshot(*a))
+    monkeypatch.setattr("tensor_workbench._compiler.compiled.Snapshot", lambda *a: walks.append(1) or Snapshot(*a))
     compiled = wb.compile(cell["f"])
     for _ in range(100):
         compiled(cell["x"])
@@ -496,7 +496,7 @@ def test_a_string_that_the_code_reads_is_shown():
     def f(mode, settings):
         return mode, settings["act"]
 
-    misses = nearest([snapshot(f, ("a", {"act": "b"}), {}).guard()], snapshot(f, ("c", {"act": "d"}), {}))
+    misses = nearest([Snapshot(f, ("a", {"act": "b"}), {}).guard()], Snapshot(f, ("c", {"act": "d"}), {}))
     assert [(miss["source"], miss["new"]) for miss in misses] == [("mode", "'c'"), ("settings['act']", "'d'")]
 
 

@@ -6,13 +6,9 @@ import functools
 import itertools
 import sys
 import types
-from collections import deque
 from collections.abc import Callable
 from time import perf_counter_ns
 from typing import Any, NamedTuple
-
-from tensor_workbench_kernels import memory
-from tensor_workbench_kernels.locks import process_lock
 
 from .._base import events, kinds
 from .._base.errors import (
@@ -28,20 +24,19 @@ from .._base.location import user_site
 from .._dispatch import keys as K
 from .._dispatch import local
 from .cache.plans import Plans
-from .cache.signatures import Unplannable
 from .errors import why_it_runs_now
 from .follow.follower import Follower
 from .follow.segment import planned
-from .guards.budget import Budget, Outline, outline
-from .guards.replay import Replay
 from .guards.report import Difference, argument_differences
-from .guards.snapshot import Guard, Snapshot, nearest, snapshot
+from .guards.snapshot import Snapshot, nearest
 from .history import History, Stats, reason
 from .record.call import RecordedCall
+from .replay.budget import Outline, outline
+from .replay.entries import Entries
+from .replay.family import Unready
 from .source import MISS
 
-_MOST_ENTRIES, _MOST_GUARDS, _MOST_FLUSHES = 32, 8, 50
-_LARGE_GUARD = 1000
+_MOST_FLUSHES = 50
 _UNUSED_AFTER = 32  # Calls that missed. An entry that has not replayed by then only slows the rest.
 _SHORTEST_REST, _LONGEST_REST = 16, 1024
 _CALL, _MOST_SAVED = 4.0, 16  # What following a call costs, in the units of `Follower.credit`.
@@ -51,15 +46,15 @@ _RESTING = reason(
     "its operators ran at once, since fusing so little work would cost more than it saves",
     "give it larger batches, or read values less often",
 )
+_SHOWN = "<shown>"  # The keyword under which an observed call brings its event.
 _frame = sys._getframe
-_bookkeeping = process_lock()  # For the entries of all compiled functions.
 
 
-class _Entry(NamedTuple):
-    check: Callable[..., Any]
-    replay: Callable[..., Any]
+class _Shown(NamedTuple):
+    """An observer's event for a call."""
+
     data: kinds.Call
-    guard: Guard
+    explains: bool  # Whether it wants every miss.
 
 
 def _describe(
@@ -87,44 +82,41 @@ class Compiled:
         functools.update_wrapper(self, function, updated=())
         self._fullgraph, self._dynamic, self._check = fullgraph, dynamic, check
         self._history = History(name := getattr(function, "__name__", type(function).__name__))
-        self._entries: tuple[_Entry, ...] = ()  # The most recent first. Replaced whole, so reading needs no lock.
-        self._guards: deque[Guard] = deque(maxlen=_MOST_GUARDS)
-        self._budget = Budget()
-        self._reasons: list[kinds.Reason] = []  # Why the last call that was walked could not replay.
+        self._entries = Entries(name, static=dynamic is False)
         self._segments = Plans(functools.partial(planned, name), patience=1, quickly=24, most=512)
-        self._since_entry = 0
         self._was_costly = False  # Whether the last rerun made a plan. A storm of those is worth a walk to explain.
         # Where following does not pay, some calls run eagerly: how many are left, and how many the next time.
         self._rest, self._next_rest, self._balance = 0, _SHORTEST_REST, 0.0
         self._rested: kinds.Call = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        start = perf_counter_ns()
-        if recorders:
+        start, shown, unready = perf_counter_ns(), kwargs.pop(_SHOWN, None) if kwargs else None, None
+        if recorders and shown is None:
             return self._observed(args, kwargs)
-        for check, replay, data, _ in self._entries:
-            tensors = check(args, kwargs)
-            if tensors is not None:
+        for check, replay, data, _, _ in self._entries.all:
+            if (found := check(args, kwargs)) is not None:
                 try:
-                    result = replay(tensors)
+                    result = replay(found)
+                except Unready as signal:
+                    unready = signal.with_traceback(None)
+                    continue
                 except MemoryError as error:
                     raise self._out_of_memory(error) from None
-                except WorkbenchError as error:  # Nothing was changed yet, and following raises it at its own line.
-                    if error.operator == "transfer":  # A device reports an earlier line's error only once.
-                        raise
-                    return self._rerun(args, kwargs, start, None, may_record=False)
+                except WorkbenchError:  # Nothing was changed yet, and following raises it at its own line.
+                    return self._rerun(args, kwargs, start, shown, may_record=False)
                 if result is not MISS:
                     history, caller = self._history, _frame(1)
                     history.replays += 1
-                    history.replayed.append((start, perf_counter_ns(), (caller.f_code, caller.f_lasti), data))
+                    site = (caller.f_code, caller.f_lasti) if shown is None else shown.data.update(data) or user_site()
+                    history.replayed.append((start, perf_counter_ns(), site, data))
                     return result
-        if self._rest > 0:
+        if self._rest > 0 and not (shown or unready):
             self._rest -= 1
             result, history, caller = self.__wrapped__(*args, **kwargs), self._history, _frame(1)
             history.reruns += 1
             history.followed.append((start, perf_counter_ns(), (caller.f_code, caller.f_lasti), self._rested))
             return result
-        return self._rerun(args, kwargs, start, None)
+        return self._rerun(args, kwargs, start, shown, unready)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -157,50 +149,39 @@ class Compiled:
             return self.__wrapped__(*args, **kwargs)
         if observer.needs_values:
             return observer.run_compiled(self._history.name, self.__wrapped__, args, kwargs)
-        data: kinds.Call = {}
-        with events.span(kinds.CALL, self._history.name, data, user_site()):
-            start = perf_counter_ns()
-            for entry in self._entries:
-                if (tensors := entry.check(args, kwargs)) is not None:
-                    try:
-                        result = entry.replay(tensors)
-                    except MemoryError as error:
-                        raise self._out_of_memory(error) from None
-                    except WorkbenchError as error:
-                        if error.operator == "transfer":
-                            raise
-                        return self._rerun(args, kwargs, start, data, may_record=False)
-                    if result is not MISS:
-                        data.update(entry.data)
-                        self._history.replays += 1
-                        self._history.replayed.append((start, perf_counter_ns(), user_site(), entry.data))
-                        return result
-            return self._rerun(args, kwargs, start, data, explain=not observer.brief)
+        with events.span(kinds.CALL, self._history.name, data := kinds.Call(), user_site()):
+            return self(*args, **kwargs, **{_SHOWN: _Shown(data, not observer.brief)})
 
     def _rerun(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], start: int, shown: kinds.Call | None,
-        may_record: bool = True, explain: bool = False,
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], start: int, shown: _Shown | None,
+        unready: Unready | None = None, may_record: bool = True,
     ) -> Any:  # fmt: skip
-        """Run the Python. `shown` is the data of an observer's event, and `explain` asks for every miss."""
+        """Run the Python."""
         if local.get().included & _INSIDE:  # Another compiled function fuses this one's work too.
             return self.__wrapped__(*args, **kwargs)
-        history, seen, attempts = self._history, outline(args, kwargs), self._segments.attempts
-        records = self._check or (may_record and self._budget.allows(seen, history.replays, self._dynamic is False))
+        entries, history, seen, attempts = self._entries, self._history, outline(args, kwargs), self._segments.attempts
+        if unready and unready.family.is_hopeless:
+            entries.budget.failed()
+            entries.keep(lambda entry: entry.family is not unready.family)
+        may_record &= not (unready and (unready.plan or unready.family.reasons))
+        records = self._check or bool(unready and unready.is_due)
+        records = records or (
+            may_record and entries.budget.allows(seen, history.replays, self._dynamic is False, bool(unready))
+        )
         data: kinds.Call = {}
         call: Any = Follower(self._segments, self._fullgraph)
         try:
-            if records or explain or self._was_costly:
-                state = snapshot(self.__wrapped__, args, kwargs)
-                data["misses"] = nearest(self._known(), state, self._dynamic)
+            if records or self._was_costly or (shown and shown.explains):
+                state = Snapshot(self.__wrapped__, args, kwargs)
+                data["misses"] = nearest(entries.known(), state, self._dynamic)
                 if records and (self._check or not state.reasons):
                     call = RecordedCall(history.name, self._fullgraph, self._check)
-                    return self._record(call, state, args, kwargs)
-                if records:
-                    self._refuse(state, state.reasons)
-                else:
-                    with _bookkeeping:
-                        self._guards.appendleft(state.guard())
+                    return entries.record(call, state, unready)
+                entries.remember(state, state.reasons if records else None)
                 del state
+            if unready and unready.plan:  # Later calls will replay, so a plan for following would be wasted.
+                call.ran[unready.plan], call.settled = None, False
+                return self.__wrapped__(*args, **kwargs)
             return call.call(self.__wrapped__, args, kwargs)
         except BaseException as error:
             data["error"] = events.told(error)
@@ -210,64 +191,24 @@ class Compiled:
                 raise self._out_of_memory(error) from None
             raise
         finally:
-            described = (_describe, data, seen, call.flushes, call.ran, self._reasons, self._guards, self._dynamic)
-            self._was_costly = attempts != self._segments.attempts or (records and not self._reasons)
-            if records or shown is not None or self._was_costly:
-                self._account(_describe(*described[1:]), call.ran, start, shown)
+            reasons = unready.family.reasons if unready and not records else entries.reasons
+            described = (_describe, data, seen, call.flushes, call.ran, reasons, entries.guards, self._dynamic)
+            planned = attempts != self._segments.attempts or bool(unready and unready.plan)
+            self._was_costly = not unready and (planned or (records and not reasons))
+            if records or shown or planned:
+                self._account(_describe(*described[1:]), call.ran, start, shown and shown.data)
             else:
                 history.reruns += 1
                 history.followed.append((start, perf_counter_ns(), user_site(2), described))
-            if not records:
+            if not (records or unready):
                 self._review(call)
-
-    def _known(self) -> list[Guard]:
-        with _bookkeeping:
-            return list({id(g): g for g in (*self._guards, *[entry.guard for entry in self._entries])}.values())
-
-    def _record(self, call: RecordedCall, state: Snapshot, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Add an entry that replays this call, or note why there can be none."""
-        grads = [tensor._grad for tensor in state.tensors]
-        for array in state.arrays:
-            call.recorder.shared.add(array)
-        with state.rates_as_tensors():
-            result = call.call(self.__wrapped__, args, kwargs)
-        try:
-            if call.flushes:
-                raise Unplannable(*call.flushes[0])
-            if self._check:
-                raise Unplannable("check=True compares every call with eager", "drop check=True once it passes")
-            if call.changed_state:
-                raise Unplannable("it leaves grad mode or other local state changed", "use a `with` block")
-            if not (reasons := state.changes()):
-                replay = Replay(state, grads, call.only, result)
-                reasons = (guard := state.guard(replay.written, replay.unread)).reasons
-        except Unplannable as refusal:
-            reasons = [*state.reasons, reason(*refusal.args)]
-        if reasons:
-            self._refuse(state, reasons)
-            return result
-        if len(guard.facts) > _LARGE_GUARD:  # Python's compiler needs room, which idle buffers can give.
-            memory.release()
-        data: kinds.Call = {"outcome": "replay", "kernels": call.only.plan.summary if call.only else []}
-        entry = _Entry(guard.check, replay.function(), data, guard)
-        with _bookkeeping:
-            self._guards.appendleft(guard)
-            self._entries, self._reasons, self._since_entry = (entry, *self._entries[: _MOST_ENTRIES - 1]), [], 0
-        return result
-
-    def _refuse(self, state: Snapshot, reasons: list[kinds.Reason]) -> None:
-        self._budget.failed()
-        with _bookkeeping:
-            self._guards.appendleft(state.guard())
-            self._reasons = reasons
 
     def _review(self, call: Follower) -> None:
         """After a followed call, stop doing what does not pay."""
-        self._since_entry += 1
-        if self._since_entry == _UNUSED_AFTER and self._entries:
-            used = {id(data) for *_, data in self._history.replayed.copy()}
-            with _bookkeeping:
-                self._entries = tuple(entry for entry in self._entries if id(entry.data) in used)
+        entries = self._entries
+        entries.age += 1
+        if entries.age == _UNUSED_AFTER and entries.all:
+            entries.drop_unused({id(data) for *_, data in self._history.replayed.copy()})
         if not call.settled or self._fullgraph:
             return
         # The balance spans calls, since their sizes may differ. Only so much of it is kept, since programs change.
@@ -276,7 +217,7 @@ class Compiled:
             self._next_rest = _SHORTEST_REST if self._balance > 0 else self._next_rest
             return
         self._balance, self._rest, self._next_rest = 0, self._next_rest, min(4 * self._next_rest, _LONGEST_REST)
-        self._rested = {"outcome": "rerun", "rerun_reasons": [*self._reasons, _RESTING], "misses": [], "kernels": []}
+        self._rested = {"outcome": "rerun", "rerun_reasons": [*entries.reasons, _RESTING], "misses": [], "kernels": []}
 
     def _account(self, data: kinds.Call, ran: Any, start: int, shown: kinds.Call | None) -> None:
         # With static sizes each plan counts as compiled afresh, though the machine code is shared.

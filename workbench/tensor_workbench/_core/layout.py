@@ -102,6 +102,11 @@ def as_int(value: Any, what: str) -> Any:
         raise ArgumentTypeError(f"{what} must be an integer, not {type_name(value)}") from None
 
 
+def is_int(value: Any) -> bool:
+    """Whether it is a plain `int`, or the unknown that stands for one while a plan is made."""
+    return value.__class__ is int
+
+
 def axis_of(dim: Any, ndim: int) -> int:
     """An axis counted from the end, as primitives take it: that stays right when batch axes are put in front."""
     if type(dim) is not int:

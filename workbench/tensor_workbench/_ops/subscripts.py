@@ -13,7 +13,7 @@ from .._autograd.in_place import LARGE, each_slab, plain_keys
 from .._autograd.write import write
 from .._base import dtypes
 from .._base.errors import ArgumentError, IndexingError, ShapeError, type_name
-from .._core.layout import as_int, broadcast
+from .._core.layout import as_int, broadcast, is_int
 from .._core.tensor import Index, Operand, Tensor, Tensors, base_of
 from .._dispatch import keys as K
 from .creation import tensor
@@ -35,7 +35,7 @@ def as_entries(index: Any) -> tuple[Any, ...]:
 
 
 def _entry(i: Any, x: Tensor) -> Any:
-    if type(i) is int or i is None or i is ...:
+    if is_int(i) or i is None or i is ...:
         return i
     if type(i) is slice:
         start, stop, step = (
@@ -88,7 +88,7 @@ def _basic(x: Tensor, index: Any) -> tuple[Tensor, dict[int, Tensor]]:
         else:
             new = [entry]
         basic += new
-        axis += 0 if type(entry) is int else len(new)
+        axis += 0 if is_int(entry) else len(new)
     view = x if advanced and all(entry is ALL for entry in basic) else P.subview(x, tuple(basic))
     if backwards:
         view = _reversed(view, tuple(axis - view.ndim for axis in backwards))

@@ -109,7 +109,7 @@ def match(derivation: Derivation, variable: str, pattern: Any, bound: set[int]) 
     else:
         bound.add(id(pattern))
         derivation.lines.append((pattern.text, variable))
-        kind = type(pattern.value).__name__
+        kind = type(sizes.sample(pattern)).__name__
         derivation.require(
             f"type({pattern.text}) is {kind}" + f" and {pattern.text} >= {sizes.SMALLEST}" * (kind == "int")
         )
@@ -208,6 +208,7 @@ def derive(
     return derivation.function(["signature"], result, guarded=True)
 
 
-def evaluator(derivation: Derivation, value: Any) -> Callable[..., Any]:
-    """A function from the values of the unknowns, for which the guards are known to hold, to a copy of `value`."""
-    return derivation.function([unknown.text for unknown in derivation.unknowns], Copier(derivation).text(value), False)
+def evaluator(derivation: Derivation, value: Any) -> tuple[list[int], Callable[..., Any]]:
+    """Which unknowns `value` depends on, and a function from their values, if the guards hold, to a copy of it."""
+    needed = derivation.needed(text := Copier(derivation).text(value))
+    return needed, derivation.function([derivation.unknowns[i].text for i in needed], text, guarded=False)

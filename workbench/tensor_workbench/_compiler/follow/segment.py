@@ -14,8 +14,7 @@ from ..._dispatch import local
 from ..cache.signatures import Unplannable, argument, call
 from ..plan.plans import Plan
 from ..record.fusing import Fusing, compiled_graph
-from ..record.hazards import overlap
-from ..routine.results import Routine, is_plain_target
+from ..routine.results import Routine, refuse_hard_writes
 from ..routine.tracing import Input, stand_in, trace
 from ..source import Source, listed
 from .steps import Pending
@@ -130,10 +129,7 @@ def planned(name: str, signature: Any, derivation: Derivation | None) -> Planned
         raise Unplannable("an input is given a new history")
     source.lines += [f"{listed(f'(_, _, {each.text})' for each in inputs)} = inputs"] * bool(inputs)
     source.lines += [f"{listed(f'h{i}' for i in range(len(live)))} = holders"] * bool(live)
-    if written := tuple(i for i, each in enumerate(inputs) if each.writes):
-        checks = " and ".join(f"{source.constant(is_plain_target)}(x{i})" for i in written)
-        apart = f"{source.constant(overlap)}({listed(each.text for each in inputs)}, {source.constant(written)})"
-        source.lines.append(f"if not ({checks}) or {apart}: return MISS")
+    refuse_hard_writes(source, inputs)
     # A draw brings its generator's counter along, so the plan would not know that it is an input too.
     for brought in (buffer.array for buffer in tracer.segment.inputs.values() if buffer.array is not None):
         alike = [each.text for each in inputs if each.tensor._data.shape == brought.shape]

@@ -14,6 +14,7 @@ from ..._core.device import device
 from ..._core.tensor import Tensor, make
 from ..._dispatch.keys import CPU
 from .privacy import marked
+from .stores import Home, Table
 
 bits = struct.Struct("d").pack
 PARTIAL = "<the rest>"  # A fact under this path says that the walk stopped early.
@@ -45,10 +46,25 @@ class Place(NamedTuple):
     site: Site | None = None
 
 
+class Loose(NamedTuple):
+    """How a guard can admit any value of a number, or any sizes of a tensor, and describe what it found instead."""
+
+    variable: str
+    line: int
+    condition: str
+    description: str
+    tensor: int | None  # Its place among the tensors.
+
+
 class Notes:
     """The output of a walk. Its facts, lines and constants do not refer to the user's data."""
 
-    def __init__(self) -> None:
+    def __init__(self, earlier: dict[int, dict[Any, Any]]) -> None:
+        """`earlier` has, by the id of a table, values to see in place of those that it holds."""
+        self.earlier = earlier
+        self.tables: dict[int, Table] = {}  # By its id.
+        self.homes: dict[str, Home] = {}  # By variable.
+        self.loose: dict[str, Loose] = {}  # By path.
         self.facts: dict[str, Fact] = {}
         self.lines: list[str] = []
         self.constants: dict[int, tuple[str, Any]] = {}
@@ -74,15 +90,28 @@ class Notes:
         self.lines.append(f"{variable} = {expression}")
         return Place(variable, path, parent, site)
 
-    def follow(self, value: Any, expression: str, path: str, parent: Place, site: Site | None = None) -> None:
-        self.queue.append((value, self.fetch(expression, path, parent.path, site or parent.site)))
+    def follow(self, value: Any, expression: str, path: str, parent: Place, site: Site | None = None) -> str:
+        self.queue.append((value, at := self.fetch(expression, path, parent.path, site or parent.site)))
+        return at.variable
 
-    def unpack(self, expression: str, values: Any, paths: list[str], parent: Place) -> None:
-        """Follow each item. The generated line raises if their number has changed."""
+    def unpack(self, expression: str, values: Any, paths: list[str], parent: Place, home: Any = None) -> None:
+        """Follow each item, of the table `home` if any. The generated line raises if their number has changed."""
         names = [f"v{len(self.lines)}_{i}" for i in range(len(paths))]
         self.lines.append(f"[{', '.join(names)}] = {expression}")
-        for value, name, path in zip(values, names, paths, strict=True):
+        keys = list(home) if isinstance(home, dict) else range(len(paths))
+        earlier, outer = self.earlier.get(id(home)), self.homes.get(expression) if type(values) is tuple else None
+        for value, name, path, key in zip(values, names, paths, keys, strict=True):
+            if home is not None:
+                self.homes[name] = Home(home, key)
+            elif outer is not None:
+                self.homes[name] = outer._replace(indices=(*outer.indices, key))
+            value = earlier.get(key, value) if earlier else value
             self.queue.append((value, Place(name, path, parent.path, parent.site)))
+
+    def table(self, table: Any, variable: str, keys: Any = None) -> None:
+        first = self.tables.setdefault(id(table), Table(table, variable, keys))
+        if first.variable != variable:  # Two objects with one `__dict__`.
+            self.require(f"{variable} is {first.variable}")
 
     def note(self, at: Place, kind: str, text: str, token: Any = None) -> Place:
         """Record a fact, under a path that no other has."""
@@ -129,7 +158,10 @@ class Notes:
             text, token = marked(value, "a string"), value
         else:
             text = hex(value) if kind is int and value.bit_length() > 256 else repr(value)
-        self.note(at, "float" if kind is float else "int" if kind is int else "value", text, token)
+        at = self.note(at, "float" if kind is float else "int" if kind is int else "value", text, token)
+        if (kind is int or kind is float) and v in self.homes:
+            condition, description = f"type({v}) is {self.constant(kind)}", v if kind is int else f"describe({v})"
+            self.loose[at.path] = Loose(v, len(self.lines) - 1, condition, description, None)
         return True
 
     def lift(self, group: dict[str, Any], dtype: dtypes.dtype, at: Place) -> None:

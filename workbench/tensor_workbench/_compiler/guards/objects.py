@@ -14,11 +14,13 @@ from typing import Any
 import numpy as np
 
 from ..._base.location import Site
+from ..._core.layout import Size
 from ..._core.tensor import Tensor
 from . import trust
 from .code import Load
 from .notes import Notes, Place
 from .privacy import marked
+from .stores import TABLES, Home
 
 _CALLED_FROM_C = frozenset(("keys",))  # By `dict(x)` and `**x`. All else that Python calls unasked is a dunder.
 _MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
@@ -56,8 +58,8 @@ class Namespace:
 
 
 class ObjectWalk(Notes):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, earlier: dict[int, dict[Any, Any]]) -> None:
+        super().__init__(earlier)
         self.methods: set[str] = set()  # What the library's own layers may ask of a tensor.
         self.names: dict[str, Site | None] = {}
         self.namespaces: list[Namespace] = []
@@ -115,6 +117,7 @@ class ObjectWalk(Notes):
             if (key := (id(function), name)) not in self.variables:
                 self.variables[key] = self.fetch(f"{at.variable}.__closure__[{index}].cell_contents", *at[1:])
             at = self.variables[key]
+            self.homes[at.variable] = Home(cell, None)
         while type(value) is types.ModuleType and attributes and attributes[0] in vars(value):
             if self.once(at.variable + " pinned"):
                 self.require(f"{at.variable} is {self.constant(value)}")
@@ -139,6 +142,7 @@ class ObjectWalk(Notes):
         if (key := (id(entries), name)) not in self.variables:
             lookup = f"[{name!r}]" if name in entries else f".get({name!r}, NotImplemented)"
             self.variables[key] = self.fetch(self.constant(entries) + lookup, *at[1:])
+            self.homes[self.variables[key].variable] = Home(entries, name)
         return entries.get(name, _MISSING), self.variables[key]
 
     def cls(self, cls: type, at: Place, value: Any) -> bool:
@@ -183,7 +187,7 @@ class ObjectWalk(Notes):
             return
         base = next((base for base in kind.__mro__ if base in trust.SEQUENCES or base in trust.MAPPINGS), None)
         at = self.typed(value, at, "object", kind.__name__) if base is None else self.container(value, base, at)
-        if kind is not tuple:
+        if kind not in (tuple, Size):
             self.objects[id(value)] = value, at
         if kind is not base:
             if hasattr(kind, "add_param_group"):
@@ -208,15 +212,19 @@ class ObjectWalk(Notes):
         text = f"{type(value).__name__} of {size}" + (f" ({', '.join(keys)})" if named and items else "")
         at = self.typed(value, at, "container", text, tuple(items) if named else None)
         iterated = v if type(value) is base else f"{self.constant(base)}.__iter__({v})"
-        if base in trust.SEQUENCES:
-            self.unpack(iterated, items, [f"{at.path}[{i}]" for i in range(size)], at)
+        if (home := value if type(value) in TABLES else None) is not None:
+            self.table(value, v)
+        if type(value) in (tuple, Size):
+            self.unpack(v, tuple(items), [f"{at.path}[{i}]" for i in range(size)], at)
+        elif base in trust.SEQUENCES:
+            self.unpack(iterated, items, [f"{at.path}[{i}]" for i in range(size)], at, home)
         else:
             if named:
                 self.require(f"tuple({iterated}) == {tuple(items)!r}")
             else:
                 self.unpack(iterated, items, [f"list({at.path})[{i}]" for i in range(size)], at)
             paths = [self.item_path(at.path, key, i) for i, key in enumerate(items)]
-            self.unpack(f"{self.constant(base)}.values({v})", base.values(value), paths, at)
+            self.unpack(f"{self.constant(base)}.values({v})", base.values(value), paths, at, home)
             if (dtype := self.rate_dtypes.get(id(value))) is not None:
                 entry = self.queue[items.index("lr") - size]
                 del self.queue[items.index("lr") - size]
@@ -254,6 +262,7 @@ class ObjectWalk(Notes):
     def namespace(self, entries: dict[str, Any], at: Place, always: frozenset[str], whole: bool = False) -> None:
         place = self.fetch(f"{at.variable}.__dict__", *at[1:])
         self.namespaces.append(Namespace(entries, place, always, whole=whole))
+        self.table(entries, place.variable, self.namespaces[-1].followed)
 
     def wanted(self, namespace: Namespace) -> set[str]:
         if namespace.whole:
@@ -272,10 +281,11 @@ class ObjectWalk(Notes):
 
     def expand(self, namespace: Namespace) -> None:
         entries, at, owner = namespace.entries, namespace.at, namespace.owner
+        earlier = self.earlier.get(id(entries), {})
         empty: list[str] = []  # Most of a module's tables are, and one comparison checks them all.
         for name in sorted((self.wanted(namespace) & entries.keys()) - namespace.followed):
             namespace.followed.add(name)
-            value, expression, path = entries[name], f"{at.variable}[{name!r}]", f"{at.path}.{name}"
+            value, expression, path = earlier.get(name, entries[name]), f"{at.variable}[{name!r}]", f"{at.path}.{name}"
             if owner and _is_fixed_member(value, name, owner):
                 self.pin(value, Place(expression, path, at.path))
                 if owner is not Tensor and (function := trust.function_in(value)):
@@ -284,7 +294,7 @@ class ObjectWalk(Notes):
                 empty.append(name)
                 self.note(Place("", path, at.path), "container", "dict of 0", (id(dict), ()))
             else:
-                self.follow(value, expression, path, at, self.names.get(name))
+                self.homes[self.follow(value, expression, path, at, self.names.get(name))] = Home(entries, name)
         if empty:
             take, expected = _tables(*empty)
             self.require(f"{self.constant(take)}({at.variable}) == {self.constant(expected)}")

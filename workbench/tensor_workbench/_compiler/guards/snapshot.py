@@ -15,12 +15,16 @@ from ..._core.tensor import Tensor
 from ..._dispatch import keys, local
 from ..._dispatch import operator as dispatcher
 from ...nn._hooks import everywhere
+from ...nn._members import registration_hooks
 from ...optim.optimizer import rates_as_tensors
+from ..cache.signatures import describe, form_of
 from ..record.hazards import overlap
-from ..routine.results import is_plain_target
+from ..routine.results import is_plain_target, tensors_in
+from ..source import listed
 from .notes import Fact, Place, bits, scalar
 from .objects import slot
 from .report import Difference, differences, fix_for_change
+from .stores import Contents
 from .walk import Walk
 
 Check = Callable[[tuple[Any, ...], dict[str, Any]], tuple[Tensor, ...] | None]
@@ -47,10 +51,14 @@ class Snapshot:
     """The state before one call. It holds the user's tensors, so keep only the `Guard` that it makes."""
 
     def __init__(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._call = function, args, kwargs
-        self._walk = walk = Walk(self._call)
+        self.call = function, args, kwargs
+        self.walk = walk = Walk(self.call)
         self._engine = _engine_facts()
         self._contents = [(tensor._data, tensor._edge) for tensor in walk.tensors]
+        self._tables = [Contents(table, keys) for table, _, keys in walk.tables.values()]
+        self.forms = list(map(form_of, walk.tensors))
+        # `a.data = b` changes nothing while the two share memory, so they must not.
+        self.rebinds = "data" in walk.stored or "set_" in walk.names
         self.facts = self._engine | walk.facts
         self.tensors, self.paths, self.reasons = walk.tensors, walk.tensor_paths, walk.reasons
         self.arrays = walk.arrays
@@ -77,7 +85,7 @@ class Snapshot:
     @contextlib.contextmanager
     def rates_as_tensors(self) -> Iterator[None]:
         """Record the call in this block. Optimizers take the learning rates that no user's code can read as tensors."""
-        token = rates_as_tensors.set({} if self.reasons else self._walk.rates)
+        token = rates_as_tensors.set({} if self.reasons else self.walk.rates)
         try:
             yield
         finally:
@@ -85,13 +93,36 @@ class Snapshot:
 
     def holds(self, value: Any) -> bool:
         """Whether this mutable object existed before the call, within its reach."""
-        return id(value) in self._walk.objects
+        return id(value) in self.walk.objects
 
-    def changes(self) -> list[kinds.Reason]:
-        """After the call: a reason for each thing that it changed, other than tensor contents and `.grad`."""
+    def replaced(self) -> dict[int, dict[Any, Any]]:
+        """After the call: by the id of each table that it stored in, the values that were there."""
+        return {id(each.table): old for each in self._tables if (old := each.replaced())}
+
+    def moved(self, replaced: dict[int, dict[Any, Any]]) -> frozenset[str]:
+        """The paths of the tensors and numbers whose places now hold others of new sizes or values."""
+        olds = [
+            (old, self.walk.tables[table].table[key], (table, key))
+            for table in replaced
+            for key, old in replaced[table].items()
+        ]
+        changed = [(old, home) for old, new, home in olds if describe(old) != describe(new)]
+        tensors, homes = {id(x) for old, _ in changed for x in tensors_in([old])}, {home for _, home in changed}
+        return frozenset(
+            path
+            for path, each in self.walk.loose.items()
+            if (
+                id(self.tensors[each.tensor]) in tensors
+                if each.tensor
+                else self.walk.homes[each.variable].slot in homes
+            )
+        )
+
+    def changes(self, replaced: dict[int, dict[Any, Any]]) -> list[kinds.Reason]:
+        """After the call: a reason for each thing that it changed, other than tensor contents, `.grad` and these."""
         if self.reasons:
             return []
-        before, after = self._walk, Walk(self._call, gradients=False)
+        before, after = self.walk, Walk(self.call, gradients=False, earlier=replaced)
         facts, objects, _ = before.before_gradients
         old = self._engine | dict(itertools.islice(before.facts.items(), facts))
         changed = [found.source for found in differences(old, _engine_facts() | after.facts)]
@@ -108,12 +139,10 @@ class Snapshot:
 
     def guard(self, written: Iterable[int] = (), unread: Iterable[int] = ()) -> Guard:
         """The guard for a call that wrote to the memory of the tensors at these indices, and did not read those."""
-        walk, reasons = self._walk, list(self.reasons)
+        walk, reasons = self.walk, list(self.reasons)
         for i in walk.exact_rates.keys() & set(unread):  # Its optimizer did not take the tensor, so may have the float.
             walk.require(walk.exact_rates[i])
-        # `a.data = b` changes nothing while the two share memory, so they must not.
-        rebinds = "data" in walk.stored or "set_" in walk.names
-        targets = tuple(range(1, len(self.tensors)) if rebinds else sorted(set(written) - {0}))
+        targets = tuple(range(1, len(self.tensors)) if self.rebinds else sorted(set(written) - {0}))
         if targets and not reasons and (pair := overlap(self.tensors, targets)):
             target, other = (self.paths[i] for i in pair)
             reason = f"the call writes to `{target}`, which shares memory with `{other}`"
@@ -121,20 +150,43 @@ class Snapshot:
             reasons.append({"reason": reason, "source": target, "location": None, "fix": fix})
         return Guard(walk, self.facts, targets, reasons)
 
+    def guard_except(self, free: Iterable[str]) -> Guard:
+        """A guard that admits any sizes or value at these paths. It also finds the tables, and last their signature."""
+        walk = self.walk
+        hooks, guard = walk.constant(registration_hooks), Guard(walk, self.facts, (), [])
+        loose = [walk.loose[path] for path in sorted(free)]
+        guard.lines = [*walk.lines, f"if any({hooks}.values()): return"]
+        for each in loose:
+            guard.lines[each.line] = f"if not ({each.condition}): return"
+        guard.found += [*(table.variable for table in walk.tables.values()), listed(x.description for x in loose)]
+        return guard
+
+    def varies_from(self, guard: Guard) -> frozenset[str] | None:
+        """The paths at which sizes or numbers differ from a guard's, or None if anything else does."""
+        if guard.facts.keys() != self.facts.keys():
+            return None
+        pairs = {path: (old, new) for path, new in self.facts.items() if (old := guard.facts[path])[:3] != new[:3]}
+        alike = all(path in self.walk.loose and _kind(old) == _kind(new) for path, (old, new) in pairs.items())
+        return frozenset(pairs) if alike else None
+
+
+def _kind(fact: Fact) -> Any:
+    return (*fact.token[:3], len(fact.token[3]), fact.token[5]) if fact.kind == "tensor" else fact.kind
+
 
 class Guard:
     """What must hold for a recorded call to be replayed."""
 
     def __init__(self, walk: Walk, facts: dict[str, Fact], written: tuple[int, ...], reasons: list[Any]) -> None:
         self.facts, self.written, self.reasons = facts, written, reasons
-        self._lines, self._variables = walk.lines, [at.variable for at in walk.tensor_places]
+        self.lines, self.found = walk.lines, [at.variable for at in walk.tensor_places]
         self._constants = dict(walk.constants.values())
 
     @property
     def source(self) -> str:
-        body = [*self._lines, f"tensors = ({', '.join(self._variables)},)"]
-        body += [f"if not is_plain_target({self._variables[i]}): return" for i in self.written]
-        if self.written and len(self._variables) > 2:
+        body = [*self.lines, f"tensors = ({', '.join(self.found)},)"]
+        body += [f"if not is_plain_target({self.found[i]}): return" for i in self.written]
+        if self.written and len(self.found) > 2:
             body.append(f"if overlap(tensors, {self.written}): return")
         lines = ["def check(args, kwargs):", " try:", *(f"  {line}" for line in body)]
         return "\n".join(
@@ -147,12 +199,9 @@ class Guard:
         if self.reasons:
             return lambda args, kwargs: None
         scope: dict[str, Any] = {**self._constants, "bits": bits, "scalar": scalar, "slot": slot, "overlap": overlap}
-        scope["is_plain_target"] = is_plain_target
+        scope.update(is_plain_target=is_plain_target, describe=describe)
         exec(compile(self.source, "<tensor_workbench guard>", "exec"), scope)
         return scope.pop("check")
-
-
-snapshot = Snapshot
 
 
 def nearest(guards: Iterable[Guard], now: Snapshot, dynamic: bool | None = None) -> list[kinds.Miss]:

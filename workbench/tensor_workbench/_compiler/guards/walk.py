@@ -18,6 +18,7 @@ import numpy as np
 
 from ..._base import dtypes
 from ..._base.location import Site
+from ..._core.layout import Size
 from ..._core.tensor import Tensor, fresh
 from ..._dispatch import operator as dispatcher
 from ..._dispatch.keys import AUTOGRAD, SUBCLASSES, WRAPPERS
@@ -26,7 +27,7 @@ from ...optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_p
 from ..routine.tracing import user_kernels
 from . import trust
 from .code import Load, reads
-from .notes import ARGUMENTS, PARTIAL, Fact, Place
+from .notes import ARGUMENTS, PARTIAL, Fact, Loose, Place
 from .objects import HOLDERS, Namespace, ObjectWalk
 from .privacy import last_name, redacted
 
@@ -42,8 +43,8 @@ _USES_HISTORY = frozenset(("backward", "grad", "grad_fn", "register_hook", "reta
 class Walk(ObjectWalk):
     """Notes the state that a call depends on."""
 
-    def __init__(self, call: Call, gradients: bool = True) -> None:
-        super().__init__()
+    def __init__(self, call: Call, gradients: bool = True, earlier: dict[int, Any] | None = None) -> None:
+        super().__init__(earlier or {})
         self.called: set[str] = set()  # The library's functions and the operators that were reached.
         self.stored: set[str] = set()
         self.rate_holders: set[int] = set()
@@ -72,12 +73,12 @@ class Walk(ObjectWalk):
         names = list(code.co_varnames[bound : code.co_argcount]) if code else []
         paths = names[: len(args)] + [f"args[{i}]" for i in range(len(args) - len(names))]
         call = self.note(Place("", ARGUMENTS), "call", f"({', '.join([*paths, *(f'{k}=' for k in kwargs)])})")
-        self.unpack("args", args, paths, call)
+        self.unpack("args", args, paths, call, args)
         self.require(f"tuple(kwargs) == {self.constant(tuple(kwargs))}" if kwargs else "not kwargs")
         if any(type(key) is not str for key in kwargs):
             self.forbid(call, "a keyword's name is not a plain string", "Convert it with str().")
         elif kwargs:
-            self.unpack("kwargs.values()", kwargs.values(), list(kwargs), call)
+            self.unpack("kwargs.values()", kwargs.values(), list(kwargs), call, kwargs)
         name = function.__name__ if type(function) in (types.FunctionType, types.MethodType) else "self"
         self.queue.append((function, Place(self.constant(function), name, "", code and (code, 0))))
 
@@ -153,6 +154,7 @@ class Walk(ObjectWalk):
             redacted(path, shown): Fact(kind, redacted(text, shown), token, redacted(parent, shown))
             for path, (kind, text, token, parent) in self.facts.items()
         }
+        self.loose = {redacted(path, shown): each for path, each in self.loose.items()}
         self.paths = {key: redacted(at.path, shown) for key, (_, at) in self.objects.items()}
         self.tensor_paths = [redacted(at.path, shown) for at in self.tensor_places]
         for reason in self.reasons:
@@ -196,7 +198,7 @@ class Walk(ObjectWalk):
             if trust.role(kind) == "user":
                 self.members(kind, at)
                 self.attributes(value, at)
-        elif kind is tuple or self.first_sight(value, at):
+        elif kind in (tuple, Size) or self.first_sight(value, at):
             self.instance(value, at)
 
     def tensor(self, tensor: Tensor, at: Place) -> None:
@@ -208,12 +210,15 @@ class Walk(ObjectWalk):
         self.objects[id(tensor)] = tensor, at
         self.tensors.append(tensor)
         self.tensor_places.append(at)
-        self.require(
-            f"type({v}) is {self.constant(type(tensor))} and {v}._keys == {keys} and (d := {v}._data).shape == "
-            f"{tuple(data.shape)} and d.strides == {tuple(data.strides)} and {v}.dtype is {self.constant(tensor.dtype)}"
+        kind = (
+            f"type({v}) is {self.constant(type(tensor))} and {v}._keys == {keys} and "
+            f"{v}.dtype is {self.constant(tensor.dtype)}"
             + (f" and {v}._edge is {'' if leaf else 'not '}None" if keys & AUTOGRAD else "")
             + ("" if tensor.__dict__ else f" and not {v}.__dict__")
         )
+        form = f"((d := {v}._data).shape, d.strides, {v}.dtype, {keys})"
+        self.loose[at.path] = Loose(v, len(self.lines), kind, form, len(self.tensors) - 1)
+        self.require(f"{kind} and (d := {v}._data).shape == {tuple(data.shape)} and d.strides == {tuple(data.strides)}")
         if keys & WRAPPERS:
             fix = "Apply vmap, grad or the dims inside the compiled function."
             self.forbid(at, f"`{at.path}` belongs to a transform, or has first-class dims", fix)

@@ -10,6 +10,7 @@ from ..._base.errors import WorkbenchError
 from ..._base.location import Site, describe
 from ..._dispatch import keys as K
 from ..._dispatch import local
+from ..cache.signatures import Unplannable
 from ..plan.check import run_checked
 from ..plan.interpreter import run_unfused
 from ..plan.plans import Plan, plan_for
@@ -75,6 +76,14 @@ class RecordedCall:
             finally:
                 self.recorder.close()
                 self._hand_back(context, inside, outside)
+
+    def require_repeatable(self) -> None:
+        if self.flushes:
+            raise Unplannable(*self.flushes[0])
+        if self.recorder.check:
+            raise Unplannable("check=True compares every call with eager", "drop check=True once it passes")
+        if self.changed_state:
+            raise Unplannable("it leaves grad mode or other local state changed", "use a `with` block")
 
     def _hand_back(self, context: Context, inside: local.State, outside: local.State) -> None:
         """What the call set for good, such as grad mode or a user's own variable, holds after it."""

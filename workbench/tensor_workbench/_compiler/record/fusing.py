@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from tensor_workbench_kernels.layout import Layout
@@ -17,6 +17,7 @@ from ..plan.plans import Plan, plan_for
 from ..routine.graph import Graph
 from ..routine.tracing import Tracer
 from ..source import Source
+from ..tape import Tape
 from .segment import Lazy, Segment
 
 T = TypeVar("T")
@@ -56,8 +57,12 @@ class Fusing:
             or not all(may_be_counter(b.array) for b in captured.values() if b.value != b.input)
         ):
             raise Unplannable("an operator hands out, or writes to, an array of its own")
-        self.plan = plan_for(tape, self.name, shared=not unknowns_in(tape))
         arrays = [self.arrays.get(b.input) or source.constant(b.array) for b in self.segment.inputs.values()]  # type: ignore[arg-type]
-        self.plan.call_from(source, [*arrays, *map(source.constant, self.segment.numbers)], self._reports)
+        self.call(source, tape, [*arrays, *map(source.constant, self.segment.numbers)])
         numbers = {id(tensor): number for tensor, number in waiting}
         return lambda tensor: f"o{numbers[id(tensor)]}"
+
+    def call(self, source: Source, tape: Tape, operands: Sequence[str]) -> None:
+        """Add the lines that leave the tape's outputs in `o0`, `o1` and so on."""
+        self.plan = plan_for(tape, self.name, shared=not unknowns_in(tape))
+        self.plan.call_from(source, operands, self._reports)

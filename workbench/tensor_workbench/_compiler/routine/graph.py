@@ -59,15 +59,15 @@ class Graph(Shared):
     def __init__(self, template: Template, derivation: Derivation | None, choose: Any, is_compiled: bool) -> None:
         """`choose(trace)` calls `trace` with a tracer, and gives that tracer and the result."""
         self._template, self._derivation, self._choose, self.is_compiled = template, derivation, choose, is_compiled
-        self._evaluate: Callable[..., Template] | None = None
+        self._evaluator: tuple[list[int], Callable[..., Template]] | None = None
         self.unknowns = tuple(derivation.unknowns) if derivation else ()
         self._plans = Plans(self._plan, patience=1, quickly=16, most=256)
 
     def template(self, sizes: tuple[Any, ...]) -> Template:
         if self._derivation is None:
             return self._template
-        self._evaluate = self._evaluate or evaluator(self._derivation, self._template)
-        return self._evaluate(*sizes)
+        needed, evaluate = self._evaluator = self._evaluator or evaluator(self._derivation, self._template)
+        return evaluate(*[sizes[i] for i in needed])
 
     def backward(self, node: Node, grads: list[Any], needed: list[bool] | None, retain: bool) -> Any:
         """The gradient for each edge, or None if this takes the general route. `needed` is None if all are."""

@@ -17,6 +17,7 @@ from ..._core.layout import Size, has_repeats
 from ..._core.tensor import Tensor, base_of, fresh, storage_of
 from ..._dispatch.keys import RECORD
 from ..cache.signatures import Unplannable
+from ..record.hazards import overlap
 from ..source import Source, listed
 from .template import Survey
 from .tracing import PLAIN, Input, Tracer
@@ -31,6 +32,14 @@ def is_plain_target(tensor: Tensor) -> bool:
     if type(data) is np.ndarray and not data.flags.writeable:
         return False
     return storage is None or not (storage.copies or (storage.lends_data and base_of(tensor)._is_data))
+
+
+def refuse_hard_writes(source: Source, inputs: Sequence[Input], every: bool = False) -> None:
+    """Add a line that misses unless each written input, or `every` one, is a plain target that overlaps no other."""
+    if written := tuple(i for i, each in enumerate(inputs) if every or each.writes):
+        checks = " and ".join(f"{source.constant(is_plain_target)}({inputs[i].text})" for i in written)
+        apart = f"{source.constant(overlap)}({listed(each.text for each in inputs)}, {source.constant(written)})"
+        source.lines.append(f"if not ({checks}) or {apart}: return MISS")
 
 
 def _is_whole(view: Tensor) -> bool:

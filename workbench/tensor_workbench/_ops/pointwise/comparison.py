@@ -10,6 +10,7 @@ from ... import _primitives as P
 from ..._base import dtypes
 from ..._base.dtypes import BOOLEAN, FLOATING, INTEGER
 from ..._base.errors import ArgumentError, DTypeError
+from ..._core.layout import is_int
 from ..._core.methods import expose
 from ..._core.tensor import Operand, Tensor
 from ..promotion import (
@@ -34,8 +35,8 @@ def ordered(*operands: Any) -> Any:
 
 def _comparable(input: Operand, other: Operand) -> Any:
     """A number that the tensor's integer dtype cannot hold is compared by value, not wrapped."""
-    narrow = isinstance(input, Tensor) and type(other) is int and input.dtype._category == INTEGER
-    if narrow and other not in int_range(input.dtype):  # type: ignore[union-attr]
+    narrow = isinstance(input, Tensor) and is_int(other) and input.dtype._category == INTEGER
+    if narrow and not (held := int_range(input.dtype))[0] <= other <= held[-1]:  # type: ignore[union-attr,operator]
         return pair(cast(input, dtypes.float64), other)  # type: ignore[arg-type]
     x, y = pair(input, other)
     if not isinstance(y, Tensor) and x.dtype.is_floating_point and x.itemsize < 4:
@@ -187,8 +188,8 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
         raise ArgumentError("give at least one of min and max")
     if input.dtype._category == INTEGER:  # A bound beyond the dtype's range binds nothing, and must not wrap.
         held = int_range(input.dtype)
-        min = as_number(builtins.max(min, held[0]), input.dtype) if type(min) is int else min
-        max = as_number(builtins.min(max, held[-1]), input.dtype) if type(max) is int else max
+        min = as_number(builtins.max(min, held[0]), input.dtype) if is_int(min) else min
+        max = as_number(builtins.min(max, held[-1]), input.dtype) if is_int(max) else max
     x, *bounds = ordered(*promote(input, *[bound for bound in (min, max) if bound is not None]))
     x = x if min is None else P.clamp_min(x, bounds[0])
     return x if max is None else P.clamp_max(x, bounds[-1])

@@ -10,6 +10,7 @@ from ..._dispatch import local
 
 Outline = tuple[Any, ...]
 _FULL, _FAILURE, _FREELY, _REPLAYS_PER_REFUND, _FIRST_GIFT = 24, 8, 2, 100, 4096
+_PATIENCE = 4
 _KEPT = (int, float, bool, type(None))
 
 
@@ -36,11 +37,12 @@ class Budget:
     def __init__(self) -> None:
         self._left, self._spent, self._replays = _FULL, 0, 0
         self._asked, self._next_gift = 0, _FIRST_GIFT
+        self._waited, self._patience = 0, _PATIENCE
         self._recent: deque[Outline] = deque(maxlen=32)
         self._tried: set[Any] = set()
 
-    def allows(self, seen: Outline, replays: int, static: bool) -> bool:
-        """New sizes alone do not earn one, since following serves them all, unless they keep coming back."""
+    def allows(self, seen: Outline, replays: int, static: bool, has_family: bool) -> bool:
+        """New sizes earn one if they keep coming back, and otherwise ever more seldom: two make a family."""
         self._asked += 1
         if self._asked >= self._next_gift:
             self._left, self._next_gift = max(self._left, 1), 4 * self._next_gift
@@ -51,8 +53,11 @@ class Budget:
             return False
         repeats, kind = self._recent.count(seen), _without_numbers(seen)
         self._recent.append(seen)
-        if not (static or self._spent < _FREELY or repeats >= 2 or seen in self._tried or kind not in self._tried):
+        self._waited += not has_family
+        is_new = self._spent < _FREELY or kind not in self._tried
+        if not (static or is_new or repeats >= 2 or seen in self._tried or self._waited >= self._patience):
             return False
+        self._patience, self._waited = self._patience * (2 if self._waited >= self._patience else 1), 0
         if len(self._tried) > 8 * _FULL:
             self._tried.clear()
         self._tried |= {seen, kind}

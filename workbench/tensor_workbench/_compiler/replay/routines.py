@@ -1,9 +1,11 @@
-"""The replay tier: one generated function that does all that a recorded call did, without the user's Python."""
+"""The generated function of a replay, and the one that repeats a recorded call exactly."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
+
+from tensor_workbench_kernels.sizes import Derivation
 
 from ..._core.tensor import Tensor, version_of
 from .. import tape as T
@@ -15,8 +17,21 @@ from ..routine.tracing import Input
 from ..source import Source, listed
 
 
-class Replay:
-    """`run(tensors)` takes the tensors that the guards found, and gives the result or `MISS`.
+def conclude(
+    source: Source, inputs: Sequence[Input], grads: Sequence[Any], tracer: Any, result: Any,
+    is_older: Callable[[Any], bool], stores: Sequence[tuple[str, Any]] = (), derivation: Derivation | None = None,
+) -> None:  # fmt: skip
+    """Write all that a traced call did. `grads` are as they were before it, and `stores` are its other assignments."""
+    changed = [each for each, grad in zip(inputs, grads, strict=True) if each.tensor._grad is not grad]
+    stores = [*stores, *[(f"{each.text}._grad", each.tensor._grad) for each in changed]]
+    routine = Routine(source, inputs, (result, [value for _, value in stores]))
+    routine.run(tracer, compiled_graph, derivation)
+    assignments = [f"{target} = {routine.rebuild(value, is_older)}" for target, value in stores]
+    source.lines += [*assignments, f"return {routine.rebuild(result, is_older)}"]
+
+
+class Exact:
+    """Its function takes the tensors that the guards found, and gives the result or `MISS`.
 
     To its routine it is a tracer whose work is done already.
     """
@@ -36,12 +51,7 @@ class Replay:
         read = set(map(id, segment.arrays if segment else ()))
         self.unread = [i for i, tensor in enumerate(tensors) if id(tensor._data) not in read]
         inputs = [Input(f"t{i}", x, x._edge, version_of(x) - (i in self.written)) for i, x in enumerate(tensors)]
-        changed = [i for i, tensor in enumerate(tensors) if tensor._grad is not grads[i]]
-        routine = Routine(source, inputs, (result, [tensors[i]._grad for i in changed]))
-        routine.run(self, compiled_graph)  # type: ignore[arg-type]
-        stores = [f"t{i}._grad = {routine.rebuild(tensors[i]._grad)}" for i in changed]
-        returned = routine.rebuild(result, snapshot.holds)
-        source.lines += [*stores, f"return {returned}"]
+        conclude(source, inputs, grads, self, result, snapshot.holds)
         self.function: Callable[[], Callable[..., Any]] = lambda: source.function(["tensors"])
         del self._segment
 

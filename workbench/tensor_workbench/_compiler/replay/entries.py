@@ -1,0 +1,118 @@
+"""The replays that a compiled function has, and how a call that ran its Python adds to them."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Container
+from typing import Any, NamedTuple
+
+from tensor_workbench_kernels import memory
+from tensor_workbench_kernels.locks import process_lock
+
+from ..._base import kinds
+from ..cache.signatures import Unplannable
+from ..guards.snapshot import Guard, Snapshot
+from ..history import reason
+from ..record.call import RecordedCall
+from .budget import Budget
+from .family import Family, Unready
+from .routines import Exact
+
+_MOST_ENTRIES, _MOST_FAMILIES, _MOST_GUARDS = 32, 8, 8
+_LARGE_GUARD = 1000
+_lock = process_lock()  # For the entries of all compiled functions.
+
+
+class Entry(NamedTuple):
+    check: Callable[..., Any]
+    replay: Callable[..., Any]
+    data: kinds.Call
+    guard: Guard
+    family: Family | None = None
+
+
+class Entries:
+    def __init__(self, name: str, static: bool) -> None:
+        """If `static`, each size and number has an entry of its own."""
+        self._name, self._static = name, static
+        self.all: tuple[Entry, ...] = ()  # Exact ones, the latest first, then families. Replaced whole, for threads.
+        self.guards: deque[Guard] = deque(maxlen=_MOST_GUARDS)  # Of the latest walks, to explain the next miss.
+        self.reasons: list[kinds.Reason] = []  # Why the last call that was walked could not replay.
+        self.budget = Budget()
+        self.age = 0  # The followed calls since one was added.
+
+    def known(self) -> list[Guard]:
+        with _lock:
+            return list({id(guard): guard for guard in (*self.guards, *[each.guard for each in self.all])}.values())
+
+    def remember(self, state: Snapshot, refusal: list[kinds.Reason] | None = None) -> None:
+        """Note a walk that made no entry."""
+        if refusal:
+            self.budget.failed()
+            self.reasons = refusal
+        with _lock:
+            self.guards.appendleft(state.guard())
+
+    def keep(self, is_kept: Callable[[Entry], bool]) -> None:
+        with _lock:
+            self.all = tuple(filter(is_kept, self.all))
+
+    def drop_unused(self, used: Container[int]) -> None:
+        """One that has not replayed only slows the rest. `used` has the ids of the data of those that have."""
+        self.keep(lambda entry: id(entry.data) in used)
+
+    def record(self, call: RecordedCall, state: Snapshot, unready: Unready | None) -> Any:
+        """Make the call. Then add an entry that replays it, teach it to its family, or note why neither can be."""
+        grads = [tensor._grad for tensor in state.tensors]
+        lesson = unready and unready.is_due and unready.family.lesson(state, unready.signature)
+        for array in state.arrays:
+            call.recorder.shared.add(array)
+        with state.rates_as_tensors():
+            result = call.call(*state.call)
+        try:
+            call.require_repeatable()
+            if not (reasons := state.changes(replaced := state.replaced())):
+                if lesson:
+                    lesson()
+                elif replaced:
+                    self._add_family(state, state.moved(replaced), state.changes({}) or [_ASSIGNS])
+                else:
+                    reasons = self._add_exact(state, Exact(state, grads, call.only, result), call)
+        except Unplannable as refusal:
+            reasons = [*state.reasons, reason(*refusal.args)]
+        if reasons:
+            self.remember(state, reasons)
+        return result
+
+    def _add_exact(self, state: Snapshot, exact: Exact, call: RecordedCall) -> list[kinds.Reason]:
+        if (guard := state.guard(exact.written, exact.unread)).reasons:
+            return guard.reasons
+        if len(guard.facts) > _LARGE_GUARD:  # Python's compiler needs room, which idle buffers can give.
+            memory.release()
+        data: kinds.Call = {"outcome": "replay", "kernels": call.only.plan.summary if call.only else []}
+        entry = Entry(guard.check, exact.function(), data, guard)
+        self._add_family(state, frozenset(), [])
+        with _lock:
+            self.guards.appendleft(guard)
+            families = [each for each in self.all if each.family]
+            others = [each for each in self.all if not each.family][: _MOST_ENTRIES - len(families) - 1]
+            self.all, self.reasons, self.age = (entry, *others, *families), [], 0
+        return []
+
+    def _add_family(self, state: Snapshot, free: frozenset[str], reasons: list[kinds.Reason]) -> None:
+        """It leaves free whatever differs from the entries that are otherwise alike. `reasons` say what it assigns."""
+        alike = [(entry, found) for entry in self.all if (found := state.varies_from(entry.guard)) is not None]
+        kin = [entry.family for entry, _ in alike if entry.family]
+        free = frozenset() if self._static else free.union(*[x for _, x in alike], *[family.free for family in kin])
+        if not (free or reasons) or (not self._static and any(family.free == free for family in kin)):
+            return
+        family = Family(self._name, state, free, reasons)
+        entry = Entry(family.guard.check, family.replay, family.data, family.guard, family)
+        with _lock:
+            self.guards.appendleft(family.guard)
+            older = [each for each in self.all if each.family and (each.family.replays or each.family not in kin)]
+            exact = [each for each in self.all if not each.family]
+            self.all, self.reasons, self.age = (*exact, *older[1 - _MOST_FAMILIES :], entry), reasons, 0
+
+
+_ASSIGNS = reason("it assigns to an attribute or an item", "")

@@ -1,0 +1,189 @@
+"""Replay for calls whose sizes or numbers vary, or that assign to attributes and items.
+
+The user's function is traced on a double of its state, with unknowns for what varies. Each of its decisions on them
+becomes a guard, like any of the planner's. The tape that comes out is then planned for each class of sizes.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tensor_workbench_kernels.sizes import Derivation, unknowns_in
+
+from ..._base import kinds
+from ..._base.location import is_library
+from ..._core.tensor import Tensor
+from ..._dispatch import keys as K
+from ..._dispatch import local
+from ...optim.optimizer import rates_as_tensors
+from .. import tape as T
+from ..cache.generic import Shared, evaluator
+from ..cache.plans import DUE, Plans
+from ..cache.signatures import Unplannable, argument, is_form
+from ..guards.snapshot import Guard, Snapshot
+from ..guards.stores import Contents
+from ..plan.plans import Plan, plan_for
+from ..record.fusing import Fusing
+from ..routine.results import refuse_hard_writes
+from ..routine.tracing import PLAIN, Input, trace
+from ..source import MISS, Source, listed
+from .double import Double
+from .routines import conclude
+
+_PATIENCE = 6
+# A trace costs many calls' time. One that fails, or that needs a size's very value, is seldom the last to do so.
+_CREDIT, _WASTED, _REPLAYS_PER_CREDIT = 8, 4, 256
+
+
+class Unready(Exception):
+    """A family's guard holds, but the call must run its Python: to be traced if `is_due`, or since `plan` is new."""
+
+    def __init__(self, family: Family, signature: Any = None, is_due: bool = False, plan: Plan | None = None) -> None:
+        self.family, self.signature, self.is_due, self.plan = family, signature, is_due, plan
+
+
+class Family(Shared):
+    """The calls that one guard admits when it leaves the facts at the paths in `free` to a signature."""
+
+    def __init__(self, name: str, state: Snapshot, free: frozenset[str], reasons: list[kinds.Reason]) -> None:
+        """`reasons` name what the call assigns, for as long as it cannot replay."""
+        self.name, self.free, self.reasons = name, free, reasons
+        self.guard: Guard = state.guard_except(free)
+        self.data: kinds.Call = {"outcome": "replay", "kernels": []}
+        self.replays = self._misses = self._spent = 0
+        self._routines = Plans(None, _PATIENCE, quickly=_CREDIT, most=1024)
+
+    def replay(self, found: tuple[Any, ...]) -> Any:
+        routine = self._routines.get(found[-1]) or self._routines.recall(found[-1])
+        if routine is None or routine is DUE:
+            self._misses += 1
+            raise Unready(self, found[-1], routine is DUE and self._may_trace())
+        result = routine(found)
+        self.replays += result is not MISS
+        return result
+
+    def _may_trace(self) -> bool:
+        return self._spent < _CREDIT + self.replays // _REPLAYS_PER_CREDIT
+
+    @property
+    def is_hopeless(self) -> bool:
+        return not self._may_trace() and self.replays < self._misses
+
+    def lesson(self, state: Snapshot, signature: Any) -> Callable[[], None]:
+        """Copy the state before a call. What this gives traces the copy, once the real call has proved it safe."""
+        self._spent += _WASTED
+        walk = state.walk
+        try:
+            numbers = [walk.loose[path].variable for path in self.free if walk.loose[path].tensor is None]
+            doubles = [Double(walk, state.call, [walk.homes[variable] for variable in numbers])]
+        except (Unplannable, LookupError, TypeError, ValueError, RecursionError):
+            return lambda: None
+        # Another thread may have changed something meanwhile, and `type(n)` would tell an unknown from a number.
+        if (self.guard.check(*state.call[1:]) or [None])[-1] != signature or (self.free and "__class__" in walk.names):
+            return lambda: None
+
+        def traced(signature: Any, derivation: Derivation | None) -> Callable[..., Any]:
+            if not doubles:
+                raise Unplannable("a double serves one trace")
+            routine = self._routine(
+                state, doubles.pop(), dict(zip(sorted(self.free), signature, strict=True)), derivation
+            )
+            self._spent -= 0 if derivation and derivation.pins else _WASTED - 1
+            return routine
+
+        return lambda: self._routines.add(signature, traced) and None
+
+    def _routine(self, state: Snapshot, double: Double, free: dict[str, Any], derivation: Derivation | None) -> Any:
+        walk, source, tracer = state.walk, Source(), _Sizing(self, derivation)
+        rates = {id(rate): object.__new__(Tensor) for rate in walk.rates.values()}
+        tensors = [rates[id(x)] if id(x) in rates else double.of(x) for x in walk.tensors[1:]]
+        forms = list(state.forms[1:])
+        for path, item in free.items():
+            if is_form(item):
+                forms[walk.loose[path].tensor - 1] = item  # type: ignore[operator]
+            else:
+                double.put(walk.homes[walk.loose[path].variable], argument(item, "", None))  # type: ignore[arg-type]
+        for i, (tensor, form) in enumerate(zip(tensors, forms, strict=True), 1):
+            if form[3] & ~PLAIN:
+                raise Unplannable("a tensor is not a plain one")
+            tensor._data, tensor.dtype, tensor._keys = tracer.input(form, f"t{i}._data"), form[2], form[3] | K.RECORD
+        for rate in rates.values():
+            rate._edge = rate._grad = rate._storage = rate._view = rate._wrapped = None
+        inputs = [Input.of(f"t{i}", tensor) for i, tensor in enumerate(tensors, 1)]
+        grads, tables = [tensor._grad for tensor in tensors], list(walk.tables.values())
+        contents = [
+            Contents(double.table(each.table), each.keys) if double.has(each.table) else None for each in tables
+        ]
+
+        def run() -> Any:
+            rates_as_tensors.set({id(double.table(walk.objects[k][0])): rates[id(x)] for k, x in walk.rates.items()})
+            function, args, kwargs = double.call
+            return function(*args, **kwargs)
+
+        with (derivation or Derivation()).exposed(lambda file: not is_library[file]):
+            result = trace(tracer, local.get(), run)
+        if tracer.has_failed or any(each.tensor._edge is not each.edge for each in inputs):
+            raise Unplannable("the function needs a value, or gives an input a new history")
+        stores = [
+            (f"found[{len(walk.tensors) + i}][{key!r}]", each.table[key])
+            for i, each in enumerate(contents)
+            for key in (each.replaced() if each else ())
+        ]
+        source.lines.append(f"{listed(f't{i}' for i in range(len(walk.tensors)))} = found[:{len(walk.tensors)}]")
+        refuse_hard_writes(source, inputs, every=state.rebinds)
+        for i in walk.exact_rates:  # An optimizer that did not take the tensor may have taken the float.
+            if not tracer.reads(tensors[i - 1]):
+                source.lines.append(f"if t{i}._data != {source.constant(walk.tensors[i]._data)}: return MISS")
+        tracer.place = len(source.lines)
+        conclude(source, inputs, grads, tracer, result, double.holds, stores, derivation)
+        return source.function(["found"])
+
+
+class _Sizing(Fusing):
+    """Its routine looks the plan up by the sizes, so that a new class of them needs no new trace."""
+
+    is_real = True
+
+    def __init__(self, family: Family, derivation: Derivation | None) -> None:
+        super().__init__(family.name)
+        self._family, self._derivation = family, derivation
+        self.has_failed = False
+        self.place = 0  # Among the routine's lines, the last before it changes anything.
+
+    def take(self, op: Any, handler: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        try:
+            return super().take(op, handler, args)
+        except Exception:  # The user's code may catch it.
+            self.has_failed = True
+            raise
+
+    def reads(self, tensor: Tensor) -> bool:
+        value = tensor._data.buffer.input
+        return any(ref.value == value for node in self.segment.nodes for ref in T.refs(node))
+
+    def call(self, source: Source, tape: T.Tape, operands: Sequence[str]) -> None:
+        needed, tape_for = evaluator(derivation := self._derivation or Derivation(), tape)
+        sizes = tuple(derivation.unknowns[i] for i in needed)
+        make = functools.partial(_planned, self.name, tape_for, len(operands))
+        find = functools.partial(_plan_at, self._family, plans := Plans(make, patience=1, quickly=24, most=512))
+        known, key = source.constant(plans.get), source.constant(sizes)
+        found = f"if (plan := {known}({key}) or {source.constant(find)}({key})) is None: return MISS"
+        source.lines.insert(self.place, found)
+        source.lines.append(f"{listed(f'o{i}' for i in range(len(tape.outputs)))} = plan[0]({', '.join(operands)})")
+
+
+def _planned(name: str, tape_for: Any, count: int, sizes: Any, derivation: Derivation | None) -> tuple[Any, Plan]:
+    tape, source, operands = tape_for(*sizes), Source(), [f"x{i}" for i in range(count)]
+    (plan := plan_for(tape, name, shared=not unknowns_in(tape))).call_from(source, operands)
+    source.lines.append(f"return {listed(f'o{i}' for i in range(len(tape.outputs)))}")
+    return source.function(operands), plan
+
+
+def _plan_at(family: Family, plans: Plans, sizes: Any) -> Any:
+    attempts, found = plans.attempts, plans.find(sizes)
+    if found and plans.attempts != attempts:
+        family.data["kernels"] = found[1].summary
+        raise Unready(family, plan=found[1])
+    return found
