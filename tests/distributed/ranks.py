@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import importlib
+import math
 import os
 import signal
 import sys
@@ -117,6 +118,24 @@ def trainer(rank, size, compiled):
 
 def batch(number, size):
     return wb.randn(size, 4, 4, dtype=wb.float64, generator=wb.Generator().manual_seed(number))
+
+
+def compiled_collectives(rank, size):
+    def exchange(x, parts):
+        y = x.exp() * (dist.get_rank() + 1)
+        dist.all_reduce(y)
+        dist.all_gather(parts, y[0] + rank)
+        dist.broadcast(x, 0)
+        return y / dist.get_world_size() + parts[-1]
+
+    compiled = wb.compile(exchange, fullgraph=True)
+    # The first rank alone compiles, so each call of its must make the very collectives that an eager one does.
+    for rows in [3] * 5 + list(range(4, 24)):
+        x, parts = wb.full((rows, 2), rank / 2), [wb.empty(2) for _ in range(size)]
+        total = sum(math.exp(r / 2) * (r + 1) for r in range(size))
+        assert_close((exchange if rank else compiled)(x, parts), wb.full((rows, 2), total / size + total + size - 1))
+        assert_close((x, parts), (wb.zeros(rows, 2), [wb.full((2,), total + r) for r in range(size)]))
+    assert rank or compiled.stats.replays > 10, compiled.stats
 
 
 def training(rank, size):

@@ -46,6 +46,7 @@ _RESTING = reason(
     "its operators ran at once, since fusing so little work would cost more than it saves",
     "give it larger batches, or read values less often",
 )
+_REPORTED_ONCE = ("transfer", "distributed.")  # A device's errors, and those between ranks.
 _SHOWN = "<shown>"  # The keyword under which an observed call brings its event.
 _frame = sys._getframe
 
@@ -102,7 +103,9 @@ class Compiled:
                     continue
                 except MemoryError as error:
                     raise self._out_of_memory(error) from None
-                except WorkbenchError:  # Nothing was changed yet, and following raises it at its own line.
+                except WorkbenchError as error:  # Nothing was changed yet, and following raises it at its own line.
+                    if error.operator.startswith(_REPORTED_ONCE):
+                        raise
                     return self._rerun(args, kwargs, start, shown, may_record=False)
                 if result is not MISS:
                     history, caller = self._history, _frame(1)

@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from .._base.errors import WorkbenchError
+from .._dispatch.keys import META
 
 READ = "Python read a tensor's values", "return the tensor and read it outside, or choose with wb.where instead of `if`"
 UNEVEN = "a shape depends on the data", "keep the shape fixed with wb.where"
+FAKE = "describe its results with register_fake"
 
 
 class GraphBreakError(WorkbenchError, RuntimeError):
@@ -33,6 +35,6 @@ def why_it_runs_now(op: Any) -> tuple[str, str, bool]:
     if op.name in ("prim.read", "prim.nonzero"):
         return *(READ if op.name == "prim.read" else UNEVEN), True
     name = op.name.removeprefix("prim.")
-    if "::" in name:
-        return f"{name} has a kernel that the compiler cannot see into", "", True
+    if "::" in name and (op.mutates or not op.latest(META)):
+        return f"{name} has a kernel that the compiler cannot see into", "" if op.mutates else FAKE, True
     return f"{name} ran at once, because it may raise or its tensors are not plain ones", "", False

@@ -6,7 +6,7 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -102,7 +102,7 @@ def as_int(value: Any, what: str) -> Any:
         raise ArgumentTypeError(f"{what} must be an integer, not {type_name(value)}") from None
 
 
-def is_int(value: Any) -> bool:
+def is_int(value: Any) -> TypeGuard[int]:
     """Whether it is a plain `int`, or the unknown that stands for one while a plan is made."""
     return value.__class__ is int
 

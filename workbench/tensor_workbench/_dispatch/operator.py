@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import inspect
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -64,6 +64,8 @@ class Table(dict[int, Kernel]):
 
 class Operator:
     """A name, a signature and the kernels registered for it. `call` is the function that dispatches."""
+
+    mutates: Sequence[str] = ()  # For a user's operator or a collective, the parameters that it writes to.
 
     def __init__(self, name: str, prototype: Callable[..., Any] | inspect.Signature, public: bool = True) -> None:
         self.name, self.public = name, public

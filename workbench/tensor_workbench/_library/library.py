@@ -47,8 +47,6 @@ class Handle:
 
 
 class UserOperator(Operator):
-    mutates: Sequence[str] = ()
-
     @property
     def default(self) -> Self:
         return self
@@ -73,7 +71,7 @@ def _backend_kernel(op: Operator, function: Any) -> Kernel:
         if K.keys_in((*args, *kwargs.values())) & K.CUDA:
             raise DispatchError(f"{name} takes NumPy arrays, so it runs on the cpu; register a kernel for cuda")
         for parameter, value in op.schema.named(args, kwargs):
-            if parameter in getattr(op, "mutates", ()):
+            if parameter in op.mutates:
                 trees.map_tensors(count_write, value)
         arrays, named = trees.map_tensors(P.read, (args, kwargs))
 

@@ -1,4 +1,4 @@
-"""Collectives. Each is an operator, so it shows in traces and a compiled function stops for it."""
+"""Collectives. Each is an operator, so it shows in traces and can be a step of a compiled plan."""
 
 from __future__ import annotations
 
@@ -33,6 +33,7 @@ class ReduceOp(enum.Enum):
 
 def _operator(kernel: F) -> F:
     op = Operator(f"distributed.{kernel.__name__}", kernel)
+    op.mutates = op.schema.names[:1] if kernel.__name__.startswith(("all_", "broadcast", "reduce_")) else ()
     op.register(K.EXPLICIT, kernel)
     op.register(K.AUTOGRAD, None, reason="collectives record no history")
     return cast(F, op.call)

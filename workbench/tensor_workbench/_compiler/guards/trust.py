@@ -38,7 +38,11 @@ _PURE_PARTS = _words(
     array_api autograd backends compiler dim distributions fft func library linalg nn ops optim overrides special
     utils"""
 )
-_PURE_FUNCTIONS = _words("diff is_available sym_float sym_int sym_ite sym_max sym_min sym_not sym_sqrt sym_sum")
+_PURE_FUNCTIONS = _words(
+    """diff is_available sym_float sym_int sym_ite sym_max sym_min sym_not sym_sqrt sym_sum all_gather
+    all_gather_into_tensor all_reduce broadcast reduce_scatter reduce_scatter_tensor get_rank get_world_size
+    is_initialized ReduceOp"""
+)
 _IMPURE_FUNCTIONS = _words(
     """set_num_threads get_num_threads set_printoptions seed as_torch SummaryWriter set_detect_anomaly detect_anomaly
     set_default_tensor_type reset torch_home get_dir set_dir download_url_to_file load_state_dict_from_url"""

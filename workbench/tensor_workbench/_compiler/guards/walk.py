@@ -23,6 +23,7 @@ from ..._core.tensor import Tensor, fresh
 from ..._dispatch import operator as dispatcher
 from ..._dispatch.keys import AUTOGRAD, SUBCLASSES, WRAPPERS
 from ..._ops.random import default_generator
+from ...distributed._groups import ProcessGroup, group
 from ...optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 from ..routine.tracing import user_kernels
 from . import trust
@@ -107,12 +108,12 @@ class Walk(ObjectWalk):
         self.words.update(key for table in (*optimizer.param_groups, *optimizer.state.values()) for key in _keys(table))
         if trust.passes_rate_on(optimizer) and not readers and _READS_RATES.isdisjoint(self.names):
             self.rate_holders |= {id(optimizer.param_groups), *map(id, optimizer.param_groups)}
-            for group in optimizer.param_groups:
-                kinds = {(parameter.dtype, parameter.is_cpu) for parameter in group["params"]}
-                if isinstance(group.get("lr"), float) and len(kinds) == 1:
+            for options in optimizer.param_groups:
+                kinds = {(parameter.dtype, parameter.is_cpu) for parameter in options["params"]}
+                if isinstance(options.get("lr"), float) and len(kinds) == 1:
                     [(dtype, on_cpu)] = kinds
                     if on_cpu and dtype.is_floating_point:
-                        self.rate_dtypes[id(group)] = dtypes.for_computing(dtype)
+                        self.rate_dtypes[id(options)] = dtypes.for_computing(dtype)
         for hooks in (_global_optimizer_pre_hooks, _global_optimizer_post_hooks):
             if hooks:
                 fix = "Remove the hook, or register it on the optimizers that need it."
@@ -191,6 +192,9 @@ class Walk(ObjectWalk):
         elif (operator := trust.operator_of(value)) is not None:
             self.called.add(operator.name)
             self.labelled(value, self.pin(value, at))
+        elif kind is ProcessGroup:  # Its members never change, but this rank may leave it.
+            self.pin(value, at, "object")
+            self.follow(value.rank(), f"{at.variable}.rank()", f"{at.path}.rank()", Place("", at.path))
         elif issubclass(kind, enum.Enum):
             self.require(f"{at.variable} is {self.constant(value)}")
             at = self.note(at, "value", f"{kind.__name__}.{value._name_}", id(value))
@@ -298,6 +302,8 @@ class Walk(ObjectWalk):
             _, custom, short = name.partition("::")
             if (not custom or name in self.called or short.partition(".")[0] in self.names) and self.once(index):
                 self.queue.append((kernel, Place(self.constant(kernel), f"<{name or 'fallback'} kernel>")))
+        if not self.called.isdisjoint(("get_rank", "get_world_size", "is_initialized")) and self.once("<world>"):
+            self.follow(group.WORLD, f"{self.constant(group)}.WORLD", "the process group", Place("", ""))
         if not self.called.isdisjoint(("manual_seed", "initial_seed")) and self.once("<seed>"):
             seed = f"{self.constant(default_generator)}._seed"
             self.follow(default_generator._seed, seed, "wb.initial_seed()", Place("", ""))

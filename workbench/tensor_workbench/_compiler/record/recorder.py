@@ -5,6 +5,7 @@ It lies below autograd and the transforms, so all that it ever sees is primitive
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -28,11 +29,12 @@ from ..._dispatch.operator import Kernel, Operator, register_fallback
 from ..._primitives.formula import FACTORY, Formula
 from ..._primitives.views import View
 from .. import tape as T
-from ..errors import READ, UNEVEN, CompileError
+from ..errors import FAKE, READ, UNEVEN, CompileError
 from ..plan.interpreter import seen
 from ..routine.tracing import active
 from ..tape import Node, Ref
 from .hazards import catches_errors
+from .opaque import as_step, can_be_step, is_collective
 from .segment import UNFUSED, Lazy, Recorder, RunNow, Segment, unrecorded
 
 _LONGEST = 200_000
@@ -188,7 +190,8 @@ def _read(segment: Segment, op: Primitive, x: Tensor) -> None:
 def _other(segment: Segment, op: Operator, *args: Any, **kwargs: Any) -> None:
     if op.name == "prim.nonzero":
         raise RunNow(*UNEVEN)
-    raise RunNow(f"{op.name.removeprefix('prim.')} has a kernel that the compiler cannot see into")
+    fix = FAKE if "::" in op.name and not (op.mutates or op.latest(K.META)) else ""
+    raise RunNow(f"{op.name.removeprefix('prim.')} has a kernel that the compiler cannot see into", fix)
 
 
 _HANDLERS: dict[Any, Callable[..., Any]] = {
@@ -222,12 +225,18 @@ def record(op: Operator, below: Kernel) -> Kernel:
     for own in map(op.latest, (K.CPU, K.CUDA)):
         if own and own.site and not is_library[own.site[0].co_filename]:  # The user has replaced its kernel.
             handler = _other
+    is_opaque = "::" in op.name or is_collective(op.name)
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         recorder = active.get() if local.get().included & K.RECORD else None
         if recorder is not None and type(recorder) is not Recorder:
-            return recorder.take(op, handler, args)
-        if recorder is not None and not recorder.closed:  # A task begun in the call may outlive it.
+            return recorder.take(op, functools.partial(as_step, below, kwargs) if is_opaque else handler, args)
+        if recorder is not None and recorder.closed:  # A task begun in the call may outlive it.
+            recorder = None
+        if recorder is not None and is_opaque and can_be_step(op, args, kwargs):
+            recorder.met_step = True
+            recorder.flush()
+        elif recorder is not None:
             segment = recorder.segment
             try:
                 result = handler(segment, op, *args, **kwargs)

@@ -71,6 +71,7 @@ class Segment:
         self.zeros: set[int] = set()
         self.patches_of_zeros: dict[int, Node] = {}
         self.memories = Memories()
+        self.lent: list[Ref] = []  # What a user's kernel was given or gave. It may keep them, so they must not change.
         self.urgent = False
         self.failure = ""
 
@@ -160,6 +161,8 @@ class Segment:
                 owners[buffer.value] = buffer
             ref = Ref(buffer.value, data.shape, data.strides, data.offset)
             waiting.append((tensor, outputs.setdefault(ref, len(outputs))))
+        for ref in self.lent:
+            outputs.setdefault(ref, len(outputs))
         stores = [(b.input, b.value) for b in self.inputs.values() if b.input is not None and b.value != b.input]
         return Tape(tuple(self.nodes), tuple(outputs), tuple(stores)), waiting
 
@@ -171,6 +174,7 @@ class Recorder:
         self.execute, self.fullgraph, self.check = execute, fullgraph, check
         self.shield = Shield()
         self.closed = False
+        self.met_step = False  # Whether it ran an operator at once that a traced call could make a step.
         self.segment = Segment(self)
         self.shared = Memories()  # What NumPy can see, and so read or change at any moment.
         self.flushes: list[tuple[str, str, Site | None]] = []

@@ -74,8 +74,8 @@ class Entries:
             if not (reasons := state.changes(replaced := state.replaced())):
                 if lesson:
                     lesson()
-                elif replaced:
-                    self._add_family(state, state.moved(replaced), state.changes({}) or [_ASSIGNS])
+                elif replaced or call.recorder.met_step:
+                    self._add_family(state, state.moved(replaced), state.changes({}) or [_UNTRACED])
                 else:
                     reasons = self._add_exact(state, Exact(state, grads, call.only, result), call)
         except Unplannable as refusal:
@@ -115,4 +115,4 @@ class Entries:
             self.all, self.reasons, self.age = (*exact, *older[1 - _MOST_FAMILIES :], entry), reasons, 0
 
 
-_ASSIGNS = reason("it assigns to an attribute or an item", "")
+_UNTRACED = reason("it assigns to something, or calls a collective or your own kernel, and has yet to be traced")

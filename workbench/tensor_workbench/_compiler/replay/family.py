@@ -26,6 +26,7 @@ from ..guards.snapshot import Guard, Snapshot
 from ..guards.stores import Contents
 from ..plan.plans import Plan, plan_for
 from ..record.fusing import Fusing
+from ..record.opaque import require_safe
 from ..routine.results import refuse_hard_writes
 from ..routine.tracing import PLAIN, Input, trace
 from ..source import MISS, Source, listed
@@ -53,7 +54,7 @@ class Family(Shared):
         self.guard: Guard = state.guard_except(free)
         self.data: kinds.Call = {"outcome": "replay", "kernels": []}
         self.replays = self._misses = self._spent = 0
-        self._routines = Plans(None, _PATIENCE, quickly=_CREDIT, most=1024)
+        self._routines = Plans(None, _PATIENCE if free else 1, quickly=_CREDIT, most=1024)
 
     def replay(self, found: tuple[Any, ...]) -> Any:
         routine = self._routines.get(found[-1]) or self._routines.recall(found[-1])
@@ -112,10 +113,9 @@ class Family(Shared):
         for rate in rates.values():
             rate._edge = rate._grad = rate._storage = rate._view = rate._wrapped = None
         inputs = [Input.of(f"t{i}", tensor) for i, tensor in enumerate(tensors, 1)]
-        grads, tables = [tensor._grad for tensor in tensors], list(walk.tables.values())
-        contents = [
-            Contents(double.table(each.table), each.keys) if double.has(each.table) else None for each in tables
-        ]
+        grads = [tensor._grad for tensor in tensors]
+        tables = enumerate(walk.tables.values(), len(walk.tensors))
+        contents = {i: Contents(double.table(table), keys) for i, (table, _, keys) in tables if double.has(table)}
 
         def run() -> Any:
             rates_as_tensors.set({id(double.table(walk.objects[k][0])): rates[id(x)] for k, x in walk.rates.items()})
@@ -126,17 +126,13 @@ class Family(Shared):
             result = trace(tracer, local.get(), run)
         if tracer.has_failed or any(each.tensor._edge is not each.edge for each in inputs):
             raise Unplannable("the function needs a value, or gives an input a new history")
-        stores = [
-            (f"found[{len(walk.tensors) + i}][{key!r}]", each.table[key])
-            for i, each in enumerate(contents)
-            for key in (each.replaced() if each else ())
-        ]
+        stores = [(f"found[{i}][{key!r}]", each.table[key]) for i, each in contents.items() for key in each.replaced()]
         source.lines.append(f"{listed(f't{i}' for i in range(len(walk.tensors)))} = found[:{len(walk.tensors)}]")
         refuse_hard_writes(source, inputs, every=state.rebinds)
         for i in walk.exact_rates:  # An optimizer that did not take the tensor may have taken the float.
             if not tracer.reads(tensors[i - 1]):
                 source.lines.append(f"if t{i}._data != {source.constant(walk.tensors[i]._data)}: return MISS")
-        tracer.place = len(source.lines)
+        tracer.place, tracer.assigns = len(source.lines), bool(stores)
         conclude(source, inputs, grads, tracer, result, double.holds, stores, derivation)
         return source.function(["found"])
 
@@ -149,7 +145,7 @@ class _Sizing(Fusing):
     def __init__(self, family: Family, derivation: Derivation | None) -> None:
         super().__init__(family.name)
         self._family, self._derivation = family, derivation
-        self.has_failed = False
+        self.has_failed = self.assigns = False
         self.place = 0  # Among the routine's lines, the last before it changes anything.
 
     def take(self, op: Any, handler: Callable[..., Any], args: tuple[Any, ...]) -> Any:
@@ -166,6 +162,11 @@ class _Sizing(Fusing):
     def call(self, source: Source, tape: T.Tape, operands: Sequence[str]) -> None:
         needed, tape_for = evaluator(derivation := self._derivation or Derivation(), tape)
         sizes = tuple(derivation.unknowns[i] for i in needed)
+        require_safe(tape, self.assigns)
+        if not sizes:
+            super().call(source, tape, operands)
+            self._family.data["kernels"] = self.plan.summary  # type: ignore[union-attr]
+            return
         make = functools.partial(_planned, self.name, tape_for, len(operands))
         find = functools.partial(_plan_at, self._family, plans := Plans(make, patience=1, quickly=24, most=512))
         known, key = source.constant(plans.get), source.constant(sizes)

@@ -96,7 +96,12 @@ def trace(tracer: Tracer, state: local.State, function: Callable[..., Any], *arg
 @functools.lru_cache(maxsize=1)
 def user_kernels(epoch: int) -> list[tuple[str, Any]]:
     """What users have registered with the dispatcher, each with its operator's name ("" for a fallback)."""
-    stacks = [(name, stack) for name, op in dispatcher.operators.items() for stack in op.registrations.values()]
+    stacks = [
+        (name, stack)
+        for name, op in dispatcher.operators.items()
+        for key, stack in op.registrations.items()
+        if "::" not in name or key not in (K.CPU, K.CUDA, K.EXPLICIT)  # No replay skips these.
+    ]
     stacks += [("", stack) for stack in dispatcher._fallbacks.values()]
     return [
         (name, stack[-1].function)
