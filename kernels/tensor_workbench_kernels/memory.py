@@ -142,8 +142,27 @@ def release() -> None:
         _shrink(0)
 
 
+def root(array: Any) -> Any:
+    """The first array that was made over this memory, or a device's buffer."""
+    link = array
+    while (link := getattr(link, "base", None)) is not None:
+        if isinstance(link, np.ndarray) or hasattr(link, "is_ours"):  # `as_strided` adds a link that is neither.
+            array = link
+    return array
+
+
 def owner(array: Any) -> Any:
     """What holds an array's memory, or None if another library does. Arrays with different owners never overlap."""
-    while (base := getattr(array, "base", None)) is not None:
-        array = base
+    array = root(array)
     return array if (array.flags.owndata if isinstance(array, np.ndarray) else getattr(array, "is_ours", 0)) else None
+
+
+def have_own_memory(arrays: Sequence[Any]) -> bool:
+    """A quick test that each is its own owner, or the only view of one among them. False leaves the question open."""
+    try:
+        owners = {
+            id(array if (base := array.base) is None else base if base.base is None else None) for array in arrays
+        }
+    except AttributeError:
+        return False
+    return len(owners) == len(arrays) and id(None) not in owners

@@ -174,6 +174,7 @@ def everything(rank, size):
     collectives(rank, size)
     exchanges(rank, size)
     shared_statistics(rank, size)
+    compiled_collectives(rank, size)
     training(rank, size)
 
 

@@ -1,7 +1,10 @@
 """Pickles name only public modules, and those that the first release wrote still load."""
 
+import inspect
 import pickle
 import pickletools
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -57,3 +60,18 @@ def test_every_layer_and_result_has_a_public_name():
     layers = [value for value in vars(nn).values() if isinstance(value, type)]
     x = wb.eye(2, dtype=wb.bfloat16)
     assert not private_modules_in(pickle.dumps([layers, x.aminmax(), wb.linalg.qr(x.float()), x.untyped_storage()]))
+
+
+@pytest.mark.parametrize("cls", [wb.nn.Module, wb.nn.Sequential, wb.optim.AdamW, wb.optim.lr_scheduler.LRScheduler])
+def test_a_class_with_a_public_name_still_shows_its_source(cls):
+    assert inspect.getsource(cls).startswith(f"class {cls.__name__}")
+
+
+def test_a_fresh_process_finds_those_names():
+    stored = pickle.dumps((wb.optim.AdamW, wb.distributions.Normal, wb.optim.lr_scheduler.SequentialLR))
+    code = f"import pickle; print(*[cls.__name__ for cls in pickle.loads({stored!r})])"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == [
+        "AdamW",
+        "Normal",
+        "SequentialLR",
+    ]

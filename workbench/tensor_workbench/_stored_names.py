@@ -16,6 +16,7 @@ from typing import Any
 
 _PACKAGE = __name__.partition(".")[0]
 _NEVER_PICKLED = ("_observers", "_notebook", "_traces", "_as_torch", "_namesakes")
+_READ_BY_USERS = ("nn", "optim", "distributions")
 # For each public module, the private modules of release 0.1 that held its names. Its own classes, such as `Tensor`,
 # have not moved, and a test says if they do.
 _RELEASED = {
@@ -50,7 +51,18 @@ def publish(modules: Iterable[str]) -> None:
             if isinstance(value, type | FunctionType) and "._" in (origin := value.__module__) and _is_ours(origin):
                 is_named_so = value.__qualname__ == name and (name[0] != "_" or "__all__" in members)
                 if is_named_so and origin.split(".")[1] not in _NEVER_PICKLED:
-                    value.__module__ = module
+                    _rename(value, module)
+
+
+def _rename(value: Any, module: str) -> None:
+    """`inspect` seeks a class's source in its module's file, so one that users read gets an alias of its own file."""
+    is_read = isinstance(value, type) and module.partition(".")[2].startswith(_READ_BY_USERS)
+    if is_read and (alias := f"{module}.{value.__name__.lower()}") not in sys.modules:
+        sys.modules[module := alias] = sys.modules[value.__module__]
+    line = vars(value).get("__firstlineno__")  # Python drops it when the module changes.
+    value.__module__ = module
+    if line and is_read:
+        value.__firstlineno__ = line
 
 
 def find(module: str, name: str) -> Any:

@@ -27,16 +27,6 @@ def span(shape: Sequence[int], strides: Sequence[int]) -> int:
     return reach(tuple(shape), tuple(strides), 1)[1]
 
 
-def owner_of(array: np.ndarray) -> np.ndarray:
-    """The first array that was made over this memory."""
-    while True:
-        base: Any = array.base
-        base = base if isinstance(base, np.ndarray) else getattr(base, "base", None)  # `as_strided` adds a link.
-        if not isinstance(base, np.ndarray):
-            return array
-        array = base
-
-
 def _as_bytes(array: np.ndarray) -> np.ndarray:
     if array.flags.c_contiguous:
         return array.reshape(-1).view(_BYTE)
@@ -46,7 +36,7 @@ def _as_bytes(array: np.ndarray) -> np.ndarray:
 
 
 def _on_cpu(array: np.ndarray, declared: np.ndarray | None) -> tuple[np.ndarray, int]:
-    owner, (low, high) = owner_of(array), np.lib.array_utils.byte_bounds(array)
+    owner, (low, high) = pool.root(array), np.lib.array_utils.byte_bounds(array)
     for extent in (declared, pool.in_use(owner), owner):
         if extent is not None:
             whole = _as_bytes(extent.view(np.ndarray))

@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from tensor_workbench_kernels.locks import process_lock
+from tensor_workbench_kernels.memory import root
 
 from .. import _primitives as P
 from .._core.tensor import Tensor
-from .memory import aliases, holding, locate, move, owner_of
+from .memory import aliases, holding, locate, move
 
 _ALIGNMENT = 64
 # Each segment costs file descriptors, so small storages lie side by side in one.
@@ -88,7 +89,7 @@ def _reserve(size: int) -> tuple[Segment, int]:
 
 
 def segment_of(tensor: Tensor) -> Segment | None:
-    base: Any = owner_of(P.read(tensor)).base if tensor.is_cpu else None
+    base: Any = root(P.read(tensor)).base if tensor.is_cpu else None
     return base if isinstance(base, Segment) else None
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tensor_workbench_kernels.layout import reach
-from tensor_workbench_kernels.memory import address, owner
+from tensor_workbench_kernels.memory import address, have_own_memory, owner
 
 from ..._base.location import is_library
 from ..._core.tensor import Tensor
@@ -65,16 +65,8 @@ class Memories:
 
 def overlap(tensors: Sequence[Tensor], written: Iterable[int]) -> tuple[int, int] | None:
     """The indices of a written tensor and of another whose memory it may share."""
-    arrays = [tensor._data for tensor in tensors]
-    try:
-        # Each array is its own owner, or is the only view of one.
-        owners = {
-            id(array if (base := array.base) is None else base if base.base is None else _FOREIGN) for array in arrays
-        }
-        if len(owners) == len(arrays) and id(_FOREIGN) not in owners:
-            return None
-    except AttributeError:
-        pass
+    if have_own_memory([tensor._data for tensor in tensors]):
+        return None
     targets, stretches = set(written), sorted((*_stretch(tensor), i) for i, tensor in enumerate(tensors))
     open_ones: list[tuple[int, int, int, int]] = []
     for stretch in stretches:
