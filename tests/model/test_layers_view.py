@@ -243,3 +243,15 @@ def test_a_saved_trace_reads_the_same(suffix, tmp_path):
     trace = zoo.train(wb, zoo.gpt(wb), integers(wb, 50, 2, 6))
     trace.save(tmp_path / f"model{suffix}")
     assert zoo.payload(wb.load_trace(tmp_path / f"model{suffix}"))["views"] == zoo.payload(trace)["views"]
+
+
+@pytest.mark.parametrize("name", ["gpt", "resnet", "lstm"])
+def test_operators_that_run_their_plans_give_the_same_picture(name):
+    wb.compiler.reset()
+    model, x = zoo.HEALTHY[name](wb)
+    cold, *_, warm = (layers(zoo.train(wb, model, x, 1, view="layers")) for _ in range(8))
+    for path, facts in cold.items():
+        assert [warm[path][key] for key in ("flops", "outputs", "flow")] == [
+            facts[key] for key in ("flops", "outputs", "flow")
+        ]
+        assert warm[path]["saved_bytes"] == pytest.approx(facts["saved_bytes"], rel=0.1), path

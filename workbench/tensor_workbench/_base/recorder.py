@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import threading
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from sys import gettrace, settrace
 from threading import current_thread, get_ident
 from time import perf_counter_ns
@@ -105,7 +106,7 @@ class Recorder:
             span.layer = parent.layer
             span.lane = parent.lane
         if site is None:
-            site = parent.site if parent is not None and parent.kind in _SHARE_THEIR_LINE else user_site(2)
+            site = parent.site if parent is not None and parent.kind in SHARE_THEIR_LINE else user_site(2)
         span.number = next(self._numbers)
         span.kind = kind
         span.name = name
@@ -137,12 +138,14 @@ class Recorder:
     def note(self, kind: Kind[D], name: str, describe: Callable[..., D], of: Any, start_ns: int, parent: Any) -> None:
         """Add an event with no children, which ends now. Only a recorder that `sees_plans` is given any."""
 
-    def ran_plan(self, name: str, describe: Any, plan: Any, start: int, op: Any, args: Any, result: Any) -> None:
+    def ran_plan(
+        self, name: str, describe: Any, plan: Any, start: int, op: Any, signature: Any, args: Any, result: Any
+    ) -> None:
         """A plan that began at `start` has just run, as the one kernel of the span that is open."""
         if (span := self._open.get(get_ident())) is not None:
             self.note(kinds.KERNEL, name, describe, plan, start, span)
             if self.on_plan is not None:
-                self.on_plan(span, op, plan, args, result)
+                self.on_plan(span, op, signature, args, result)
 
     def call_layer(
         self, module: Any, base: type, run: Callable[..., Any], args: Any, kwargs: Data, data: kinds.Module
@@ -191,22 +194,29 @@ class Recorder:
             link = link.parent or link
         self.spans.extend(reversed(missing))
 
-    def _sum_dropped(self, running: Span | None) -> None:
-        if len(self.untallied) >= self._tally_at and self._tallying.acquire(blocking=False):
-            try:
-                start, waiting, self.untallied = perf_counter_ns(), self.untallied, []
-                self._add_up(self.tally, [old for old in waiting if old.end_ns], 0)
-                self.untallied[:0] = [old for old in waiting if not old.end_ns]
-                self._tally_at = 2 * len(self.untallied) + _TALLIED_AT_ONCE
-                if running is not None and running.lane is None:  # The pause is not the program's.
-                    above = self._row(self.tally, running)[1]
-                    row = self.tally.row(None, False, kinds.PYTHON, f"summing{OURS}", {}, None)
-                    self.tally.add(row, above, kinds.PYTHON, start, perf_counter_ns(), {})
-            finally:
-                self._tallying.release()
+    @contextmanager
+    def _summing(self, running: Span | None) -> Iterator[bool]:
+        """Whether the tally is free. The pause is not the program's, so it is taken out of the span that is running."""
+        if not self._tallying.acquire(blocking=False):
+            yield False
+            return
+        try:
+            start = perf_counter_ns()
+            yield True
+            if running is not None and running.lane is None:
+                row = self.tally.row(None, False, kinds.PYTHON, f"summing{OURS}", {}, None)
+                self.tally.add(row, self._row(self.tally, running)[1], kinds.PYTHON, start, perf_counter_ns(), {})
+        finally:
+            self._tallying.release()
 
     def _overflow(self, span: Span) -> None:
-        self._sum_dropped(span.parent)
+        if len(self.untallied) >= self._tally_at:
+            with self._summing(span.parent) as may:
+                if may:
+                    waiting, self.untallied = self.untallied, []
+                    self._add_up(self.tally, [old for old in waiting if old.end_ns], 0)
+                    self.untallied[:0] = [old for old in waiting if not old.end_ns]
+                    self._tally_at = 2 * len(self.untallied) + _TALLIED_AT_ONCE
         if self.ring:
             self.spans.append(span)
             span = self.spans.popleft()
@@ -223,6 +233,8 @@ class Recorder:
 
     def _row(self, tally: Tally, span: Span, data: Data | None = None) -> tuple[Tally, int, Location | None]:
         """The line that pays is the innermost in the user's own files, and for backward its forward's."""
+        if (known := getattr(span, "row", None)) is not None and known[0] is tally:
+            return known  # type: ignore[no-any-return]
         chain = [span]  # Up to the first that has a row. A loop, since the user's recursion may be deep.
         while (last := chain[-1]).parent is not None and getattr(last, "row", (None,))[0] is not tally:
             chain.append(last.parent)
@@ -282,6 +294,6 @@ def told(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}" if is_ours else type(error).__name__
 
 
-_SHARE_THEIR_LINE = frozenset[str]({kinds.OP, kinds.BACKWARD, kinds.BATCH, kinds.KERNEL})
+SHARE_THEIR_LINE = frozenset[str]({kinds.OP, kinds.BACKWARD, kinds.BATCH, kinds.KERNEL})
 _ROOM_FOR_FAILURES = 1000
 _TALLIED_AT_ONCE = 64  # Few, since the pause falls in some span of the user's.

@@ -116,8 +116,8 @@ class Watcher:
     def operator(self, span: Span, op: Any, args: tuple[Any, ...], result: Any) -> None:
         """An operator of the engine has returned. Under a brief recorder, a primitive has its outermost one's span."""
 
-    def plan(self, span: Span, op: Any, plan: Any, args: tuple[Any, ...], result: Any) -> None:
-        """So has a plan, for a recorder that sees them. One of a backward node has no operator."""
+    def plan(self, span: Span, op: Any, signature: Any, args: tuple[Any, ...], result: Any) -> None:
+        """So has a plan, for a recorder that sees them. One of a backward node has no operator and no signature."""
 
     def detached(self, span: Span | None, tensor: Any) -> None:
         """A tensor of the engine is about to give an alias with no history, which takes no operator."""

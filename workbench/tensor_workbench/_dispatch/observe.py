@@ -10,6 +10,7 @@ from typing import Any
 from .._base import dtypes, events, kinds
 from .._base.events import sole
 from .._base.location import user_site
+from .._base.recorder import SHARE_THEIR_LINE
 from . import keys as K
 from . import local
 from .operator import Kernel, Operator, Table, describe_entry, operators
@@ -106,35 +107,48 @@ def _describe(
 
 
 def _instrument(op: Operator, keys: int) -> Kernel:
-    plain, name = op.plain[keys], op.name
+    plain, name, kernel_name = op.plain[keys], op.name, op.name.rpartition(".")[2]
     # A device times each of its kernels itself, and the batching view counts copies as they are made.
-    has_plans = op.planned is not None and not keys & K.CUDA and name != "prim.compact"
+    has_plans = op.planned is not None and not keys & (K.CUDA | K.META) and name != "prim.compact"
     is_primitive, is_users = name.startswith("prim."), "::" in name
     entries = op.route(keys)
     # Describing reads source files, which would count as the time of the first traced call.
     route = functools.cache(lambda: {key: describe_entry(key, entry) for key, entry in entries})
-
-    kernel_name = name.rpartition(".")[2]
     described: dict[Any, Any] = {}  # By a plan's signature, which says all that a snapshot would.
 
-    def planned(recorder: events.Recorder, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """The hot path of a profile."""
+    def given(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        named = dict(zip(kwargs, map(_snapshot, kwargs.values()), strict=True)) if kwargs else None
+        return _describe, op, route, local.get().masks, [*map(_snapshot, args)], named
+
+    def remember(signature: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> Any:
+        if len(described) > _MOST_DESCRIBED:
+            described.clear()
+        return described.setdefault(signature, (*given(args, kwargs), _snapshot(result)))
+
+    def recorded(recorder: events.Recorder, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         outer, span = recorder.innermost(), None
-        if outer is None or outer.kind not in _OUTERMOST:
+        if outer is None or outer.kind not in SHARE_THEIR_LINE:
             span = _begin(recorder, kinds.OP, name, None, user_site(4))
+        elif not (recorder.brief and outer.kind in _OUTERMOST):
+            # An operator that a mode or a user's kernel calls has a line of its own.
+            span = _begin(recorder, kinds.OP, name, None, user_site(4) if is_users or local.get().modes else None)
+        is_described = span is not None and (not recorder.bare or recorder.inherited)
         try:
-            if (ran := op.planned()(*args, **kwargs)) is None:  # type: ignore[misc]
-                if span is None:
-                    return within(recorder, outer, args, kwargs)
-                result = unplanned(recorder, span, args, kwargs)
-                if recorder.on_result is not None:
-                    recorder.on_result(span, op, args, result)
+            if has_plans and recorder.sees_plans and (ran := op.planned()(*args, **kwargs)):  # type: ignore[misc]
+                result, signature, describe, plan, start = ran
+                recorder.ran_plan(kernel_name, describe, plan, start, op, signature, args, result)
+                if span is not None and is_described:
+                    span.data = described.get(signature) or remember(signature, args, kwargs, result)
                 return result
-            result, signature, describe, plan, start = ran
-            recorder.ran_plan(kernel_name, describe, plan, start, op, args, result)
-            if span is not None:
-                span.data = described.get(signature) or remember(signature, args, kwargs, result)
-            return result
+            if span is None or not is_described:
+                result = plain(*args, **kwargs)
+            else:
+                span.data = data = given(args, kwargs)
+                result = plain(*args, **kwargs)
+                if span.data is data:
+                    span.data = (*data, _snapshot(result))
+                else:  # Someone has added to it meanwhile.
+                    span.expanded()["outputs"] = _describe(*data[1:], _snapshot(result))["outputs"]
         except BaseException as error:
             if span is not None:
                 recorder.fail(span, error)
@@ -142,66 +156,21 @@ def _instrument(op: Operator, keys: int) -> Kernel:
         finally:
             if span is not None:
                 recorder.end(span)
-
-    def lazily_described(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        named = dict(zip(kwargs, map(_snapshot, kwargs.values()), strict=True)) if kwargs else None
-        return _describe, op, route, local.get().masks, [*map(_snapshot, args)], named
-
-    def remember(signature: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> Any:
-        if len(described) > _MOST_DESCRIBED:
-            described.clear()
-        return described.setdefault(signature, (*lazily_described(args, kwargs), _snapshot(result)))
-
-    def within(recorder: events.Recorder, outer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        result = plain(*args, **kwargs)
-        if is_primitive and recorder.on_result is not None:
-            recorder.on_result(outer, op, args, result)
-        return result
-
-    def unplanned(recorder: events.Recorder, span: events.Span, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        span.data = data = lazily_described(args, kwargs)
-        result = plain(*args, **kwargs)
-        if span.data is data:
-            span.data = (*data, _snapshot(result))
-        else:  # Someone has added to it meanwhile.
-            span.expanded()["outputs"] = _describe(*data[1:], _snapshot(result))["outputs"]
+        if recorder.on_result is not None and (span is not None or is_primitive):
+            recorder.on_result(span or outer, op, args, result)  # type: ignore[arg-type]
         return result
 
     def observed(*args: Any, **kwargs: Any) -> Any:
         recorder = sole[0] or events.current()
         if recorder is None:
             return plain(*args, **kwargs)
-        if has_plans and recorder.sees_plans:
-            if (tracer := recorder.tracer) is None or gettrace() is not tracer:
-                return planned(recorder, args, kwargs)
-            settrace(None)
-            try:
-                return planned(recorder, args, kwargs)
-            finally:
-                settrace(recorder.tracer)
-        if recorder.brief and (outer := recorder.innermost()) and outer.kind in _OUTERMOST:
-            return within(recorder, outer, args, kwargs)
-        if recorder.bare and not recorder.inherited:
-            span = recorder.begin(kinds.OP, name)
-            try:
-                result = plain(*args, **kwargs)
-            finally:
-                recorder.end(span)
-            if recorder.on_result is not None:
-                recorder.on_result(span, op, args, result)
-            return result
-        # An operator that a mode or a user's kernel calls has a line of its own.
-        span = recorder.begin(kinds.OP, name, None, user_site(3) if is_users or local.get().modes else None)
-        try:  # The snapshots come after `begin`, which stops a profile from tracing Python's calls.
-            result = unplanned(recorder, span, args, kwargs)
-        except BaseException as error:
-            recorder.fail(span, error)
-            raise
+        if (tracer := recorder.tracer) is None or gettrace() is not tracer:
+            return recorded(recorder, args, kwargs)
+        settrace(None)
+        try:
+            return recorded(recorder, args, kwargs)
         finally:
-            recorder.end(span)
-        if recorder.on_result is not None:
-            recorder.on_result(span, op, args, result)
-        return result
+            settrace(recorder.tracer)
 
     return observed
 

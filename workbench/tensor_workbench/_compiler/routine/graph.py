@@ -45,7 +45,7 @@ def _profiled(run: Any, node: Node, grads: list[Any], arrays: Any) -> Any:
         name = node.name() if node.span is None else backward_name(node.span.name.rpartition(".")[2])
         if own.kind == kinds.BACKWARD:
             own.name = name  # The node is named after the last of its parts.
-        recorder.ran_plan(name, described, run, start, None, grads, results)
+        recorder.ran_plan(name, described, run, start, None, None, grads, results)
     return results
 
 
@@ -101,7 +101,7 @@ class Graph(Shared):
         if (recorder := events.current()) is None or (self.is_compiled and recorder.sees_compiled):
             return False
         may_plan = recorder.sees_plans and all(grad is None or not grad._keys & K.CUDA for grad in grads)
-        return recorder.needs_values or not (self.is_compiled or may_plan)
+        return recorder.needs_values if self.is_compiled else not may_plan
 
     def expand(self, node: Node) -> list[Node]:
         """Make the real nodes. The node itself then only passes its gradients on to them."""

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
+from ..._compiler.eager.listing import Listing
+from ..._compiler.eager.operators import traced
 from ..._core.primitive import Structured
 from ..._core.tensor import Tensor
 
@@ -61,6 +63,14 @@ def declared(op: Any) -> Formula | None:
     if not isinstance(op, Structured):
         return None
     return lambda args, out: op.flops(out._data, *(x._data if isinstance(x, Tensor) else x for x in args))
+
+
+@lru_cache(maxsize=4096)
+def planned(op: Any, signature: Any) -> int:
+    """What the primitives that an operator's plan stands for say that they cost."""
+    traced(op, signature, listing := Listing())
+    lines = [line for line in listing.lines if isinstance(line.op, Structured)]
+    return sum(line.op.flops(line.results[0], *line.signature) for line in lines)
 
 
 _BACKENDS = ("flash_attention", "flash_attention_for_cpu", "efficient_attention", "cudnn_attention")

@@ -9,14 +9,18 @@ from typing import Any, cast
 
 import numpy as np
 
+from tensor_workbench_kernels import memory
+
 from ..._autograd import engine
 from ..._autograd.modes import is_grad_enabled
+from ..._base import dtypes
 from ..._base.errors import AutogradError
+from ..._base.hooks import add_hook
 from ..._compiler.routine.graph import gradient_readers
 from ..._core import node as nodes
 from ..._core.saved import Saved
-from ..._core.tensor import Tensor
-from ..._dispatch.keys import CUDA, FOLLOW, META, RECORD, WRAPPERS
+from ..._core.tensor import Tensor, make
+from ..._dispatch.keys import CPU, CUDA, FOLLOW, META, RECORD, WRAPPERS
 from ..._primitives.memory import read
 from ...cuda import synchronize
 from .library import Removable
@@ -72,6 +76,7 @@ class Engine:
 
     def __init__(self) -> None:
         self._claims: dict[int, _Claim] = {}  # By the id of an array.
+        self._of_buffer = weakref.WeakValueDictionary[int, _Allocation]()
 
     def storage(self, tensor: Any) -> tuple[Any, int] | None:
         if tensor._keys & _NO_MEMORY:
@@ -86,10 +91,16 @@ class Engine:
             self._claim(view._data, parent)
 
     def _claim(self, array: Any, parent: Any) -> _Claim:
-        found = parent is not None and self.storage(parent)
-        claim = _Claim(array, self._release)
-        claim.key, claim.allocation = id(array), found[0] if found else _Allocation(array)
-        self._claims[claim.key] = claim
+        """A plan's arrays have no parents, so those on the host go by their buffer."""
+        buffer = memory.owner(array) if type(array) is np.ndarray else None
+        if buffer is None:
+            found = parent is not None and self.storage(parent)
+            allocation = found[0] if found else _Allocation(array)
+        elif (allocation := self._of_buffer.get(id(buffer))) is None:
+            used = buffer if buffer is array else memory.in_use(buffer)
+            allocation = self._of_buffer[id(buffer)] = _Allocation(buffer if used is None else used)
+        claim = self._claims[id(array)] = _Claim(array, self._release)
+        claim.key, claim.allocation = id(array), allocation
         return claim
 
     def _release(self, claim: _Claim) -> None:
@@ -120,7 +131,10 @@ class Engine:
         return [edge[0] for edge in node.edges if edge and not isinstance(edge[0], nodes.Node)]
 
     def saved(self, node: Any) -> Iterable[Any]:
-        return _tensors_in(node.saved)
+        if node.graph is None or node.saved is None:
+            return _tensors_in(node.saved)
+        arrays = [array for array in node.saved[1] if type(array) is np.ndarray]
+        return [make(array, dtypes.BY_NUMPY[array.dtype], CPU) for array in arrays]
 
     def is_users(self, node: Any) -> bool:
         return hasattr(node.saved, "ctx")
@@ -131,6 +145,9 @@ class Engine:
             readers: Any = gradient_readers.setdefault(node, _Readers())
             readers.setdefault(output, []).append(hook)
             return cast(_Readers, readers)
+        if node is not None and node.graph is not None and len(node.specs) == 1:  # All its gradient comes from outside.
+            node.hooks = node.hooks or {}
+            return add_hook(node.hooks.setdefault(0, {}), hook)
         handle: Removable = tensor.register_hook(hook)
         return handle
 

@@ -21,7 +21,7 @@ _MOST_GROWING = 8
 class _Summaries(Recorder):
     def __init__(self) -> None:
         super().__init__(limit=0)
-        self.brief = self.bare = self.needs_values = True
+        self.brief = self.bare = self.needs_values = self.sees_plans = True
         self.uncompiled = ""  # The latest function of `wb.compile` that ran operator by operator.
         self.watcher: ModelWatcher | None = None
         self.compiling: list[Span] = []

@@ -198,6 +198,13 @@ class ModelWatcher(Watcher):
         elif result is not None:
             self._operator(self.engine, span, args, result, arithmetic.declared(op), _is_in_a_pass(span), is_part=True)
 
+    def plan(self, span: Span, op: Any, signature: Any, args: tuple[Any, ...], result: Any) -> None:
+        if span.thread == self._thread:
+            is_part = op is None or span.name != op.name or (span.parent is not None and span.parent.kind == kinds.OP)
+            backward = op is None or _is_in_a_pass(span)
+            formula = None if backward else lambda args, out: arithmetic.planned(op, signature)
+            self._operator(self.engine, span, args, result, formula, backward, is_part)
+
     def torch_operator(self, span: Span, func: Any, args: tuple[Any, ...], kwargs: Data, result: Any) -> None:
         if self.pytorch is None:
             return
@@ -239,6 +246,9 @@ class ModelWatcher(Watcher):
             outputs = [(result, see(library, result, line, name))]
         else:
             outputs = [(t, see(library, t, line, name)) for t in operands(result, library.Tensor)]
+        if library is self.engine and outputs and (node := library.node(outputs[0][0])) and node.span is span:
+            for tensor in library.saved(node) if node.graph else ():  # A plan makes them out of sight.
+                see(library, tensor, line, name)
         if formula is not None and phase == FORWARD and outputs and outputs[0][1] is not None:
             call.account.flops += formula(args, outputs[0][0])
         if is_called:

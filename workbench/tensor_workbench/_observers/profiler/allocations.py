@@ -41,7 +41,7 @@ class Allocations(Watcher):
             if isinstance(tensor, Tensor):
                 self._follow([tensor._data], span, args, tensor._storage is None and tensor._view is None)
 
-    def plan(self, span: Span, op: Any, plan: Any, args: tuple[Any, ...], result: Any) -> None:
+    def plan(self, span: Span, op: Any, signature: Any, args: tuple[Any, ...], result: Any) -> None:
         if type(result) is Tensor:
             arrays, edge = [result._data], result._edge
         else:

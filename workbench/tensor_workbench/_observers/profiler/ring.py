@@ -23,6 +23,7 @@ from .triggers import Triggers
 
 _ENGINE = frozenset[str]({kinds.OP, kinds.BACKWARD, kinds.CALL})
 _OBJECTS_PER_SPAN, _FIELDS = 3, 7
+_SPILLED, _MOST_SPILLED = 128, 20_000
 _begin = Recorder.begin
 
 
@@ -32,7 +33,8 @@ class Ring(Recorder):
         self.triggers, self.brief, self.capacity = triggers, True, limit
         # Events with no children, field after field. As objects, so many would keep the collector busy.
         self._raw: deque[Any] = deque()
-        self._raw_limit, self._cooking = limit * _FIELDS, RLock()
+        self._raw_limit, self._taking = (limit + _SPILLED) * _FIELDS, RLock()
+        self._spilled: dict[tuple[Any, ...], tuple[int, Any, Any]] = {}  # The rows of those that have been summed.
         self.caught: list[Span] | None = None  # Once it has stopped, what it held.
         self.stopped_ns = 0
         self._paused_by: Span | None = None
@@ -70,26 +72,39 @@ class Ring(Recorder):
         if self.caught is None:
             (raw := self._raw).extend((kind, name, describe, of, start_ns, perf_counter_ns(), parent))
             if len(raw) > self._raw_limit:
-                self._drop(self._cooked(1))
-                self._sum_dropped(self.innermost())
+                self._spill()
 
-    def _cooked(self, count: int) -> list[Span]:
-        """Take the oldest raw events, as spans."""
-        spans: list[Span] = []
-        with self._cooking:
-            # One call in C, so that no finaliser can cut in.
+    def _oldest(self, count: int) -> Iterator[tuple[Any, ...]]:
+        """Take raw events out, in one call of C, so that neither a finaliser nor a thread can cut in."""
+        with self._taking:
             fields = iter(list(starmap(self._raw.popleft, repeat((), min(count * _FIELDS, len(self._raw))))))
-        for kind, name, describe, of, start, end, parent in zip(*[fields] * _FIELDS, strict=True):
+        return zip(*[fields] * _FIELDS, strict=True)
+
+    def _spill(self) -> None:
+        """Sum up the raw events that there is no room for, without making spans of them."""
+        with self._summing(self.innermost()) as may:
+            tally, known = self.tally, self._spilled
+            for kind, name, describe, of, start, end, parent in self._oldest(_SPILLED if may else 0):
+                self.dropped[kind] += 1
+                if parent is None:
+                    continue
+                _, above, line = self._row(tally, parent)
+                key = above, name, kind == kinds.KERNEL and id(of)
+                if (found := known.get(key)) is None:
+                    if len(known) > _MOST_SPILLED:
+                        known.clear()
+                    data = parent.placed_data(describe(of))
+                    found = known[key] = tally.row(line, tally[above].backward, kind, name, data, above), data, of
+                tally.add(found[0], above, kind, start, end, found[1] if start else describe(of))
+
+    def _cooked(self) -> list[Span]:
+        spans: list[Span] = []
+        for kind, name, describe, of, start, end, parent in self._oldest(len(self._raw)):
             spans.append(span := Span())
             span.kind, span.name, span.data, span.parent = kind, name, (describe, of), parent
             span.start_ns, span.end_ns, span.number, span.thread = start or end, end, -1, self.thread
             span.site, span.layer, span.lane = (parent.site, parent.layer, parent.lane) if parent else (None,) * 3
         return spans
-
-    def _drop(self, spans: list[Span]) -> None:
-        self.untallied += spans
-        for span in spans:
-            self.dropped[span.kind] += 1
 
     def when_filling(self, spans: int, attempt: Callable[[], bool]) -> None:
         """From so many spans on, call `attempt` before each line and layer of this thread until it succeeds."""
@@ -174,7 +189,8 @@ class Ring(Recorder):
     def replace(self, spans: list[Span]) -> None:
         """Hold the latest of these instead, which include all that it holds now."""
         excess = max(len(spans) - self.capacity, 0)
-        self._drop(spans[:excess])
+        self.untallied += spans[:excess]
+        self.dropped.update(span.kind for span in spans[:excess])
         if self.caught is None:
             self.spans = deque(spans[excess:])
         else:
@@ -182,7 +198,7 @@ class Ring(Recorder):
 
     def window(self) -> tuple[list[Span], int]:
         """What it holds, and the time at which that ends."""
-        if cooked := self._cooked(len(self._raw)):
+        if cooked := self._cooked():
             held = self.spans if self.caught is None else self.caught
             self.replace(sorted([*held, *cooked], key=lambda span: span.start_ns))
         return (list(self.spans), perf_counter_ns()) if self.caught is None else (self.caught, self.stopped_ns)

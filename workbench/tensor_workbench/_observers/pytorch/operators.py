@@ -18,7 +18,7 @@ from .batching import level_label
 from .hooks import Session, hook, never_compile
 from .tables import inferred_route
 
-_SELECT = torch.ops.aten.select.int
+_SELECT, _TENSOR = torch.ops.aten.select.int, torch.Tensor
 _VIEW, _KERNEL = (kinds.Op, {"library": "torch"}), (kinds.Kernel, {"library": "torch", "engine": "aten"})
 _MODES = frozenset({"approximate", "rounding_mode", "reduce", "mode", "padding", "side", "UPLO", "driver", "norm"})
 _PLAIN = frozenset({torch.Tensor, torch.nn.Parameter})
@@ -28,14 +28,14 @@ _BATCHING_KEYS = ("FuncTorchBatched", "FuncTorchBatchedDecomposition")
 
 def _snapshot(values: Any) -> list[Any]:
     """What is kept of some values: of a tensor a tuple, and of a sequence a list."""
-    return [
-        (x.shape, x.dtype, x.is_cpu or x.device, x.requires_grad)
-        if type(x) in _PLAIN and not x.is_nested
-        else x
-        if type(x) in _KEPT or (type(x) is list and x and type(x[0]) is int)
-        else _unusual(x)
-        for x in values
-    ]
+    seen = []
+    for x in values:
+        if (kind := type(x)) in _PLAIN and not x.is_nested:
+            x = x.shape, x.dtype, x.is_cpu or x.device, x.requires_grad
+        elif kind not in _KEPT and not (kind is list and x and type(x[0]) is int):
+            x = _unusual(x)
+        seen.append(x)
+    return seen
 
 
 def _unusual(x: Any) -> Any:
@@ -196,7 +196,10 @@ class _Mode(TorchDispatchMode):
         if nodes.made() != nodes.claimed:
             nodes.claim(span)
         if not self.brief:
-            seen += _snapshot((result,))
+            if type(result) is _TENSOR and not result.is_nested:
+                seen.append((result.shape, result.dtype, result.is_cpu or result.device, result.requires_grad))
+            else:
+                seen += _snapshot((result,))
         if self.session.batched_depth:
             self.fallbacks.after(func, args, result, loop)
         for watcher in self.watchers:
