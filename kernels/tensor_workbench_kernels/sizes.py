@@ -38,6 +38,7 @@ class Derivation:
         self._variables: dict[str, str] = {}
         self._atoms: dict[str, Size] = {}
         self._closed = False
+        self.slack = 1  # See `rough`.
         self.pins = 0  # How often something needed an unknown's very value.
         self.is_foreign: Callable[[str], bool] | None = None
 
@@ -307,6 +308,24 @@ def is_unknown(value: Any) -> bool:
 def sample(value: Any) -> Any:
     """The value at hand, with no guard: for what is only shown, or only affects speed."""
     return value.sampled if is_unknown(value) else value
+
+
+def rough(size: Any) -> Any:
+    """A size for a choice that only affects speed. With slack, the choice stands for sizes up to that factor away.
+
+    Otherwise each threshold in each kernel would divide the sizes again, and each part would need a plan of its own.
+    """
+    if type(size) is not Size or (slack := size.derivation.slack) == 1:
+        return size
+    operator.ge(size, -(-size.sampled // slack)) and operator.le(size, size.sampled * slack)
+    return size.sampled
+
+
+def surely_equal(a: Any, b: Any) -> bool:
+    """Whether numbers, or nested tuples of them, are equal at every size. It adds no guard."""
+    if isinstance(a, tuple) and deriving:
+        return len(a) == len(b) and all(map(surely_equal, a, b))
+    return _terms(a) == _terms(b) if Size in (type(a), type(b)) else a == b
 
 
 def pinned(value: Any) -> Any:

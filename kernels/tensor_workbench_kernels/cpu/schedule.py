@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ..expr import COSTLY, REDUCTIONS, Expr, Program
 from ..layout import Layout
-from ..sizes import counting, deferred
+from ..sizes import counting, deferred, rough
 from . import jit
 
 SHORT_ROW = 4096  # Up to here a row's sums stay accurate in float32, and its costly values fit on the stack.
@@ -186,7 +186,7 @@ def plan(
     lanes = jit.target().vector_bytes // 4
 
     def price(loop: Loop, setup: int) -> float:
-        return _price(loop.size, letters(loop, itemsizes)[: len(layouts)].count("s"), setup, lanes)
+        return _price(rough(loop.size), letters(loop, itemsizes)[: len(layouts)].count("s"), setup, lanes)
 
     if not rows and len(kept) > 1 and kept[-1].size <= 4 and price(kept[-2], 0) < price(kept[-1], 0):
         kept[-2:] = kept[-1], kept[-2]  # As in pixels of three colours, which would leave most lanes idle.
@@ -195,8 +195,8 @@ def plan(
     row_size, per_element = math.prod(loop.size for loop in rows), cost(program)
     count = math.prod(loop.size for loop in kept)
     # Few columns are likely a gradient summed over a batch, whose size should not choose the kernel.
-    short = len(rows) == 1 and row_size <= SHORT_ROW if along_row else row_size <= SHORT_COLUMN and count >= 1 << 14
-    short = short and bool(rows)
+    may_be_short = len(rows) == 1 if along_row else bool(rows) and rough(count) >= 1 << 14
+    short = may_be_short and row_size <= (SHORT_ROW if along_row else SHORT_COLUMN)
     for loop in rows:
         loop.tile = loop.size
     steps = [letters(loop, itemsizes, d == vector) for d, loop in enumerate(kept + rows)]

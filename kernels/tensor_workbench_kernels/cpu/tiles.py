@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..sizes import counting
+from ..sizes import counting, rough
 from . import jit, threads
 from .ir import BOOL, Value, Variable
 
@@ -30,7 +30,7 @@ class Tile(NamedTuple):
 
         Unless `snug`, all large `n` share one kernel.
         """
-        lanes = jit.target().vector_bytes // dtype.itemsize
+        lanes, n = jit.target().vector_bytes // dtype.itemsize, rough(n)
         # By the number of vectors in a row: the rows, and the cost of a column.
         shapes = {4: (6, 1.0), 3: (8, 1.01), 2: (8, 1.1), 1: (8, 1.4)}
         shapes = shapes if jit.target().registers == 32 else {2: (6, 1.0), 1: (8, 1.4)}

@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from tensor_workbench_kernels.sizes import rough
+
 from .. import _primitives as P
 from .._core.layout import Ints, view_strides
 from .._core.node import edge_of
@@ -54,7 +56,7 @@ def in_memory_order(x: Tensor) -> Tensor | None:
 
 def writes_little(size: int, written: int) -> bool:
     """Whether a scatter into this many elements is quicker in place than as a copy."""
-    return size > max(4096, 8 * written)
+    return rough(size) > max(4096, 8 * rough(written))
 
 
 def stores_directly(mode: str, itemsize: int) -> bool:

@@ -17,6 +17,7 @@ from tensor_workbench_kernels.backend import Backend, Launch, Refused
 from tensor_workbench_kernels.expr import Program
 from tensor_workbench_kernels.layout import Layout, with_row_axes
 from tensor_workbench_kernels.reference.structured import check_indices, store_scatter
+from tensor_workbench_kernels.sizes import rough
 
 from .. import _primitives as P
 from .._base import errors
@@ -43,7 +44,7 @@ def backend(device: int, work: float = math.inf) -> Backend:
     """Who does this much work, in elements, on the device of these keys."""
     if device & CUDA:
         return _cuda()
-    return cpu if work >= jit.threshold and work else reference
+    return cpu if rough(work) >= jit.threshold and work else reference
 
 
 @functools.cache

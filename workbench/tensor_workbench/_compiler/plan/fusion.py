@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from tensor_workbench_kernels import cpu
 from tensor_workbench_kernels import expr as E
 from tensor_workbench_kernels.layout import Layout, is_dense, spread
+from tensor_workbench_kernels.sizes import rough
 
 from ..._core.layout import Ints, is_apart
 from ..._dispatch.keys import CPU
@@ -371,7 +372,7 @@ def _fit(
             _traits(member.term.node.detail).indexed and along != T.row_major(shape, row)
         ):
             return None
-    if group.axes and math.prod(space) == math.prod(shape) >= _LONG_ROW:
+    if group.axes and rough(math.prod(shape)) >= _LONG_ROW and math.prod(space) == math.prod(shape):
         # A second pass over few or scattered rows would keep the first from being shared among threads.
         scattered = any(size > 1 for size in shape[len(shape) + group.axes[-1] + 1 :])
         few = math.prod(shape) < 16 * math.prod(shape[axis] for axis in group.axes)

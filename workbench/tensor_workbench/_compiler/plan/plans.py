@@ -6,6 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tensor_workbench_kernels import sizes
 from tensor_workbench_kernels.lazy import cached_property
 from tensor_workbench_kernels.locks import process_lock
 from tensor_workbench_kernels.numpy_target import quietly
@@ -18,6 +19,7 @@ from ..tape import Tape
 from .writer import Writer
 
 _MOST_PLANS, _MOST_NODES = 1024, 500_000
+_SLACK = 3
 
 
 class Plan(Shared):
@@ -49,8 +51,12 @@ _lock = process_lock()
 _nodes = 0
 
 
-def plan_for(tape: Tape, name: str, shared: bool = True) -> Plan:
+def plan_for(tape: Tape, name: str, exact: bool = False) -> Plan:
+    """If `exact`, a plan over unknown sizes makes the very choices that one for each size would."""
     global _nodes
+    shared = not (unknowns := sizes.deriving and sizes.unknowns_in(tape))
+    if unknowns and not exact:
+        unknowns[0].derivation.slack = _SLACK
     with _lock:
         if shared and (plan := _plans.pop(tape, None)) is not None:
             _plans[tape] = plan

@@ -11,6 +11,7 @@ import numpy as np
 from tensor_workbench_kernels import cpu
 from tensor_workbench_kernels import expr as E
 from tensor_workbench_kernels.layout import Layout, is_dense, spread
+from tensor_workbench_kernels.sizes import surely_equal
 
 from ..._backends import backend
 from ..._core.layout import Ints
@@ -139,12 +140,12 @@ class Writer:
         """An expression for the array that `ref` describes."""
         memory = self.memory[ref.value]
         shape, strides, dtype = memory.layout
-        if (ref.shape, ref.strides, ref.offset) == (shape, strides, 0):
+        if surely_equal(ref[1:], (shape, strides, 0)):
             return memory.name
         sizes, steps, offset = map(self.constant, ref[1:])
         if memory.device != CPU or not is_dense(shape, strides, dtype.itemsize) or 0 in shape:
             return f"{self.constant(backend(memory.device).look)}({memory.name}, {sizes}, {steps}, {offset})"
-        if (ref.shape, ref.strides, ref.offset) == (shape[::-1], strides[::-1], 0):
+        if surely_equal(ref[1:], (shape[::-1], strides[::-1], 0)):
             return f"{memory.name}.T"
         packed = spread(shape, strides, shape) == tuple(dtype.itemsize * step for step in T.row_major(shape))
         flat = memory.name if packed else f"{memory.name}.ravel('K')"

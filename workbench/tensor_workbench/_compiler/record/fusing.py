@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from tensor_workbench_kernels.layout import Layout
-from tensor_workbench_kernels.sizes import unknowns_in
 
 from ..._core.tensor import Tensor
 from ..._dispatch import keys as K
@@ -64,5 +63,5 @@ class Fusing:
 
     def call(self, source: Source, tape: Tape, operands: Sequence[str]) -> None:
         """Add the lines that leave the tape's outputs in `o0`, `o1` and so on."""
-        self.plan = plan_for(tape, self.name, shared=not unknowns_in(tape))
+        self.plan = plan_for(tape, self.name, exact=not self._reports)
         self.plan.call_from(source, operands, self._reports)

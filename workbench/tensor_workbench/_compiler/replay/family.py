@@ -10,7 +10,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tensor_workbench_kernels.sizes import Derivation, unknowns_in
+from tensor_workbench_kernels.sizes import Derivation
 
 from ..._base import kinds
 from ..._base.location import is_library
@@ -177,7 +177,7 @@ class _Sizing(Fusing):
 
 def _planned(name: str, tape_for: Any, count: int, sizes: Any, derivation: Derivation | None) -> tuple[Any, Plan]:
     tape, source, operands = tape_for(*sizes), Source(), [f"x{i}" for i in range(count)]
-    (plan := plan_for(tape, name, shared=not unknowns_in(tape))).call_from(source, operands)
+    (plan := plan_for(tape, name)).call_from(source, operands)
     source.lines.append(f"return {listed(f'o{i}' for i in range(len(tape.outputs)))}")
     return source.function(operands), plan
 
