@@ -11,6 +11,7 @@ import numpy as np
 from ..._base import dtypes
 from ..._base.location import Site, locate
 from ..._core.device import device
+from ..._core.layout import Size
 from ..._core.tensor import Tensor, make
 from ..._dispatch.keys import CPU
 from .privacy import marked
@@ -22,10 +23,19 @@ ARGUMENTS = "the arguments"
 _MAX_REASONS = 12
 _SINGLETONS = {type(None), bool, type(...), type(NotImplemented), *map(type, dtypes.ALL)}
 _EXACT = {int, str, bytes, range, device}
+_PLAIN_ITEMS = {int, float, bool, str, type(None)}
 
 
 def scalar(value: float, dtype: dtypes.dtype) -> Tensor:
     return make(np.array(value, dtype._numpy), dtype, CPU)
+
+
+def requiring(condition: str) -> str:
+    return f"if not ({condition}): return"
+
+
+def is_plain_tuple(value: Any) -> bool:
+    return type(value) in (tuple, Size) and len(value) < 16 and all(type(item) in _PLAIN_ITEMS for item in value)
 
 
 class Fact(NamedTuple):
@@ -50,8 +60,7 @@ class Loose(NamedTuple):
     """How a guard can admit any value of a number, or any sizes of a tensor, and describe what it found instead."""
 
     variable: str
-    line: int
-    condition: str
+    lines: dict[int, str]  # What stands in place of these lines.
     description: str
     tensor: int | None  # Its place among the tensors.
 
@@ -83,7 +92,7 @@ class Notes:
         return self.constants.setdefault(id(value), (f"c{len(self.constants)}", value))[0]
 
     def require(self, condition: str) -> None:
-        self.lines.append(f"if not ({condition}): return")
+        self.lines.append(requiring(condition))
 
     def fetch(self, expression: str, path: str, parent: str, site: Site | None) -> Place:
         variable = f"v{len(self.lines)}"
@@ -161,7 +170,7 @@ class Notes:
         at = self.note(at, "float" if kind is float else "int" if kind is int else "value", text, token)
         if (kind is int or kind is float) and v in self.homes:
             condition, description = f"type({v}) is {self.constant(kind)}", v if kind is int else f"describe({v})"
-            self.loose[at.path] = Loose(v, len(self.lines) - 1, condition, description, None)
+            self.loose[at.path] = Loose(v, {len(self.lines) - 1: requiring(condition)}, description, None)
         return True
 
     def lift(self, group: dict[str, Any], dtype: dtypes.dtype, at: Place) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import enum
 import functools
-import operator
 import types
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ import numpy as np
 from ..._base.location import Site
 from ..._core.layout import Size
 from ..._core.tensor import Tensor
+from ...nn import Module
 from . import trust
 from .code import Load
 from .notes import Notes, Place
@@ -24,6 +24,8 @@ from .stores import TABLES, Home
 
 _CALLED_FROM_C = frozenset(("keys",))  # By `dict(x)` and `**x`. All else that Python calls unasked is a dunder.
 _MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
+_BOOKKEEPING = frozenset(name for name in vars(Module()) if name[0] == "_")
+_FOR_CHECKPOINTS = frozenset(name for name in _BOOKKEEPING if "state_dict" in name)
 MAX_ITEMS = 4096
 _MISSING: Any = NotImplemented
 # Objects that only hold others, and the attributes where they hold them.
@@ -265,9 +267,11 @@ class ObjectWalk(Notes):
         self.table(entries, place.variable, self.namespaces[-1].followed)
 
     def wanted(self, namespace: Namespace) -> set[str]:
+        saves = "state_dict" in self.names or "load_state_dict" in self.names
+        unread = set() if saves else {name for name in _FOR_CHECKPOINTS if name not in self.names}
         if namespace.whole:
-            return set(namespace.entries)
-        names = (self.names.keys() - trust.CONSTRUCTORS) | namespace.always
+            return namespace.entries.keys() - unread
+        names = (self.names.keys() - trust.CONSTRUCTORS) | (namespace.always - unread)
         owner = namespace.owner
         if owner is Tensor:
             names |= self.methods & namespace.entries.keys()
@@ -282,7 +286,7 @@ class ObjectWalk(Notes):
     def expand(self, namespace: Namespace) -> None:
         entries, at, owner = namespace.entries, namespace.at, namespace.owner
         earlier = self.earlier.get(id(entries), {})
-        empty: list[str] = []  # Most of a module's tables are, and one comparison checks them all.
+        empty: list[str] = []  # Most of a module's tables are, and need no more checks than that.
         for name in sorted((self.wanted(namespace) & entries.keys()) - namespace.followed):
             namespace.followed.add(name)
             value, expression, path = earlier.get(name, entries[name]), f"{at.variable}[{name!r}]", f"{at.path}.{name}"
@@ -290,14 +294,14 @@ class ObjectWalk(Notes):
                 self.pin(value, Place(expression, path, at.path))
                 if owner is not Tensor and (function := trust.function_in(value)):
                     self.beneath(function, Place("", path))
-            elif type(value) is dict and not value and name[0] == "_" and (name in _MEMBER_TABLES or "hooks" in name):
+            elif (kind := type(value)) in (dict, set) and not value and name in _BOOKKEEPING:
                 empty.append(name)
-                self.note(Place("", path, at.path), "container", "dict of 0", (id(dict), ()))
+                token = id(kind), () if kind is dict else None
+                self.note(Place("", path, at.path), "container", f"{kind.__name__} of 0", token)
             else:
                 self.homes[self.follow(value, expression, path, at, self.names.get(name))] = Home(entries, name)
         if empty:
-            take, expected = _tables(*empty)
-            self.require(f"{self.constant(take)}({at.variable}) == {self.constant(expected)}")
+            self.require(" and ".join(f"not {at.variable}[{name!r}]" for name in empty))
 
     def beneath(self, function: types.FunctionType, at: Place) -> None:
         """A layer calls `F.linear` or the like, which a user may replace."""
@@ -325,12 +329,6 @@ class ObjectWalk(Notes):
                 self.require(f"len(set(map(id, ({', '.join(group)})))) == {len(group)}")
             elif len(group) > 1:
                 self.require(" and ".join(f"{a} is not {b}" for i, a in enumerate(group) for b in group[:i]))
-
-
-@functools.lru_cache(256)
-def _tables(*names: str) -> tuple[Any, Any]:
-    """What takes these entries, and what it gives while they are empty."""
-    return (take := operator.itemgetter(*names)), take({name: {} for name in names})
 
 
 def _is_special(name: str, member: Any) -> bool:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -27,6 +29,7 @@ from .report import Difference, differences, fix_for_change
 from .stores import Contents
 from .walk import Walk
 
+_VARIABLE, _TEST = re.compile(r"\bv[\d_]+\b"), re.compile(r"(if not \()(v\d+) is ")
 Check = Callable[[tuple[Any, ...], dict[str, Any]], tuple[Tensor, ...] | None]
 
 
@@ -157,7 +160,8 @@ class Snapshot:
         loose = [walk.loose[path] for path in sorted(free)]
         guard.lines = [*walk.lines, f"if any({hooks}.values()): return"]
         for each in loose:
-            guard.lines[each.line] = f"if not ({each.condition}): return"
+            for number, line in each.lines.items():
+                guard.lines[number] = " " * walk.lines[number].startswith(" ") + line
         guard.found += [*(table.variable for table in walk.tables.values()), listed(x.description for x in loose)]
         return guard
 
@@ -174,6 +178,22 @@ def _kind(fact: Fact) -> Any:
     return (*fact.token[:3], len(fact.token[3]), fact.token[5]) if fact.kind == "tensor" else fact.kind
 
 
+def _inlined(lines: list[str]) -> Iterator[str]:
+    """Fetch a value that only one test needs in that test, which spares a large guard thousands of variables."""
+    uses = Counter(name for line in lines for name in set(_VARIABLE.findall(line)))
+    tested = {found[2] for line in lines if (found := _TEST.match(line))}
+    waiting = {}
+    for line in lines:
+        name, _, expression = line.partition(" = ")
+        if name in tested and uses[name] == 2:
+            waiting[name] = expression
+        elif (found := _TEST.match(line)) and (expression := waiting.pop(found[2], "")):
+            rest = re.sub(rf"\b{found[2]}\b", "v", line[found.end() :])
+            yield f"{found[1]}({expression if rest == line[found.end() :] else f'v := {expression}'}) is {rest}"
+        else:
+            yield line
+
+
 class Guard:
     """What must hold for a recorded call to be replayed."""
 
@@ -188,7 +208,7 @@ class Guard:
         body += [f"if not is_plain_target({self.found[i]}): return" for i in self.written]
         if self.written and len(self.found) > 2:
             body.append(f"if overlap(tensors, {self.written}): return")
-        lines = ["def check(args, kwargs):", " try:", *(f"  {line}" for line in body)]
+        lines = ["def check(args, kwargs):", " try:", *(f"  {line}" for line in _inlined(body))]
         return "\n".join(
             [*lines, " except (LookupError, ValueError, TypeError, AttributeError):", "  return", " return tensors"]
         )

@@ -11,6 +11,7 @@ import abc
 import enum
 import sys
 import types
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -28,7 +29,7 @@ from ...optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_p
 from ..routine.tracing import user_kernels
 from . import trust
 from .code import Load, reads
-from .notes import ARGUMENTS, PARTIAL, Fact, Loose, Place
+from .notes import ARGUMENTS, PARTIAL, Fact, Loose, Place, is_plain_tuple, requiring
 from .objects import HOLDERS, Namespace, ObjectWalk
 from .privacy import last_name, redacted
 
@@ -165,6 +166,8 @@ class Walk(ObjectWalk):
         kind = type(value)
         if issubclass(kind, Tensor):
             self.tensor(value, at)
+        elif is_plain_tuple(value):
+            self.plain_tuple(value, at)
         elif trust.is_compiled(value):
             self.parts(value, at, ("__wrapped__",))
         elif kind is types.FunctionType:
@@ -205,6 +208,17 @@ class Walk(ObjectWalk):
         elif kind in (tuple, Size) or self.first_sight(value, at):
             self.instance(value, at)
 
+    def plain_tuple(self, value: tuple[Any, ...], at: Place) -> None:
+        """A layer has many of these, so their items are looked at only if the tuple is another."""
+        opening = len(self.lines)
+        self.lines.append(f"if {at.variable} is not {self.constant(value)}:")
+        self.container(value, tuple, at)
+        for item, place in reversed([self.queue.pop() for _ in value]):
+            self.atom(item, place)
+            if place.path in self.loose:
+                self.loose[place.path].lines[opening] = "if True:"
+        self.lines[opening + 1 :] = [f" {line}" for line in self.lines[opening + 1 :]]
+
     def tensor(self, tensor: Tensor, at: Place) -> None:
         if not self.first_sight(tensor, at):
             return
@@ -221,8 +235,12 @@ class Walk(ObjectWalk):
             + ("" if tensor.__dict__ else f" and not {v}.__dict__")
         )
         form = f"((d := {v}._data).shape, d.strides, {v}.dtype, {keys})"
-        self.loose[at.path] = Loose(v, len(self.lines), kind, form, len(self.tensors) - 1)
-        self.require(f"{kind} and (d := {v}._data).shape == {tuple(data.shape)} and d.strides == {tuple(data.strides)}")
+        self.loose[at.path] = Loose(v, {len(self.lines): requiring(kind)}, form, len(self.tensors) - 1)
+        layout = f"d.shape == {tuple(data.shape)} and d.strides == {tuple(data.strides)}"
+        if at.parent != ARGUMENTS and type(data) is np.ndarray:  # It will probably be the very same array.
+            self.require(f"{kind} and ((d := {v}._data) is {self.constant(weakref.ref(data))}() or {layout})")
+        else:
+            self.require(f"{kind} and {layout.replace('d.', f'(d := {v}._data).', 1)}")
         if keys & WRAPPERS:
             fix = "Apply vmap, grad or the dims inside the compiled function."
             self.forbid(at, f"`{at.path}` belongs to a transform, or has first-class dims", fix)
