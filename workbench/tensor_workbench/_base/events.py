@@ -24,7 +24,7 @@ from . import kinds
 from .kinds import Kind
 from .location import Location, Site, user_site
 from .recorder import Recorder, told
-from .spans import D, Data, Event, LazyData, Span, Watcher, is_a, of_kind
+from .spans import D, Data, Event, LazyData, Span, Watcher, common, data_of, is_a, of_kind
 
 __all__ = [
     "BLOCKS",
@@ -36,7 +36,9 @@ __all__ = [
     "Span",
     "Watcher",
     "block",
+    "common",
     "current",
+    "data_of",
     "is_a",
     "muted",
     "of_kind",

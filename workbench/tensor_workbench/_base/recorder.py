@@ -234,7 +234,7 @@ class Recorder:
     def _row(self, tally: Tally, span: Span, data: Data | None = None) -> tuple[Tally, int, Location | None]:
         """The line that pays is the innermost in the user's own files, and for backward its forward's."""
         if (known := getattr(span, "row", None)) is not None and known[0] is tally:
-            return known  # type: ignore[no-any-return]
+            return span.row
         chain = [span]  # Up to the first that has a row. A loop, since the user's recursion may be deep.
         while (last := chain[-1]).parent is not None and getattr(last, "row", (None,))[0] is not tally:
             chain.append(last.parent)

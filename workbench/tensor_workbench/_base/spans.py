@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeGuard, cast, final
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, TypeGuard, cast, final
 
 from . import kinds
 from .kinds import Kind
@@ -40,6 +40,24 @@ class Event(Generic[D]):
 
 def is_a(event: Event, kind: Kind[D]) -> TypeGuard[Event[D]]:
     return event.kind == kind
+
+
+class Described(Protocol):
+    @property
+    def kind(self) -> str: ...
+
+    @property
+    def data(self) -> Any: ...
+
+
+def data_of(event: Described, kind: Kind[D]) -> D:
+    """Its data if it is of this kind, and otherwise none."""
+    return cast(D, event.data if event.kind == kind else {})
+
+
+def common(event: Described) -> kinds.Common:
+    """The fields that any kind may have."""
+    return cast(kinds.Common, event.data)
 
 
 def of_kind(events: Sequence[Event], kind: Kind[D]) -> list[tuple[int, Event[D]]]:

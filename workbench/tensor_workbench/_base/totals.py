@@ -64,7 +64,6 @@ class Total:
     name: str
     activity: str = PYTHON
     engine: str = ""
-    caller: str | None = None  # For a module, the layer that called it.
     beside: str | None = None  # What it runs on, if that is off the clock.
     awaits: str | None = None  # What it waits for. Empty if that is unknown.
     calls: int = 0
@@ -129,10 +128,9 @@ class Tally:
             key = (line and line[:2], layer, backward, kind, doing, beside)
             found = self._index.get(key)
         if found is None:
-            caller = above.layer if above and kind == kinds.MODULE and not backward else None
             engine = str(data.get("engine", ""))
             found = self._index[key] = len(self._rows)
-            self._rows.append(Total(line, layer, backward, kind, name, doing, engine, caller, beside, awaits))
+            self._rows.append(Total(line, layer, backward, kind, name, doing, engine, beside, awaits))
         return found
 
     def add(self, row: int, parent: int | None, kind: str, start: int, end: int, data: Mapping[str, Any]) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Container, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from .._base import kinds
@@ -48,12 +48,10 @@ class LineCost(_Cost):
 
 @dataclass(slots=True)
 class LayerCost(_Cost):
-    """A layer's own cost, apart from that of the layers that it calls. `caller` is the first layer that called it."""
+    """A layer's own cost, apart from that of the layers that it calls."""
 
     calls: int = 0
     flops: float = 0
-    caller: str | None = None
-    callees: list[str] = field(default_factory=list)
 
 
 def own_files(trace: Recording) -> Container[str]:
@@ -110,11 +108,10 @@ def _summed(events: Sequence[Event], own: Container[str], within: int | None) ->
 
 def _stored(row: dict[str, Any]) -> Total:
     """A row of `meta["totals"]`, which may come from any file."""
-    where, layer, caller = row.get("location"), row.get("layer"), row.get("caller")
+    where, layer = row.get("location"), row.get("layer")
     location = Location(str(where[0]), int(where[1]), str(where[2]), str(where[3])) if where else None
     total = Total(location, layer and str(layer), bool(row.get("backward")), str(row["kind"]), str(row["name"]))
     total.activity, total.engine = ACTIVITIES[ACTIVITIES.index(row["activity"])], str(row.get("engine", ""))
-    total.caller = caller and str(caller)
     for name in ("calls", "wall_ns", "self_ns", "total_ns", "bytes", "flops", "allocated"):
         setattr(total, name, number(row.get(name)))
     return total
@@ -157,23 +154,7 @@ class Costs:
         layer.add(row)
         layer.flops += row.flops
         if row.kind == kinds.MODULE and not row.backward:
-            # A caller is always met before its callee, so these links make a tree.
-            if not layer.calls and not layer.callees and row.caller in self.layers and row.caller != name:
-                layer.caller = row.caller
-                self.layers[row.caller].callees.append(name)
             layer.calls += row.calls
-
-    def with_children(self, name: str) -> LayerCost:
-        """A layer's cost with that of the layers that it was the first to call."""
-        whole = dataclasses.replace(self.layers[name])
-        below = list(whole.callees)
-        for part in (self.layers[callee] for callee in below):
-            below += part.callees
-            whole.forward_ns += part.forward_ns
-            whole.backward_ns += part.backward_ns
-            whole.allocated += part.allocated
-            whole.flops += part.flops
-        return whole
 
     @property
     def ns(self) -> int:

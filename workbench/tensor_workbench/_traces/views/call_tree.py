@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-from ..._base.events import Event
+from ..._base import kinds
+from ..._base.events import Event, data_of
 from ..._base.location import Location
 
-_SCOPES = frozenset({"module", "transform", "call"})
-_SHOWN = _SCOPES | {"op", "kernel", "compile", "backward", "batch", "device", "mark"}
+_SCOPES = frozenset[str]({kinds.MODULE, kinds.TRANSFORM, kinds.CALL})
+_SHOWN = _SCOPES | {kinds.OP, kinds.KERNEL, kinds.COMPILE, kinds.BACKWARD, kinds.BATCH, kinds.DEVICE, kinds.MARK}
 _MAX_DEPTH = 60
 _MAX_PERIOD = 1000
 _PERIODS_TRIED = 8
@@ -29,15 +29,27 @@ class Node:
     name: str
     location: Location | None
     ns: int
-    data: dict[str, Any] = field(default_factory=dict)
+    data: kinds.Common = field(default_factory=kinds.Common)  # `data_of` gives its kind's own fields.
     events: list[int] = field(default_factory=list)
     children: list[Node] = field(default_factory=list)
     calls: int = 1
+    repeats: int | None = None  # Of a loop.
     # The data of the latest iteration whose shapes are not those of the first.
-    last: dict[str, Any] | None = None
+    last: kinds.Op | None = None
     failed: bool = False
     # Equal for nodes that ran the same operators by the same routes, whatever their shapes and compiles.
     pattern: int = 0
+
+
+def detail(event: Event | Node) -> str | None:
+    """The word that tells it from others of its name."""
+    return (
+        data_of(event, kinds.KERNEL).get("engine")
+        or data_of(event, kinds.OP).get("engine")
+        or data_of(event, kinds.MODULE).get("path")
+        or data_of(event, kinds.BATCH).get("rule")
+        or data_of(event, kinds.CALL).get("outcome")
+    )
 
 
 def call_tree(events: Sequence[Event]) -> Node:
@@ -88,7 +100,7 @@ class _Folder:
         grouped: list[Node] = []
         for node in nodes:
             last = grouped[-1] if grouped and grouped[-1].kind == "gradient" else None
-            linked = node.data.get("forward") is not None
+            linked = data_of(node, kinds.BACKWARD).get("forward") is not None
             if node.kind == "backward" and last and (node.location == last.location or not linked):
                 last.children.append(node)
                 last.ns += node.ns
@@ -107,15 +119,15 @@ class _Folder:
         return self._label(node)
 
     def _label(self, node: Node) -> Node:
-        data = node.data
+        data, op = node.data, data_of(node, kinds.OP)
         node.failed = "error" in data or any(child.failed for child in node.children)
         key = (
             node.kind,
             node.name,
             node.location,
-            tuple(map(data.get, ("path", "engine", "outcome", "error", "repeats", "lane"))),
-            tuple([(step.get("key"), step.get("action")) for step in data.get("route", ())]),
-            tuple([value.get("dtype") for value in data.get("outputs", ())]),
+            (detail(node), data.get("error"), data.get("lane"), node.repeats),
+            tuple([(step.get("key"), step.get("action")) for step in op.get("route", ())]),
+            tuple([value.get("dtype") for value in op.get("outputs", ())]),
             tuple([child.pattern for child in node.children if child.kind != "compile"]),
         )
         node.pattern = self._patterns.setdefault(key, len(self._patterns))
@@ -136,7 +148,7 @@ class _Folder:
             if repeats == 1 or any(node.kind == "compile" for node in run[:period]):
                 folded += run
                 continue
-            loop = Node("loop", "", None, sum(node.ns for node in run), {"repeats": repeats})
+            loop = Node("loop", "", None, sum(node.ns for node in run), repeats=repeats)
             for i in range(period, len(run)):
                 _absorb(run[i % period], run[i])
             loop.children = self._fold(run[:period])
@@ -166,8 +178,8 @@ def _absorb(first: Node, later: Node) -> None:
     first.ns += later.ns
     first.calls += later.calls
     first.events += later.events
-    latest = later.last or later.data
-    if first.kind == "op" and _shapes(latest) != _shapes(first.data):
+    latest = later.last or data_of(later, kinds.OP)
+    if _shapes(latest) != _shapes(data_of(first, kinds.OP)):
         first.last = latest
     if not later.children:
         return
@@ -177,5 +189,5 @@ def _absorb(first: Node, later: Node) -> None:
     first.children += [child for child in later.children if child.kind == "compile"]
 
 
-def _shapes(data: dict[str, Any]) -> list[Any]:
-    return [value.get("shape") for side in ("inputs", "outputs") for value in data.get(side, ())]
+def _shapes(data: kinds.Op) -> list[list[int | str] | None]:
+    return [value.get("shape") for value in (*data.get("inputs", ()), *data.get("outputs", ()))]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from ..._base.events import Event
+from ..._base.events import Event, of_kind
+from ..._base.kinds import DIFFERENCE
 from ..model.tree import figure
 from ..recording import Recording
 from .report import Line, Page, Report
@@ -15,13 +16,13 @@ _BEFORE_THE_CULPRIT = 150  # Lines of text.
 def build(trace: Recording, page: Page) -> Report | None:
     if "comparison" not in trace.meta:
         return None
-    comparison, calls = trace.meta["comparison"], [event for event in trace.events if event.kind == "difference"]
+    comparison, calls = trace.meta["comparison"], [event for _, event in of_kind(trace.events, DIFFERENCE)]
     culprit = next((i for i, event in enumerate(calls) if event.data["culprit"]), 0)
     room = max(page.budget // _BYTES_FOR_A_CALL, 1)
     shown = calls[max(min(culprit - room // 2, len(calls) - room), 0) :][:room]
     rows = [
         {**event.data, "name": event.name, "place": page.place(event.location)}
-        | {name: event.data[name] and float(f"{event.data[name]:.3g}") for name in (*_FIGURES, "allowed")}
+        | {name: (value := event.data.get(name)) and float(f"{value:.3g}") for name in (*_FIGURES, "allowed")}
         for event in shown
     ]
     notes = [f"The picture shows {len(shown):,} of the {len(calls):,} calls."] if len(shown) < len(calls) else []

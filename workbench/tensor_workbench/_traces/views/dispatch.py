@@ -6,14 +6,16 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from ..._base.events import Event
+from ..._base import kinds
+from ..._base.events import Event, data_of, of_kind
 from ..recording import Recording
-from .call_tree import Node, call_tree
+from .call_tree import Node, call_tree, detail
 from .report import Line, Page, Report, Table, count, duration, json_size, quoted, share
 
+# The fields that the viewer shows as they are.
 _FACTS = (
     *("engine", "bytes", "flops", "operators", "cache", "path", "function", "size", "rule", "loops", "outcome"),
-    *("repeats", "inferred", "error", "forward", "lane", "stream"),
+    *("inferred", "error", "forward", "lane", "stream"),
 )
 _EVENTS_PER_NODE = 32
 _SOURCE_LENGTH = 20_000
@@ -67,7 +69,7 @@ def _failure(root: Node, page: Page) -> tuple[str, int]:
 
 
 def _finding(root: Node, events: Sequence[Event], operators: list[int], page: Page) -> str:
-    kernels = sum(event.kind == "kernel" and event.data.get("engine") != "view" for event in events)
+    kernels = sum(event.data.get("engine") != "view" for _, event in of_kind(events, kinds.KERNEL))
     ran = f"ran {count(kernels, 'kernel')}" if kernels else "ran"
     calls = sum(event.kind == "call" for event in events)
     callers = [count(n, noun) for n, noun in ((len(operators), "operator"), (calls, "compiled call")) if n]
@@ -94,7 +96,7 @@ def _overview(events: Sequence[Event], operators: list[int]) -> dict[str, Any]:
         total = totals.setdefault(event.name, {"name": event.name[:200], "calls": 0, "ns": 0})
         total["calls"] += 1
         total["ns"] += event.duration_ns
-    engines = Counter(str(event.data.get("engine", "kernel")) for event in events if event.kind == "kernel")
+    engines = Counter(str(event.data.get("engine", "kernel")) for _, event in of_kind(events, kinds.KERNEL))
     return {"top": sorted(totals.values(), key=lambda total: -total["ns"])[:8], "engines": engines.most_common(8)}
 
 
@@ -123,9 +125,16 @@ def _size(node: Node) -> int:
 
 
 def _row(node: Node, shared: Table, page: Page) -> dict[str, Any]:
-    data = node.data
-    row = {"kind": node.kind, "name": node.name[:300], "ns": node.ns, "place": page.place(node.location)}
-    row |= {key: data[key] for key in _FACTS if data.get(key) is not None}
+    data = data_of(node, kinds.OP)
+    row: dict[str, Any] = {
+        "kind": node.kind,
+        "name": node.name[:300],
+        "ns": node.ns,
+        "place": page.place(node.location),
+    }
+    row |= {key: value for key in _FACTS if (value := node.data.get(key)) is not None}
+    if node.repeats:
+        row["repeats"] = node.repeats
     if node.events:
         row["events"] = node.events[:_EVENTS_PER_NODE]
     if node.calls > 1:
@@ -134,21 +143,21 @@ def _row(node: Node, shared: Table, page: Page) -> dict[str, Any]:
         row["values"] = shared.add(_values(data))
         if node.last:
             row["last"] = shared.add(_values(node.last))
-        row["route"] = shared.add([step | {"site": _site(step.get("site"), page)} for step in data.get("route", ())])
-    if data.get("source"):
-        row["source"] = shared.add(str(data["source"])[:_SOURCE_LENGTH])
+        row["route"] = shared.add([{**step, "site": _site(step.get("site"), page)} for step in data.get("route", ())])
+    if source := data_of(node, kinds.KERNEL).get("source"):
+        row["source"] = shared.add(str(source)[:_SOURCE_LENGTH])
     return row
 
 
-def _site(site: Any, page: Page) -> int | str | None:
+def _site(site: str | kinds.Where | None, page: Page) -> int | str | None:
     return site if isinstance(site, str) else page.place(site)
 
 
-def _values(data: dict[str, Any]) -> dict[str, Any]:
-    return {side: list(data.get(side, ()))[:24] for side in ("inputs", "outputs")}
+def _values(data: kinds.Op) -> dict[str, list[kinds.Value]]:
+    return {"inputs": list(data.get("inputs", ()))[:24], "outputs": list(data.get("outputs", ()))[:24]}
 
 
-def _describe(value: dict[str, Any]) -> str:
+def _describe(value: kinds.Value) -> str:
     if "shape" not in value:
         return str(value.get("value"))
     return f"{value.get('dtype', '')}[{', '.join(map(str, value['shape']))}]"
@@ -164,13 +173,13 @@ def _outline(parent: Node, page: Page, depth: int) -> list[Line]:
 
 
 def _caption(node: Node, page: Page) -> str:
-    data = node.data
+    data = data_of(node, kinds.OP)
     if node.kind == "line":
         text = f"{page.where(node.location)}: {node.name}"
     elif node.kind == "gradient":
         text = f"backward of {page.where(node.location)}: {node.name}"
     elif node.kind == "loop":
-        text = f"repeated {data['repeats']:,} times"
+        text = f"repeated {node.repeats:,} times"
     elif node.kind == "op":
         inputs, outputs = (
             ", ".join(_describe(value) for value in values if value.get("value") != "None")
@@ -182,9 +191,8 @@ def _caption(node: Node, page: Page) -> str:
     elif node.kind == "backward":
         text = node.name
     else:
-        detail = data.get("engine") or data.get("path") or data.get("rule") or data.get("outcome")
-        text = f"{node.kind} {node.name}" + (f" ({detail})" if detail else "")
-    return f"{text}  [{'failed' if 'error' in data else duration(node.ns)}]"
+        text = f"{node.kind} {node.name}" + (f" ({word})" if (word := detail(node)) else "")
+    return f"{text}  [{'failed' if 'error' in node.data else duration(node.ns)}]"
 
 
 _PASSED_OVER = ("fallthrough", "excluded")

@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from ..._base.events import Event
+from ..._base import kinds
+from ..._base.events import Event, common, data_of, is_a, of_kind
 from ..._base.kinds import INSTANTS
 from ..._base.location import Location
 from ..._base.totals import COMMUNICATION, COMPILE, activity, number
+from .call_tree import detail
 from .profile_waits import is_hidden_wait
 from .report import Page, size
 
@@ -50,7 +52,7 @@ def _layout(events: Sequence[Event]) -> tuple[list[str], np.ndarray]:
     latest: dict[int, tuple[int, int]] = {}
     for i, event in enumerate(events):
         parent, drawn = event.parent, event.kind not in INSTANTS
-        lane = lanes.setdefault(str(event.data.get("lane", "main")), len(lanes)) if drawn else 0
+        lane = lanes.setdefault(str(common(event).get("lane", "main")), len(lanes)) if drawn else 0
         row = below[parent] if parent is not None and below[parent] // _MOST_ROWS == lane else lane * _MOST_ROWS
         # A line between a function and what it calls would only double the height.
         if not drawn or (event.kind == "line" and parent is not None and has_bars[i]):
@@ -75,23 +77,16 @@ def _groups(row: np.ndarray, start: np.ndarray, length: np.ndarray, grain: np.nd
 
 
 def _detail(event: Event) -> str:
-    data = event.data
-    if event.kind == "span":
-        return ", ".join(f"{key}: {value}" for key, value in data.items() if key in ("category", "address"))[:120]
+    if is_a(event, kinds.SPAN):  # Another tool's arguments come with it.
+        return ", ".join(f"{key}: {value}" for key, value in event.data.items() if key in ("category", "address"))[:120]
     if is_hidden_wait(event):
-        return f"a hidden synchronisation: {data.get('why')}"[:120]
-    if event.kind == "collective":
-        return size(number(data.get("bytes")))
-    inputs = data.get("inputs")
+        return f"a hidden synchronisation: {data_of(event, kinds.DEVICE).get('why')}"[:120]
+    if is_a(event, kinds.COLLECTIVE):
+        return size(number(event.data.get("bytes")))
+    inputs = data_of(event, kinds.OP).get("inputs") or data_of(event, kinds.BATCH).get("inputs")
     shapes = [v["shape"] for v in inputs if isinstance(v, dict) and "shape" in v] if isinstance(inputs, list) else ()
-    return str(
-        data.get("error")
-        or " ".join(map(str, shapes))
-        or data.get("layer")
-        or data.get("engine")
-        or data.get("path")
-        or ""
-    )[:120]
+    data = common(event)
+    return str(data.get("error") or " ".join(map(str, shapes)) or data.get("layer") or detail(event) or "")[:120]
 
 
 class Timeline:
@@ -160,7 +155,7 @@ class Timeline:
 
     def memory(self, most: int) -> dict[str, Any] | None:
         """Live bytes over time on all devices. Thinned, it keeps each stretch's peak and its last value."""
-        allocations = [event for event in self.events if event.kind == "alloc"]
+        allocations = [event for _, event in of_kind(self.events, kinds.ALLOC)]
         if not allocations:
             return None
         allocations.sort(key=lambda event: event.start_ns)
@@ -178,9 +173,12 @@ class Timeline:
         return {"time": _packed(times, "<f8"), "total": _packed(totals, "<f4"), "peak": float(totals.max())}
 
     def marks(self) -> list[dict[str, Any]]:
-        given = [event for event in self.events if event.kind == "mark"]
+        given = [event for _, event in of_kind(self.events, kinds.MARK)]
         layouts = {event.name: event for event in reversed(given) if "buckets" in event.data}  # Each step repeats them.
-        marks = [(e, e.name[:60]) for e in given if layouts.get(e.name, e) is e][-200:]
+        marks: list[tuple[Event, str]] = [(e, e.name[:60]) for e in given if layouts.get(e.name, e) is e][-200:]
         marks += [(e, "waits for GPU") for e in self.events if is_hidden_wait(e)][:_MOST_WAITS]
         marks.sort(key=lambda mark: mark[0].start_ns)
-        return [{"time": e.start_ns - self.origin, "name": name, "trigger": "trigger" in e.data} for e, name in marks]
+        return [
+            {"time": e.start_ns - self.origin, "name": name, "trigger": "trigger" in data_of(e, kinds.MARK)}
+            for e, name in marks
+        ]
