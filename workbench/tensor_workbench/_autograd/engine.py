@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import heapq
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
+from heapq import heappop, heappush
 from typing import Any
 
 from .. import _primitives as P
 from .._base import dtypes, events, kinds
 from .._base.errors import ArgumentTypeError, AutogradError, ShapeError, TransformError, ends_at_user_line, type_name
 from .._base.location import describe
-from .._core.device import memory_format
+from .._core.device import CPU, memory_format
 from .._core.layout import Ints, is_contiguous
-from .._core.node import Edge, Node, edge_of, passed_on
+from .._core.node import AccumulateGrad, Edge, Node, edge_of, passed_on
 from .._core.tensor import Storage, Tensor, alias, fresh, storage_of
 from .._dispatch import local
-from .._dispatch.keys import AUTOCAST, AUTOGRAD, DIMS, FUNCTION, WRAPPERS
+from .._dispatch.keys import AUTOCAST, AUTOGRAD, DIMS, FOLLOW, FUNCTION, STALE_VIEW, WRAPPERS
+from . import regions
 from .record import apply_partials
 from .write import update
 
@@ -24,6 +26,7 @@ from .write import update
 leaves_are_watched = False
 refuses_nans = False  # Anomaly mode.
 _callbacks: ContextVar[list[Callable[[], None]]] = ContextVar("tensor_workbench_after_backward")
+_UNUSUAL = WRAPPERS | FOLLOW | STALE_VIEW | AUTOGRAD  # Of these, an ordinary output or input has only the last.
 
 
 def conform(grad: Tensor, shape: Ints, dtype: dtypes.dtype, source: str = "a hook") -> Tensor:
@@ -57,12 +60,30 @@ def _nodes(roots: Iterable[Edge]) -> list[Node]:
     return sorted(seen, key=lambda node: node.number)
 
 
-def _reaching(roots: Iterable[Edge], targets: set[Any]) -> set[Any]:
-    """The targets, and the nodes from which a gradient can flow to one."""
+def _reaching(roots: Sequence[tuple[Edge, Tensor]], targets: set[Any]) -> set[Any] | None:
+    """The targets, and the nodes from which a gradient can flow to one. None if every path ends at a target."""
+    stack, seen = [], set()
+    for (node, _), _ in roots:
+        stack.append(node)
+    while stack:
+        if not isinstance(node := stack.pop(), Node):
+            if node not in targets:
+                break
+        elif node not in seen:
+            seen.add(node)
+            waiting = len(stack)
+            for edge in node.edges:
+                if edge:
+                    stack.append(edge[0])
+            if len(stack) == waiting:
+                break
+    else:
+        return None
     reaching = set(targets)
-    for node in _nodes(roots):
-        if any(edge and edge[0] in reaching for edge in node.edges):
-            reaching.add(node)
+    for node in _nodes(edge for edge, _ in roots):
+        for edge in node.edges:
+            if edge and edge[0] in reaching:
+                reaching.add(node)
     return reaching
 
 
@@ -86,6 +107,9 @@ def after_backward(callback: Callable[[], None]) -> None:
 class Pass:
     """One run over a graph."""
 
+    watched: Any = ()  # What `_watched_leaves` gives.
+    reaching: set[Any] | None = None  # What leads to a target, unless everything does.
+
     def __init__(self, retain: bool) -> None:
         self.retain = retain
         self.pending: dict[Node, list[Any]] = {}
@@ -93,8 +117,8 @@ class Pass:
         self.leaves: dict[Tensor, Tensor] = {}
         # Memory that someone else can see, which a leaf must not take over as its `.grad`.
         self.shared: set[Storage] = set()
-        self.watched: list[tuple[Tensor, float]] = []
-        self.reaching: set[Any] | None = None  # What leads to a target, if there are any.
+        # For a node or a leaf, a waiting gradient that nothing else refers to, so that it may change in place.
+        self.own: dict[Any, Tensor] = {}
 
     def needed(self, node: Node) -> list[bool]:
         if (reaching := self.reaching) is None:
@@ -104,17 +128,29 @@ class Pass:
     def send(self, edge: Edge, grad: Tensor, source: str) -> None:
         target, output = edge
         if not isinstance(target, Node):
-            grad = conform(grad, target._data.shape, target.dtype, source)
-            self.leaves[target] = grad if (earlier := self.leaves.get(target)) is None else P.add(earlier, grad)
+            if type(grad) is not Tensor or grad.dtype is not target.dtype or grad._data.shape != target._data.shape:
+                grad = conform(grad, target._data.shape, target.dtype, source)
+            leaves = self.leaves
+            leaves[target] = P.add(leaves[target], grad) if target in leaves else grad
             return
         grads = self.pending.get(target)
         if grads is None:
             grads = self.pending[target] = [None] * len(target.specs)
-            heapq.heappush(self.order, (-target.number, target))
+            heappush(self.order, (-target.number, target))
         shape, dtype = target.specs[output]
         if type(grad) is not Tensor or grad.dtype is not dtype or grad._data.shape != shape:
             grad = conform(grad, shape, dtype, source)
         grads[output] = grad if grads[output] is None else P.add(grads[output], grad)
+
+    def taken(self, edge: Edge) -> Tensor | None:
+        """Remove what has reached an edge so far."""
+        target, output = edge
+        if not isinstance(target, Node):
+            return self.leaves.pop(target, None)
+        if (grads := self.pending.get(target)) is None:
+            return None
+        grad, grads[output] = grads[output], None
+        return grad
 
     def hooked(self, grad: Tensor, hooks: Iterable[Any]) -> Tensor:
         for hook in list(hooks):
@@ -124,23 +160,27 @@ class Pass:
                 self.shared.add(storage_of(grad))
         return grad
 
-    def step(self, node: Node, grads: list[Any], needed: list[bool]) -> None:
+    def step(self, node: Node, grads: list[Any], needed: list[bool] | None) -> None:
+        """`needed` may be None for a planned node whose every edge is."""
         if node.saved is None:
             raise AutogradError(
                 f"cannot run backward through the graph a second time: what {node.label} saved at "
                 f"{describe(node.site)} was freed by the first; pass retain_graph=True to the first call"
             )
+        if node.label in regions.RULES and not refuses_nans and regions.step(self, node, grads):
+            return
         if (graph := node.graph) is not None:
-            partly = needed if False in needed else None
+            partly = needed if needed and False in needed else None
             if not refuses_nans and (results := graph.backward(node, grads, partly, self.retain)) is not None:
-                for edge, grad in zip(node.edges, results, strict=True):
-                    if grad is not None:
+                for number, edge in enumerate(node.edges):
+                    if (grad := results[number]) is not None:
                         self.send(edge, grad, node.label)
                 return
             for part in graph.expand(node):
                 if self.reaching is not None and any(edge and edge[0] in self.reaching for edge in part.edges):
                     self.reaching.add(part)
             needed = self.needed(node)
+        assert needed is not None
         results = node.rule(node, grads, needed)
         if refuses_nans and any(g is not None and not g._keys & WRAPPERS and g.isnan().any() for g in results):
             where = f" for the call at {describe(node.site)}" if node.site else ""
@@ -155,29 +195,38 @@ class Pass:
 
     def run(self, roots: Sequence[tuple[Edge, Tensor]], targets: Sequence[Edge] | None) -> dict[Edge, Tensor]:
         """The gradients at the targets, or else at every leaf."""
-        wanted = set() if targets is None else {target for target, _ in targets}
-        self.reaching = None if targets is None else _reaching((edge for edge, _ in roots), wanted)
-        found: dict[Edge, Tensor] = {}
+        wanted: set[Any] = set()
+        found, order = {}, self.order
+        if targets is not None:
+            for target, _ in targets:
+                wanted.add(target)
+            self.reaching = _reaching(roots, wanted)
         for edge, grad in roots:
-            self.shared.add(storage_of(grad))
+            self.shared.add(grad._storage or storage_of(grad))
             self.send(edge, grad, "the caller")
-        while self.order:
-            node = heapq.heappop(self.order)[1]
+        while order:
+            node = heappop(order)[1]
             while self.watched and self.watched[-1][1] >= node.number + 1:  # Parts of a node have fractions.
                 self.finish_early(self.watched.pop()[0])
             grads = self.pending.pop(node)
-            for output, hooks in node.hooks.items() if node.hooks else ():
-                if grads[output] is not None:
-                    grads[output] = self.hooked(grads[output], hooks.values())
-            if node in wanted:
-                found.update({(node, output): grad for output, grad in enumerate(grads) if grad is not None})
-            if True not in (needed := self.needed(node)):
-                continue
-            if events.recorders:
+            if node.hooks or node in wanted:
+                self.own.pop(node, None)
+                for output, hooks in node.hooks.items() if node.hooks else ():
+                    if grads[output] is not None:
+                        grads[output] = self.hooked(grads[output], hooks.values())
+                if node in wanted:
+                    found.update({(node, output): grad for output, grad in enumerate(grads) if grad is not None})
+            if node.graph is not None and self.reaching is None and not events.recorders:
+                self.step(node, grads, None)
+            elif True not in (needed := self.needed(node)):
+                pass
+            elif events.recorders:
                 site = node.span.site if node.span else node.site
                 events.within(kinds.BACKWARD, node.name(), {"forward": node.span}, site, self.step, node, grads, needed)
             else:
                 self.step(node, grads, needed)
+            if self.own:
+                self.own.pop(node, None)
         for leaf, grad in self.leaves.items():
             if targets is None or leaf in wanted:
                 found[leaf, 0] = self.hooked(grad, leaf._hooks.values()) if leaf._hooks else grad
@@ -193,7 +242,7 @@ class Pass:
         if not tensor._keys & AUTOGRAD:  # It was frozen after the forward pass.
             return
         if tensor._grad is None:
-            storage = storage_of(grad)
+            storage = grad._storage or storage_of(grad)
             exclusive = storage not in self.shared and not grad._keys & AUTOGRAD and is_contiguous(grad._data)
             self.shared.add(storage)
             tensor._grad = alias(grad) if exclusive else grad.clone(memory_format=memory_format.contiguous_format)
@@ -205,122 +254,160 @@ class Pass:
             hook(tensor)
 
 
-def _as_tuple(tensors: Any) -> tuple[Any, ...]:
-    if isinstance(tensors, Tensor):
+def _listed(tensors: Any) -> Sequence[Any]:
+    if type(tensors) is list or type(tensors) is tuple:
+        return tensors
+    if isinstance(tensors, Tensor) or hasattr(tensors, "output_nr"):  # Or a GradientEdge.
         return (tensors,)
     return tuple(tensors.values() if isinstance(tensors, Mapping) else tensors)
 
 
-def _edges(tensors: tuple[Any, ...], role: str) -> list[Edge]:
-    if not tensors and role == "input":
+def _edge(x: Any, role: str, number: int) -> Edge:
+    """Of an output or an input that is out of the ordinary."""
+    if not isinstance(x, Tensor):
+        if hasattr(x, "output_nr"):  # A GradientEdge.
+            return (x.node.variable, 0) if isinstance(x.node, AccumulateGrad) else (x.node, x.output_nr)
+        raise ArgumentTypeError(f"{role} {number} must be a Tensor, not {type_name(x)}")
+    if fresh(x)._keys & DIMS:
+        raise AutogradError(f"{role} {number} has first-class dims; sum over them or .order() them first")
+    if x._keys & WRAPPERS:
+        raise TransformError("backward() and autograd.grad() cannot run inside a transform; use wb.func.grad or vjp")
+    if not x._keys & AUTOGRAD:
+        raise AutogradError(
+            f"{role} {number} does not require grad and has no grad_fn; set requires_grad=True on what it is "
+            "computed from, and compute it outside no_grad"
+        )
+    return edge_of(x)
+
+
+def _targets(inputs: Sequence[Any]) -> list[Edge]:
+    if not inputs:
         raise AutogradError("inputs is empty, so no gradient would be computed; name at least one tensor")
-    for number, x in enumerate(tensors):
-        if not isinstance(x, Tensor):
-            raise ArgumentTypeError(f"{role} {number} must be a Tensor, not {type_name(x)}")
-        if fresh(x)._keys & DIMS:
-            raise AutogradError(f"{role} {number} has first-class dims; sum over them or .order() them first")
-        if x._keys & WRAPPERS:
-            raise TransformError(
-                "backward() and autograd.grad() cannot run inside a transform; use wb.func.grad or vjp"
-            )
-        if not x._keys & AUTOGRAD:
-            raise AutogradError(
-                f"{role} {number} does not require grad and has no grad_fn; set requires_grad=True on what it is "
-                "computed from, and compute it outside no_grad"
-            )
-    edges = [edge_of(x) for x in tensors]
-    return [_target(*edge) for edge in edges] if role == "input" else edges
+    edges: list[Edge] = []
+    for x in inputs:
+        is_ordinary = isinstance(x, Tensor) and x._keys & _UNUSUAL == AUTOGRAD
+        node, output = edge = (x._edge or (x, 0)) if is_ordinary else _edge(x, "input", len(edges))
+        # One output of a planned call may lead to another, which only its real nodes can tell.
+        is_inner = node is not x and isinstance(node, Node) and (node.graph is None or len(node.specs) > 1)
+        edges.append(node.inner(output) if is_inner else edge)
+    return edges
 
 
-def _target(node: Any, output: int) -> Edge:
-    """One output of a planned call may lead to another, which only its real nodes can tell."""
-    return (
-        node.inner(output) if isinstance(node, Node) and (node.graph is None or len(node.specs) > 1) else (node, output)
-    )
-
-
-def _roots(outputs: tuple[Any, ...], given: Any) -> list[tuple[Edge, Tensor]]:
-    edges = _edges(outputs, "output")
-    grads: list[Any] = [None] * len(outputs) if given is None else list(_as_tuple(given))
+def _roots(outputs: Sequence[Any], given: Any) -> list[tuple[Edge, Tensor]]:
+    grads = [None] * len(outputs) if given is None else _listed(given)
     if len(grads) != len(outputs):
         raise AutogradError(f"{len(outputs)} outputs need as many gradients, not {len(grads)}")
-    for number, (y, grad) in enumerate(zip(outputs, grads, strict=True)):
+    roots: list[tuple[Edge, Tensor]] = []
+    for y in outputs:
+        grad = grads[number := len(roots)]
+        if not isinstance(y, Tensor):
+            y = _stand_in(*_edge(y, "output", number))
+        edge = (y._edge or (y, 0)) if y._keys & _UNUSUAL == AUTOGRAD else _edge(y, "output", number)
         if grad is None:
-            if y.numel() != 1 or y.dtype.is_complex:
+            if y._data.size != 1 or y.dtype.is_complex:
                 raise AutogradError(
                     f"a gradient is implied only for real scalar outputs, and output {number} is {y.dtype} of shape "
                     f"{list(y.shape)}; reduce it with .sum(), or pass its gradient"
                 )
-            grads[number] = local.at_once(P.full, 1.0, y.dtype, y._data.shape, y.device)
-        elif isinstance(grad, Tensor) and grad.shape != y.shape:
+            grad = local.at_once(P.full, 1.0, y.dtype, y._data.shape, y.device)
+        elif not isinstance(grad, Tensor):
+            conform(grad, (), y.dtype, "the caller")
+        elif grad._data.shape != y._data.shape:
             raise ShapeError(f"a gradient of shape {list(grad.shape)} does not fit an output of shape {list(y.shape)}")
-        elif isinstance(grad, Tensor) and y.dtype.is_complex and not grad.dtype.is_complex:
+        elif y.dtype.is_complex and not grad.dtype.is_complex:
             raise AutogradError(f"output {number} is complex, so its gradient must be; convert it with .to()")
-    return list(zip(edges, grads, strict=True))
+        roots.append((edge, grad))
+    return roots
 
 
-def _in_backward(create_graph: bool, function: Any) -> Any:
+def _stand_in(target: Any, output: int) -> Tensor:
+    """A tensor whose gradient goes along an edge."""
+    if isinstance(target, Tensor):
+        return target
+    shape, dtype = target.specs[output]
+    target.adopt(made := P.full(0.0, dtype, (), CPU).expand(shape).detach(), output)
+    return made
+
+
+def _state_within(state: local.State, create_graph: bool) -> local.State:
+    state = state.following(False)
+    return state.but(record_from=0 if create_graph else local.NEVER, excluded=state.excluded | AUTOCAST | FUNCTION)
+
+
+@functools.cache
+def _plain_state_within(token: str, create_graph: bool) -> local.State:
+    return _state_within(local.state_of(token), create_graph)
+
+
+def _with_callbacks(state: local.State, function: Any, roots: Any, targets: Any) -> Any:
+    local.put(state)
+    callbacks: list[Callable[[], None]] = []
+    if _callbacks.get(None) is None:
+        _callbacks.set(callbacks)  # This context ends with the pass.
+    result = function(roots, targets)
+    for callback in callbacks:
+        callback()
+    return result
+
+
+def _in_backward(create_graph: bool, function: Any, roots: Any, targets: Any) -> Any:
     local.settle()
-    state = local.get().following(False)
-    state = state.but(record_from=0 if create_graph else local.NEVER, excluded=state.excluded | AUTOCAST | FUNCTION)
-
-    def run() -> Any:
-        callbacks: list[Callable[[], None]] = []
-        if _callbacks.get(None) is None:
-            _callbacks.set(callbacks)  # This context ends with the pass.
-        result = function()
-        for callback in callbacks:
-            callback()
-        return result
-
+    token = (state := local.get()).token
+    state = _plain_state_within(token, bool(create_graph)) if token else _state_within(state, create_graph)
+    if not events.recorders:
+        return copy_context().run(_with_callbacks, state, function, roots, targets)
     with events.span(kinds.TRANSFORM, "backward"):
-        return local.run(state, run)
+        return copy_context().run(_with_callbacks, state, function, roots, targets)
 
 
 @ends_at_user_line
 def backward(
-    tensors: Tensor | Sequence[Tensor],
-    grad_tensors: Tensor | Sequence[Tensor | None] | None = None,
+    tensors: Any,
+    grad_tensors: Any = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
-    inputs: Tensor | Sequence[Tensor] | None = None,
+    inputs: Any = None,
 ) -> None:
     """Add the gradients of `tensors` to the `.grad` of the leaves they come from, or only of `inputs`."""
-    roots = _roots(_as_tuple(tensors), grad_tensors)
-    chosen = None if inputs is None else tuple(dict.fromkeys(_as_tuple(inputs)))
-    targets = None if chosen is None else _edges(chosen, "input")
+    roots = _roots(_listed(tensors), grad_tensors)
+    chosen = None if inputs is None else tuple(dict.fromkeys(_listed(inputs)))
 
-    def run() -> None:
+    def run(roots: list[tuple[Edge, Tensor]], targets: list[Edge] | None) -> None:
         sweep = Pass(create_graph if retain_graph is None else retain_graph)
         if leaves_are_watched and chosen is None:
             sweep.watched = _watched_leaves(edge for edge, _ in roots)
         found = sweep.run(roots, targets)
-        owners = [(edge[0], edge) for edge in found] if targets is None else zip(chosen or (), targets, strict=True)
-        for tensor, edge in owners:
-            if (grad := found.get(edge)) is not None and not tensor._retainer:
-                sweep.accumulate(tensor, grad)
+        for (leaf, _), grad in found.items() if targets is None else ():
+            if not leaf._retainer:
+                sweep.accumulate(leaf, grad)
+        for x, edge in zip(chosen or (), targets, strict=True) if targets else ():
+            tensor = x if isinstance(x, Tensor) else _stand_in(*edge)
+            if edge in found and not tensor._retainer:
+                sweep.accumulate(tensor, found[edge])
 
-    _in_backward(create_graph, run)
+    _in_backward(create_graph, run, roots, None if chosen is None else _targets(chosen))
 
 
 def grad(
-    outputs: Tensor | Sequence[Tensor],
-    inputs: Tensor | Sequence[Tensor],
-    grad_outputs: Tensor | Sequence[Tensor | None] | None = None,
+    outputs: Any,
+    inputs: Any,
+    grad_outputs: Any = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
-    allow_unused: bool = False,
+    allow_unused: bool | None = False,
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
     """The gradients of `outputs` with respect to `inputs`. No `.grad` changes."""
-    roots, wanted = _roots(_as_tuple(outputs), grad_outputs), _as_tuple(inputs)
-    targets = _edges(wanted, "input")
-    sweep = Pass(create_graph if retain_graph is None else retain_graph)
-    found = _in_backward(create_graph, lambda: sweep.run(roots, targets))
-    grads = [found.get(edge) for edge in targets]
-    for number, x in enumerate(wanted):
-        if grads[number] is None and materialize_grads:
-            grads[number] = x.new_zeros(x.shape, requires_grad=create_graph)
-        elif grads[number] is None and not allow_unused:
-            raise AutogradError(f"input {number} was not used in the graph; pass allow_unused=True to get None for it")
+    roots, targets = _roots(_listed(outputs), grad_outputs), _targets(wanted := _listed(inputs))
+    found = _in_backward(create_graph, Pass(create_graph if retain_graph is None else retain_graph).run, roots, targets)
+    grads: list[Any] = []
+    for edge in targets:
+        if (gradient := found.get(edge)) is None and materialize_grads:
+            x = wanted[len(grads)] if isinstance(wanted[len(grads)], Tensor) else _stand_in(*edge)
+            gradient = x.new_zeros(x.shape, requires_grad=create_graph)
+        elif gradient is None and not allow_unused:
+            raise AutogradError(
+                f"input {len(grads)} was not used in the graph; pass allow_unused=True to get None for it"
+            )
+        grads.append(gradient)
     return tuple(grads)

@@ -61,7 +61,7 @@ def _note_if_data(target: Tensor) -> None:
             note_data_write(target)
 
 
-def _split_gradient(node: Node, grads: list[Any], needed: list[bool]) -> list[Any]:
+def split_gradient(node: Node, grads: list[Any], needed: list[bool]) -> list[Any]:
     inside = whole = grads[0]
     for step in node.saved:
         inside = take(inside, *step)
@@ -94,7 +94,7 @@ def record_write(target: Tensor, value: Tensor) -> None:
     if not steps:
         edges[0] = None
     if base.dtype._category >= FLOATING:
-        Node("write", _split_gradient, edges, steps, [(base._data.shape, base.dtype)]).adopt(base)
+        Node("write", split_gradient, edges, steps, [(base._data.shape, base.dtype)]).adopt(base)
         outdate_views(base)
         if base._retainer:
             base.retain_grad()

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .._autograd import engine
 from .._base.errors import AutogradError, ends_at_user_line
-from .._core.node import AccumulateGrad
 from .._core.tensor import Tensor
 from .._dispatch.operator import _invalidate
-from .._ops.creation import zeros
 from .._transforms.vmap import vmap
-from .graph import GradientEdge
 
 
 @ends_at_user_line
@@ -34,46 +32,19 @@ def grad(
     """
     if not only_inputs:
         raise AutogradError("only_inputs=False is not supported; use backward() to fill .grad")
-
-    def run(seeds: Any) -> tuple[Any, ...]:
-        filled = materialize_grads or bool(is_grads_batched and allow_unused)
-        return engine.grad(
-            _tensors(outputs), _tensors(inputs), seeds, retain_graph, create_graph, bool(allow_unused), filled
-        )
-
-    grads = vmap(run)(grad_outputs) if is_grads_batched else run(grad_outputs)
-    return dict(zip(inputs, grads, strict=True)) if isinstance(inputs, Mapping) else grads
+    if is_grads_batched:
+        how = retain_graph, create_graph, allow_unused, materialize_grads or bool(allow_unused)
+        grads = vmap(functools.partial(_batched, outputs, inputs, how))(grad_outputs)
+    else:
+        grads = engine.grad(outputs, inputs, grad_outputs, retain_graph, create_graph, allow_unused, materialize_grads)
+    return dict(zip(inputs, grads, strict=True)) if hasattr(inputs, "keys") else grads  # type: ignore[arg-type]
 
 
-@ends_at_user_line
-def backward(
-    tensors: Any,
-    grad_tensors: Any = None,
-    retain_graph: bool | None = None,
-    create_graph: bool = False,
-    inputs: Any = None,
-) -> None:
-    """Add the gradients of `tensors` to the `.grad` of the leaves they come from, or only of `inputs`."""
-    chosen = None if inputs is None else _tensors(inputs)
-    engine.backward(_tensors(tensors), grad_tensors, retain_graph, create_graph, chosen)
+def _batched(outputs: Any, inputs: Any, how: tuple[Any, ...], seeds: Any) -> Any:
+    return engine.grad(outputs, inputs, seeds, *how)
 
 
-def _tensors(given: Any) -> list[Any]:
-    """Outputs or inputs as a list, with a tensor standing in for each edge."""
-
-    def stand_in(edge: GradientEdge) -> Tensor:
-        if isinstance(edge.node, AccumulateGrad):
-            return edge.node.variable
-        shape, dtype = edge.node.specs[edge.output_nr]
-        made = zeros((), dtype=dtype).expand(shape).detach()
-        edge.node.adopt(made, edge.output_nr)
-        return made
-
-    items = [given] if isinstance(given, (Tensor, GradientEdge)) else given
-    return [
-        stand_in(x) if isinstance(x, GradientEdge) else x
-        for x in (items.values() if isinstance(items, Mapping) else items)
-    ]
+backward = engine.backward
 
 
 def is_anomaly_enabled() -> bool:

@@ -26,7 +26,7 @@ from ..cache.plans import Plans
 from ..cache.signatures import Unplannable
 from ..source import Source, described, listed
 from .results import Routine
-from .template import Kept, Template, build, replaced, saved_as
+from .template import Kept, Part, Template, build, replaced, saved_as
 from .tracing import Input, Tracer, stand_in, trace
 
 # For an observer: each is given the whole gradient of each of its node's outputs. A hook would expand the node.
@@ -80,7 +80,7 @@ class Graph(Shared):
         is_read = bool(events.recorders) and self.is_compiled and node in gradient_readers
         signature: tuple[Any, ...] = (local.get().token, sizes, needed and tuple(needed), is_read)
         for grad in grads:
-            signature += (None if grad is None else (grad._data.shape, grad._data.strides, grad.dtype, grad._keys),)
+            signature += (None if grad is None else ((x := grad._data).shape, x.strides, grad.dtype, grad._keys),)
         plans = self._plans
         if (plan := plans.get(signature) or plans.find(signature)) is None:
             return None
@@ -96,6 +96,9 @@ class Graph(Shared):
                 left = tuple([array if slot in plan.kept else None for slot, array in enumerate(arrays)])
                 node.saved = sizes, left, tuple([each for each in watched if each[0] in plan.kept]), plan.spent
         return results
+
+    def only_part(self, node: Node) -> Part | None:
+        return self.template(node.saved[0]).parts[0] if len(self._template.parts) == 1 else None
 
     def _must_show_parts(self, grads: list[Any]) -> bool:
         if (recorder := events.current()) is None or (self.is_compiled and recorder.sees_compiled):
