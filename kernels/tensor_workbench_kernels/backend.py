@@ -10,6 +10,7 @@ import functools
 import inspect
 import itertools
 from collections.abc import Callable, Sequence
+from types import MethodType
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -32,13 +33,14 @@ class Launch:
     """`run(*operands)` returns the fresh result, or a tuple of several. `into(*operands, *results)` fills given ones.
 
     A number among the operands is a NumPy scalar. The caller silences NumPy's warnings, with `quietly`. `engine` is
-    empty if the kernels report themselves to a trace.
+    empty if the kernels report themselves to a trace. `native` is machine code that does what `into` does, if any.
     """
 
-    __slots__ = ("_source", "engine", "into", "run")
+    __slots__ = ("_source", "engine", "into", "native", "run")
 
     def __init__(self, run: Call, into: Callable[..., None], engine: str, source: str | Callable[[], str]) -> None:
         self.run, self.into, self.engine, self._source = run, into, engine, source
+        self.native = into if type(into) is MethodType else None
 
     @property
     def source(self) -> str:
@@ -46,6 +48,12 @@ class Launch:
 
     def but(self, run: Call, into: Callable[..., None]) -> Launch:
         return Launch(run, into, self.engine, self._source)
+
+    def wrapped(self, run: Call, into: Callable[..., None]) -> Launch:
+        """With functions that do the same to the same memory, in other shapes or with other words for an error."""
+        launch = self.but(run, into)
+        launch.native = self.native
+        return launch
 
     def remade(self, into: Callable[..., None], *allocators: Call) -> Launch:
         return Launch.filling(into, allocators, self.engine, self._source)

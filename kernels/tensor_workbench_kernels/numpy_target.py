@@ -17,6 +17,7 @@ _silent = contextvars.Context()
 _silent.run(np.seterr, all="ignore")
 quietly = _silent.copy
 SHORT_SUM = 4096
+_SPECIAL = ("erf", "erfc", "erfinv")
 
 
 def _special(name: str) -> Callable[..., Any]:
@@ -72,7 +73,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("add", "floor_divide", "remainder", "fmod", "maximum", "minimum")},
     **{name: getattr(np, name) for name in ("hypot", "copysign", "nextafter", "where")},
     **{name: getattr(np, name) for name in ("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not")},
-    **{name: _special(name) for name in ("erf", "erfc", "erfinv")},
+    **{name: _special(name) for name in _SPECIAL},
     "lgamma": lambda x: _special("gammaln")(np.where(np.isinf(x), np.abs(x), x)),  # SciPy keeps the sign of -inf.
     "neg": np.negative,
     "round": np.rint,
@@ -96,6 +97,16 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "argmax": _arg_reduce(np.argmax),
     "argmin": _arg_reduce(np.argmin),
 }
+
+
+def ufunc(node: Expr) -> np.ufunc | None:
+    """The function of NumPy or SciPy that gives this node as it is."""
+    if node.op in _SPECIAL and node.dtype.char in "fd":
+        import scipy.special
+
+        return getattr(scipy.special, node.op)
+    found = np.power if node.op == "pow" and node.dtype.kind != "i" else FUNCTIONS.get(node.op)
+    return found if isinstance(found, np.ufunc) else None
 
 
 def _spread(x: Any, shape: tuple[int, ...]) -> Any:

@@ -29,6 +29,7 @@ from layer_table import layers
 import operator_table as table
 
 LARGE = 1 << 18  # Elements in the largest operand or result.
+WARMING = 16  # Calls. An operator is planned once its signature has repeated.
 SCALES = {"small": 0, "large": 1, "tenfold": 10}
 
 
@@ -117,16 +118,19 @@ class Library:
         return {name: 4 * (times * LARGE / counts[1]) ** (1 / power) for name, times in SCALES.items()}
 
     def time(self, number, scale, variants, seconds):
+        size = scale > 0
         row, times = self.row(number, scale), []
         for variant in variants:
             times.append(None)
             with contextlib.suppress(Exception):  # PyTorch does not differentiate all that we do.
                 function, best, calls = self.call(row, *variant)[0], math.inf, 1
                 function()
-                end = time.process_time() + 0.1
-                for _ in range(8):  # An operator is planned once its signature has repeated.
-                    if time.process_time() < end:
-                        function()
+                for _ in range(WARMING):
+                    start = time.perf_counter()
+                    function()
+                    if (best := min(best, time.perf_counter() - start)) > 0.01 and _ and size:
+                        break
+                best = math.inf
                 end, rounds = time.perf_counter() + seconds, 0
                 while rounds < (5 if best < 0.002 else 2) or time.perf_counter() < end:
                     start = self.clock()

@@ -111,7 +111,9 @@ def _environment() -> bytes:
     import llvmlite
 
     here = Path(__file__).parent
-    sources = [path.read_bytes() for path in (*sorted(here.glob("*.py")), here.with_name("rewrite.py"))]
+    # A Numba kernel's description has a digest of its own source.
+    generators = [path for path in sorted(here.glob("*.py")) if not path.name.startswith(("loops", "structured"))]
+    sources = [path.read_bytes() for path in (*generators, here.with_name("rewrite.py"))]
     return hashlib.sha256(b"".join([repr((target(), llvmlite.__version__)).encode(), *sources])).digest()
 
 

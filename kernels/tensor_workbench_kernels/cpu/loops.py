@@ -225,6 +225,17 @@ def wrap_index(dtype: Any) -> Kernel:
     return kernel
 
 
+def require(dtype: Any) -> Kernel:
+    def kernel(p, data, lo, hi):  # type: ignore[no-untyped-def]
+        mask, bad = pointer(data[0], dtype), False
+        for i in range(lo, hi):
+            bad |= mask[i] == 0
+        if bad:
+            _fail(data[1])
+
+    return kernel
+
+
 def coordinates(dtype: Any) -> Kernel:
     """From rising flat places to a row of indices for each. `p` holds the rank, then the sizes."""
 

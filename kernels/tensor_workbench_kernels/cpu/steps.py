@@ -11,6 +11,7 @@ import numpy as np
 from ..backend import Launch
 from ..layout import Ints, Layout, reach
 from ..memory import allocator
+from . import chain, native
 
 FLAG = Layout.dense((1,), np.dtype(np.int64))  # By which a kernel tells its caller that it gave up.
 
@@ -83,7 +84,13 @@ class Steps:
         """Of the given arrays."""
         if len(self._calls) == 1 and self._calls[0][1] == [*range(len(self.parts))] and self.parts == self.given:
             return self._calls[0][0]
-        allocators = [allocator(x) for x in self.parts[len(self.given) :]]
+        temporaries = self.parts[len(self.given) :]
+        is_native = self._calls and all(native.is_bound(into) for into, _ in self._calls)
+        is_native = is_native and all(x.whole.size for x in self.given)  # NumPy gives an empty array any strides.
+        if is_native and sum(map(chain.room, temporaries)) <= chain.SCRATCH:
+            links = [(into, [(slot, 0) for slot in slots]) for into, slots in self._calls]
+            return chain.bind(links, self.given, temporaries)
+        allocators = [allocator(x) for x in temporaries]
         calls: list[Any] = [
             (into, operator.itemgetter(*slots if slots[1:] else [slice(slots[0], slots[0] + 1)]))
             for into, slots in self._calls

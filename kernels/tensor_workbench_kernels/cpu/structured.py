@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ast
 import functools
+import hashlib
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,19 +14,20 @@ from typing import Any
 import numpy as np
 
 from .. import backend, reference
-from ..backend import SCANS, Launch, Planner, staged
+from ..backend import SCANS, Launch, Planner, conversion, staged
 from ..expr import Program, call, operand
 from ..layout import Ints, Layout, is_contiguous, is_half, memory_order, view_strides, with_size
 from ..numpy_target import quietly
 from ..reference.structured import check_indices
 from ..windows import Windows
-from . import jit, native
+from . import chain, jit, native
 from .epilogue import Epilogue
 from .gemm import prepare_matmul, supports_matmul
-from .launch import add_copy, kernels, laid, this
+from .launch import add_copy, kernels, laid, supports, this
 from .steps import FLAG, Part, Steps
 
 FLOAT32 = np.dtype(np.float32)
+_SHORT_SORT = 32
 FUSING: dict[str, Callable[..., Launch]] = {"matmul": lambda out, a, b, epilogue: prepare_matmul(a, b, epilogue)}
 
 
@@ -74,22 +77,38 @@ def total(dtype: np.dtype, reduction: str = "sum") -> Program:
     return Program(reduction, (dtype,), (call(reduction, operand(0, dtype)),))
 
 
-def _numba_kernel(name: str, dtype: np.dtype, options: tuple[str, ...], symbol: str) -> str:
+def _numba_kernel(name: str, dtype: np.dtype, options: tuple[str, ...], digest: str, symbol: str) -> str:
     from . import loops  # Numba loads only when the disk cache lacks a kernel.
 
     return loops.build(name, dtype, options, symbol)
 
 
 @functools.cache
+def _loops() -> tuple[str, str]:
+    """The text of the Numba kernels, and its digest. Importing them would import Numba."""
+    text = "".join(path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("loops*.py")))
+    return text, hashlib.sha256(text.encode()).hexdigest()
+
+
+@functools.cache
 def _loop_source(name: str) -> str:
-    text = Path(__file__).with_name("loops.py").read_text("utf-8")  # Importing it would import Numba.
+    text = _loops()[0]
     return next(ast.get_source_segment(text, x) or "" for x in ast.parse(text).body if getattr(x, "name", "") == name)
 
 
-def _loop(steps: Steps, kernel: tuple[Any, ...], params: Ints, units: int, work: int, *parts: Part) -> None:
-    """Add a kernel of `loops`, given by its name, dtype and options. The last part is the output."""
-    address = jit.kernel(kernel[0], _numba_kernel, kernel[0], kernel[1], kernel[2:])
-    steps.add(native.bind(address, params, units, work, parts[:-1], parts[-1:]), *parts)
+def _loop(
+    steps: Steps, kernel: tuple[Any, ...], params: Ints, units: int, work: int, *parts: Part, checks: bool = False
+) -> None:
+    """Add a kernel of `loops`, given by its name, dtype and options. The last part is the output.
+
+    One that `checks` is given a flag before its output, and the launch raises IndexError if it sets that.
+    """
+    address = jit.kernel(kernel[0], _numba_kernel, kernel[0], kernel[1], kernel[2:], _loops()[1])
+    into = native.bind(address, params, units, work, [*parts[:-1], *[FLAG] * checks], parts[-1:])
+    if checks:
+        slots = [*range(len(parts) - 1), len(parts), len(parts) - 1]
+        into = chain.bind([(into, [(slot, 0) for slot in slots])], parts, [FLAG], flag=True)
+    steps.add(into, *parts)
     steps.source = functools.partial(_loop_source, kernel[0])
 
 
@@ -103,11 +122,38 @@ def matmul(out: Layout, a: Layout, b: Layout) -> Launch | None:
 
 
 @kernels.planner
-def flip(out: Layout, x: Layout, axes: Ints) -> Launch:
+def flip(out: Layout, x: Layout, axes: Ints) -> Launch | None:
+    if not _is_plain(x):
+        return None
     source, result = (steps := Steps(x, out)).given
     add_copy(
         steps, source.sliced(*(range(n)[:: -1 if d in axes else 1] for d, n in enumerate(x.shape, -x.ndim))), result
     )
+    return steps.launch()
+
+
+def _is_plain(x: Layout) -> bool:
+    return supports(conversion(x.dtype, x.dtype)) or x.dtype.kind == "c"
+
+
+@kernels.planner
+def cat(out: Layout, axis: int, *parts: Layout) -> Launch | None:
+    if not _is_plain(out):
+        return None
+    *sources, result = (steps := Steps(*parts, out)).given
+    starts = itertools.accumulate([x.shape[axis] * out.strides[axis] for x in parts], initial=0)
+    for x, start in zip(sources, starts, strict=False):
+        add_copy(steps, x, result.view(x.shape, out.strides, start))
+    return steps.launch()
+
+
+@kernels.planner
+def view_scatter(out: Layout, x: Layout, value: Layout, *region: Any) -> Launch:
+    if not _is_plain(out):
+        return backend.view_scatter(this, out, x, value, *region)
+    whole, patch, result = (steps := Steps(x, value, out)).given
+    add_copy(steps, whole, result)
+    add_copy(steps, patch, result.view(*region))
     return steps.launch()
 
 
@@ -140,16 +186,19 @@ def _around(shape: Ints, axis: int) -> Ints:
 
 
 def _checking(steps: Steps, check: Callable[..., Any]) -> Launch:
-    """The first array is a flag. If a kernel sets it, `check` finds the index to name in the error."""
-    launch = steps.function()
+    """If a kernel refuses, `check` finds the value to name in the error."""
+    launch = steps.launch()
 
     def into(*arrays: Any) -> None:
-        launch(flag := np.zeros(1, np.int64), *arrays)
-        if flag[0]:
-            check(*arrays)
-            raise IndexError("an index changed while it was in use")
+        try:
+            return launch.into(*arrays)
+        except IndexError:
+            pass
+        check(*arrays)
+        raise IndexError("an index changed while it was in use")
 
-    return steps.launch(1, into)
+    checked = steps.launch(1, into)
+    return launch.wrapped(checked.run, into)
 
 
 def _in_order_of(out: Part, axis: int, *parts: Part) -> tuple[int, list[Part]]:
@@ -162,23 +211,14 @@ def _in_order_of(out: Part, axis: int, *parts: Part) -> tuple[int, list[Part]]:
 def gather(out: Layout, x: Layout, index: Layout, axis: int) -> Launch | None:
     if x.dtype.itemsize > 8 or not (x.size and out.size):
         return None
-    steps, size = Steps(FLAG, x, index, out), x.shape[axis]
-    flag, source, places, result = steps.given
+    steps, size = Steps(x, index, out), x.shape[axis]
+    source, places, result = steps.given
     axis, (result, source, places) = _in_order_of(result, axis, source, places)
     source, x_steps = _three_axes(steps, source, with_size(result.shape, axis, size), axis)
     places, index_steps = _three_axes(steps, places, result.shape, axis)
     (outer, count, inner), kernel = _around(result.shape, axis), ("gather", np.dtype(f"u{x.dtype.itemsize}"))
-    _loop(
-        steps,
-        kernel,
-        (count, inner, size, *x_steps, *index_steps),
-        outer * count,
-        4 * out.size,
-        source,
-        places,
-        flag,
-        result,
-    )
+    params = (count, inner, size, *x_steps, *index_steps)
+    _loop(steps, kernel, params, outer * count, 4 * out.size, source, places, result, checks=True)
     return _checking(steps, lambda x, index, out: check_indices(index, size))
 
 
@@ -186,8 +226,8 @@ def gather(out: Layout, x: Layout, index: Layout, axis: int) -> Launch | None:
 def scatter(out: Layout, x: Layout, index: Layout, source: Layout, axis: int, mode: str) -> Launch:
     if source.dtype != x.dtype:
         raise TypeError(f"cannot scatter {source.dtype} into {x.dtype}")
-    steps, size = Steps(FLAG, x, index, source, out), x.shape[axis]
-    flag, start, places, values, result = steps.given
+    steps, size = Steps(x, index, source, out), x.shape[axis]
+    start, places, values, result = steps.given
     add_copy(steps, start, result)
     axis, (result, places, values) = _in_order_of(result, axis, places, values)
     shape = with_size(result.shape, axis, max(places.shape[axis], values.shape[axis]))
@@ -195,7 +235,7 @@ def scatter(out: Layout, x: Layout, index: Layout, source: Layout, axis: int, mo
     outer, count, inner = _around(shape, axis)
     span = inner if outer >= 8 else 256
     params, units = (count, inner, size, span, *index_steps, *source_steps), outer * -(-inner // span)
-    _loop(steps, ("scatter", x.dtype, mode), params, units, 4 * math.prod(shape), places, values, flag, result)
+    _loop(steps, ("scatter", x.dtype, mode), params, units, 4 * math.prod(shape), places, values, result, checks=True)
     return _checking(steps, lambda x, index, *_: check_indices(index, size))
 
 
@@ -209,9 +249,21 @@ def mix(out: Layout, x: Layout, weights: Layout, index: Layout) -> Launch:
 
 @numeric
 def wrap_index(out: Layout, index: Layout, size: int) -> Launch:
-    flag, places, result = (steps := Steps(FLAG, index, out)).given
-    _loop(steps, ("wrap_index", index.dtype), (size,), out.size, 2 * out.size, _contiguous(steps, places), flag, result)
+    places, result = (steps := Steps(index, out)).given
+    places = _contiguous(steps, places)
+    _loop(steps, ("wrap_index", index.dtype), (size,), out.size, 2 * out.size, places, result, checks=True)
     return _checking(steps, lambda index, out: reference.structured.wrap_index(index, size))
+
+
+@kernels.planner
+def checked(out: Layout, x: Layout, valid: Layout, message: str) -> Launch | None:
+    if not (x.size and valid.size and _is_plain(x)):
+        return None
+    source, mask, result = (steps := Steps(x, valid, out)).given
+    mask = _contiguous(steps, mask)
+    _loop(steps, ("require", np.dtype(np.uint8)), (), valid.size, valid.size, mask, result, checks=True)
+    add_copy(steps, source, result)
+    return _checking(steps, lambda x, valid, out: reference.structured.checked(x, valid, message))
 
 
 def nonzero(array: Any) -> Any:
@@ -229,6 +281,17 @@ def top(out: Layout, x: Layout, axis: int, k: int, largest: bool) -> Launch:
     kernel = ("top", x.dtype, "largest" if largest else "smallest")
     _loop(steps, kernel, (count, inner, k, *x_steps), outer * inner, 8 * x.size, source, result)
     return steps.launch()
+
+
+@numeric
+def argsort(out: Layout, x: Layout, axis: int, descending: bool) -> Launch | None:
+    """Short rows, by insertion."""
+    return top(out, x, axis, x.shape[axis], descending) if x.shape[axis] <= _SHORT_SORT else None
+
+
+@numeric
+def unstable_argsort(out: Layout, x: Layout, axis: int, descending: bool) -> Launch | None:
+    return argsort(out, x, axis, descending) if x.shape[axis] <= reference.ties.SHORT else None
 
 
 def _scan(kind: str, out: Layout, x: Layout, axis: int) -> Launch:

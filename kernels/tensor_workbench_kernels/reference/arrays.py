@@ -57,23 +57,26 @@ def _assign(source: Any, target: Any) -> None:
     target[...] = source
 
 
-def _bare_ufunc(program: Program, inputs: Sequence[Any], shape: Ints, out: Layout) -> Any:
-    """NumPy's own function, if that is all the program is, and if it lays its result out as `out` is."""
+def _by_ufunc(program: Program, inputs: Sequence[Any], shape: Ints, out: Layout, source: Any) -> Launch | None:
+    """One of NumPy's own functions, if that is all the program is."""
     (node, *others), arrays = program.outputs, [x for x in inputs if x]
-    ufunc = numpy_target.FUNCTIONS.get(node.op)
-    if others or not isinstance(ufunc, np.ufunc) or [x.op for x in node.args] != ["operand"] * len(inputs):
+    if others or [(x.op, x.value) for x in node.args] != [("operand", i) for i in range(len(inputs))]:
         return None
+    if not (ufunc := numpy_target.ufunc(node)):
+        return None
+    # NumPy wants the output of these two by its keyword.
+    into = ufunc if node.op not in ("maximum", "minimum") else lambda x, y, out: ufunc(x, y, out=out)
+    launch = Launch.filling(into, [allocator(out)], "numpy", source)
     plain = shape and out == Layout.dense(shape, out.dtype) and all(map(is_contiguous, arrays))
-    in_order = all(x.value == i for i, x in enumerate(node.args))
-    return plain and in_order and any(x.shape == shape for x in arrays) and ufunc
+    return launch.but(ufunc, into) if plain and any(x.shape == shape for x in arrays) else launch
 
 
 def prepare(
     program: Program, inputs: Sequence[Layout | None], shape: Ints, axes: Ints, outputs: Sequence[Layout]
 ) -> Launch:
     source, count = functools.partial(numpy_target.source, program), len(inputs)
-    if ufunc := _bare_ufunc(program, inputs, shape, outputs[0]):
-        return Launch(ufunc, lambda *arrays: ufunc(*arrays[:-1], out=arrays[-1]), "numpy", source)
+    if bare := _by_ufunc(program, inputs, shape, outputs[0], source):
+        return bare
     if program.outputs[0].op == "operand" and len(program.outputs) == count == 1:
         whole = inputs[0] and outputs[0] == Layout.dense(inputs[0].shape, outputs[0].dtype) and inputs[0].shape
         launch = Launch.filling(_assign, [allocator(outputs[0])], "numpy", source)

@@ -80,7 +80,10 @@ def _multiply(a: Array, b: Array) -> Array:
 @kernels.planner
 def matmul(out: Layout, a: Layout, b: Layout) -> Launch:
     launch = kernels.calling(_multiply, out, a, b)
-    return launch.but(np.matmul, launch.into) if out.ndim == 2 and not is_half(out.dtype) else launch
+    if is_half(out.dtype) or not (out.ndim == 2 or (a.ndim == b.ndim and is_contiguous(a) and is_contiguous(b))):
+        return launch
+    # `dot` is quicker to call, but takes a factor of one element for a scale, which may skip a NaN.
+    return launch.but(np.ndarray.dot if out.ndim == 2 and a.shape[1] > 1 else np.matmul, launch.into)
 
 
 def _starts(shape: Ints, axis: int) -> tuple[Array, int]:

@@ -16,7 +16,7 @@ from ..layout import is_half
 from .arrays import kernels
 from .structured import argsort
 
-_SHORT = 16  # Runs up to this length are finished by insertion, which is stable.
+SHORT = 16  # Runs up to this length are finished by insertion, which is stable.
 _WORTH_COMPILING = 50_000
 
 
@@ -25,7 +25,7 @@ def _partition(rank: np.ndarray, order: np.ndarray, budget: int) -> None:
     runs = [(0, len(order), budget)]
     while runs:
         start, stop, left = runs.pop()
-        if stop - start <= _SHORT or not left:
+        if stop - start <= SHORT or not left:
             continue
         a, b, c = start + 1, (start + stop) // 2, stop - 1
         x, y, z = rank[order[a]], rank[order[b]], rank[order[c]]
@@ -55,7 +55,7 @@ def _compiled_partition() -> Callable[..., None]:
 def unstable_argsort(x: Any, axis: int, descending: bool) -> Any:
     x = x.astype(np.float32) if is_half(x.dtype) else x
     stable, size = argsort(x, axis, descending), x.shape[axis]
-    if size <= _SHORT or not x.size:
+    if size <= SHORT or not x.size:
         return stable
     result = np.ascontiguousarray(np.moveaxis(stable, axis, -1))
     values = np.take_along_axis(np.moveaxis(x, axis, -1), result, -1).reshape(-1, size)

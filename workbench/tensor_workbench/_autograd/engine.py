@@ -257,7 +257,7 @@ class Pass:
 def _listed(tensors: Any) -> Sequence[Any]:
     if type(tensors) is list or type(tensors) is tuple:
         return tensors
-    if isinstance(tensors, Tensor) or hasattr(tensors, "output_nr"):  # Or a GradientEdge.
+    if isinstance(tensors, Tensor) or hasattr(tensors, "node"):  # Or a GradientEdge.
         return (tensors,)
     return tuple(tensors.values() if isinstance(tensors, Mapping) else tensors)
 
@@ -265,7 +265,7 @@ def _listed(tensors: Any) -> Sequence[Any]:
 def _edge(x: Any, role: str, number: int) -> Edge:
     """Of an output or an input that is out of the ordinary."""
     if not isinstance(x, Tensor):
-        if hasattr(x, "output_nr"):  # A GradientEdge.
+        if hasattr(x, "node"):  # A GradientEdge.
             return (x.node.variable, 0) if isinstance(x.node, AccumulateGrad) else (x.node, x.output_nr)
         raise ArgumentTypeError(f"{role} {number} must be a Tensor, not {type_name(x)}")
     if fresh(x)._keys & DIMS:

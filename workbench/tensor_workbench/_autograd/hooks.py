@@ -47,7 +47,7 @@ def detach(self: Tensor) -> Tensor:
     if local.get().included & FOLLOW and not (self._keys & ~_PLAIN or (self._storage and self._storage.copies)):
         return _detached(self)
     if not fresh(self)._keys & (TRANSFORM | DIMS):
-        if self._view and self._storage.copies and (source := copied_from(self)) is not None:  # type: ignore[union-attr]
+        if self._storage and self._storage.copies and (source := copied_from(self)) is not None:
             made = alias(source)  # A conjugate stays linked, or writes to it would be lost.
             for primitive, parameters in steps_to(self, source):
                 made, parent = take(made, primitive, parameters), made

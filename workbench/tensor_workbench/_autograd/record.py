@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from .. import _primitives as P
 from .._base.dtypes import FLOATING
 from .._base.errors import AutogradError
 from .._base.location import user_site
@@ -13,6 +14,7 @@ from .._core.saved import Saved
 from .._core.tensor import Tensor
 from .._dispatch.keys import AUTOGRAD
 from .._dispatch.operator import Kernel, Operator, not_composite, register_fallback
+from .._primitives.linear import REAL_MAPS
 from .function import tensors_in
 from .modes import no_grad
 
@@ -20,13 +22,13 @@ from .modes import no_grad
 def apply_partials(node: Node, grads: list[Any], needed: list[bool]) -> list[Any]:
     g = grads[0]
     # A partial is a plain transpose. Gradients of complex values take the conjugate one.
-    if conjugate := g.dtype.is_complex:
-        g = g.conj()  # type: ignore[attr-defined,unused-ignore]
+    if conjugate := g.dtype.is_complex and node.label not in REAL_MAPS:
+        g = P.conj(g)
     results = [
         function(g, *[x.unpack(node) if type(x) is Saved else x for x in values]) if wanted else None
         for (function, values), wanted in zip(node.saved, needed, strict=True)
     ]
-    return [r if r is None else r.conj() for r in results] if conjugate else results
+    return [r if r is None else r.conj_physical() for r in results] if conjugate else results
 
 
 def primitive_node(op: Primitive, tracked: list[tuple[int, Edge]], args: Any, out: Tensor, own_output: bool) -> Node:

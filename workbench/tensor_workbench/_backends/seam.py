@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
+import platform
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ import numpy as np
 from tensor_workbench_kernels import cpu, reference
 from tensor_workbench_kernels.backend import Backend, Launch, Refused
 from tensor_workbench_kernels.expr import Program
-from tensor_workbench_kernels.layout import Layout, with_row_axes
+from tensor_workbench_kernels.layout import Layout, is_half, with_row_axes
 from tensor_workbench_kernels.reference.structured import check_indices, store_scatter
 from tensor_workbench_kernels.sizes import rough
 
@@ -28,6 +29,9 @@ from .._primitives.formula import Formula
 from . import jit
 
 _EXACT = {"operand", "constant", "position", "where", "add", "sub", "mul", "div", "neg", "sqrt", "eq", "ne", "lt", "le"}
+_EXACT |= {"abs", "sign", "signbit", "copysign", "nextafter", "floor", "ceil", "trunc", "round", "argmax", "argmin"}
+_EXACT |= {"cast", "maximum", "minimum"} if platform.machine().lower() in ("x86_64", "amd64") else set()
+_EXACT_ON_COMPLEX = {"operand", "constant", "cast", "where", "add", "sub", "neg", "conj", "real", "imag", "complex"}
 _MANY_PASSES, _ELEMENTS_IN_A_CALL = 4, 8192
 _OUR_ERRORS = {
     IndexError: errors.IndexingError,
@@ -80,14 +84,21 @@ def _passes(program: Program) -> int:
 
 def _work(program: Program, size: int) -> float:
     """However small they are, many passes take NumPy longer than a kernel takes for thousands of elements."""
-    is_long = _passes(program) + 3 * program.reduces >= _MANY_PASSES and program.outputs[0].dtype == np.float32
+    is_long = _passes(program) + 3 * program.reduces >= _MANY_PASSES and program.outputs[-1].dtype == np.float32
     return size and (size + is_long * _ELEMENTS_IN_A_CALL) * _passes(program)
 
 
 @functools.lru_cache(maxsize=4096)
 def is_exact(program: Program) -> bool:
-    """Whether IEEE 754 or two's complement fixes every bit of its results."""
-    return all(node.op in _EXACT and node.dtype.char in "fd?lq" for node in program.nodes)
+    """Whether IEEE 754 or two's complement fixes every bit of its results, or NumPy and our kernels choose alike."""
+    kinds = {node.dtype for node in program.nodes}
+    if any(map(is_half, kinds)) and any(kind.itemsize > 4 or kind.kind in "iu" for kind in kinds):
+        return False  # NumPy may round twice.
+    for node in program.nodes:
+        among = {x.dtype.kind for x in (node, *node.args)}
+        if not among <= set("biu") and node.op not in (_EXACT_ON_COMPLEX if "c" in among else _EXACT):
+            return False
+    return True
 
 
 def prepare(
@@ -109,12 +120,13 @@ def prepare(
         compiled |= repeated and is_exact(op.plan_for(signature).program)
         launch = _formula(op, device, signature, out, compiled)
     else:
+        compiled |= repeated and op.is_exact and jit.threshold < math.inf
         launch = _structured(op, CUDA if op.call is P.transfer else device, signature, out[0], compiled)
         if checks and op.checks and device & CUDA:
             how = (*op.checks(*signature), message_of(op, signature))
             launch = launch.but(*(functools.partial(_checking, run, *how) for run in (launch.run, launch.into)))
     can_fail = device & CUDA or (isinstance(op, Structured) and op.can_fail)
-    return launch.but(in_our_words(launch.run), in_our_words(launch.into)) if can_fail else launch
+    return launch.wrapped(in_our_words(launch.run), in_our_words(launch.into)) if can_fail else launch
 
 
 def message_of(op: Structured, signature: Sequence[Any]) -> str:
@@ -160,7 +172,7 @@ def _formula(op: Formula, device: int, signature: Sequence[Any], out: Sequence[L
     def into(*arrays: Any) -> None:
         launch.into(*arrays[:count], *[x.reshape(layout.shape) for x, layout in zip(arrays[count:], kept, strict=True)])
 
-    return launch.but(run_several if len(out) > 1 else lambda *operands: run(*operands).reshape(sizes), into)
+    return launch.wrapped(run_several if len(out) > 1 else lambda *operands: run(*operands).reshape(sizes), into)
 
 
 def _structured(op: Structured, device: int, signature: Sequence[Any], out: Layout, compiled: bool) -> Launch:

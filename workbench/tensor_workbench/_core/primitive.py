@@ -81,17 +81,19 @@ class Structured(Primitive):
         work: Callable[..., int] | None = None,
         checks: Callable[..., tuple[int, int, int]] | None = None,
         can_fail: bool = False,
+        exact: bool = False,
         kernel_args: Callable[..., tuple[Any, ...]] = lambda out, *signature: signature,
     ) -> None:
         """`order` gives the result's axes in memory, outermost first. With a `free_order` the kernels take any, and
         that is the one for a result that nobody sees. `work` is in elements, and picks the engine.
 
         `can_fail` says that some values raise. `checks` says so too, and gives the position of an operand and the
-        range in which its values must lie.
+        range in which its values must lie. `exact` says that every kernel on the CPU gives the same bits.
         """
         super().__init__(infer.__name__, infer)
         self.order, self.flops, self.work, self.kernel_args = order, flops, work or self._largest, kernel_args
         self.free_order, self.checks, self.can_fail = free_order, checks, can_fail or checks is not None
+        self.is_exact = exact
         roles = [p.annotation == "Tensor" and p.kind is not p.VAR_POSITIONAL for p in self.schema.parameters]
         # How many tensors it takes, if they come first.
         self.arity = sum(roles) if roles[0] and roles == sorted(roles, reverse=True) else None

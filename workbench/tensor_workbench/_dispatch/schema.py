@@ -30,6 +30,7 @@ class Schema:
         self.signature = prototype if isinstance(prototype, inspect.Signature) else inspect.signature(prototype)
         self.parameters = list(self.signature.parameters.values())
         self.names = [p.name for p in self.parameters]
+        self.positional = sum(p.kind < Parameter.VAR_POSITIONAL for p in self.parameters)
         self.axes = [p.name for p in self.parameters if "Axis" in str(p.annotation) or "Axes" in str(p.annotation)]
 
     @property
@@ -47,11 +48,9 @@ class Schema:
 
     def named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[tuple[str, Any]]:
         """A kernel's arguments with their names."""
-        for position, parameter in enumerate(self.parameters[: len(args)]):
-            if parameter.kind is Parameter.VAR_POSITIONAL:
-                yield parameter.name, args[position:]
-                break
-            yield parameter.name, args[position]
+        yield from zip(self.names[: self.positional], args, strict=False)
+        if len(args) > self.positional and self.positional < len(self.names):
+            yield self.names[self.positional], args[self.positional :]
         yield from kwargs.items()
 
 
@@ -100,17 +99,18 @@ def _call_with_extras(op: Any, extras: dict[str, Any], /, *args: Any, **kwargs: 
     if "device" in op.schema.names:
         extras.pop("pin_memory", None)
         memory_format = extras.pop("memory_format", None)
-    bound = op.schema.signature.bind(*args, **kwargs)
+    arguments = dict(op.schema.named(args, kwargs))
     for name, value in extras.items():
         if _SPELLINGS.get(name) not in op.schema.names:
             raise ArgumentTypeError(f"unexpected keyword argument '{name}'; the signature is {op.name}{op.schema}")
-        bound.arguments[_SPELLINGS[name]] = value
-    for name, value in bound.arguments.items():
+        arguments[_SPELLINGS[name]] = value
+    for name, value in arguments.items():
         if value is _ABSENT:
             raise ArgumentTypeError(f"the argument '{name}' is missing; the signature is {op.name}{op.schema}")
     if isinstance(out, Keyed) and "dtype" in op.schema.names and "norm" not in op.name:  # A norm's is not its result's.
-        bound.arguments["dtype"] = bound.arguments.get("dtype") or out.dtype  # type: ignore[attr-defined]
-    result = op.call(*bound.args, **bound.kwargs)
+        arguments["dtype"] = arguments.get("dtype") or out.dtype  # type: ignore[attr-defined]
+    names = op.schema.names[: op.schema.positional]
+    result = op.call(*[arguments[name] for name in names], *args[len(names) :], **{k: arguments[k] for k in kwargs})
     if memory_format is not None:
         result.data = result.to(memory_format=memory_format)
     if out is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
@@ -22,6 +23,11 @@ from .registry import function, operator
 def argwhere(input: Tensor) -> Tensor:
     """A row of indices for each nonzero element."""
     return P.nonzero(input)
+
+
+def _bits(size: int) -> int:
+    """`bit_length`, by comparisons, which an unknown size can make."""
+    return next(count for count in itertools.count() if size < 1 << count)
 
 
 @function
@@ -48,7 +54,7 @@ def searchsorted(
     values = values.reshape(values.numel()) if rows.ndim == 1 else values
     size, after = rows.shape[-1], right or side == "right"
     found = values.new_zeros(values.shape, dtype=dtypes.int64)
-    for bit in reversed(range(size.bit_length())):
+    for bit in reversed(range(_bits(size))):
         trial = (found + (1 << bit)).clamp(max=size)
         probe = P.gather(rows, trial - 1, -1)
         passed = (probe <= values if after else probe < values) | values.isnan()

@@ -40,7 +40,7 @@ def sort(input: Tensor, dim: Axis = -1, descending: bool = False, stable: bool =
 
 def partitioned(x: Tensor, dim: Axis, rank: int) -> Tensor:
     """Indices that sort just enough to put one rank in its place."""
-    if not x.is_cpu or x.is_complex() or not x.ndim or not 0 <= rank < x.size(dim):
+    if not x.is_cpu or x.is_complex() or not x.ndim or not 0 <= rank < x.size(dim) > 32:
         return argsort(x, dim, stable=True)
     return P.argpartition(cast(x.detach(), dtypes.for_computing(x.dtype)), axis_of(dim, x.ndim), rank)
 

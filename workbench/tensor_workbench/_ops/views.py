@@ -152,14 +152,14 @@ def t(input: Tensor) -> Tensor:
 
 def _matrix_transpose(self: Tensor) -> Tensor:
     """A view with the last two axes swapped."""
-    if self.ndim == 1:
+    if self._data.ndim == 1:
         raise ShapeError(f"mT needs a matrix or a batch of them, not shape {list(self.shape)}")
-    return P.permute(self, (-1, -2) if self.ndim else ())
+    return transpose(self, -1, -2) if self._data.ndim else P.permute(self, ())
 
 
 def _reversed_axes(self: Tensor) -> Tensor:
     """A view with the axes reversed."""
-    return P.permute(self, tuple(range(-1, -1 - self.ndim, -1)))
+    return t(self) if self._data.ndim == 2 else P.permute(self, tuple(range(-1, -1 - self.ndim, -1)))
 
 
 expose("mT", property(_matrix_transpose))

@@ -13,7 +13,7 @@ from .._core.primitive import Spec
 from .._core.tensor import Tensor
 from . import batching
 from .factory import iota
-from .linear import bilinear, declare, effect, linear, primitive_of, zeros
+from .linear import REAL_MAPS, bilinear, declare, effect, linear, primitive_of, zeros
 from .pointwise import where
 from .views import cat, restrided, windows
 
@@ -25,7 +25,7 @@ def _across(axis: int, *tensors: Tensor) -> Ints:
     return broadcast(*[with_size(x._data.shape, axis, 1) for x in tensors])
 
 
-@declare(checks=lambda x, index, axis: (1, 0, x.shape[axis]), work=lambda out, *_: out.size)
+@declare(checks=lambda x, index, axis: (1, 0, x.shape[axis]), work=lambda out, *_: out.size, exact=True)
 def gather(x: Tensor, index: Tensor, axis: int) -> Spec:
     """`x` and `index` broadcast on the other axes."""
     return with_size(_across(axis, x, index), axis, index._data.shape[axis]), x.dtype
@@ -34,6 +34,7 @@ def gather(x: Tensor, index: Tensor, axis: int) -> Spec:
 @declare(
     checks=lambda x, index, source, axis, mode: (1, 0, x.shape[axis]),
     free_order=lambda out, x, index, source, *_: memory_order((index,), index.shape),
+    exact=True,
 )
 def scatter(x: Tensor, index: Tensor, source: Tensor, axis: int, mode: str) -> Spec:
     """A copy of `x` combined with `source` at `index`, both of which broadcast to it on the other axes."""
@@ -116,18 +117,19 @@ _scatter.differentiate(
 )
 _combining_partials = _scatter.partials
 linear(scatter, x=_scatter_target, source=_scatter_source)
+REAL_MAPS.remove(_scatter.name)  # It may multiply.
 _linear_jvp: Any = _scatter.jvp
 _scatter.partials_for = lambda args: _scatter.partials if args[-1] in ("set", "sum") else _combining_partials
 _scatter.jvp = _combining_jvp
 
 
-@declare(batching.trailing, checks=lambda index, size: (0, -size, size))
+@declare(batching.trailing, checks=lambda index, size: (0, -size, size), exact=True)
 def wrap_index(index: Tensor, size: int) -> Spec:
     """Check that each index is within `[-size, size)`, and count the negative ones from the start."""
     return index._data.shape, dtypes.int64
 
 
-@declare(batching.expanding, checks=lambda *_: (1, 1, 2))
+@declare(batching.expanding, checks=lambda *_: (1, 1, 2), exact=True)
 def checked(x: Tensor, valid: Tensor, message: str) -> Spec:
     """A copy of `x` if all of `valid` is true, else an error. The kernel looks, so vmap and compile need not."""
     return x._data.shape, x.dtype
@@ -136,18 +138,18 @@ def checked(x: Tensor, valid: Tensor, message: str) -> Spec:
 linear(checked, x=lambda g: g)
 
 
-@declare(batching.trailing)
+@declare(batching.trailing, exact=True)
 def argsort(x: Tensor, axis: int, descending: bool) -> Spec:
     return x._data.shape, dtypes.int64
 
 
-@declare(batching.trailing)
+@declare(batching.trailing, exact=True)
 def unstable_argsort(x: Tensor, axis: int, descending: bool) -> Spec:
     """`argsort`, with ties in the order of PyTorch's default sort on the CPU."""
     return x._data.shape, dtypes.int64
 
 
-@declare(batching.trailing)
+@declare(batching.trailing, exact=True)
 def top(x: Tensor, axis: int, k: int, largest: bool) -> Spec:
     """The first `k` of the stable `argsort`, for a small `k`."""
     return with_size(x._data.shape, axis, k), dtypes.int64
@@ -205,7 +207,7 @@ bilinear(mix, x=_mixed_rows, weights=_mixing_weights)
 Amounts = tuple[tuple[int, int], ...]
 
 
-@declare(batching.trailing, free_order=lambda out, x, *_: memory_order((x,), x.shape))
+@declare(batching.trailing, free_order=lambda out, x, *_: memory_order((x,), x.shape), exact=True)
 def pad(x: Tensor, amounts: Amounts, mode: str, value: Any) -> Spec:
     """Add elements before and after each of the last axes. One mirror image or copy of the axis must cover them."""
     shape = x._data.shape

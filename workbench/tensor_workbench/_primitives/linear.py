@@ -11,6 +11,10 @@ from .._dispatch.keys import EXPLICIT, RECORD
 
 Call = Callable[..., Any]
 F = TypeVar("F", bound=Call)
+# The primitives whose partials take a complex gradient as it is, since they would commute with conjugating it.
+REAL_MAPS = {
+    f"prim.{name}" for name in ("clone", "cast", "where", "add", "sub", "neg", "conj", "complex", "reinterpret")
+}
 
 
 def declare(batch: Callable[[Call], Any] | None = None, **traits: Any) -> Callable[[F], Call]:
@@ -45,7 +49,8 @@ def zeros(shape: tuple[int, ...], like: Tensor) -> Tensor:
 
 
 def linear(call: Call, **transposes: Call) -> None:
-    """`call` is linear in its floating-point tensors taken together."""
+    """`call` is linear in its floating-point tensors taken together, with real coefficients."""
+    REAL_MAPS.add(primitive_of(call).name)
 
     def jvp(tangents: tuple[Any, ...], out: Tensor, *args: Any) -> Tensor:
         def tangent(t: Any, x: Any) -> Any:

@@ -38,7 +38,7 @@ def _reciprocal(x: Tensor) -> Tensor:
 
 def _rules(call: Call, vjp: Call, jvp: Call) -> None:
     """Rules of `(g or tangent, a, out)`. They are not holomorphic, so the engine's conjugation is undone."""
-    primitive_of(call).differentiate(a=lambda g, a, out: vjp(g.conj(), a, out).conj())
+    primitive_of(call).differentiate(a=lambda g, a, out: vjp(g.conj_physical(), a, out).conj_physical())
     primitive_of(call).jvp = lambda tangents, out, a, *_: jvp(tangents[0], a, out)
 
 

@@ -84,22 +84,22 @@ root_of_spread = formula(
 )
 
 
-@declare(batching.trailing)
+@declare(batching.trailing, exact=True)
 def cumsum(x: Tensor, axis: int) -> Spec:
     return x._data.shape, x.dtype
 
 
-@declare(batching.trailing)
+@declare(batching.trailing, exact=True)
 def cumprod(x: Tensor, axis: int) -> Spec:
     return x._data.shape, x.dtype
 
 
-@declare(batching.trailing)
+@declare(batching.trailing, exact=True)
 def running_max(x: Tensor, axis: int) -> Spec:
     return x._data.shape, x.dtype
 
 
-@declare(batching.trailing)
+@declare(batching.trailing, exact=True)
 def running_min(x: Tensor, axis: int) -> Spec:
     return x._data.shape, x.dtype
 

@@ -119,12 +119,11 @@ logaddexp = formula(
     y=lambda g, x, y, out: g * _softmax_weight(y, x, out),
 )
 
-# The engine conjugates a complex gradient before a partial and after it, and a real one not at all.
 conj = unary("conj", lambda g: conj(g))
 real, imag = unary("real"), unary("imag")
-complex = binary("complex", x=lambda g: real(g), y=lambda g: -imag(g))
+complex = binary("complex", x=lambda g: real(g), y=lambda g: imag(g))
 linear(real, x=lambda g: g)
-linear(imag, x=lambda g: g * 1j)
+linear(imag, x=lambda g: complex(0.0, g))
 primitive_of(complex).jvp = lambda tangents, out, x, y: complex(*[0.0 if t is None else t for t in tangents])
 
 

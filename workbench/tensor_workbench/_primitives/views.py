@@ -189,7 +189,7 @@ def _with_region(out: Any, x: Any, value: Any, of: View, parameters: tuple[Any, 
     return x, value, region.shape, region.strides, region.offset
 
 
-@declare(kernel_args=_with_region)
+@declare(kernel_args=_with_region, exact=True)
 def view_scatter(x: Tensor, value: Tensor, of: View, parameters: tuple[Any, ...]) -> Spec:
     """A copy of `x` in which the view `of` holds `value`."""
     shape = of.infer(x, *parameters)[0]
@@ -238,9 +238,7 @@ _reinterpret: Any = primitive_of(reinterpret)
 _reinterpret.retake, _reinterpret.put = _reinterpreted, lambda parent, value, _: _reinterpreted(value, parent.dtype)
 _reinterpret.batch = batching.trailing(_reinterpreted)
 _reinterpret.jvp = lambda tangents, out, x, dtype: _reinterpreted(tangents[0], dtype)
-_reinterpret.differentiate(
-    x=lambda g: _reinterpreted(g.conj(), g.dtype.to_real() if g.is_complex() else g.dtype.to_complex())
-)
+_reinterpret.differentiate(x=lambda g: _reinterpreted(g, g.dtype.to_real() if g.is_complex() else g.dtype.to_complex()))
 linear(permute, x=lambda g, axes: permute(g, _inverse(axes)))
 linear(expand, x=lambda g: g)  # The engine sums what was broadcast.
 linear(diagonal, x=lambda g, x_shape: view_scatter(zeros(x_shape, g), g, _diagonal, ()))
@@ -259,13 +257,13 @@ linear(
 )
 
 
-@declare(batching.trailing)
+@declare(batching.trailing, exact=True)
 def compact(x: Tensor) -> Spec:
     """A contiguous copy."""
     return x._data.shape, x.dtype
 
 
-@declare(batching.trailing)
+@declare(batching.trailing, exact=True)
 def flip(x: Tensor, axes: Ints) -> Spec:
     return x._data.shape, x.dtype
 
@@ -274,6 +272,7 @@ def flip(x: Tensor, axes: Ints) -> Spec:
     batching.expanding,
     work=lambda out, axis, *parts: out.size // len(parts),
     free_order=lambda out, axis, *parts: memory_order(parts, out.shape),
+    exact=True,
 )
 def cat(axis: int, *parts: Tensor) -> Spec:
     first = parts[0]._data.shape

@@ -137,7 +137,7 @@ def _pooled(x: Tensor, kernel: Ints, stride: Ints, padding: Ints, size: Ints) ->
     return x._data.shape[: -len(size)] + size
 
 
-@declare(batching.trailing, **_POOLING)
+@declare(batching.trailing, **_POOLING, exact=True)
 def pool_argmax(x: Tensor, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, size: Ints) -> Spec:
     """For each window, the flat spatial position of its first maximum."""
     return _pooled(x, kernel, stride, padding, size), dtypes.int64
@@ -163,7 +163,7 @@ linear(
 )
 
 
-@declare(batching.trailing, **_POOLING)
+@declare(batching.trailing, **_POOLING, exact=True)
 def window_max(x: Tensor, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, size: Ints) -> Spec:
     return _pooled(x, kernel, stride, padding, size), x.dtype
 

@@ -50,6 +50,11 @@ def describe(value: Any, form: Callable[[Tensor], Any] = form_of) -> Any:
     if kind is tuple or kind is list or kind is Size:
         if len(value) > _LONGEST:
             return _UNKNOWN
+        for item in value:
+            if type(item) is not int:
+                break
+        else:
+            return (kind,) + value if kind is tuple else (kind, *value)  # noqa: RUF005
         items: list[Any] = [kind]
         for item in value:
             if type(item) is int or item is None:
@@ -122,7 +127,7 @@ def describing(op: Operator, tensor: str, other: str) -> tuple[list[str], dict[s
             described = f"{name} if _type({name}) is _int or {name} is None else {described}"
         if takes_one(parameter):
             described = f"(_float, {name}) if _type({name}) is _float and 0 < {name} < 1e308 else {described}"
-        if parameter.default is not Parameter.empty and type(parameter.default) not in _THEMSELVES:
+        if parameter.default is not Parameter.empty and type(parameter.default) not in (int, type(None)):
             scope[f"_default{i}"], scope[f"_described{i}"] = parameter.default, describe(parameter.default)
             described = f"_described{i} if {name} is _default{i} else {described}"
         if takes_one(parameter) and parameter.annotation == "Tensor":

@@ -15,7 +15,8 @@ from ..._primitives.formula import Formula
 from ..._primitives.views import View
 from ..record.fusing import Fusing
 from ..routine.tracing import Tracer
-from .listing import Line, Listing
+from .lines import Line
+from .listing import Listing
 
 T = TypeVar("T")
 _FUSED_FROM = 1 << 15  # Elements. Below that, a pass over them costs less than a kernel of its own takes to compile.

@@ -19,10 +19,11 @@ from ..._primitives.formula import Formula
 from ..cache.plans import Plans
 from ..cache.signatures import Unplannable, argument, call, describing, each, kernel_from
 from ..routine.graph import Graph
-from ..routine.results import Routine, is_plain_target
+from ..routine.results import Routine, is_plain_target, tensors_in
 from ..routine.tracing import Input, Tracer, stand_in, trace
 from ..source import MISS, Source, described, indented
 from .exact import exactly
+from .listing import Listing
 
 PATIENCE = 6
 # A write is traced as a result and then a copy. For large tensors, the operator's own way needs less memory.
@@ -50,6 +51,12 @@ def traced(op: Operator, signature: tuple[Any, ...], tracer: Tracer) -> Traced:
     for (_, x, _, _), (data, keys) in zip(inputs, before, strict=True):
         if x._data is not data or x._keys != keys or x._grad is not None or vars(x).keys() - {"asked"}:
             raise Unplannable("an operator changes more of its argument than the values")
+    for y in tensors_in((result,)):
+        while type(y) is Tensor and y._view:
+            y = y._view[0]
+        for given in inputs if type(y) is Tensor and not y._cut_from_graph else ():
+            if y._storage is given.tensor._storage is not None:  # `detach` keeps a conjugate view linked.
+                given.tensor.asked = True  # type: ignore[attr-defined]
     return Traced(inputs, result)
 
 
@@ -63,11 +70,11 @@ def _plan(op: Operator, signature: Any, derivation: Derivation | None) -> Callab
             if can_fail or given.tensor.numel() > _LARGEST_WRITTEN:
                 raise Unplannable("a write is large, or may fail")
             source.lines.append(f"if not {source.constant(is_plain_target)}({given.text}): return MISS")
-    routine = Routine(source, inputs, result)
+    routine = Routine(source, inputs, result, mirrors=type(tracer) is Listing)
     routine.run(tracer, functools.partial(Graph, choose=exactly, is_compiled=False), derivation)
     source.lines.append(f"return {routine.rebuild(result)}")
     if can_fail:  # The operator itself may have better words for the error.
-        source.lines[:] = ["try:", *indented(source.lines), "except WorkbenchError: return MISS"]
+        source.lines[:] = ["try:", *indented(source.lines), "except (WorkbenchError, IndexError): return MISS"]
     return source.function([f"p{i}" for i in range(len(signature) - 1)])
 
 

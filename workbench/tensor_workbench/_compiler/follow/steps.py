@@ -57,7 +57,7 @@ def step(op: Operator, signature: Any, derivation: Derivation | None) -> Step | 
         made.add(id(value))
         shape, strides, dtype, keys = form_of(value)
         return Result(
-            (shape, strides, dtype, keys & ~K.RECORD), value._data.root[0] == "v" and not value._cut_from_graph
+            (shape, strides, dtype, keys & ~K.RECORD), value._data.root.name[0] == "v" and not value._cut_from_graph
         )
 
     results = described(result)

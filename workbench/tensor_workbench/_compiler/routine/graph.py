@@ -85,7 +85,10 @@ class Graph(Shared):
         if (plan := plans.get(signature) or plans.find(signature)) is None:
             return None
         is_profiled = events.recorders and not self.is_compiled
-        results = _profiled(plan.run, node, grads, arrays) if is_profiled else plan.run(grads, arrays)
+        try:
+            results = _profiled(plan.run, node, grads, arrays) if is_profiled else plan.run(grads, arrays)
+        except IndexError:  # A kernel refused a value. The parts have words for that.
+            return None
         if is_read:
             results, whole = results[: len(node.edges)], results[len(node.edges) :]
             gradient_readers[node](whole)

@@ -60,13 +60,19 @@ def tensors_in(values: Any) -> list[Tensor]:
 class Routine:
     """Writes into `source` what runs a traced call, and makes the tensors in `results` with their history.
 
-    `holders` names, by the id of a result, a tensor that exists already and must become it.
+    `holders` names, by the id of a result, a tensor that exists already and must become it. With `mirrors`, a result
+    may be a view that holds a copy.
     """
 
     def __init__(
-        self, source: Source, inputs: Sequence[Input], results: Any, holders: dict[int, str] | None = None
+        self,
+        source: Source,
+        inputs: Sequence[Input],
+        results: Any,
+        holders: dict[int, str] | None = None,
+        mirrors: bool = False,
     ) -> None:
-        self.source, self.inputs, self.holders = source, inputs, holders or {}
+        self.source, self.inputs, self.holders, self.mirrors = source, inputs, holders or {}, mirrors
         self.names = {id(each.tensor): each.text for each in inputs}
         self.unlinked: set[int] = set()  # Views of all of a tensor that nobody can see, which need no parent.
         self.made: dict[int, Tensor] = {}  # Parents come before their views.
@@ -80,6 +86,7 @@ class Routine:
                 and tensor._view
                 and sharing[id(tensor._storage)] == 1
                 and _is_whole(tensor)
+                and not (mirrors and storage_of(tensor).copies)
             ):
                 self.unlinked.add(id(tensor))
             self._include(tensor)
@@ -88,7 +95,7 @@ class Routine:
     def _include(self, tensor: Tensor) -> None:
         if id(tensor) not in self.names and id(tensor) not in self.made:
             plain = type(tensor) is Tensor and not fresh(tensor)._keys & ~(PLAIN | RECORD) and tensor._grad is None
-            if not plain or vars(tensor).keys() - {"_cut_from_graph"} or storage_of(tensor).copies:
+            if not plain or vars(tensor).keys() - {"_cut_from_graph"} or storage_of(tensor).copies > self.mirrors:
                 raise Unplannable(*_NOT_OURS)
             if tensor._view and id(tensor) not in self.unlinked:
                 self._include(tensor._view[0])
@@ -125,6 +132,7 @@ class Routine:
         if tensor._view and id(tensor) not in self.unlinked:
             parent, primitive, parameters = tensor._view
             lines.append(f"link_view({name}, {self.names[id(parent)]}, {constant(primitive)}, {constant(parameters)})")
+            lines += [f"{name}._storage.copies = True"] * getattr(primitive, "copies", False)
         elif owner := self._owner(tensor, owners, itself=False):
             lines.append(f"{name}._storage = {self._storage(owner)}")
         else:

@@ -195,8 +195,9 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
             raise ArgumentError(
                 f"values of {dtype} cannot be raised to the power {exponent}; convert them with .float()"
             )
-        if y in _POWERS:
-            return _POWERS[y](x)
+        for power, primitive in _POWERS.items():  # An unknown number compares, but does not hash, as its value.
+            if y == power:
+                return primitive(x)
     return P.pow(x, y)
 
 
@@ -222,7 +223,8 @@ def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """`input + weight * (end - input)`, exact at both ends."""
     require(input.dtype, FLOATING, COMPLEX)
     if not isinstance(weight, Tensor):
-        return input + (end - input) * weight if weight.real < 0.5 else end - (end - input) * (1 - weight)
+        is_near = (weight.real if type(weight) is complex else weight) < 0.5  # type: ignore[operator]
+        return input + (end - input) * weight if is_near else end - (end - input) * (1 - weight)
     near = abs(weight) < 0.5
     return where(near, input, end) + where(near, weight, weight - 1) * (end - input)
 
