@@ -196,7 +196,8 @@ class Pass:
     def run(self, roots: Sequence[tuple[Edge, Tensor]], targets: Sequence[Edge] | None) -> dict[Edge, Tensor]:
         """The gradients at the targets, or else at every leaf."""
         wanted: set[Any] = set()
-        found, order = {}, self.order
+        found: dict[Edge, Tensor] = {}
+        order = self.order
         if targets is not None:
             for target, _ in targets:
                 wanted.add(target)

@@ -37,7 +37,7 @@ def grad(
         grads = vmap(functools.partial(_batched, outputs, inputs, how))(grad_outputs)
     else:
         grads = engine.grad(outputs, inputs, grad_outputs, retain_graph, create_graph, allow_unused, materialize_grads)
-    return dict(zip(inputs, grads, strict=True)) if hasattr(inputs, "keys") else grads  # type: ignore[arg-type]
+    return dict(zip(inputs, grads, strict=True)) if hasattr(inputs, "keys") else grads
 
 
 def _batched(outputs: Any, inputs: Any, how: tuple[Any, ...], seeds: Any) -> Any:

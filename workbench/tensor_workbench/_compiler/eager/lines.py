@@ -121,7 +121,7 @@ def write_lines(source: Source, lines: list[Line], wanted: set[str]) -> tuple[li
         elif _links(line, launch) and (
             others or launch.into is not launch.native or any(x.owner for x in _slots(line))
         ):
-            text, read = _chain(source, step, needed)  # type: ignore[arg-type]
+            text, read = _chain(source, step, needed)
         else:
             text, read = _kernel(source, line, launch), _slots(line)
         last = sorted({x.name for x in read if x.name[0] == "v"} - needed)
