@@ -18,7 +18,7 @@ def view(trace, name=None):
 
 
 def outline(node):
-    name = f"×{node.data['repeats']}" if node.kind == "loop" else node.name
+    name = f"×{node.repeats}" if node.kind == "loop" else node.name
     return [name, *map(outline, node.children)] if node.children else name
 
 
