@@ -83,7 +83,7 @@ FAMILIES = {
     "layer norm": (lambda: F.layer_norm(x(4, 128), (128,), x(128), x(128)), [VECTOR_LOAD, VECTOR_STORE, SHUFFLE]),
     "scan": (lambda: x(2, 40).cumsum(-1), [r"shfl\.sync\.up"]),
     "gather": (lambda: x(8, 4).gather(0, index(2, 4)), []),
-    "scatter": (lambda: x(8).scatter(0, index(4), x(4)), [r"(atom|red)\.global\.max\.s64"]),
+    "scatter": (lambda: x(8).scatter(0, index(600), x(600)), [r"(atom|red)\.global\.max\.s64"]),
     "rows written in place": (lambda: x(2048, 4).index_copy_(0, index(2), x(2, 4)), [r"st\.global\.[fub]32"]),
     "check left on the device": (lambda: wb.compile(lambda a, i: a[i])(x(8), index(4)).cpu(), [r"st\.global\.u8"]),
     "sampling": (lambda: F.grid_sample(x(1, 2, 4, 4), x(1, 3, 3, 2) * 0.5, align_corners=True), []),

@@ -8,7 +8,7 @@ import llvmlite.binding as llvm
 
 import tensor_workbench as wb
 import tensor_workbench.nn.functional as F
-from tensor_workbench_kernels.cpu import ir, jit, native, threads
+from tensor_workbench_kernels.cpu import chain, ir, jit, native, threads
 
 AVX512 = "+avx,+avx2,+fma,+f16c,+avx512f,+avx512vl,+avx512bw,+avx512dq"
 TARGETS = {
@@ -53,7 +53,8 @@ def main(target):
     wb.set_num_threads(1)
     wb.set_jit_mode("always")
     threads.start()
-    native._launch()
+    native.built_in("launcher", native._launcher)
+    native.built_in("chain", chain._build)
     idle, built = jit.load("nothing", "nothing", nothing), {}
 
     def load(name, description, build):
@@ -68,6 +69,7 @@ def main(target):
     jit.target, jit.load = lambda: target, load
     jit._machine.cache_clear()
     load("", "launcher", native._launcher)
+    load("", "chain", chain._build)
     load("", "worker", threads._worker)
     for result in families():
         with contextlib.suppress(IndexError):  # No kernel runs, so indices that were computed are rubbish.

@@ -1,6 +1,6 @@
 """The compiled CPU backend. Importing this is quick: the compilers load when a kernel is first needed."""
 
-from . import convolution, jit, structured
+from . import chain, convolution, jit, structured
 from .epilogue import Epilogue
 from .gemm import prepare_matmul
 from .jit import symbols
@@ -11,6 +11,7 @@ from .threads import get_num_threads, set_num_threads
 __all__ = [
     "Epilogue",
     "allocator",
+    "chain",
     "convolution",
     "copy",
     "get_num_threads",

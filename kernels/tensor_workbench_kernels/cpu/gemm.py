@@ -6,8 +6,11 @@ of work is a block of the result: its part of B is packed on the stack, and each
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
+
+import numpy as np
 
 from ..backend import Launch
 from ..expr import Program, call, operand
@@ -16,7 +19,8 @@ from ..sizes import deferred
 from . import jit, native
 from .epilogue import Epilogue, Finisher
 from .ir import Function, Value, Variable, module
-from .launch import prepare
+from .launch import add_program, prepare
+from .steps import Steps
 from .tiles import DEPTH, LINE, MOST_ROWS, Ahead, Tile, blocks, deposit, even, multiply, next_block, pack
 
 _IN_PLACE, _BY_ROWS, _BY_COLUMNS = range(3)  # Whether A is copied first, and along which of its lines.
@@ -150,20 +154,20 @@ def _copying(tile: Tile, n: int, a_m: int, a_k: int) -> int:
     return _BY_ROWS if a_k == size and a_m and not a_m % 4096 and n > 2 * tile.width else _IN_PLACE
 
 
-def _swapped(sizes: tuple[int, ...]) -> tuple[int, ...]:
-    return (*sizes[:-2], sizes[-1], sizes[-2])
+@functools.cache
+def _dot(dtype: np.dtype) -> Program:
+    return Program("matmul", (dtype, dtype), (call("sum", operand(0, dtype) * operand(1, dtype)),))
 
 
 def _with_vector(a: Layout, b: Layout, out: Layout) -> Launch:
     """With one row or one column, nothing is reused and packing cannot pay: sum the elementwise product."""
-    dot = Program("matmul", (a.dtype, b.dtype), (call("sum", operand(0, a.dtype) * operand(1, b.dtype)),))
-    one_column = b.shape[-1] == 1
-    vector = b if one_column else a
-    turned = Layout(_swapped(vector.shape), _swapped(vector.strides), vector.dtype)
-    operands = (a, turned) if one_column else (turned, b)
-    launch = prepare(dot, operands, common_shape(*(x.shape for x in operands)), (-1 if one_column else -2,), [out])
-    into = (lambda a, b, c: launch.into(a, b.mT, c)) if one_column else (lambda a, b, c: launch.into(a.mT, b, c))
-    return native.launch(into, [out], launch.source)
+    dot, one_column = _dot(a.dtype), b.shape[-1] == 1
+    *operands, result = (steps := Steps(a, b, out)).given
+    rank = operands[one_column].ndim
+    operands[one_column] = operands[one_column].arranged(*range(rank - 2), -1, -2)
+    shape = common_shape(*(x.shape for x in operands))
+    steps.source = add_program(steps, dot, [*operands, result], shape, (-1 if one_column else -2,))
+    return steps.launch()
 
 
 def supports_matmul(a: Any, b: Any) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 from ..backend import Launch
 from ..layout import Ints, Layout, reach
 from ..memory import allocator
-from . import chain, native
+from . import chain
 
 FLAG = Layout.dense((1,), np.dtype(np.int64))  # By which a kernel tells its caller that it gave up.
 
@@ -78,30 +77,17 @@ class Steps:
         return self.parts[-1]
 
     def add(self, into: Callable[..., None], *parts: Part) -> None:
+        """`into` is native: from `native.bind`, or the function of other steps."""
         self._calls.append((into, [x.slot for x in parts]))
 
     def function(self) -> Callable[..., None]:
         """Of the given arrays."""
         if len(self._calls) == 1 and self._calls[0][1] == [*range(len(self.parts))] and self.parts == self.given:
             return self._calls[0][0]
-        temporaries = self.parts[len(self.given) :]
-        is_native = self._calls and all(native.is_bound(into) for into, _ in self._calls)
-        is_native = is_native and all(x.whole.size for x in self.given)  # NumPy gives an empty array any strides.
-        if is_native and sum(map(chain.room, temporaries)) <= chain.SCRATCH:
-            links = [(into, [(slot, 0) for slot in slots]) for into, slots in self._calls]
-            return chain.bind(links, self.given, temporaries)
-        allocators = [allocator(x) for x in temporaries]
-        calls: list[Any] = [
-            (into, operator.itemgetter(*slots if slots[1:] else [slice(slots[0], slots[0] + 1)]))
-            for into, slots in self._calls
-        ]
-
-        def into(*given: Any) -> None:
-            arrays = [*given, *[allocate() for allocate in allocators]]
-            for call, pick in calls:
-                call(*pick(arrays))
-
-        return into
+        if not self._calls:
+            return lambda *given: None
+        calls = [(into, [(slot, 0) for slot in slots]) for into, slots in self._calls]
+        return chain.bind(calls, self.given, self.parts[len(self.given) :])
 
     def launch(self, results: int = 1, into: Callable[..., None] | None = None) -> Launch:
         """The last of the given arrays are the results."""

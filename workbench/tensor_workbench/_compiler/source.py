@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import operator
 from collections.abc import Callable, Iterable
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
@@ -10,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensor_workbench_kernels.backend import Launch
+from tensor_workbench_kernels.cpu import chain
 from tensor_workbench_kernels.numpy_target import quietly
 from tensor_workbench_kernels.sizes import is_unknown
 
@@ -35,7 +38,7 @@ def _function(text: str) -> FunctionType:
 
 
 class Kernel(NamedTuple):
-    place: int  # Among its function's constants.
+    place: int  # Among its function's constants. The kernels of a chain have the same.
     name: str
     operators: list[str]
     launch: Launch
@@ -50,6 +53,9 @@ class Kernel(NamedTuple):
             return run(*args)
         finally:
             recorder.end(span)
+
+    def describe_in(self, chained: Any, number: int) -> kinds.Kernel:
+        return self.describe(0 if self.bytes else chain.bytes_given(chained, number))
 
     def describe(self, given: int) -> kinds.Kernel:
         engine = "blas" if self.name == "matmul" and self.launch.engine == "numpy" else self.launch.engine
@@ -72,12 +78,35 @@ def described(function: Any) -> kinds.Kernel:
     }
 
 
+def _observed_chain(kernels: list[Kernel], chained: Any, *args: Any) -> None:
+    if (recorder := events.current()) is None:
+        return chained(*args)
+    coming, spans = enumerate(kernels), list[Any]()
+
+    def end() -> None:
+        if spans:
+            recorder.end(spans.pop())
+
+    def begin() -> None:
+        end()
+        number, kernel = next(coming)
+        spans.append(recorder.begin(kinds.KERNEL, kernel.name, (Kernel.describe_in, kernel, chained, number)))
+
+    try:
+        chain.announcing(chained, begin)(*args)
+    finally:
+        end()
+
+
 def observed(function: Any) -> Callable[..., Any]:
     """A generated function, with an event for each kernel that does not report itself."""
     constants = list(function.__self__)
-    for kernel in constants[0]:
-        if kernel.launch.engine:
-            constants[kernel.place] = MethodType(kernel.observed, constants[kernel.place])
+    for place, sharing in itertools.groupby(constants[0], operator.attrgetter("place")):
+        first, *others = sharing
+        if others:
+            constants[place] = functools.partial(_observed_chain, [first, *others], constants[place])
+        elif first.launch.engine:
+            constants[place] = MethodType(first.observed, constants[place])
     return MethodType(function.__func__, tuple(constants))
 
 
@@ -99,8 +128,13 @@ class Source:
 
     def kernel(self, run: Any, name: str, operators: list[str], launch: Launch, moved: int, flops: int) -> str:
         """A constant that is a kernel: one of a launch's functions."""
-        work = [0 if is_unknown(amount) else amount or 0 for amount in (moved, flops)]
-        self.kernels.append(Kernel(len(self.values), name, operators, launch, work[0], work[1]))
+        return self.running(run, [(name, operators, launch, moved, flops)])
+
+    def running(self, run: Any, kernels: Iterable[tuple[str, list[str], Launch, int, int]]) -> str:
+        """A constant that runs these kernels."""
+        for name, operators, launch, *amounts in kernels:
+            work = [0 if is_unknown(amount) else amount or 0 for amount in amounts]
+            self.kernels.append(Kernel(len(self.values), name, operators, launch, work[0], work[1]))
         self._names[-len(self.values)] = f"c{len(self.values)}"  # Not shared, since two kernels may be one ufunc.
         self.values.append(run)
         return f"c{len(self.values) - 1}"

@@ -190,10 +190,7 @@ def _kernel(source: Source, line: Line, launch: Launch) -> str:
 
 def _chain(source: Source, step: list[tuple[Line, Launch]], needed: set[str]) -> tuple[str, list[Slot]]:
     made = [x for line, _ in step for x in line.results]
-    scratch, used = list[Slot](), 0
-    for x in made:
-        if x.name not in needed and (total := used + chain.room(Layout.of(x))) <= chain.SCRATCH:
-            scratch, used = [*scratch, x], total
+    scratch = [x for x in made if x.name not in needed]
     arguments = [[*_operands(line), *line.results] for line, _ in step]
     roots = {id(root := x.root if type(x) is Slot else x): root for each in arguments for x in each}
     given = [x for x in roots.values() if not any(x is y for y in scratch)]

@@ -1,4 +1,4 @@
-"""A tape's kernels as one straight-line function, which frees each buffer after its last use or writes over it."""
+"""Prepare a tape's kernels and give them memory. Each buffer is freed after its last use, or written over."""
 
 from __future__ import annotations
 
@@ -10,8 +10,7 @@ import numpy as np
 
 from tensor_workbench_kernels import cpu
 from tensor_workbench_kernels import expr as E
-from tensor_workbench_kernels.layout import Layout, is_dense, spread
-from tensor_workbench_kernels.sizes import surely_equal
+from tensor_workbench_kernels.layout import Layout, spread
 
 from ..._backends import backend
 from ..._core.layout import Ints
@@ -19,11 +18,15 @@ from ..._dispatch.keys import CPU
 from ..._ops import random
 from ..._ops.random import may_be_counter
 from .. import tape as T
-from ..source import Source, indented
+from ..source import indented, listed
 from ..tape import Ref, Tape, refs
 from .checks import Checked
 from .fusion import Fusion, Group, Place, Term
 from .interpreter import structured_launch
+from .script import Look, Memory, Script
+
+# Even when small, so that they join a chain. Most other structured kernels would have to wait for Numba to load.
+_ALWAYS_COMPILED = ("matmul", "cat", "flip")
 
 
 class _Expression:
@@ -73,13 +76,6 @@ class _Expression:
         return done[id(term)]
 
 
-class _Memory:
-    """A variable of the generated function."""
-
-    def __init__(self, name: str, layout: Layout, holds: int, device: int, is_input: bool = False) -> None:
-        self.name, self.layout, self.holds, self.device, self.is_input = name, layout, holds, device, is_input
-
-
 def _uses(group: Group) -> list[int]:
     return group.operands() if group.onto is None else [*group.operands(), group.onto]
 
@@ -93,10 +89,10 @@ class Writer:
         passes = [math.prod(node.shape) for node in tape.nodes if node.kind == T.FORMULA]
         self.spared = sum(passes) - sum(math.prod(group.shape) for group in groups if not group.head)
         self.fused = sum(node.kind != T.INPUT for node in tape.nodes) - len(groups)
-        self.source = Source()
-        self.lines, self.constant = self.source.lines, self.source.constant
+        self.script = script = Script()
+        self.source, self.numbers = script.source, dict[int, Memory]()
         inputs = [(fusion.first[i], node.device) for i, node in enumerate(tape.nodes) if node.kind == T.INPUT]
-        self.memory = {v: _Memory(f"x{i}", self.layouts[v], v, device, True) for i, (v, device) in enumerate(inputs)}
+        self.memory = {v: Memory(f"x{i}", self.layouts[v], v, device, True) for i, (v, device) in enumerate(inputs)}
         self.parameters = [m.name for m in self.memory.values()] + [f"n{i}" for i in range(fusion.first_number[-1])]
 
         self.last_use = {value: step for step, group in enumerate(groups) for value in _uses(group)}
@@ -116,16 +112,18 @@ class Writer:
             for value in dict.fromkeys((*_uses(group), *group.made)):
                 memory = self.memory.get(value)
                 if memory and memory.holds == value and not memory.is_input and self.last_use.get(value, 0) <= step:
-                    self.lines.append(f"del {memory.name}")
+                    script.free(memory)
+            script.end_if_long()
+        script.end_chain()
         for input, value in tape.stores:
             if self.memory[value] is not self.memory[input]:
                 kept = self.memory[input]
-                copy = self.constant(backend(kept.device).copy)
-                self.lines.append(f"{copy}({kept.name}, {self.exactly(T.whole(value, kept.layout))})")
+                script.copy(kept, self.look(T.whole(value, kept.layout)))
                 self.memory[value] = kept
-        self.lines.append(f"return ({''.join(f'{self.exactly(ref)}, ' for ref in tape.outputs)})")
+        lines = self.source.lines
+        lines.append(f"return {listed(script.text(self.look(ref)) for ref in tape.outputs)}")
         if any(may_be_counter(self.layouts[input]) for input, _ in tape.stores):  # Or threads would draw alike.
-            self.lines[:] = [f"with {self.constant(random.lock)}:", *indented(self.lines)]
+            lines[:] = [f"with {self.source.constant(random.lock)}:", *indented(lines)]
 
     def pass_destination_back(self, group: Group) -> None:
         """The steps of a chain of partial writes to an input all happen in the input's own memory."""
@@ -136,38 +134,29 @@ class Writer:
             if earlier is not None and alike and earlier not in self.held:
                 self.destination.setdefault(earlier, self.destination[value])
 
-    def exactly(self, ref: Ref) -> str:
-        """An expression for the array that `ref` describes."""
-        memory = self.memory[ref.value]
-        shape, strides, dtype = memory.layout
-        if surely_equal(ref[1:], (shape, strides, 0)):
-            return memory.name
-        sizes, steps, offset = map(self.constant, ref[1:])
-        if memory.device != CPU or not is_dense(shape, strides, dtype.itemsize) or 0 in shape:
-            return f"{self.constant(backend(memory.device).look)}({memory.name}, {sizes}, {steps}, {offset})"
-        if surely_equal(ref[1:], (shape[::-1], strides[::-1], 0)):
-            return f"{memory.name}.T"
-        packed = spread(shape, strides, shape) == tuple(dtype.itemsize * step for step in T.row_major(shape))
-        flat = memory.name if packed else f"{memory.name}.ravel('K')"
-        return f"ndarray({sizes}, {self.constant(dtype)}, {flat}, {offset}, {steps})"
+    def look(self, ref: Ref) -> Look:
+        return Look(self.memory[ref.value], *ref[1:])
 
-    def argument(self, place: Place, space: Ints, exact: bool = False) -> tuple[str, Layout]:
-        """An array that broadcasts to the place, and its layout."""
+    def number(self, index: int, dtype: np.dtype) -> Look:
+        return self.numbers.setdefault(index, Memory(f"n{index}", Layout((), (), dtype), -1, CPU, True)).whole
+
+    def argument(self, place: Place, space: Ints) -> Look:
+        """An array that broadcasts to the place."""
         value, strides, offset = place
         memory = self.memory[value]
         own = memory.layout
         shape = tuple(n if stride else 1 for n, stride in zip(space, strides, strict=True))
         padded = (1,) * (len(space) - len(own.shape)) + own.shape
-        if not offset and padded == shape and spread(own.shape, own.strides, space) == strides and not exact:
-            return memory.name, own
-        return self.exactly(Ref(value, shape, strides, offset)), Layout(shape, strides, own.dtype)
+        if not offset and padded == shape and spread(own.shape, own.strides, space) == strides:
+            return memory.whole
+        return Look(memory, shape, strides, offset)
 
     def allocate(self, step: int, group: Group, value: int, reads: list[Place]) -> None:
         """Give a result the memory of an operand that is read in step with it and never again, or else new memory."""
         layout, strides = self.layouts[value], group.made[value][0]
         structural = {ref.value for ref in refs(group.head)} if group.head else set()
 
-        def is_free(memory: _Memory) -> bool:
+        def is_free(memory: Memory) -> bool:
             own = memory.layout
             return (
                 self.last_use.get(memory.holds, -1) <= step
@@ -189,25 +178,27 @@ class Writer:
             memory = self.fresh(value, layout, group.device)
         memory.holds, self.memory[value] = value, memory
 
-    def fresh(self, value: int, layout: Layout, device: int) -> _Memory:
-        memory = self.memory[value] = _Memory(f"t{value}", layout, value, device)
-        self.lines.append(f"{memory.name} = {self.constant(backend(device).allocator(layout))}()")
+    def fresh(self, value: int, layout: Layout, device: int) -> Memory:
+        memory = self.memory[value] = Memory(f"t{value}", layout, value, device)
+        self.script.allocate(memory)
         return memory
 
     def emit_head(self, group: Group, head: T.Node, value: int) -> None:
-        signature = T.signature(head, self.layouts)
-        launch = structured_launch(head, self.origins[group.index], signature, compiled=head.name == "matmul")
+        signature, looks = T.signature(head, self.layouts), [*map(self.look, refs(head))]
+        launch = structured_launch(head, self.origins[group.index], signature, compiled=head.name in _ALWAYS_COMPILED)
         touched = (*signature, *head.results) if group.onto is None else (signature[2],) * 2
         moved = sum(x.nbytes for x in touched if type(x) is Layout)
         flops = head.detail.flops(*head.results, *signature) if head.kind == T.STRUCTURED else 0
-        run = self.source.kernel(launch.run, head.name, [head.name], launch, moved, flops)
-        call = f"{run}({', '.join(map(self.exactly, refs(head)))})"
-        if group.onto is None:
-            self.memory[value] = _Memory(f"t{value}", head.results[0], value, head.device)
-        else:
+        about = (head.name, [head.name], launch, moved, flops)
+        if group.onto is not None:
             self.memory[value] = self.memory[group.onto]
             self.memory[value].holds = value
-        self.lines.append(f"t{value} = {call}" if group.onto is None else call)
+            self.script.call(launch.run, looks, about)
+        elif launch.native and head.device == CPU and not head.can_fail:
+            self.script.call(launch.native, [*looks, self.fresh(value, head.results[0], CPU).whole], about)
+        else:
+            self.memory[value] = Memory(f"t{value}", head.results[0], value, head.device)
+            self.script.call(launch.run, looks, about, self.memory[value])
 
     def emit(self, step: int, group: Group) -> None:
         head, first = group.head, next(iter(group.made))
@@ -221,9 +212,7 @@ class Writer:
         keys = [key for key in expression.operands if key is not None]
         reads = [key for key in keys if type(key) is tuple]
         inputs = [
-            self.argument(key, group.shape)
-            if type(key) is tuple
-            else (f"n{key}", Layout((), (), expression.operands[key].dtype))
+            self.argument(key, group.shape) if type(key) is tuple else self.number(key, expression.operands[key].dtype)
             for key in keys
         ]
         for value in expression.stored:
@@ -235,22 +224,21 @@ class Writer:
         if group.onto is None and (source := _copied(group)) is not None and self.memory[source] is self.memory[first]:
             return
         outputs = [self.argument((value, *group.made[value]), group.shape) for value in expression.stored]
-        program, layouts = expression.program, list[Any](layout for _, layout in inputs)
-        written = [layout for _, layout in outputs]
+        program, layouts = expression.program, list[Any](x.layout for x in inputs)
+        written = [x.layout for x in outputs]
         flops = program.arithmetic * math.prod(group.shape)
         if head:
             signature, epilogue = T.signature(head, self.layouts), cpu.Epilogue(program, layouts + written)
             launch = cpu.prepare_with_epilogue(head.name, head.results[0], signature, epilogue)
-            inputs = [*zip(map(self.exactly, refs(head)), signature, strict=False), *inputs]
+            inputs = [*map(self.look, refs(head)), *inputs]
             flops = head.detail.flops(*head.results, *signature)
         else:
             if group.device != CPU:  # It takes numbers by value, and what is on the CPU too.
                 by_value = [type(key) is not tuple or self.memory[key[0]].device == CPU for key in keys]
                 layouts = [None if flag else layout for flag, layout in zip(by_value, layouts, strict=True)]
             launch = backend(group.device).prepare(program, layouts, group.shape, group.axes or (), written)
-        moved = sum(layout.nbytes for _, layout in inputs + outputs)
-        run = self.source.kernel(launch.into, program.name, expression.operators, launch, moved, flops)
-        self.lines.append(f"{run}({', '.join(text for text, _ in inputs + outputs)})")
+        moved = sum(x.layout.nbytes for x in inputs + outputs)
+        self.script.call(launch.into, inputs + outputs, (program.name, expression.operators, launch, moved, flops))
 
 
 def _copied(group: Group) -> int | None:
