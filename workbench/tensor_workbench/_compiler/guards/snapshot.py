@@ -82,8 +82,8 @@ class Snapshot:
             return
         walk.require(f"(s := {walk.constant(local.get)}()) is {walk.constant(state)} or s == {walk.constant(state)}")
         walk.require(f"not {walk.constant(everywhere)}")
-        for module, name in ((dtypes, "default"), (jit, "threshold"), (dispatcher, "epoch")):
-            walk.require(f"{walk.constant(module)}.{name} == {walk.constant(getattr(module, name))}")
+        # The default dtype and the JIT mode move the epoch too.
+        walk.require(f"{walk.constant(dispatcher)}.epoch == {dispatcher.epoch}")
 
     @contextlib.contextmanager
     def rates_as_tensors(self) -> Iterator[None]:
