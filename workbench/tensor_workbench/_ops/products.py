@@ -53,7 +53,7 @@ def mm(input: Tensor, mat2: Tensor) -> Tensor:
 
 def _batches(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     require_ranks(batch1=(a, 3), batch2=(b, 3))
-    if len(a) != len(b):
+    if a.shape[0] != b.shape[0]:
         raise ShapeError(f"shapes {list(a.shape)} and {list(b.shape)} differ in batch size; matmul broadcasts")
     return a, b
 

@@ -97,7 +97,7 @@ def _windows_transposed(g: Tensor, x_shape: Ints, size: int, step: int) -> Tenso
 
 def _restrided_transposed(g: Tensor, x_shape: Ints, shape: Ints, strides: Ints, offset: int) -> Tensor:
     index = restrided(iota(x_shape[-1:], g.device), shape, strides, offset).flatten()
-    rows = g.reshape(*x_shape[:-1], len(index))
+    rows = g.reshape(*x_shape[:-1], index.shape[0])
     return scatter(zeros(x_shape, g), index[(None,) * (len(x_shape) - 1)], rows, -1, "sum")
 
 

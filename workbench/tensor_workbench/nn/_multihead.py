@@ -65,14 +65,17 @@ def multi_head_attention_forward(
 
     q, k, v = map(in_heads, projected)
     k, v = (
-        x if given is None else given.unflatten(0, (len(q), num_heads)) for x, given in ((k, static_k), (v, static_v))
+        x if given is None else given.unflatten(0, (q.shape[0], num_heads))
+        for x, given in ((k, static_k), (v, static_v))
     )
-    if len(k) != len(q):
-        raise ShapeError(f"a batch of {len(q)} queries cannot attend to a batch of {len(k)} keys")
+    if k.shape[0] != q.shape[0]:
+        raise ShapeError(f"a batch of {q.shape[0]} queries cannot attend to a batch of {k.shape[0]} keys")
     is_causal = is_causal and key_padding_mask is None and not need_weights
     mask, sources = _bias(q, k.shape[2], None if is_causal else attn_mask, key_padding_mask), k.shape[2]
     if bias_k is not None and bias_v is not None:
-        k, v = (cat([x, b.view(num_heads, 1, -1).expand(len(x), -1, -1, -1)], 2) for x, b in ((k, bias_k), (v, bias_v)))
+        k, v = (
+            cat([x, b.view(num_heads, 1, -1).expand(x.shape[0], -1, -1, -1)], 2) for x, b in ((k, bias_k), (v, bias_v))
+        )
     if add_zero_attn:
         k, v = pad(k, (0, 0, 0, 1)), pad(v, (0, 0, 0, 1))
     if mask is not None and k.shape[2] > sources:

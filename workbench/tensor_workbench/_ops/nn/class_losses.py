@@ -131,10 +131,10 @@ def multi_margin_loss(
     """The hinge loss of a support vector machine: how far the target's score falls short of leading each other's."""
     if p not in (1, 2) or input.ndim > 2:
         raise ArgumentError("p must be 1 or 2, and the input a row of scores or a batch of them")
-    scores = input.reshape(len(input) if input.ndim == 2 else 1, input.shape[-1] if input.ndim else 1)
+    scores = input.reshape(input.shape[0] if input.ndim == 2 else 1, input.shape[-1] if input.ndim else 1)
     if weight is not None and weight.numel() != scores.shape[1]:
         raise ShapeError(f"the weight needs one element for each of the {scores.shape[1]} classes")
-    classes = target.reshape(len(scores), 1)
+    classes = target.reshape(scores.shape[0], 1)
     shortfall = ((margin - scores.gather(1, classes) + scores).relu() ** p).scatter(1, classes, 0).mean(1)
     loss = weighted(shortfall, None if weight is None else weight.detach().reshape(-1)[classes[:, 0]])
     return reduced(loss.view(target.shape), reduction, size_average, reduce)

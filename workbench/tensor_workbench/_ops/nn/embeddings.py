@@ -63,13 +63,13 @@ def embedding_bag(
         raise ShapeError("per_sample_weights must have the shape of the input")
     index, places = input.flatten(), P.iota((input.numel(),), input.device)
     if offsets is None:
-        count, bags = len(input), places // max(1, input.shape[1])
+        count, bags = input.shape[0], places // max(1, input.shape[1])
     else:
         if as_index(offsets).ndim != 1 or len(offsets) < include_last_offset:
             raise ShapeError("offsets must be a vector, with at least one element if include_last_offset=True")
         check(offsets[:1] == 0, "offsets must start at 0")
         check(offsets[1:] >= offsets[:-1], "offsets must not decrease; give where each bag starts, not its length")
-        check(offsets <= len(index), "an offset is past the end of the input")
+        check(offsets <= index.shape[0], "an offset is past the end of the input")
         count, bags = len(offsets) - include_last_offset, searchsorted(offsets.long(), places, right=True) - 1
     if padding_idx is not None:  # What belongs to no bag goes to an extra one.
         bags = bags.masked_fill(index == padding_idx % len(weight), count)

@@ -88,7 +88,11 @@ def grid_sample(
         raise ArgumentError(
             "mode must be 'bilinear', 'nearest' or 'bicubic', and padding_mode 'zeros', 'border' or 'reflection'"
         )
-    if rank not in (2, 3) or 0 in sizes or (grid.ndim, len(grid), grid.shape[-1]) != (input.ndim, len(input), rank):
+    if (
+        rank not in (2, 3)
+        or 0 in sizes
+        or (grid.ndim, grid.shape[0], grid.shape[-1]) != (input.ndim, input.shape[0], rank)
+    ):
         raise ShapeError("expected images and a grid [batch, height, width, 2], or volumes and one that ends in 3")
     points, unused = floating_only(grid).flatten(1, -2).unsqueeze(1).unbind(-1), (0.0,) * (3 - rank)
     steps = constant(np.array([*itertools.product(_STEPS[mode], repeat=rank)], float).T[..., None], grid).unbind()

@@ -130,7 +130,7 @@ def kl_div(
         target.exp() * (target - input) if log_target else target * (target.masked_fill(target == 0, 1).log() - input)
     )
     if reduction_of(reduction, size_average, reduce) == "batchmean":
-        return loss.sum() / (len(input) if input.ndim else 1)
+        return loss.sum() / (input.shape[0] if input.ndim else 1)
     return reduced(loss, reduction, size_average, reduce)
 
 

@@ -140,7 +140,7 @@ def group_norm(
     """Normalise each group of channels of each sample."""
     if floating_only(input).ndim < 2 or num_groups < 1 or input.shape[1] % num_groups:
         raise ShapeError(f"the channels, on axis 1, must divide into {num_groups} groups")
-    grouped = input.reshape(len(input), num_groups, input.shape[1] // num_groups, math.prod(input.shape[2:]))
+    grouped = input.reshape(input.shape[0], num_groups, input.shape[1] // num_groups, math.prod(input.shape[2:]))
     affine = [x.reshape(*grouped.shape[1:3], 1) if isinstance(x, Tensor) else x for x in _affine(input, weight, bias)]
     return P.layer_norm(grouped, *affine, eps, math.prod(grouped.shape[2:]), (-2, -1)).reshape(input.shape)
 

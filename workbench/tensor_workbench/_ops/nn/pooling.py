@@ -86,9 +86,10 @@ def _adaptive_windows(rank: int, input: Tensor, output_size: Any) -> list[tuple[
 
 @rounded_once
 def adaptive_average(rank: int, input: Tensor, output_size: Any) -> Tensor:
-    windows = _adaptive_windows(rank, input, output_size)
-    if all(len(positions) == 1 for positions, _ in windows):
+    has_batch(input, rank)
+    if output_size in (1, (1,) * rank, [1] * rank) and 0 not in input.shape[-rank:]:
         return input.mean(tuple(range(-rank, 0)), True)
+    windows = _adaptive_windows(rank, input, output_size)
     spatial, counts = input.shape[-rank:], tuple(len(positions) for positions, _ in windows)
     if all(counts) and not any(n % count for n, count in zip(spatial, counts, strict=True)):
         kernel = tuple(n // count for n, count in zip(spatial, counts, strict=True))
