@@ -30,10 +30,11 @@ def seconds_a_step(variant, ranks):
 def other_figures(wanted):
     if wanted not in "gpt step on two ranks" or not importlib.util.find_spec("mpi4py"):
         return
-    setups = [("wb", 1), ("wb", 2)] + [("torch", 2)] * bool(importlib.util.find_spec("torch"))
+    setups = [("wb", 1), ("wb", 2), ("wb.compile", 2)] + [("torch", 2)] * bool(importlib.util.find_spec("torch"))
     rounds = [[seconds_a_step(*setup) for setup in setups] for _ in range(5)]
-    one, two, *theirs = map(min, zip(*rounds, strict=True))
+    one, two, compiled, *theirs = map(min, zip(*rounds, strict=True))
     yield "GPT step on two ranks, throughput over one rank", f"{2 * one / two:.2f}×", "≥ 1.7×", 2 * one / two >= 1.7
+    yield "GPT step on two ranks, compiled, over eager", f"{two / compiled:.2f}×", "≥ 0.91×", two / compiled >= 1 / 1.1
     for peer in theirs:
         yield "GPT step on two ranks, throughput over PyTorch's", f"{peer / two:.2f}×", "≥ 1×", peer >= two
 
