@@ -14,6 +14,7 @@ import operator
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from types import CodeType
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -39,7 +40,7 @@ class Derivation:
         self._atoms: dict[str, Size] = {}
         self._closed = False
         self.slack = 1  # See `rough`.
-        self.pins = 0  # How often something needed an unknown's very value.
+        self.pinned_at: tuple[CodeType, int] | None = None  # Where foreign code led to the latest pin.
         self.is_foreign: Callable[[str], bool] | None = None
 
     def __enter__(self) -> None:
@@ -330,7 +331,11 @@ def surely_equal(a: Any, b: Any) -> bool:
 
 def pinned(value: Any) -> Any:
     if is_unknown(value):
-        value.derivation.pins += 1
+        frame: Any = (is_foreign := value.derivation.is_foreign) and sys._getframe()
+        while frame and not is_foreign(frame.f_code.co_filename):
+            frame = frame.f_back
+        if frame:
+            value.derivation.pinned_at = frame.f_code, frame.f_lasti
         value.compare("==", value.sampled)
     return sample(value)
 

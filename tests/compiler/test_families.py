@@ -258,3 +258,18 @@ def test_an_integer_that_varies_keeps_an_integers_rules(function, compiles):
         f(x, n)
     for n in (44, 300, 255, 256):
         assert f(x, n).tolist() == function(x.long(), n).tolist()
+
+
+def test_the_guards_view_says_what_varies_or_which_line_keeps_it_from_replaying():
+    def finding(function):
+        f = wb.compile(function)
+        for rows in range(2, 40):
+            f(wb.ones(rows, 3))
+        return str(f.explain()).splitlines()[0]
+
+    assert "One replay lets `x` vary" in finding(lambda x: x.exp() / x.shape[0])
+
+    def divides(x):
+        return x.exp() / len(x)
+
+    assert all(words in finding(divides) for words in ("the very value of a size", "x.exp() / len(x)"))

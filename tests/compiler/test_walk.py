@@ -294,9 +294,12 @@ def test_engine_state_is_guarded(monkeypatch):
         assert sources() == ["autocast"]
     with wb.enable_grad():
         assert hits(guard, cell)
-    with monkeypatch.context() as patch:
-        patch.setattr("tensor_workbench._base.dtypes.default", wb.float64)
+    try:
+        wb.set_default_dtype(wb.float64)
         assert sources() == ["default dtype"]
+    finally:
+        wb.set_default_dtype(wb.float32)
+    guard = take(cell).guard()
     with monkeypatch.context() as patch:
         patch.setattr(wb.nn.Linear, "forward", lambda self, x: x)
         assert sources() == ["Linear.forward"]

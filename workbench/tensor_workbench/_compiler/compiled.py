@@ -63,7 +63,7 @@ def _describe(
 ) -> kinds.Call:
     """A call that ran its Python. Most are never looked at, so this waits until one is."""
     if "misses" not in data:
-        found = [argument_differences(guard.facts, seen, dynamic) for guard in list(guards)]
+        found = [argument_differences(guard.facts, seen, dynamic) for guard in guards]
         closest: list[Difference] = min(found, key=len, default=[])
         data["misses"] = [each.as_data() for each in closest]
     told = [each if len(each) > 2 else (*why_it_runs_now(each[0])[:2], each[1]) for each in flushes]
@@ -164,9 +164,8 @@ class Compiled:
             return self.__wrapped__(*args, **kwargs)
         entries, history, seen, attempts = self._entries, self._history, outline(args, kwargs), self._segments.attempts
         if unready and unready.family.is_hopeless:
-            entries.budget.failed()
-            entries.keep(lambda entry: entry.family is not unready.family)
-        may_record &= not (unready and (unready.plan or unready.family.reasons))
+            entries.give_up(unready.family)
+        may_record &= not (unready and (unready.plan or unready.family.has_effects))
         records = self._check or bool(unready and unready.is_due)
         records = records or (
             may_record and entries.budget.allows(seen, history.replays, self._dynamic is False, bool(unready))
@@ -194,7 +193,7 @@ class Compiled:
                 raise self._out_of_memory(error) from None
             raise
         finally:
-            reasons = unready.family.reasons if unready and not records else entries.reasons
+            reasons = (unready and unready.family.reasons) or (entries.reasons if records else entries.why_it_reruns())
             described = (_describe, data, seen, call.flushes, call.ran, reasons, entries.guards, self._dynamic)
             planned = attempts != self._segments.attempts or bool(unready and unready.plan)
             self._was_costly = not unready and (planned or (records and not reasons))
@@ -220,7 +219,12 @@ class Compiled:
             self._next_rest = _SHORTEST_REST if self._balance > 0 else self._next_rest
             return
         self._balance, self._rest, self._next_rest = 0, self._next_rest, min(4 * self._next_rest, _LONGEST_REST)
-        self._rested = {"outcome": "rerun", "rerun_reasons": [*entries.reasons, _RESTING], "misses": [], "kernels": []}
+        self._rested = {
+            "outcome": "rerun",
+            "rerun_reasons": [*entries.why_it_reruns(), _RESTING],
+            "misses": [],
+            "kernels": [],
+        }
 
     def _account(self, data: kinds.Call, ran: Any, start: int, shown: kinds.Call | None) -> None:
         # With static sizes each plan counts as compiled afresh, though the machine code is shared.

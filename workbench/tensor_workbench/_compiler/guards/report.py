@@ -16,8 +16,8 @@ _EXPECTED = "Expected when both are in use: each is compiled once and kept."
 _FIRST_STEP = "Expected once if this is an optimizer, whose first step makes its state."
 _ONCE = "Set it once, before the first call."
 _FIXES = {
-    "float": "Pass it as a 0-d tensor and update that in place; each new Python float reruns the function.",
-    "int": "If it changes often, pass it as a 0-d tensor, or apply it outside the compiled function.",
+    "float": "A number that keeps changing replays after a few calls. As a 0-d tensor it replays at once.",
+    "int": "If it changes often and is no size or index, pass it as a 0-d tensor, which replays at once.",
     "value": "Each value is compiled once and kept. If there are many, move this choice out of the function.",
     "function": "Expected after an edit. If it is made anew for each call, define it once outside the loop.",
     "code": "Expected after an edit. If it is made anew for each call, define it once outside the loop.",
@@ -92,8 +92,7 @@ def _size_difference(source: str, old: int, new: int, dynamic: bool | None) -> D
     if dynamic is False:
         fix = "This size is fixed, so each value compiles its own kernels. Leave out dynamic=False, or pad to one size."
     else:
-        fix = "This size is dynamic: one plan serves every value, and only your Python reruns. "
-        fix += "Pad to a few sizes to replay every call."
+        fix = "This size is dynamic: one plan serves every value, and after a few of them new ones replay too."
     return Difference(source, str(old), str(new), fix, run_time=True)
 
 
@@ -166,6 +165,8 @@ def differences(old: dict[str, Fact], new: dict[str, Fact], dynamic: bool | None
             replaced = fact.parent in changed and not old[fact.parent].kind == new[fact.parent].kind == "tensor"
             if path in lone and not replaced and fact.parent not in lone and (fact.parent or not changed):
                 found.append(_difference(path, old.get(path), new.get(path)))
+    if any(each.source in ("default dtype", "JIT mode") for each in found):  # They move the registrations' epoch.
+        found = [each for each in found if each.source != "operator registrations"]
     return _merged(found)
 
 

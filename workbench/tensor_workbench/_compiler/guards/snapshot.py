@@ -165,6 +165,12 @@ class Snapshot:
         guard.found += [*(table.variable for table in walk.tables.values()), listed(x.description for x in loose)]
         return guard
 
+    def matches(self, found: tuple[Any, ...]) -> bool:
+        """Whether such a guard has found this snapshot's own tensors and tables. It makes learning rates anew."""
+        own = [*self.tensors, *(each.table for each in self.walk.tables.values())]
+        pairs = enumerate(zip(own, found, strict=False))
+        return len(own) == len(found) - 1 and all(a is b or i in self.walk.exact_rates for i, (a, b) in pairs)
+
     def varies_from(self, guard: Guard) -> frozenset[str] | None:
         """The paths at which sizes or numbers differ from a guard's, or None if anything else does."""
         if guard.facts.keys() != self.facts.keys():

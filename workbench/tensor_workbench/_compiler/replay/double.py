@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Container
+import itertools
+from collections.abc import Collection, Container, Iterator
 from types import CellType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 from ..._core.node import Node
 from ..._core.tensor import Tensor
+from ...optim.optimizer import rates_as_tensors
 from ..cache.signatures import Unplannable
 from ..guards import trust
 from ..guards.stores import Home
@@ -25,40 +27,52 @@ def _with_item(items: Any, indices: tuple[int, ...], value: Any) -> Any:
 
 
 class Double:
-    """`call` is the copied call. What only a class or a module leads to stays shared, so it must be safe from it."""
+    """What only a class or a module leads to stays shared, so it must be safe from it."""
 
-    def __init__(self, walk: Walk, call: Call, free: list[Home]) -> None:
-        """`free` has the home of each number that will be replaced."""
+    def __init__(self, walk: Walk, call: Call, free: Collection[str]) -> None:
+        """`free` has the paths of the tensors and numbers that will be given unknowns."""
+        if free and "__class__" in walk.names:
+            raise Unplannable("it calls `type`, which could tell a size that varies from an int", "use isinstance")
         self._walk = walk
         self._copy(call, shared={id(walk.tensors[0])})
-        reached = Walk(self.call)
+        reached = Walk(self._call)
         shared = reached.objects.keys() & walk.objects.keys()
         if not shared.isdisjoint(self._made):  # An object must be one, by whichever way the code comes to it.
             self._copy(call, shared)
-            reached = Walk(self.call)
+            reached = Walk(self._call)
         still_read = {home.slot for home in reached.homes.values()}
-        if reached.reasons or self._may_change_shared(reached) or any(home.slot in still_read for home in free):
-            raise Unplannable("a method reaches, through a global or a class, something that the call could change")
+        paths = [path for path in free if walk.loose[path].tensor is None and self._home(path).slot in still_read]
+        if path := next(itertools.chain(paths, self._exposed(reached)), None):
+            why = f"it reaches `{path}` through a class or a method's globals, where a trace cannot stand in for it"
+            raise Unplannable(why, "keep it on the module, or pass it in")
+        rates = {id(rate): self._tensor(rate) for rate in walk.rates.values()}
+        self._rates = {id(self.table(walk.objects[key][0])): rates[id(rate)] for key, rate in walk.rates.items()}
+        self.tensors = [self._made[id(tensor)] for tensor in walk.tensors[1:]]
+
+    def run(self) -> Any:
+        function, args, kwargs = self._call
+        rates_as_tensors.set(self._rates)
+        return function(*args, **kwargs)
+
+    def _home(self, path: str) -> Home:
+        return self._walk.homes[self._walk.loose[path].variable]
 
     def _copy(self, call: Call, shared: Container[int]) -> None:
         function, args, kwargs = call
         self._shared, self._made, self._tables = shared, dict[int, Any](), dict[int, Any]()
         self._tables[id(args)] = [self.of(value) for value in args]
-        self.call = self.of(function), self._tables[id(args)], self._table(kwargs)
+        self._call = self.of(function), self._tables[id(args)], self._table(kwargs)
 
-    def _may_change_shared(self, reached: Walk) -> bool:
-        """A run that is given up half way could leave even a passing change behind."""
+    def _exposed(self, reached: Walk) -> Iterator[str]:
+        """The paths of what is still shared and might be changed, if only for a while: a trace may stop half way."""
         for key, (value, at) in list(reached.objects.items())[1:]:
             holds_items = isinstance(value, (Tensor, *trust.SEQUENCES, *trust.MAPPINGS))
             if key in self._walk.objects and holds_items and not at.path.endswith((".__kwdefaults__", ".keywords")):
-                return True
+                yield reached.paths[key]
         own, classes = set(map(id, self._tables.values())), {b for cls in reached.constructed for b in cls.__mro__}
-        return any(
-            id(each.entries) not in own
-            and each.owner in (None, *classes)
-            and not reached.stored.isdisjoint(each.entries)
-            for each in reached.namespaces
-        )
+        for each in reached.namespaces:
+            if id(each.entries) not in own and each.owner in (None, *classes):
+                yield from reached.stored.intersection(each.entries)
 
     def holds(self, value: Any) -> bool:
         return any(value is made for made in (*self._made.values(), *self._tables.values()))
@@ -70,7 +84,8 @@ class Double:
         """The copy of a dict, a list, a cell or the tuple of arguments."""
         return self._tables[id(original)]
 
-    def put(self, home: Home, number: Any) -> None:
+    def put(self, path: str, number: Any) -> None:
+        home = self._home(path)
         if type(table := self.table(home.table)) is CellType:
             table.cell_contents = _with_item(table.cell_contents, home.indices, number)
         else:

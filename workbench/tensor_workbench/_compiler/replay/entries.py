@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
@@ -20,6 +19,7 @@ from .routines import Exact
 
 _MOST_ENTRIES, _MOST_FAMILIES, _MOST_GUARDS = 32, 8, 8
 _LARGE_GUARD = 1000
+_UNTRACED = "it assigns to something, or calls a collective or your own kernel"
 _lock = process_lock()  # For the entries of all compiled functions.
 
 
@@ -36,26 +36,37 @@ class Entries:
         """If `static`, each size and number has an entry of its own."""
         self._name, self._static = name, static
         self.all: tuple[Entry, ...] = ()  # Exact ones, the latest first, then families. Replaced whole, for threads.
-        self.guards: deque[Guard] = deque(maxlen=_MOST_GUARDS)  # Of the latest walks, to explain the next miss.
+        self.guards: tuple[Guard, ...] = ()  # Of the latest walks, to explain the next miss.
         self.reasons: list[kinds.Reason] = []  # Why the last call that was walked could not replay.
+        self.given_up: dict[frozenset[str], list[kinds.Reason]] = {}  # Why no family can leave these paths free.
         self.budget = Budget()
         self.age = 0  # The followed calls since one was added.
 
     def known(self) -> list[Guard]:
-        with _lock:
-            return list({id(guard): guard for guard in (*self.guards, *[each.guard for each in self.all])}.values())
+        return list(dict.fromkeys((*self.guards, *[each.guard for each in self.all])))
+
+    def why_it_reruns(self) -> list[kinds.Reason]:
+        return self.reasons or next(reversed(self.given_up.values()), [])
+
+    def _note(self, guard: Guard) -> None:
+        self.guards = (guard, *self.guards[: _MOST_GUARDS - 1])
 
     def remember(self, state: Snapshot, refusal: list[kinds.Reason] | None = None) -> None:
         """Note a walk that made no entry."""
         if refusal:
             self.budget.failed()
             self.reasons = refusal
-        with _lock:
-            self.guards.appendleft(state.guard())
+        self._note(state.guard())
 
     def keep(self, is_kept: Callable[[Entry], bool]) -> None:
         with _lock:
             self.all = tuple(filter(is_kept, self.all))
+
+    def give_up(self, family: Family) -> None:
+        self.budget.failed()
+        self.given_up = self.given_up | {family.free: family.reasons}
+        self.reasons = []
+        self.keep(lambda entry: entry.family is not family)
 
     def drop_unused(self, used: Container[int]) -> None:
         """One that has not replayed only slows the rest. `used` has the ids of the data of those that have."""
@@ -64,7 +75,7 @@ class Entries:
     def record(self, call: RecordedCall, state: Snapshot, unready: Unready | None) -> Any:
         """Make the call. Then add an entry that replays it, teach it to its family, or note why neither can be."""
         grads = [tensor._grad for tensor in state.tensors]
-        lesson = unready and unready.is_due and unready.family.lesson(state, unready.signature)
+        lesson = unready and unready.is_due and unready.family.lesson(state)
         for array in state.arrays:
             call.recorder.shared.add(array)
         with state.rates_as_tensors():
@@ -75,7 +86,9 @@ class Entries:
                 if lesson:
                     lesson()
                 elif replaced or call.recorder.met_step:
-                    self._add_family(state, state.moved(replaced), state.changes({}) or [_UNTRACED])
+                    words = [*(each["reason"] for each in state.changes({})), _UNTRACED][0]
+                    why = reason(words, "None is needed: it replays after a few calls")
+                    self._add_family(state, state.moved(replaced), [why])
                 else:
                     reasons = self._add_exact(state, Exact(state, grads, call.only, result), call)
         except Unplannable as refusal:
@@ -93,7 +106,7 @@ class Entries:
         entry = Entry(guard.check, exact.function(), data, guard)
         self._add_family(state, frozenset(), [])
         with _lock:
-            self.guards.appendleft(guard)
+            self._note(guard)
             families = [each for each in self.all if each.family]
             others = [each for each in self.all if not each.family][: _MOST_ENTRIES - len(families) - 1]
             self.all, self.reasons, self.age = (entry, *others, *families), [], 0
@@ -104,15 +117,16 @@ class Entries:
         alike = [(entry, found) for entry in self.all if (found := state.varies_from(entry.guard)) is not None]
         kin = [entry.family for entry, _ in alike if entry.family]
         free = frozenset() if self._static else free.union(*[x for _, x in alike], *[family.free for family in kin])
+        if free and free in self.given_up:
+            if reasons:
+                self.remember(state, self.given_up[free])
+            return
         if not (free or reasons) or (not self._static and any(family.free == free for family in kin)):
             return
         family = Family(self._name, state, free, reasons)
         entry = Entry(family.guard.check, family.replay, family.data, family.guard, family)
         with _lock:
-            self.guards.appendleft(family.guard)
+            self._note(family.guard)
             older = [each for each in self.all if each.family and (each.family.replays or each.family not in kin)]
             exact = [each for each in self.all if not each.family]
             self.all, self.reasons, self.age = (*exact, *older[1 - _MOST_FAMILIES :], entry), reasons, 0
-
-
-_UNTRACED = reason("it assigns to something, or calls a collective or your own kernel, and has yet to be traced")

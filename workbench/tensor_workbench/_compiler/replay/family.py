@@ -13,17 +13,17 @@ from typing import Any
 from tensor_workbench_kernels.sizes import Derivation
 
 from ..._base import kinds
-from ..._base.location import is_library
+from ..._base.location import STANDARD, owner
 from ..._core.tensor import Tensor
 from ..._dispatch import keys as K
 from ..._dispatch import local
-from ...optim.optimizer import rates_as_tensors
 from .. import tape as T
 from ..cache.generic import Shared, evaluator
 from ..cache.plans import DUE, Plans
-from ..cache.signatures import Unplannable, argument, is_form
+from ..cache.signatures import Unplannable, argument
 from ..guards.snapshot import Guard, Snapshot
 from ..guards.stores import Contents
+from ..history import reason
 from ..plan.plans import Plan, plan_for
 from ..record.fusing import Fusing
 from ..record.opaque import require_safe
@@ -33,7 +33,11 @@ from ..source import MISS, Source, listed
 from .double import Double
 from .routines import conclude
 
-_PATIENCE = 6
+_PATIENCE, _MOST_NAMED = 6, 3
+_PINNED = (
+    "it needs the very value of a size or a number that varies",
+    "use x.shape[0] for len(x) and n ** 0.5 for math.sqrt(n), loop outside, or pad to a few sizes",
+)
 # A trace costs many calls' time. One that fails, or that needs a size's very value, is seldom the last to do so.
 _CREDIT, _WASTED, _REPLAYS_PER_CREDIT = 8, 4, 256
 
@@ -41,18 +45,22 @@ _CREDIT, _WASTED, _REPLAYS_PER_CREDIT = 8, 4, 256
 class Unready(Exception):
     """A family's guard holds, but the call must run its Python: to be traced if `is_due`, or since `plan` is new."""
 
-    def __init__(self, family: Family, signature: Any = None, is_due: bool = False, plan: Plan | None = None) -> None:
-        self.family, self.signature, self.is_due, self.plan = family, signature, is_due, plan
+    def __init__(self, family: Family, is_due: bool = False, plan: Plan | None = None) -> None:
+        self.family, self.is_due, self.plan = family, is_due, plan
 
 
 class Family(Shared):
     """The calls that one guard admits when it leaves the facts at the paths in `free` to a signature."""
 
-    def __init__(self, name: str, state: Snapshot, free: frozenset[str], reasons: list[kinds.Reason]) -> None:
-        """`reasons` name what the call assigns, for as long as it cannot replay."""
-        self.name, self.free, self.reasons = name, free, reasons
+    def __init__(self, name: str, state: Snapshot, free: frozenset[str], effects: list[kinds.Reason]) -> None:
+        """`effects` say why an exact entry could not serve such a call, if it could not."""
+        self.name, self.free, self.has_effects = name, free, bool(effects)
+        self.reasons = effects  # Why a call that it admits runs its Python.
         self.guard: Guard = state.guard_except(free)
         self.data: kinds.Call = {"outcome": "replay", "kernels": []}
+        if names := [f"`{path}`" for path in sorted(sorted(free), key=len)]:
+            others = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+            self.data["notice"] = f"One replay lets {', '.join(names[:_MOST_NAMED])}{others} vary."
         self.replays = self._misses = self._spent = 0
         self._routines = Plans(None, _PATIENCE if free else 1, quickly=_CREDIT, most=1024)
 
@@ -60,7 +68,7 @@ class Family(Shared):
         routine = self._routines.get(found[-1]) or self._routines.recall(found[-1])
         if routine is None or routine is DUE:
             self._misses += 1
-            raise Unready(self, found[-1], routine is DUE and self._may_trace())
+            raise Unready(self, routine is DUE and self._may_trace())
         result = routine(found)
         self.replays += result is not MISS
         return result
@@ -72,69 +80,71 @@ class Family(Shared):
     def is_hopeless(self) -> bool:
         return not self._may_trace() and self.replays < self._misses
 
-    def lesson(self, state: Snapshot, signature: Any) -> Callable[[], None]:
+    def lesson(self, state: Snapshot) -> Callable[[], Any]:
         """Copy the state before a call. What this gives traces the copy, once the real call has proved it safe."""
         self._spent += _WASTED
-        walk = state.walk
         try:
-            numbers = [walk.loose[path].variable for path in self.free if walk.loose[path].tensor is None]
-            doubles = [Double(walk, state.call, [walk.homes[variable] for variable in numbers])]
-        except (Unplannable, LookupError, TypeError, ValueError, RecursionError):
+            doubles = [Double(state.walk, state.call, self.free)]
+        except Exception as error:
+            self._note(error)
             return lambda: None
-        # Another thread may have changed something meanwhile, and `type(n)` would tell an unknown from a number.
-        if (self.guard.check(*state.call[1:]) or [None])[-1] != signature or (self.free and "__class__" in walk.names):
+        found = self.guard.check(*state.call[1:])
+        if found is None or not state.matches(found):  # Another thread has changed something meanwhile.
             return lambda: None
 
-        def traced(signature: Any, derivation: Derivation | None) -> Callable[..., Any]:
+        def traced(signature: Any, derivation: Derivation | None) -> Callable[..., Any] | bool:
             if not doubles:
-                raise Unplannable("a double serves one trace")
-            routine = self._routine(
-                state, doubles.pop(), dict(zip(sorted(self.free), signature, strict=True)), derivation
-            )
-            self._spent -= 0 if derivation and derivation.pins else _WASTED - 1
+                return False
+            try:
+                routine = _routine(self, state, doubles.pop(), signature, derivation)
+            except Exception as error:
+                self._note(error)
+                raise
+            if derivation and derivation.pinned_at:
+                self.reasons = [reason(*_PINNED, derivation.pinned_at)]
+            else:
+                self._spent -= _WASTED - 1
             return routine
 
-        return lambda: self._routines.add(signature, traced) and None
+        return functools.partial(self._routines.add, found[-1], traced)
 
-    def _routine(self, state: Snapshot, double: Double, free: dict[str, Any], derivation: Derivation | None) -> Any:
-        walk, source, tracer = state.walk, Source(), _Sizing(self, derivation)
-        rates = {id(rate): object.__new__(Tensor) for rate in walk.rates.values()}
-        tensors = [rates[id(x)] if id(x) in rates else double.of(x) for x in walk.tensors[1:]]
-        forms = list(state.forms[1:])
-        for path, item in free.items():
-            if is_form(item):
-                forms[walk.loose[path].tensor - 1] = item  # type: ignore[operator]
-            else:
-                double.put(walk.homes[walk.loose[path].variable], argument(item, "", None))  # type: ignore[arg-type]
-        for i, (tensor, form) in enumerate(zip(tensors, forms, strict=True), 1):
-            if form[3] & ~PLAIN:
-                raise Unplannable("a tensor is not a plain one")
-            tensor._data, tensor.dtype, tensor._keys = tracer.input(form, f"t{i}._data"), form[2], form[3] | K.RECORD
-        for rate in rates.values():
-            rate._edge = rate._grad = rate._storage = rate._view = rate._wrapped = None
-        inputs = [Input.of(f"t{i}", tensor) for i, tensor in enumerate(tensors, 1)]
-        grads = [tensor._grad for tensor in tensors]
-        tables = enumerate(walk.tables.values(), len(walk.tensors))
-        contents = {i: Contents(double.table(table), keys) for i, (table, _, keys) in tables if double.has(table)}
+    def _note(self, error: Exception) -> None:
+        words = (
+            error.args if isinstance(error, Unplannable) else ("it cannot be traced with stand-ins for its tensors",)
+        )
+        self.reasons = [reason(*words)]
 
-        def run() -> Any:
-            rates_as_tensors.set({id(double.table(walk.objects[k][0])): rates[id(x)] for k, x in walk.rates.items()})
-            function, args, kwargs = double.call
-            return function(*args, **kwargs)
 
-        with (derivation or Derivation()).exposed(lambda file: not is_library[file]):
-            result = trace(tracer, local.get(), run)
-        if tracer.has_failed or any(each.tensor._edge is not each.edge for each in inputs):
-            raise Unplannable("the function needs a value, or gives an input a new history")
-        stores = [(f"found[{i}][{key!r}]", each.table[key]) for i, each in contents.items() for key in each.replaced()]
-        source.lines.append(f"{listed(f't{i}' for i in range(len(walk.tensors)))} = found[:{len(walk.tensors)}]")
-        refuse_hard_writes(source, inputs, every=state.rebinds)
-        for i in walk.exact_rates:  # An optimizer that did not take the tensor may have taken the float.
-            if not tracer.reads(tensors[i - 1]):
-                source.lines.append(f"if t{i}._data != {source.constant(walk.tensors[i]._data)}: return MISS")
-        tracer.place, tracer.assigns = len(source.lines), bool(stores)
-        conclude(source, inputs, grads, tracer, result, double.holds, stores, derivation)
-        return source.function(["found"])
+def _routine(family: Family, state: Snapshot, double: Double, signature: Any, derivation: Derivation | None) -> Any:
+    walk, source, tracer = state.walk, Source(), _Sizing(family, derivation)
+    forms = list(state.forms)
+    for path, item in zip(sorted(family.free), signature, strict=True):
+        if (place := walk.loose[path].tensor) is not None:
+            forms[place] = item
+        else:
+            double.put(path, argument(item, "", None))  # type: ignore[arg-type]
+    inputs = []
+    for i, (tensor, form) in enumerate(zip(double.tensors, forms[1:], strict=True), 1):  # The generator stays real.
+        if form[3] & ~PLAIN:
+            raise Unplannable("a tensor is not a plain one")
+        tensor._data, tensor._keys = tracer.input(form, f"t{i}._data"), form[3] | K.RECORD
+        inputs.append(Input.of(f"t{i}", tensor))
+    grads = [each.tensor._grad for each in inputs]
+    tables = enumerate(walk.tables.values(), len(forms))
+    contents = {i: Contents(double.table(table), keys) for i, (table, _, keys) in tables if double.has(table)}
+    with (derivation or Derivation()).exposed(lambda file: owner[file] > STANDARD):
+        result = trace(tracer, local.get(), double.run)
+    if tracer.failure or any(each.tensor._edge is not each.edge for each in inputs):
+        raise tracer.failure or Unplannable("it gives an input a new history")
+    stores = [(f"found[{i}][{key!r}]", each.table[key]) for i, each in contents.items() for key in each.replaced()]
+    source.lines.append(f"{listed(f't{i}' for i in range(len(forms)))} = found[:{len(forms)}]")
+    refuse_hard_writes(source, inputs, every=state.rebinds)
+    for i in walk.exact_rates:  # An optimizer that did not take the tensor may have taken the float.
+        if not tracer.reads(inputs[i - 1].tensor):
+            source.lines.append(f"if t{i}._data != {source.constant(walk.tensors[i]._data)}: return MISS")
+    tracer.place, tracer.assigns = len(source.lines), bool(stores)
+    conclude(source, inputs, grads, tracer, result, double.holds, stores, derivation)
+    return source.function(["found"])
 
 
 class _Sizing(Fusing):
@@ -145,14 +155,15 @@ class _Sizing(Fusing):
     def __init__(self, family: Family, derivation: Derivation | None) -> None:
         super().__init__(family.name)
         self._family, self._derivation = family, derivation
-        self.has_failed = self.assigns = False
+        self.failure: Exception | None = None
+        self.assigns = False
         self.place = 0  # Among the routine's lines, the last before it changes anything.
 
     def take(self, op: Any, handler: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         try:
             return super().take(op, handler, args)
-        except Exception:  # The user's code may catch it.
-            self.has_failed = True
+        except Exception as error:  # The user's code may catch it.
+            self.failure = error
             raise
 
     def reads(self, tensor: Tensor) -> bool:

@@ -13,6 +13,7 @@ from .report import Line, Page, Report, Table, as_location, count, duration, jso
 Call = Event[kinds.Call]
 
 _OUTCOMES = ("replay", "rerun", "compile")
+_SETTLED_AFTER = 8
 _MERGE_FROM = 240
 _ITEMS_PER_CALL = 200
 _SOURCE_LENGTH = 20_000
@@ -103,9 +104,18 @@ def _change(miss: kinds.Miss) -> str:
     return f"`{miss.get('source')}` went from {miss.get('old')} to {miss.get('new')}"
 
 
+def _settled(name: str, events: list[Call]) -> str:
+    """What may vary, if the latest calls of a function of ours have all replayed although something does."""
+    latest = [event.data for event in events if event.name == name][-_SETTLED_AFTER:]
+    is_settled = all(data.get("outcome") == "replay" and data.get("library") != "torch" for data in latest)
+    return latest[-1].get("notice", "") if is_settled else ""
+
+
 def _finding(events: list[Call], page: Page) -> tuple[str, str]:
-    # A call that would have rerun anyway lost nothing by its miss.
+    # A call that would have rerun anyway lost nothing by its miss, and misses are over once a replay admits them.
+    varies = {name: notice for name in dict.fromkeys(e.name for e in events) if (notice := _settled(name, events))}
     costly = [e for e in events if e.data.get("outcome") == "compile" or not e.data.get("rerun_reasons")]
+    costly = [event for event in costly if event.name not in varies]
     missed = [event for event in costly if event.data.get("misses")]
     if missed and all(miss.get("warm_up") for miss in missed[0].data["misses"]):
         del missed[0]
@@ -119,7 +129,8 @@ def _finding(events: list[Call], page: Page) -> tuple[str, str]:
         where = page.where(event.location)
         notice = next((f" {e.data['notice']}" for e in reversed(events) if e.name == name and e.data.get("notice")), "")
         last = next(e for e in reversed(events) if e.name == name).data
-        if last.get("library") == "torch" and not notice and (slow := last.get("rerun_reasons") or last.get("flushes")):
+        slow = last.get("rerun_reasons") or last.get("flushes")
+        if slow and not notice and (last.get("library") == "torch" or slow[0].get("location")):
             notice = f" Besides, {_reason(slow[0], page)}."
         if len(missed) == 1:
             verb = "recompiled" if event.data.get("outcome") == "compile" else "missed its guards"
@@ -146,10 +157,8 @@ def _finding(events: list[Call], page: Page) -> tuple[str, str]:
     if not replays:
         return f"{subject} ran {count(len(events), 'time')} with no guard miss, and has not replayed yet.", "info"
     typical = duration(replays[(len(replays) - 1) // 2])
-    return (
-        f"{subject} replayed {len(replays):,} of {count(len(events), 'call')}, in {typical} each, with no miss.",
-        "good",
-    )
+    ending = f". {next(iter(varies.values()))}" if varies else ", with no miss."
+    return f"{subject} replayed {len(replays):,} of {count(len(events), 'call')}, in {typical} each{ending}", "good"
 
 
 def _reason(item: kinds.Reason, page: Page) -> str:
