@@ -242,8 +242,10 @@ def test_frozen_layers_teachers_and_a_detached_fake_are_meant(t):
             fake = generator(x)
             with t.no_grad():
                 real = teacher(x)
+            optimizers[1].zero_grad()
             (critic(fake.detach()) - critic(real)).mean().backward()
             optimizers[1].step()
+            optimizers[0].zero_grad()
             critic(fake).mean().backward()
             optimizers[0].step()
     assert view(trace)["tone"] == "good", finding(trace)

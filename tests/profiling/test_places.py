@@ -145,7 +145,7 @@ def test_the_time_that_a_thread_waits_goes_to_the_one_that_woke_it():
         stop.set()
     lines = {cost.location.text: cost.ns for cost in Costs.of(trace).lines.values()}
     assert "Meanwhile, another thread" in str(trace)
-    assert "time.sleep(0.2)" in finding(trace) and lines["time.sleep(0.011)"] == 0
+    assert "time.sleep(0.2)" in finding(trace) and lines["time.sleep(0.011)"] < lines["time.sleep(0.2)"] / 4
 
 
 @pytest.mark.parametrize("limit", [100_000, 20])

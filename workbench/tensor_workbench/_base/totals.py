@@ -76,6 +76,7 @@ class Total:
 
     def as_data(self) -> dict[str, Any]:
         data = {name: value for name in self.__slots__ if (value := getattr(self, name)) or name == "name"}
+        data |= {} if self.awaits is None else {"awaits": self.awaits}
         return data | ({"location": list(self.location)} if self.location else {})
 
 

@@ -112,6 +112,7 @@ def _stored(row: dict[str, Any]) -> Total:
     location = Location(str(where[0]), int(where[1]), str(where[2]), str(where[3])) if where else None
     total = Total(location, layer and str(layer), bool(row.get("backward")), str(row["kind"]), str(row["name"]))
     total.activity, total.engine = ACTIVITIES[ACTIVITIES.index(row["activity"])], str(row.get("engine", ""))
+    total.awaits = str(row["awaits"]) if "awaits" in row else None
     for name in ("calls", "wall_ns", "self_ns", "total_ns", "bytes", "flops", "allocated"):
         setattr(total, name, number(row.get(name)))
     return total

@@ -46,6 +46,12 @@ class Account:
     def weights(self, kind: str = "_parameters") -> list[tuple[str, Any]]:
         return own_tensors(self.layer.module(), kind) if self.layer else []
 
+    def with_parts(self) -> list[Account]:
+        found = [self]
+        for owner in found:
+            found += owner.parts
+        return found
+
     def with_idle_parts(self) -> list[Account]:
         """This layer, and the parts whose weights it may use without ever having called them."""
         found = [self]

@@ -33,9 +33,11 @@ class Books:
         self.phase, self.passes, self.updates = FORWARD, 0, 0
         self.compiled = 0  # How many calls of compiled functions are running.
         self.probed = ""  # The first that was made to return its layers' tensors.
-        # In this step: the models called, the first first, and whether backward or an optimizer has run.
+        # In this step: the models called, the first first, and from where, and what has been trained.
         self.models: Counter[Account] = Counter()
-        self.passed = self._updated = False
+        self.passed = False
+        self._trained: set[Account] = set()
+        self._places: set[tuple[Account, object]] = set()
         self._steps_since_pass = 0
         self._first_node: dict[Library, int] = {}
         self._scanned: set[int] = set()
@@ -101,21 +103,39 @@ class Books:
             self.memory.label(library, gradient, GRADIENT, account)
         self.memory.label(library, parameter, PARAMETER, account)
 
-    def model_begins(self, library: Library, model: Account, line: Line, inputs: Iterable[Any]) -> None:
-        """A step ends when a model is called afresh. One that is given its own results is unrolling one step."""
+    def model_begins(self, library: Library, model: Account, line: Line, place: object, inputs: Iterable[Any]) -> None:
+        """A step ends when the program comes round to a call again, or calls a model that it has since trained.
+
+        A model that is given its own results is unrolling one step. `place` is the line with all its callers.
+        """
         models = self.models
         if self.phase == BACKWARD:  # The pass raised.
             self.phase = FORWARD
+        site = line and (line[0] if isinstance(line[0], str) else id(line[0]), line[1])
         if line is not None and not isinstance(line[0], str):
             self.growth.code = line[0]
-        if models[model] and (
-            self.passed or not any(library.node(x) or (self.compiled and x.requires_grad) for x in inputs)
-        ):
-            has_weights = bool(model.parts or model.weights())
-            if model is next(iter(models)) or (has_weights and (self._updated or models[model] > 1)):
+        if models[model] and (self.passed or not any(library.node(x) or self._is_owed(x) for x in inputs)):
+            is_after_a_pass = self.passed and not library.is_transforming()  # A transform's own pass ends nothing.
+            recurs = (model, place) in self._places or (is_after_a_pass and (model, site) in self._places)
+            if model is next(iter(models)):
+                ends = recurs or (bool(self._trained) and not self._trained.isdisjoint(model.with_parts()))
+            else:
+                ends = recurs and bool(model.parts or model.weights()) and (bool(self._trained) or models[model] > 1)
+            if ends:
                 local.settle()  # What a compiled call owes belongs to the step that ends.
                 self.end_step()
         self.models[model] += 1
+        if len(self._places) < _MOST_HOOKS:
+            self._places.update([(model, place), (model, site)])
+
+    def _is_owed(self, tensor: Any) -> bool:
+        """Whether it may get a history once its compiled call has run."""
+        return bool(self.compiled and tensor.requires_grad)
+
+    def renumber(self) -> None:
+        """PyTorch numbers the nodes of each thread from 0."""
+        self._first_node = dict.fromkeys(self._first_node, 0)
+        self._scanned.clear()
 
     def end_step(self, is_last: bool = False) -> None:
         if not self.memory.step:
@@ -127,7 +147,7 @@ class Books:
         self.growth.step_ended(self.memory.end_step(), is_last)
         if self.values:
             self.values.end_step()
-        self.models, self.passed, self._updated = Counter(), False, False
+        self.models, self.passed, self._trained, self._places = Counter(), False, set(), set()
         self._steps_since_pass += 1
         self._first_node = {library: library.next_number() for library in self._first_node}
         self._scanned.clear()
@@ -165,11 +185,12 @@ class Books:
 
     def optimizer_ends(self, library: Library, optimizer: Any) -> None:
         self.stop(library, self.outside, OPTIMIZER)
-        self.phase, self.passed, self._updated = FORWARD, True, True
+        self.phase, self.passed = FORWARD, True
         self.updates += 1
         parameters = self._label_state(library, optimizer)
         if self.values:
             self.values.optimizer_steps(set(map(id, parameters)))
+            self.values.has_strays |= any(p.grad is None and self.accounts.owner(p) is None for p in parameters)
         self.clock.start()
 
     def _label_state(self, library: Library, optimizer: Any) -> list[Any]:
@@ -177,6 +198,8 @@ class Books:
         for parameter in parameters:
             if (owner := self.accounts.owner(parameter)) is None:
                 self._label_parameter(library, parameter, self.outside)
+            self._trained.add(owner or self.outside)
             for state in operands(list(optimizer.state.get(parameter, {}).values()), library.Tensor):
-                self.memory.label(library, state, STATE, owner or self.outside)
+                is_its_own = owner is not None and state.numel() <= parameter.numel()  # L-BFGS keeps all under one.
+                self.memory.label(library, state, STATE, owner if owner and is_its_own else self.outside)
         return parameters

@@ -10,10 +10,10 @@ from ..._traces.model.facts import Cut, Where
 from .accounts import Account, Line
 from .library import Library
 from .memory import Operands
-from .variables import line_that_disables_gradients
+from .variables import is_in_a_checkpoint, line_that_disables_gradients
 
 _MOST_CUTS = 64
-How = Literal["detach", "no_grad", "discrete"]
+How = Literal["detach", "no_grad", "discrete", "checkpoint", "disabled"]
 
 
 @dataclass(eq=False)
@@ -43,7 +43,8 @@ class Cuts:
 
     def cut(self, library: Library, tensor: Any, how: How, operator: str, line: Line, account: Account) -> Any:
         if how == "no_grad":
-            line = line_that_disables_gradients() or line
+            switch = line_that_disables_gradients()
+            how, line = "no_grad" if switch else "checkpoint" if is_in_a_checkpoint() else "disabled", switch or line
         key = how, line and (line[0] if isinstance(line[0], str) else id(line[0]), line[1])
         if key not in self._cuts and len(self._cuts) >= _MOST_CUTS:
             return None

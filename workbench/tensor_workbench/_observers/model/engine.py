@@ -19,8 +19,9 @@ from ..._base.hooks import add_hook
 from ..._compiler.routine.graph import gradient_readers
 from ..._core import node as nodes
 from ..._core.saved import Saved
-from ..._core.tensor import Tensor, make
-from ..._dispatch.keys import CPU, CUDA, FOLLOW, META, RECORD, WRAPPERS
+from ..._core.tensor import Tensor, fresh, make
+from ..._dispatch import local
+from ..._dispatch.keys import CPU, CUDA, FOLLOW, META, RECORD, TRANSFORM, WRAPPERS
 from ..._primitives.memory import read
 from ...cuda import synchronize
 from .library import Removable
@@ -110,10 +111,17 @@ class Engine:
         return list(tensor._data.shape)
 
     def array(self, tensor: Any) -> np.ndarray | None:
+        while tensor._keys & WRAPPERS == TRANSFORM:
+            tensor = fresh(tensor)._wrapped[1]
         if tensor._keys & (_NO_MEMORY | META):
             return None
         array = read(tensor.detach()) if tensor._keys & CUDA else tensor._data
         return array if isinstance(array, np.ndarray) else None
+
+    def tracked(self, tensor: Any) -> Any:
+        while tensor._keys & WRAPPERS == TRANSFORM and tensor._edge is None:
+            tensor = tensor._wrapped[1]
+        return tensor if tensor.requires_grad else None
 
     def node(self, tensor: Any) -> Any:
         return tensor._edge and tensor._edge[0]
@@ -157,6 +165,9 @@ class Engine:
         except AutogradError:  # The pass is a transform's.
             return False
         return True
+
+    def is_transforming(self) -> bool:
+        return bool(local.get().levels)
 
     def wait(self) -> None:
         synchronize()

@@ -37,6 +37,8 @@ class Call:
     graph: Graph | None = None
     vertex: int | None = None  # In its parent's graph.
     drawn: bool = False  # Whether it or a call around it has a graph.
+    # Whether PyTorch compiles or transforms it, so that its operators are not seen, or have axes of unknown meaning.
+    veiled: bool = False
     sketched: int | None = None  # Its index among the calls that can be compared.
 
     def close(self, where: Callable[[Line], Where]) -> Call:

@@ -69,7 +69,7 @@ def _parts(value: Any) -> Iterator[tuple[str | None, Any]]:
     elif isinstance(value, FunctionType):
         for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
             if "empty" not in repr(cell):
-                yield f".<closure>.{name}", cell.cell_contents
+                yield name, cell.cell_contents
     elif not isinstance(value, type | ModuleType) and not str(type(value).__module__).startswith(_NOT_THE_USERS):
         try:
             attributes = dict(object.__getattribute__(value, "__dict__"))
@@ -112,7 +112,9 @@ class _Search:
             self._walk(library, library.node(value), holding)
         elif not (isinstance(value, deque) and value.maxlen):
             for suffix, part in _parts(value):
-                holding.add(self._visit(part, path and suffix and path + suffix, depth + 1))
+                # What a function closes over has a name of its own, however the function was reached.
+                inner = suffix if isinstance(value, FunctionType) else path and suffix and path + suffix
+                holding.add(self._visit(part, inner, depth + 1))
         if path and (holding.nodes or holding.buffers):
             self.holdings[path] = holding
         return holding
@@ -200,7 +202,8 @@ class GrowthWatch:
             elif noticeable and len(born) >= _FEWEST_STEPS and (rounds or has_risen(min(born), "loose", nbytes)):
                 count, nodes = len(born), 0
             elif noticeable and self._lengthens(first_step, first_bytes, step, nbytes):
-                count, nodes = round(nbytes * (step - first_step) / (nbytes - first_bytes)), 0
+                count = round(nbytes * (step - first_step) / (nbytes - first_bytes))
+                nodes = len(holding.nodes) if len(graphs) >= _FEWEST_STEPS else 0
             else:
                 continue
             told.append(path)

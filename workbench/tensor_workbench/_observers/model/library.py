@@ -27,7 +27,10 @@ class Library(Protocol):
     def shape(self, tensor: Any) -> list[int]: ...
 
     def array(self, tensor: Any) -> np.ndarray | None:
-        """Its values on the host, read without anyone's noticing."""
+        """Its values on the host, read without anyone's noticing. The axes that vmap hides come first."""
+
+    def tracked(self, tensor: Any) -> Any:
+        """The tensor, or under transforms the one inside it, that gets its gradient. None if there is none."""
 
     def node(self, tensor: Any) -> Any:
         """The autograd node that made it, if any."""
@@ -55,6 +58,9 @@ class Library(Protocol):
         """Call back when the running pass has filled each `.grad`, or return False if it fills none."""
 
     def is_grad_enabled(self) -> bool: ...
+
+    def is_transforming(self) -> bool:
+        """Whether `vmap`, `grad` or another transform is running."""
 
     def wait(self) -> None:
         """Wait for the GPU."""

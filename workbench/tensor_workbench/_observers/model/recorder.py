@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import get_ident
@@ -11,8 +12,12 @@ from ..._base import kinds
 from ..._base.events import Data, Event, Recorder, Span
 from ..._traces.model import facts
 from ..._traces.trace import Trace
+from ...amp import GradScaler
+from ...optim import optimizer as optimizers
 from .accounts import Line
 from .books import Books
+from .library import training_hooks
+from .threads import Threads
 from .watcher import ModelWatcher
 
 _MOST_GROWING = 8
@@ -24,12 +29,12 @@ class _Summaries(Recorder):
         self.brief = self.bare = self.needs_values = self.sees_plans = True
         self.uncompiled = ""  # The latest function of `wb.compile` that ran operator by operator.
         self.watcher: ModelWatcher | None = None
-        self.compiling: list[Span] = []
+        self.compiling: dict[int, list[Span]] = {}  # For each thread that is followed.
         self.summaries: list[Event] = []
 
     def _overflow(self, span: Span) -> None:
-        if span.kind == kinds.COMPILE and span.thread == self.thread:
-            self.compiling.append(span)
+        if span.kind == kinds.COMPILE and span.thread in self.compiling:
+            self.compiling[span.thread].append(span)
 
     def run_compiled(self, name: str, function: Callable[..., Any], args: Any, kwargs: Data) -> Any:
         if self.sees_compiled and self.watcher and not self.inherited and get_ident() == self.thread:
@@ -78,6 +83,8 @@ class _Summaries(Recorder):
 def _blind_spots(recorder: _Summaries, watcher: ModelWatcher) -> Iterator[str]:
     if recorder.uncompiled:
         yield f"`{recorder.uncompiled}` ran uncompiled, so that its layers could be seen."
+    if watcher.thread != recorder.thread:
+        yield "The thread that recorded called no model, so this is of the first thread that did."
     if watcher.elsewhere:
         yield f"Not recorded: {watcher.elsewhere:,} calls of layers on other threads."
     if probed := watcher.books.probed:
@@ -96,17 +103,22 @@ def _blind_spots(recorder: _Summaries, watcher: ModelWatcher) -> Iterator[str]:
 
 @contextmanager
 def record(trace: Trace) -> Iterator[Trace]:
+    def make(thread: int) -> ModelWatcher:
+        books = Books(recorder.where, values=trace.view == "values")
+        books.clock.compiling = recorder.compiling.setdefault(thread, [])
+        return ModelWatcher(recorder, books, thread)
+
     recorder = _Summaries()
-    books = Books(recorder.where, values=trace.view == "values")
-    books.clock.compiling = recorder.compiling
-    recorder.watch(watcher := ModelWatcher(recorder, books))
-    recorder.watcher, recorder.sees_compiled = watcher, books.values is not None
+    recorder.watch(threads := Threads(make))
+    recorder.watcher, recorder.sees_compiled = threads.home, trace.view == "values"
+    gc.callbacks.append(threads.collection)
     try:
-        with watcher.watching(), trace.record(recorder):
-            books.clock.start()
+        with training_hooks(threads.home.engine, optimizers, GradScaler, threads), trace.record(recorder):
+            threads.home.books.clock.start()
             yield trace
     finally:
+        gc.callbacks.remove(threads.collection)
         recorder.unwatch()
-        watcher.finish()
-        recorder.sum_up(books)
+        watcher = threads.finish()
+        recorder.sum_up(watcher.books)
         trace.meta.setdefault("warnings", []).extend(_blind_spots(recorder, watcher))

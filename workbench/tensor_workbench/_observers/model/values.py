@@ -49,9 +49,15 @@ class Weight:
     watched: Watched
     frozen: bool
     id: int
+    is_lent: bool
     optimized: bool = False
     received: bool = False
     grad_before: Any = None
+    grad_after: Any = None  # The latest pass or update.
+    is_fresh: bool = False  # A pass has added to its gradient since the last update.
+    spent: bool = False  # Its gradient still holds what an update has used.
+    stale: int = 0
+    emptied: int = 0
 
 
 def _version(tensor: Any) -> Any:
@@ -59,6 +65,10 @@ def _version(tensor: Any) -> Any:
         return tensor._version
     except RuntimeError:  # PyTorch counts no writes in inference mode.
         return object()
+
+
+def _is_a_parameter(tensor: Any) -> bool:
+    return any(kind.__name__ == "Parameter" for kind in type(tensor).__mro__) or getattr(tensor, "_is_param", False)
 
 
 def _grad_state(parameter: Any) -> Any:
@@ -69,6 +79,7 @@ class Values:
     def __init__(self, accounts: Accounts, clock: Clock, where: Callable[[Line], Where]) -> None:
         self.cuts = Cuts()
         self.scale: float | None = None  # A GradScaler's, in this pass.
+        self.has_strays = False
         self.reading = False  # Whether the operators that run now are ours.
         self._accounts, self._clock, self._where = accounts, clock, where
         self._number, self._updates = 0, 0
@@ -108,7 +119,7 @@ class Values:
         if len(self._seen) > _MOST_HOOKS:
             self._seen.clear()
         watched = self._seen[id(tensor)] = Watched(found, self._step, version, weakref.ref(tensor))
-        if tensor.requires_grad:
+        if (tensor := library.tracked(tensor)) is not None:
             hook = library.on_gradient(tensor, partial(self._gradient, library, watched))
             if library.node(tensor) is None:
                 self._leaf_hooks.append(hook)
@@ -219,6 +230,9 @@ class Values:
             return
         array = self._array(library, output)
         if array is not None and array.size and array.dtype.kind != "c":
+            if array.ndim > output.ndim:  # Under vmap. An image may have no batch axis of its own.
+                is_image = output.ndim == 3 and feeder is not None and feeder.layer and "2d" in feeder.layer.kind
+                array = array.reshape(-1, *output.shape[not is_image and output.ndim > 1 :])
             census = self._censuses.setdefault(key, Census(function, feeder, line))
             census.add(array)
             self._unread += [census] if census.final and census not in self._unread[-8:] else []
@@ -232,12 +246,16 @@ class Values:
                 old = self._weights.get((account, name))
                 if not wanted(id(parameter)) or (old is not None and old.frozen and not parameter.requires_grad):
                     continue
+                # `functional_call` lends a layer other weights, which are no update of its own.
+                is_lent = not _is_a_parameter(parameter)
+                if is_lent and old is not None:
+                    continue
                 if id(parameter) not in known and (found := self._digest(account.library, parameter)):
                     known[id(parameter)] = Watched(found, self._step)
                 if (watched := known.get(id(parameter))) is None:
                     continue
-                if old is None:
-                    old = self._weights[account, name] = Weight(account, name, watched, False, id(parameter))
+                if old is None or old.is_lent:
+                    old = self._weights[account, name] = Weight(account, name, watched, False, id(parameter), is_lent)
                     self._step[account, name, "weight"] = watched.digest.stats
                 elif norm := old.watched.digest.stats.norm:
                     update = float(np.linalg.norm(watched.digest.lanes - old.watched.digest.lanes)) / norm
@@ -255,8 +273,19 @@ class Values:
         ]
 
     def backward_begins(self) -> None:
+        lent = {weight.account: None for weight in self._weights.values() if weight.is_lent}
+        self.weigh(list(lent))
         for weight, parameter in self._trainable():
             weight.grad_before = _grad_state(parameter)
+            weight.spent = (
+                weight.spent and weight.grad_before == weight.grad_after and not self._is_zero(weight, parameter)
+            )
+
+    def _is_zero(self, weight: Weight, parameter: Any) -> bool:
+        """A write through `.data` counts no version, so only the values tell."""
+        assert weight.account.library is not None
+        array = None if parameter.grad is None else self._array(weight.account.library, parameter.grad)
+        return array is None or not array.any()
 
     def backward_ends(self) -> None:
         self._is_trained = True
@@ -265,7 +294,7 @@ class Values:
             if parameter.grad is None or _grad_state(parameter) == weight.grad_before:
                 continue
             assert weight.account.library is not None
-            weight.received = True
+            weight.received, weight.is_fresh, weight.grad_after = True, True, _grad_state(parameter)
             found = self._digest(weight.account.library, parameter.grad, self.scale or 1.0)
             if found is not None and not (found.bad and self.scale):
                 self._step[weight.account, weight.name, "gradient"] = found.stats
@@ -280,6 +309,12 @@ class Values:
         self._updates += 1
         self._stepped |= parameters
         self.weigh(self._accounts.weighted, parameters.__contains__)
+        for weight, parameter in self._trainable():
+            if weight.id in parameters:
+                if weight.is_fresh and _grad_state(parameter) != weight.grad_after:
+                    weight.emptied += self._is_zero(weight, parameter)
+                weight.stale += weight.is_fresh and weight.spent
+                weight.spent, weight.is_fresh, weight.grad_after = True, False, _grad_state(parameter)
         for weight in self._weights.values():
             weight.optimized |= weight.id in parameters
 
@@ -316,9 +351,12 @@ class Values:
             parameter: ParameterValues = {
                 "name": name,
                 "shape": weight.watched.digest.shape,
+                "dtype": weight.watched.digest.dtype,
                 "frozen": weight.frozen,
                 "optimized": weight.optimized,
                 "received": weight.received,
+                "stale": weight.stale,
+                "emptied": weight.emptied,
                 "cut": None if weight.received else self.cuts.before(weight.id, self._where),
                 "weight": value,
                 "gradient": gradient,
@@ -333,6 +371,7 @@ class Values:
         facts: ValuesFacts = {
             "steps": sorted(kept),
             "scaled": self._is_scaled,
+            "strays": self.has_strays,
             "birth": self._birth and self._birth[0],
             "tensors": [
                 {"value": w.digest.sketch(), "gradient": w.gradient and w.gradient.sketch(), "arrival": w.arrival}

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
+import itertools
 import linecache
 import re
 import sys
@@ -21,6 +23,25 @@ def user_frames() -> Iterator[FrameType]:
         if owner[frame.f_code.co_filename] == USER:
             yield frame
         frame = frame.f_back
+
+
+def call_stack() -> int:
+    """Equal each time that a program comes to one line by the same calls."""
+    return hash(tuple([(frame.f_code.co_name, _position(frame.f_code, frame.f_lasti)) for frame in user_frames()]))
+
+
+@functools.lru_cache(maxsize=1024)
+def _position(code: CodeType, offset: int) -> object:
+    """A call's offset moves when Python specialises it, but its columns do not."""
+    return next(itertools.islice(code.co_positions(), max(offset, 0) // 2, None), None)
+
+
+def is_in_a_checkpoint() -> bool:
+    """Whether PyTorch's reentrant checkpoint is running its forward."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code.co_qualname != "CheckpointFunction.forward":
+        frame = frame.f_back
+    return frame is not None
 
 
 def variables() -> list[tuple[str, Any]]:

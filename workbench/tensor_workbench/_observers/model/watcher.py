@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
@@ -10,23 +9,22 @@ from threading import get_ident
 from typing import Any
 
 from ..._base import events, kinds
-from ..._base.events import Data, Recorder, Span, Watcher
+from ..._base.events import Data, Recorder, Span
 from ..._base.layers import Layer
 from ..._base.location import user_site
 from ..._primitives.views import View
 from ..._traces.model.facts import BACKWARD, FORWARD, OPTIMIZER, OUTPUT, SAVED
-from ...amp import GradScaler
 from ...compiler import is_compiling
-from ...optim import optimizer as optimizers
 from . import arithmetic
 from .accounts import Account, Line, settings
 from .books import Books
 from .engine import Engine
 from .flow import CONSTANT, Call, Graph, connect
 from .following import Following, Reader
-from .library import Library, named_tensors, operands, training_hooks
+from .library import Library, named_tensors, operands
 from .memory import Operands
 from .units import GATES, SQUASHES
+from .variables import call_stack
 
 _STEPS_WITH_CUTS = 3
 _ACTIVATIONS = GATES | SQUASHES.keys()
@@ -51,32 +49,28 @@ def _is_in_a_pass(span: Span | None) -> bool:
     return span is not None
 
 
-class ModelWatcher(Watcher):
-    """It follows the thread that records, and those on which PyTorch runs that thread's backward passes."""
+class ModelWatcher:
+    """It follows one thread, and those on which PyTorch runs that thread's backward passes."""
 
-    def __init__(self, recorder: Recorder, books: Books) -> None:
+    def __init__(self, recorder: Recorder, books: Books, thread: int) -> None:
         self.books, self.engine = books, Engine()
         self.pytorch: Library | None = None
         self.elsewhere = 0  # Calls of layers on other threads.
         self.compiled_functions: dict[str, None] = {}
-        self._recorder, self._thread = recorder, recorder.thread
+        self._recorder, self.thread = recorder, thread
         self._call = books.top
         self._last_line: Line = None
+        self._in_this_call = 0  # Of a compiled function, whose calls of models may have no lines to tell them apart.
         self._last_left: Account | None = None
         self.compiled_name = ""  # Of the latest function that was made to return its layers' tensors.
         self.followers: dict[str, Following] = {}
         self._following: Following | None = None
         self.catch_up: Callable[[], None] = lambda: None  # With the layers that PyTorch's compiled code has called.
 
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        gc.callbacks.append(self.books.clock.collection)
-        try:
-            with training_hooks(self.engine, optimizers, GradScaler, self):
-                yield
-        finally:
-            gc.callbacks.remove(self.books.clock.collection)
-            self.books.remove_hooks()
+    def move_to(self, thread: int, pytorch: Library | None) -> None:
+        self.thread, self.pytorch = thread, pytorch
+        self.books.renumber()
+        self.books.clock.start()
 
     def finish(self) -> None:
         books = self.books
@@ -95,8 +89,8 @@ class ModelWatcher(Watcher):
 
     def _library(self, span: Span[kinds.Module]) -> Library | None:
         library = self.pytorch if "library" in span.expanded() else self.engine
-        is_a_helper = library is self.pytorch and span.in_backward and self.books.phase == BACKWARD
-        return library if span.thread == self._thread or is_a_helper else None
+        is_a_helper = library is self.pytorch and self.books.phase == BACKWARD and self._helps(span)
+        return library if span.thread == self.thread or is_a_helper else None
 
     def layer_begins(self, span: Span[kinds.Module], module: Any, args: tuple[Any, ...], kwargs: Data) -> None:
         assert span.layer is not None
@@ -128,8 +122,11 @@ class ModelWatcher(Watcher):
         if books.compiled:
             account.probed, books.probed = True, books.probed or self.compiled_name
         if caller is books.top:
-            books.model_begins(library, account, line, tensors.values())
+            self._in_this_call += 1
+            place = call_stack(), self._in_this_call if books.compiled else 0
+            books.model_begins(library, account, line, place, tensors.values())
         call = self._call = Call(account, span, caller)
+        call.veiled = library is self.pytorch and bool(books.compiled or library.is_transforming())
         if not account.calls:
             account.caller, account.line, account.settings = caller.account, line, settings(module)
             call.graph = Graph()
@@ -177,8 +174,7 @@ class ModelWatcher(Watcher):
                 buffer.source = call, OUTPUT
         if books.values:
             self._read_now_or_later(partial(books.values.layer_ends, library, call), tensors)
-            # Operators are not seen in PyTorch's compiled code, so only activations that are modules count there.
-            if books.compiled and library is self.pytorch and (name := account.layer.kind.lower()) in _ACTIVATIONS:
+            if call.veiled and (name := account.layer.kind.lower()) in _ACTIVATIONS:
                 for output in tensors.values():
                     books.values.activated(library, name, output, call, self._last_left, line)
         self._last_left = account
@@ -191,7 +187,7 @@ class ModelWatcher(Watcher):
     def operator(self, span: Span, op: Any, args: tuple[Any, ...], result: Any) -> None:
         if isinstance(op, View):
             self.engine.viewed(args[0], result)
-        elif span.thread != self._thread:
+        elif span.thread != self.thread:
             return
         elif span.end_ns and (span.parent is None or span.parent.kind != kinds.OP):
             self._operator(self.engine, span, args, result, arithmetic.declared(op), _is_in_a_pass(span))
@@ -199,14 +195,14 @@ class ModelWatcher(Watcher):
             self._operator(self.engine, span, args, result, arithmetic.declared(op), _is_in_a_pass(span), is_part=True)
 
     def plan(self, span: Span, op: Any, signature: Any, args: tuple[Any, ...], result: Any) -> None:
-        if span.thread == self._thread:
+        if span.thread == self.thread:
             is_part = op is None or span.name != op.name or (span.parent is not None and span.parent.kind == kinds.OP)
             backward = op is None or _is_in_a_pass(span)
             formula = None if backward else lambda args, out: arithmetic.planned(op, signature)
             self._operator(self.engine, span, args, result, formula, backward, is_part)
 
     def torch_operator(self, span: Span, func: Any, args: tuple[Any, ...], kwargs: Data, result: Any) -> None:
-        if self.pytorch is None:
+        if self.pytorch is None or (span.thread != self.thread and not self._helps(span)):
             return
         if not func.is_view:
             self._operator(self.pytorch, span, args, result, arithmetic.PYTORCH.get(span.name), span.in_backward)
@@ -214,8 +210,12 @@ class ModelWatcher(Watcher):
         elif span.name == "aten::detach" and span.site != self._last_line and not span.in_backward:
             self._detached(self.pytorch, args[0], span.site)
 
+    def _helps(self, span: Span) -> bool:
+        """PyTorch runs a device's backward pass on a thread of its own."""
+        return span.in_backward and bool(self.books.memory.devices - {"cpu", "meta"})
+
     def detached(self, span: Span | None, tensor: Any) -> None:
-        if get_ident() == self._thread and (span is None or span.kind == kinds.MODULE):
+        if get_ident() == self.thread and (span is None or span.kind == kinds.MODULE):
             self._detached(self.engine, tensor, user_site())
 
     def _detached(self, library: Library, tensor: Any, line: Line) -> None:
@@ -272,9 +272,9 @@ class ModelWatcher(Watcher):
         assert values is not None
         if books.memory.step < _STEPS_WITH_CUTS and books.models and not books.passed:
             values.cuts.follow(library, name, line, call.account, inputs, outputs)
-        if name in _ACTIVATIONS and inputs and outputs and call is not books.top:
+        if name in _ACTIVATIONS and inputs and outputs and call is not books.top and not call.veiled:
             maker, vertex = (inputs[0][1] and inputs[0][1].source) or (None, None)
-            feeder = maker.account if maker and vertex == OUTPUT else None
+            feeder = maker.account if maker and vertex == OUTPUT else None if inputs[0][1] else self._last_left
             values.activated(library, name, outputs[0][0], call, feeder, line)
 
     def _draw(self, call: Call, name: str, line: Line, inputs: Operands, outputs: Operands) -> None:
@@ -290,16 +290,19 @@ class ModelWatcher(Watcher):
         for tensor, buffer in written:
             buffer.source, buffer.shape = (call, vertex) if data else CONSTANT, list(tensor.shape)
 
+    def _own(self, library: Library) -> Library:
+        return library if library is self.pytorch else self.engine
+
     def optimizer_begins(self, library: Library, optimizer: Any) -> None:
-        if get_ident() == self._thread:
-            self.books.optimizer_begins(library, optimizer)
+        if get_ident() == self.thread:
+            self.books.optimizer_begins(self._own(library), optimizer)
 
     def optimizer_ends(self, library: Library, optimizer: Any) -> None:
-        if get_ident() == self._thread:
-            self.books.optimizer_ends(library, optimizer)
+        if get_ident() == self.thread:
+            self.books.optimizer_ends(self._own(library), optimizer)
 
     def loss_scaled(self, scale: float) -> None:
-        if self.books.values and get_ident() == self._thread:
+        if self.books.values and get_ident() == self.thread:
             self.books.values.scale = scale
 
     def _read_now_or_later(self, reader: Reader, tensors: dict[str, Any]) -> None:
@@ -327,10 +330,11 @@ class ModelWatcher(Watcher):
 
     @contextmanager
     def in_compiled_call(self) -> Iterator[None]:
-        books, is_ours = self.books, get_ident() == self._thread
+        books, is_ours = self.books, get_ident() == self.thread
         if is_ours and not books.compiled:
             books.clock.stop(self._current().account, FORWARD)
             books.clock.start()
+            self._in_this_call = 0
         books.compiled += is_ours
         try:
             yield
@@ -339,7 +343,7 @@ class ModelWatcher(Watcher):
 
     def torch_compiled(self, span: Span[kinds.Call], arguments: Data, result: Any) -> None:
         books, library = self.books, self.pytorch
-        if library is None or books.compiled or span.thread != self._thread:
+        if library is None or books.compiled or span.thread != self.thread:
             return
         call = self._current()
         if span.expanded().get("outcome") == "compile":

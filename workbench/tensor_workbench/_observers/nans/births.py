@@ -17,6 +17,7 @@ from .values import Step, Value, first
 MOST_BIRTHS = 50
 # These leave a value out on purpose.
 SELECTS = frozenset({"where", "masked_fill", "nan_to_num", "nansum", "nanmean", "nanmedian", "fill", "zero"})
+_GATES = frozenset({"relu_backward", "threshold_backward", "hardtanh_backward"})  # They select, and do not multiply.
 _LIMITS = ("clamp", "clip", "max", "min", "relu", "threshold", "tanh", "sigmoid", "tril", "triu")
 _PICKS = ("gather", "index", "masked_select", "embedding", "nll_loss")
 _MIXES = ("matmul", "mm", "conv", "attention", "gather", "index", "scatter", "compiled", "norm")
@@ -69,7 +70,7 @@ class Birth:
 
 
 def _leaves_out(step: Step) -> bool:
-    return step.primitive in SELECTS or step.name in SELECTS
+    return step.primitive in SELECTS | _GATES or step.name in SELECTS
 
 
 def value_at(item: Value, output: Value, index: tuple[int, ...], step: Step) -> tuple[Any, str]:

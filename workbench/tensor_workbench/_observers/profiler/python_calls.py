@@ -25,9 +25,10 @@ _SHORTEST_LINE_NS = 10_000
 _INSTALLED_DEPTH = 3
 _COMPREHENSIONS = frozenset({"<genexpr>", "<listcomp>", "<setcomp>", "<dictcomp>"})
 # Queues, events, futures and semaphores all wait on a condition.
-_WAITS = (threading.Condition.wait, threading.Thread.join, selectors.DefaultSelector.select)
+_SELECTORS = [getattr(selectors, name) for name in ("DefaultSelector", "PollSelector") if hasattr(selectors, name)]
+_WAITS = (threading.Condition.wait, threading.Thread.join, *(selector.select for selector in _SELECTORS))
 _WAIT_CODES = frozenset(id(function.__code__) for function in _WAITS)
-_NOTIFY = threading.Condition.notify.__code__
+_NOTIFY, _START = threading.Condition.notify.__code__, threading.Thread.start.__code__
 _MONITORING: Any = getattr(sys, "monitoring", None)
 
 
@@ -126,6 +127,8 @@ class _Calls:
             self.wait, self.awaited = call, frame.f_locals["self"]
             if isinstance(self.awaited, threading.Thread):
                 call.expanded()["woken_by"] = self.awaited.name
+            elif frame.f_back and (starting := frame.f_back.f_back) and starting.f_code is _START:
+                call.expanded()["woken_by"] = starting.f_locals["self"].name  # It may run on for a long while.
             ring.tally.note_wait(call.start_ns, None)
         return self.running.setdefault(frame, _Frame(self, call, depth))
 

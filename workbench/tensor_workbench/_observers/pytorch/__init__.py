@@ -20,13 +20,18 @@ from .hooks import MissingHook, Session, once_imported
 _PARTS = {
     "modules": "modules",
     "operators": "operators",
+    "threads": "operators on other threads",
     "batching": "shapes under vmap",
     "guards": "compiled calls",
     "profile": "profile",
     "model": "layers, memory and values",
 }
-_BY_VIEW = {"profile": ["profile", "guards"], "guards": ["guards"], "nans": ["operators", "guards"]}
-_BY_VIEW |= {view: ["operators", "guards", "model"] for view in ("layers", "memory", "values")}
+_BY_VIEW = {
+    "profile": ["profile", "threads", "guards"],
+    "guards": ["guards"],
+    "nans": ["operators", "threads", "guards"],
+}
+_BY_VIEW |= {view: ["operators", "threads", "guards", "model"] for view in ("layers", "memory", "values")}
 
 
 @contextmanager
@@ -40,7 +45,7 @@ def observing(trace: Trace, recorder: Recorder) -> Iterator[None]:
         packages = [os.path.join(torch.__path__[0], os.pardir, name) for name in ("torch", "functorch")]
         for prefix in (*(os.path.normpath(folder) + os.sep for folder in packages), "<eval_with_key>", generated):
             treat_as_library(prefix)
-        for name in ["modules", *_BY_VIEW.get(trace.view, ["operators", "batching", "guards"])]:
+        for name in ["modules", *_BY_VIEW.get(trace.view, ["operators", "threads", "batching", "guards"])]:
             try:
                 stack.enter_context(importlib.import_module(f"{__name__}.{name}").observe(session))
             except (MissingHook, ImportError) as error:

@@ -49,6 +49,10 @@ class Session:
             return self.missing(what, error)
 
 
+# By recorder: what a thread other than its own enters, for its operators to be seen.
+for_other_threads: dict[Recorder, Callable[[], AbstractContextManager[Any]]] = {}
+
+
 def hook(path: str) -> Any:
     """The object with this dotted name, from the modules that are already imported."""
     parts = path.split(".")
@@ -73,12 +77,13 @@ def patched(path: str, replacement: Any) -> Iterator[None]:
         setattr(owner, name, original)
 
 
-def never_compile(function: Any) -> None:
-    """Keep torch.compile out of a function that runs amid compiled code, those defined in it, and all they call."""
+def never_compile(function: Any, callees: bool = True) -> None:
+    """Keep torch.compile out of a function that runs amid compiled code, those defined in it, and their `callees`."""
     frames = "torch._C._dynamo.eval_frame"
     skip, outer = hook(f"{frames}._FrameAction.SKIP"), inspect.unwrap(function).__code__
+    below = skip if callees else hook(f"{frames}._FrameAction.DEFAULT")
     for code in (outer, *filter(inspect.iscode, outer.co_consts)):
-        hook(f"{frames}.set_code_exec_strategy")(code, hook(f"{frames}._FrameExecStrategy")(skip, skip))
+        hook(f"{frames}.set_code_exec_strategy")(code, hook(f"{frames}._FrameExecStrategy")(skip, below))
 
 
 class _Watcher:

@@ -16,14 +16,15 @@ import torch
 from ..._base import kinds
 from ..._base.events import Span
 from ..._base.location import STANDARD, Site, owner
-from ..model.accounts import Clock
 from ..model.books import Books
 from ..model.library import Named, Removable, training_hooks
+from ..model.threads import Threads
 from ..model.values import Values
 from ..model.watcher import ModelWatcher
 from . import probes
 from .hooks import Session, hook, never_compile
 
+_transforms = torch._C._functorch
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _NUMPY_LACKS = (torch.bfloat16, torch.float16)  # It has the second, but converts it slowly.
 
@@ -50,6 +51,7 @@ class PyTorch:
     name = "PyTorch"
     Tensor: type[Any] = torch.Tensor
     is_grad_enabled = staticmethod(torch.is_grad_enabled)
+    is_transforming = staticmethod(torch._C._are_functorch_transforms_active)
 
     def __init__(self) -> None:
         self._unseen = hook("torch._C._DisableTorchDispatch")
@@ -73,6 +75,12 @@ class PyTorch:
         return [] if tensor.is_nested else list(tensor.shape)
 
     def array(self, tensor: Any) -> np.ndarray | None:
+        if _transforms.is_functorch_wrapped_tensor(tensor):
+            array = self.array(inner := _transforms.get_unwrapped(tensor))
+            if array is None or not _transforms.is_batchedtensor(tensor):
+                return array
+            outer = array.ndim - inner.ndim
+            return np.moveaxis(array, outer + _transforms.maybe_get_bdim(tensor), outer)
         if not (self.storage(tensor) or (None, 0))[1] or tensor.is_meta or tensor.is_quantized:
             return None
         with self._unseen(), torch._C.DisableTorchFunction(), torch._C._DisableFuncTorch():
@@ -80,6 +88,11 @@ class PyTorch:
             if plain.dtype in _NUMPY_LACKS or (plain.is_floating_point() and plain.itemsize == 1):
                 plain = plain.float()
             return np.from_dlpack(plain)  # `.numpy()` would forbid resizing the memory for good.
+
+    def tracked(self, tensor: Any) -> Any:
+        while _transforms.is_functorch_wrapped_tensor(tensor) and self.node(tensor) is None:
+            tensor = _transforms.get_unwrapped(tensor)
+        return tensor if tensor.requires_grad else None
 
     def node(self, tensor: Any) -> Any:
         try:
@@ -184,16 +197,17 @@ def _definition(module: Any) -> Site | None:
 
 @contextmanager
 def observe(session: Session) -> Iterator[None]:
-    watcher = next(watcher for watcher in session.recorder.watchers if isinstance(watcher, ModelWatcher))
+    threads = next(watcher for watcher in session.recorder.watchers if isinstance(watcher, Threads))
+    watcher = threads.home
     watcher.pytorch = library = PyTorch()
     optimizers = importlib.import_module("torch.optim.optimizer")
 
-    for called_back in (Books._node_ends, Books._backward_ends, Values._gradient, Clock.collection):
+    for called_back in (Books._node_ends, Books._backward_ends, Values._gradient, Threads.collection):
         never_compile(called_back)  # A compiled function may run a backward pass.
     never_compile(PyTorch.on_gradient)
 
     def install() -> None:
-        hooks.enter_context(training_hooks(library, optimizers, torch.amp.GradScaler, watcher))
+        hooks.enter_context(training_hooks(library, optimizers, torch.amp.GradScaler, threads))
 
     @contextmanager
     def hidden() -> Iterator[None]:

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from ..._base import events, kinds
-from .hooks import Session, hook
+from .hooks import Session, for_other_threads, hook
 
 _CALL = hook("torch.nn.Module._wrapped_call_impl")
 _OWN_CODE = _CALL.__code__
@@ -34,6 +34,9 @@ def _recorded(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
     data: kinds.Module = {"library": "torch"}
     if _graph_task() != -1:
         data["recomputed"] = True
+    elif recorder.thread != threading.get_ident() and (seen := for_other_threads.get(recorder)):
+        with seen():
+            return recorder.call_layer(module, torch.nn.Module, _as_usual, args, kwargs, data)
     return recorder.call_layer(module, torch.nn.Module, _as_usual, args, kwargs, data)
 
 

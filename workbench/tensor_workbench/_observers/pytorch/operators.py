@@ -131,7 +131,7 @@ class _Fallbacks:
             loop.expanded().setdefault("outputs", [_looped_value("out", result, self._examples)])
 
 
-class _Mode(TorchDispatchMode):
+class Mode(TorchDispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self, session: Session) -> None:
@@ -212,8 +212,8 @@ def observe(session: Session) -> Iterator[None]:
     hook("torch.utils._python_dispatch.TorchDispatchMode.ignore_compile_internals")
     hook("torch._ops.OpOverload")
     hook("torch._C.DisableTorchFunction")
-    never_compile(_Mode.__torch_dispatch__)
-    mode = _Mode(session)
+    never_compile(Mode.__torch_dispatch__)
+    mode = Mode(session)
     try:
         with mode:
             yield

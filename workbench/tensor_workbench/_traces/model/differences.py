@@ -104,7 +104,7 @@ class Verdict(NamedTuple):
 
 
 class Run:
-    def __init__(self, trace: Recording) -> None:
+    def __init__(self, trace: Recording, by_step: bool = True) -> None:
         self.tree, self.facts = Tree(trace), summary(trace, SKETCHES)
         self.tensors = self.facts["tensors"]
         # By path, step and number in that step, so that a call that only one run shows shifts no others' steps.
@@ -112,9 +112,12 @@ class Run:
         self.numbers: dict[int, int] = {}  # By the id of a call, among all those of its layer.
         made: Counter[tuple[str, int | None]] = Counter()
         for call in self.facts["calls"]:
-            in_step, in_run = (call["key"], call["step"]), (call["key"], None)
+            in_step, in_run = (call["key"], call["step"] * by_step), (call["key"], None)
             self.calls[*in_step, made[in_step]], self.numbers[id(call)] = call, made[in_run]
             made.update((in_step, in_run))
+
+    def first_step(self) -> list[str]:
+        return [call["key"] for call in self.facts["calls"] if call["caller"] is None and not call["step"]]
 
     def is_compiled(self, layer: str) -> bool:
         branch = self.tree.by_name.get(layer)
@@ -127,6 +130,8 @@ class Run:
 class Comparison:
     def __init__(self, before: Recording, after: Recording, where: Callable[[Where], str]) -> None:
         self.before, self.after, self._where = Run(before), Run(after), where
+        if self.before.first_step() != self.after.first_step():  # They are not divided into steps alike.
+            self.before, self.after = Run(before, by_step=False), Run(after, by_step=False)
         self.pairs = [
             Pair(self.before.calls[key], call, self.after.numbers[id(call)])
             for key, call in self.after.calls.items()

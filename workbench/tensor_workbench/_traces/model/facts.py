@@ -171,7 +171,7 @@ class Units(TypedDict):
 
 
 class Cut(TypedDict):
-    how: Literal["detach", "no_grad", "discrete"]
+    how: Literal["detach", "no_grad", "discrete", "checkpoint", "disabled"]
     operator: str
     location: Where
 
@@ -179,9 +179,12 @@ class Cut(TypedDict):
 class ParameterValues(TypedDict):
     name: str
     shape: Shape
+    dtype: NotRequired[str]
     frozen: bool
     optimized: bool
     received: bool  # A gradient, in any step.
+    stale: NotRequired[int]  # The updates whose gradient still held what an earlier one had used.
+    emptied: NotRequired[int]  # Those whose gradient had been cleared since its backward pass.
     cut: Cut | None
     weight: Series
     gradient: Series
@@ -249,6 +252,7 @@ class ValuesFacts(TypedDict):
 
     steps: list[int]
     scaled: bool  # Whether a GradScaler was at work. Gradients are given without its scale.
+    strays: NotRequired[bool]  # Whether an optimizer has weights that are in no layer and get no gradient.
     birth: Birth | None
     tensors: list[SketchedTensor]
     calls: list[SketchedCall]

@@ -66,7 +66,7 @@ class Health:
         self.values = {tree.by_name[event.name]: event.data for _, event in of_kind(trace.events, VALUES)}
         ran = [branch for branch, values in self.values.items() if values["order"] is not None]
         self.ran = sorted(ran, key=lambda branch: self.values[branch]["order"] or 0)
-        self.problems = [*self._birth(), *self._units(), *self._edges(), *self._starved()]
+        self.problems = [*self._birth(), *self._units(), *self._edges(), *self._starved(), *self._loop()]
         self.problems += [*self._explosion()] or [*self._vanishing()] or [*self._drift()]
         self.problems += [*self._underflow(), *self._updates()]
         self.problems.sort(key=lambda problem: not problem.alarming)
@@ -154,15 +154,25 @@ class Health:
                 sentence = f"{branch.label} gets a gradient, but its `{name}` is in no optimizer that stepped."
                 is_stray = ".<" in branch.name  # No model owns it, so `parameters()` cannot have listed it.
                 advice = "It is no part of the model: keep it in an attribute or an `nn.ModuleList`." * is_stray
+                if self.facts.get("strays") and not is_stray:
+                    is_stray, advice = True, "Make the optimizer after the model's last change."
+                    sentence += " One has weights that no layer uses, so the layer was probably replaced afterwards."
                 yield Problem(branch, "not optimized", sentence, advice, alarming=is_stray)
             elif not meant:
                 continue
+            elif cut is not None and cut["how"] == "checkpoint":
+                sentence = (
+                    f"{branch.label} got no gradient for its `{name}`: it ran in a reentrant checkpoint, "
+                    "which passes none back unless one of its inputs requires grad."
+                )
+                yield Problem(branch, "no gradient", sentence, "Use `use_reentrant=False`.")
             elif cut is not None:
                 location = cut["location"]
                 line = f"`{location['text']}`, " if location and location.get("text") else ""
                 why = {
                     "detach": "cut the graph",
                     "no_grad": "turned gradients off",
+                    "disabled": "ran while gradients were off",
                     "discrete": f"cut the graph, since `{cut['operator']}` has no derivative",
                 }[cut["how"]]
                 sentence = f"{branch.label} got no gradient for its `{name}`: {line}{self.where(location)}, {why}."
@@ -175,6 +185,31 @@ class Health:
                 sentence = f"{branch.label} got no gradient for its `{name}`: {why}."
                 yield Problem(branch, "no gradient", sentence, alarming=False)
             told.add(branch)
+
+    def _loop(self) -> Iterator[Problem]:
+        """Faults of the training loop, which are the same for every layer."""
+        learning = [(branch, p) for branch, p in self.parameters() if p["received"] and p["optimized"]]
+        for branch, parameter in learning:
+            name, gradients = parameter["name"], [stats for stats in series(parameter["gradient"]) if stats]
+            if parameter.get("emptied") and any(stats.rms for stats in gradients) and not any(parameter["update"]):
+                sentence = f"{branch.label} does not learn: its gradient is cleared before the optimizer's step."
+                yield Problem(branch, "no updates", sentence, "Call `zero_grad` before `backward`, or after `step`.")
+                return
+            if (stale := parameter.get("stale", 0)) >= 2:
+                sentence = (
+                    f"The gradient of {branch.label} is not cleared between steps: "
+                    f"{stale:,} updates used the earlier ones' gradients again."
+                )
+                yield Problem(branch, "not cleared", sentence, "Call `zero_grad` before each `backward`.")
+                return
+            rows = [*gradients, *filter(None, series(parameter["weight"]))]
+            is_trained = len(gradients) >= 3 and any(any(other["update"][:-1]) for _, other in learning)
+            if len(parameter["shape"]) > 1 and is_trained and not any(stats.rms for stats in rows):
+                sentence = (
+                    f"{branch.label} is stuck at zero: its `{name}` started there, "
+                    f"and its gradient was exactly zero in all {len(gradients)} steps."
+                )
+                yield Problem(branch, "stuck", sentence, "Start it from random weights.")
 
     def _model(self, branch: Branch) -> Branch:
         return [*branch.lineage()][-2:][0]
@@ -199,7 +234,7 @@ class Health:
             reach = list(accumulate((norm for _, norm in norms), max))
             faint = [branch for (branch, _), norm in zip(norms, reach, strict=True) if norm < VANISHED * reach[-1]]
             first, problem = norms[0][0], None
-            if faint and (reach[0] or len(self.facts["steps"]) > 2):  # A last layer of zeros gives none at first.
+            if faint and (reach[0] or (len(self.facts["steps"]) > 2 and not self._has_zero_matrix(index))):
                 strongest = max(norms, key=lambda pair: pair[1])[0]
                 others = f", and as faint up to `{faint[-1].name}`" if len(faint) > 1 else ""
                 size = f"{figure(reach[0] / reach[-1])} of that at `{strongest.name}`" if reach[0] else "zero"
@@ -212,6 +247,11 @@ class Health:
         for found in verdicts.values():
             if found[-1] and all(found[len(found) // 2 :]):
                 yield found[-1]
+
+    def _has_zero_matrix(self, index: int) -> bool:
+        """One that starts from zero, as in LoRA, passes no gradient back until it has been updated."""
+        weights = (series(parameter["weight"])[index] for _, parameter in self.parameters() if parameter["shape"][1:])
+        return any(stats and not stats.rms for stats in weights)
 
     def _explosion(self) -> Iterator[Problem]:
         for index, norms in self._depths():
@@ -289,8 +329,13 @@ class Health:
                 )
                 yield Problem(branch, "large updates", sentence, "Lower the rate.")
         moving = [most for _, parameter, _, most in typical if parameter["optimized"]]
-        if moving and max(moving) < SMALL_UPDATE:
-            branch = next(branch for branch, parameter, _, _ in typical if parameter["optimized"])
+        if moving and max(moving) < SMALL_UPDATE and not any(p.tag == "no updates" for p in self.problems):
+            branch, parameter = next((branch, p) for branch, p, _, _ in typical if p["optimized"])
+            advice = "Raise the rate."
+            if not any(stats and stats.rms for _, p, _, _ in typical for stats in series(p["gradient"])):
+                advice = "Every gradient is exactly zero."
+            elif (dtype := parameter.get("dtype")) in ("float16", "bfloat16"):
+                advice = f"{dtype} rounds small updates away: keep the weights in float32, or raise the rate."
             change = f"by more than {figure(max(moving))} of its size" if max(moving) else "at all"
             sentence = f"{branch.label} does not learn, nor does any other layer: no step changed a weight {change}."
-            yield Problem(branch, "no updates", sentence, "Raise the rate, and call `zero_grad` before `backward`.")
+            yield Problem(branch, "no updates", sentence, advice)

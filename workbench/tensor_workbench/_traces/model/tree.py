@@ -84,7 +84,7 @@ class Tree:
         for pattern, kind in found:
             shared[pattern].append(kind)
         return {
-            f"`{pattern}`" if len(shared[pattern]) == 1 and pattern != "*" else f"`{pattern}` ({kind})": members
+            f"of type {kind}" if pattern == "*" else f"`{pattern}`" + f" ({kind})" * (len(shared[pattern]) > 1): members
             for (pattern, kind), members in found.items()
         }
 

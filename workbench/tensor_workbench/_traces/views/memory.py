@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from ..model import checkpointing
-from ..model.facts import BACKWARD, MEMORY, OPTIMIZER, OUTSIDE, USES, Growth, MemoryFacts, Stretch
+from ..model.facts import BACKWARD, MEMORY, OPTIMIZER, OUTSIDE, SAVED, USES, Growth, Holder, MemoryFacts, Stretch
 from ..model.tree import Branch, Tree, has, summary
 from ..recording import Recording
 from .layers import fitted
@@ -48,7 +48,7 @@ def build(trace: Recording, page: Page) -> Report | None:
     for holder, nbytes in peak.held().items():
         by_layer[tree.by_name[facts["holders"][holder]["layer"]]][facts["holders"][holder]["use"]] += nbytes
     replay = checkpointing.Replay(peak.stretch, tree)
-    advice = _checkpoint_advice(replay, tree, peak)
+    advice = _checkpoint_advice(replay, tree, peak, facts["holders"])
     growth = [_growth(found, facts, page) for found in facts["growth"]]
     at_peak = _at_peak(facts, tree, peak, by_layer, page)
     sentences = [growth[0], f"The peak was {size(peak.bytes)}."] if growth else [at_peak, advice]
@@ -101,7 +101,10 @@ def _line(location: Any, page: Page) -> str:
     return f"`{location['text'][:80]}`, {page.where(location)}" if location.get("text") else page.where(location)
 
 
-def _checkpoint_advice(replay: checkpointing.Replay, tree: Tree, peak: Peak) -> str:
+def _checkpoint_advice(replay: checkpointing.Replay, tree: Tree, peak: Peak, holders: list[Holder]) -> str:
+    saved = sum(n for holder, n in peak.held().items() if holders[holder]["use"] == SAVED)
+    if not tree.run["passes"] and tree.run["steps"] > 1 and saved > peak.bytes / 10:
+        return f"No backward pass ran. If none follows, `no_grad()` would spare the {size(saved)} of saved activations."
     name, members, lower = checkpointing.best(replay, tree) or ("", [], peak.bytes)
     if lower > 0.9 * peak.bytes:
         return ""

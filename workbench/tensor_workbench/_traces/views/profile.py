@@ -172,9 +172,11 @@ def _finding(costs: Costs, data: dict[str, Any], page: Page, extent: float) -> s
         )
     largest = max(data["split"], key=data["split"].get)
     where = {"Compile": "compiling", "Python": "in Python"}.get(largest, f"in {largest.lower()}")
-    return (
-        f"{duration(extent)}, {share(data['split'][largest], costs.ns)} of it {where}. {_costliest(costs, data, page)}"
-    )
+    ns = data["split"][largest]
+    waited = sum(row.wall_ns for row in costs.rows if row.awaits is not None and row.kind == kinds.PYTHON)
+    if largest == "Python" and waited > ns / 2:
+        ns, where = waited, "waiting"
+    return f"{duration(extent)}, {share(ns, costs.ns)} of it {where}. {_costliest(costs, data, page)}"
 
 
 def _caught(events: Sequence[Event], trigger: Event[kinds.Mark], cause: int | None, page: Page) -> str:
@@ -203,8 +205,8 @@ def _meanwhile(costs: Costs, page: Page) -> list[str]:
     """Another thread may sleep or may compete for the interpreter, and the recording cannot tell which."""
     aside = Counter[Location]()
     for row in costs.rows:
-        if row.beside and row.location and row.kind == kinds.PYTHON and not row.wall_ns:
-            aside[row.location] += row.self_ns
+        if row.beside and row.location and row.kind == kinds.PYTHON:
+            aside[row.location] += row.self_ns - row.wall_ns
     return [
         f"Meanwhile, another thread spent {duration(ns)} in {page.where(line)}. If it computes, it slows this one."
         for line, ns in aside.most_common(1)

@@ -46,7 +46,7 @@ def build(trace: Recording, page: Page) -> Report | None:
 
 
 def _first_of_each_kind(problems: list[Problem]) -> list[tuple[Problem, str]]:
-    alike = Counter((problem.tag, problem.alarming) for problem in problems)
+    alike = Counter(kind for kind, _ in dict.fromkeys(((p.tag, p.alarming), p.layer) for p in problems))
     firsts = {(problem.tag, problem.alarming): problem for problem in reversed(problems)}
     return [
         (firsts[kind], firsts[kind].sentence + (f" The same goes for {count(n - 1, 'more layer')}." if n > 1 else ""))
