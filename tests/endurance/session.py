@@ -33,6 +33,31 @@ def trainer(compiled):
     return wb.compile(step) if compiled else step
 
 
+class Window(nn.Module):
+    """Its cache has a new length on each call, and its counter never comes back."""
+
+    def __init__(self):
+        super().__init__()
+        self.past, self.calls = X, 0
+
+    def forward(self, row):
+        self.calls += 1
+        self.past = wb.cat([self.past, row])
+        return self.past.tanh().mean(0)
+
+
+def generator():
+    """A function that takes one step of compiled generation, and checks it."""
+    window = wb.compile(Window())
+
+    def step():
+        if len(window.past) > 3000:
+            window.past = X
+        assert window(X[:1]).allclose(window.past.tanh().mean(0), atol=1e-5)
+
+    return step
+
+
 def losses(step, count=4):
     return [step().item() for _ in range(count)]
 
@@ -72,12 +97,14 @@ def assert_flat(work, warm_up, count):
 
 EXPECTED = losses(trainer(False))
 eager_step, compiled_step = trainer(False), trainer(True)
-numbers = itertools.count()
+generate, numbers = generator(), itertools.count()
 
 
 def busy():
     """A little of everything that holds state while it runs."""
     eager_step(), compiled_step(), losses(trainer(True), 2)
+    for step in [generate] * 20 + [generator()] * 12:
+        step()
     with wb.no_grad(), wb.autocast("cpu"):
         X @ X.T
     wb.vmap(wb.func.grad(lambda row: row.sin().sum()))(X)
@@ -95,6 +122,7 @@ def check():
         assert_allclose(losses(trainer(compiled)), EXPECTED, 1e-5)
     assert np.isfinite(losses(eager_step) + losses(compiled_step)).all()
     assert wb.vmap(wb.func.grad(lambda row: row.sin().sum()))(X).allclose(X.cos(), atol=1e-6)
+    generate()
     with wb.trace() as recorded:
         X + X
     assert recorded.events[0].name == "add"

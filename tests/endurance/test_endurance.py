@@ -45,6 +45,10 @@ def test_memory_is_flat_over_train_steps(compiled):
     run_alone(f"assert_flat(trainer({compiled}), {1100 if compiled else 50}, {size(1000, 100_000)})")
 
 
+def test_memory_is_flat_over_steps_of_generation():
+    run_alone(f"assert_flat(generator(), 7000, {size(6000, 100_000)})")
+
+
 CELL = """
 class Net(wb.nn.Linear):
     def forward(self, x):

@@ -39,13 +39,15 @@ def python(code, **environment):
     return done.stdout.strip()
 
 
-def test_a_corrupt_or_unwritable_cache_costs_only_a_recompile(tmp_path):
+def test_a_corrupt_unwritable_or_foreign_cache_costs_only_a_recompile(tmp_path):
     def outcome(folder):
         return python("print(work(), *sorted(seen))", TENSOR_WORKBENCH_CACHE=str(folder))
 
     assert outcome(tmp_path) == "1048576.0 miss"
     assert outcome(tmp_path) == "1048576.0 disk"
     files = sorted(tmp_path.iterdir())
+    another_python = "sys.implementation.cache_tag = 'another'\nprint(work(), *sorted(seen))"
+    assert python(f"import sys\n{another_python}", TENSOR_WORKBENCH_CACHE=str(tmp_path)) == "1048576.0 miss"
     files[0].write_bytes(files[0].read_bytes()[:-9])
     files[1].write_bytes(files[2].read_bytes())
     assert outcome(tmp_path) == "1048576.0 disk miss"

@@ -114,7 +114,8 @@ def _environment() -> bytes:
     # A Numba kernel's description has a digest of its own source.
     generators = [path for path in sorted(here.glob("*.py")) if not path.name.startswith(("loops", "structured"))]
     sources = [path.read_bytes() for path in (*generators, here.with_name("rewrite.py"))]
-    return hashlib.sha256(b"".join([repr((target(), llvmlite.__version__)).encode(), *sources])).digest()
+    objects = sys.implementation.cache_tag, tuple.__basicsize__  # Launchers read Python's own objects.
+    return hashlib.sha256(b"".join([repr((target(), llvmlite.__version__, objects)).encode(), *sources])).digest()
 
 
 def _compile(text: str, symbol: str) -> bytes:
