@@ -22,6 +22,8 @@ Call = Callable[..., Any]
 F = TypeVar("F", bound=Call)
 # Whether a kernel must give the same bits on every run, at some cost where atomic sums would race.
 repeatable = False
+# Asked at each call that could take Winograd's method, so that no plan depends on it. The engine replaces it.
+allows_winograd: Callable[[], bool] = lambda: True  # noqa: E731
 SCANS = {"cumsum": "sum", "cumprod": "prod", "running_max": "amax", "running_min": "amin"}  # With their reductions.
 
 

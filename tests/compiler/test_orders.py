@@ -5,6 +5,7 @@ import random
 import pytest
 
 import tensor_workbench as wb
+from compiler.tiers import followed
 
 F = wb.nn.functional
 STEPS = [
@@ -49,3 +50,20 @@ def check(seed):
 @pytest.mark.parametrize("seed", range(4))
 def test_a_random_network(seed):
     check(seed)
+
+
+@pytest.mark.parametrize("tier", [wb.compile, followed])
+def test_what_is_saved_for_the_backward_pass_stays_channels_last(tier):
+    wb.manual_seed(0)
+    layers = [wb.nn.Conv2d(3, 8, 3), wb.nn.BatchNorm2d(8), wb.nn.ReLU(), wb.nn.Conv2d(8, 8, 3), wb.nn.Tanh()]
+    model, x = wb.nn.Sequential(*layers), wb.randn(2, 3, 9, 9, requires_grad=True)
+    compiled = tier(lambda x: model(x))
+    for call in range(5):
+        results, is_twice = [], call == 4  # Which takes the real nodes.
+        for y in (got := compiled(x), model(x)):
+            if y is got and call > 1:
+                assert {a.strides[1] for a in y._edge[0].saved[1] if a.shape == (2, 8, 7, 7)} == {4}
+            (gradient,) = wb.autograd.grad(y.square().sum(), x, create_graph=is_twice)
+            results.append([y, gradient, wb.autograd.grad(gradient.norm(), x) if is_twice else ()])
+        assert got.is_contiguous()
+        wb.testing.assert_close(*results, rtol=1e-4, atol=1e-4)

@@ -36,19 +36,19 @@ def case(rng, kind):
     groups, inputs, outputs = int(rng.integers(1, 3)), *rng.choice([3, 16, 40, 70], 2).tolist()
     if kind == "depthwise":
         groups, inputs, outputs = int(rng.choice([8, 11, 16, 37])), 1, 1
+    elif kind == "narrow":
+        size, window[0] = (*size[:-1], int(rng.choice([9, 31, 300]))), tuple(rng.choice([1, 2], rank).tolist())
+        inputs, outputs = rng.choice([1, 3, 6], 2).tolist()
     elif kind == "winograd":
-        kernel, window, groups, (inputs, outputs) = (
-            (3, 3),
-            [(1, 1), window[1], (1, 1)],
-            1,
-            rng.choice([32, 48, 80], 2).tolist(),
-        )
+        kernel, window, groups = (3, 3), [(1, 1), window[1], (1, 1)], 1
+        inputs, outputs = rng.choice([12, 16, 20, 32, 48, 70, 80], 2).tolist()
+        size = size if min(inputs, outputs) >= 32 else (size[0] + 20, size[1] + 20)
     x = image(rng, (3, inputs * groups, *size), rng.random() < 0.7)
     w, window = image(rng, (outputs * groups, inputs, *kernel), rng.random() < 0.2), (*window, groups)
     return x, w, image(rng, structured(reference, "conv", x, w, *window).shape, rng.random() < 0.7), window
 
 
-@pytest.mark.parametrize("kind", ["direct", "depthwise", "winograd"])
+@pytest.mark.parametrize("kind", ["direct", "narrow", "depthwise", "winograd"])
 def test_a_convolution_and_its_gradients(kind):
     rng = np.random.default_rng(0)
     for _ in range(8):
@@ -57,7 +57,7 @@ def test_a_convolution_and_its_gradients(kind):
             np.testing.assert_allclose(got, expected, 0, 0.02 * (kind == "winograd"))
 
 
-@pytest.mark.parametrize("kind", ["direct", "depthwise", "winograd"])
+@pytest.mark.parametrize("kind", ["direct", "narrow", "depthwise", "winograd"])
 def test_epilogues(kind):
     rng, linear = np.random.default_rng(1), operand(0, F32) * operand(1, F32)
     program = Program("tail", (F32,) * 3, (call("maximum", linear + operand(2, F32), 0), linear > 0.5))
@@ -99,6 +99,25 @@ def test_what_is_not_finite_lands_where_the_direct_sum_puts_it(which, value):
     for got, expected in zip(three_ways(cpu, *operands, PLAIN), direct, strict=True):
         for test in (np.isnan, np.isposinf, np.isneginf):
             np.testing.assert_array_equal(test(got), test(expected))
+
+
+@pytest.mark.parametrize("kind", ["direct", "narrow", "depthwise"])
+def test_padding_adds_no_nan_to_those_of_the_reference(kind):
+    rng = np.random.default_rng(0)
+    for _ in range(8):
+        *operands, window = case(rng, kind)
+        operands[rng.integers(3)].flat[0] = np.inf
+        for got, expected in zip(*(three_ways(each, *operands, window) for each in (cpu, reference)), strict=True):
+            np.testing.assert_array_equal(got, expected)
+
+
+def test_switching_mkldnn_off_asks_for_the_direct_sum():
+    x, w, _ = (wb.tensor(y) for y in winograd_operands(np.random.default_rng(5)))
+    x[:, :, :, 6:], compiled = 0, wb.compile(nn.functional.conv2d)
+    for convolve in [nn.functional.conv2d, compiled] * 3:
+        assert convolve(x, w)[..., 6:].any()
+        with wb.backends.mkldnn.flags(enabled=False):
+            assert not convolve(x, w)[..., 6:].any()
 
 
 def test_double_precision_takes_the_direct_sum():

@@ -1,4 +1,7 @@
-"""PyTorch's switches for its vendor libraries. They choose among kernels for one result, and here only keep values."""
+"""PyTorch's switches for its vendor libraries. They choose among kernels for one result.
+
+Here they only keep values, except that `mkldnn.enabled = False` asks for convolutions by the direct sum.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +11,8 @@ import importlib.util
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
+
+from tensor_workbench_kernels import backend as _kernels
 
 __all__ = ["cpu", "cuda", "cudnn", "fp32_precision", "mha", "mkl", "mkldnn", "mps", "openmp", "opt_einsum"]
 __dir__ = __all__.copy
@@ -77,6 +82,7 @@ mha = _switches("mha")
 _add_switch(mha, "_fastpath", "set_fastpath_enabled", "get_fastpath_enabled")  # `nn.TransformerEncoder` reads it.
 mkl = _switches("mkl", is_available=_absent)
 mkldnn = _switches("mkldnn", enabled=True, is_available=_absent)
+_kernels.allows_winograd = lambda: mkldnn.enabled
 mps = _switches("mps", is_available=_absent, is_built=_absent, is_macos_or_newer=_absent)
 openmp = _switches("openmp", is_available=_absent)
 opt_einsum = _switches("opt_einsum", enabled=True, strategy="auto", is_available=lambda: True)

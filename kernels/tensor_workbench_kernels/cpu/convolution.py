@@ -10,16 +10,19 @@ from typing import Any
 
 import numpy as np
 
+from .. import backend, reference
 from ..backend import Launch
+from ..expr import Program, call, operand
 from ..layout import Ints, Layout, is_contiguous, view_strides, with_size
 from ..rewrite import identity
 from ..windows import Windows, channels_last
-from . import sliding, winograd
+from . import planes, sliding, winograd
 from .contract import contract, is_tiled
 from .epilogue import Epilogue
-from .launch import add_copy, add_fill, add_program, laid
+from .launch import add_copy, add_fill, add_program, allocator, laid, prepare
 from .steps import FLAG, Part, Steps
 from .structured import numeric, scalar_windows, total, with_epilogue
+from .tiles import Tile
 
 _FILLED_WHOLE = 1 << 16  # Larger padded copies have only their margins filled.
 _SHORTEST_PART, _PARTIAL_ELEMENTS = 1024, 1 << 19
@@ -103,6 +106,54 @@ def _correlate(steps: Steps, x: Part, w: Part, windows: Windows, out: Any) -> No
     contract(steps, a, b, out.arranged(0, (1, groups), *[None] * (1 + rank), *range(2, out.ndim)), range(3, 4 + rank))
 
 
+def _is_planar(x: Layout) -> bool:
+    return x.strides[-1] == x.dtype.itemsize or x.shape[-1] == 1
+
+
+def _in_planes(steps: Steps, x: Part) -> Part:
+    """With its pixels packed."""
+    return _planar(x if _is_planar(x) else laid(steps, x, None))
+
+
+def _on_planes(x: Layout, y: Layout, groups: int, every: list[Windows], is_gradient: bool = False) -> list[planes.Plan]:
+    """A plan for each of the windows over `x`, if vectors along the pixels cost less than along `y`'s channels.
+
+    The costs are in vector multiplications, fitted to timings of random shapes.
+    """
+    channels, outputs, pixels = x.shape[1] // groups, y.shape[1] // groups, math.prod(y.shape[2:])
+    is_pointwise = len(every) == 1 == math.prod(every[0].kernel)
+    if y.ndim > 4 or (is_pointwise and not (_is_planar(x) and _is_planar(y))):
+        return []
+    plans: Any = [planes.plan(y.dtype, channels, outputs, _on_a_plane(each), is_gradient) for each in every]
+    if not (plans and all(plans)):
+        return []
+    tile = Tile.choose(y.dtype, outputs, "", snug=True)
+    vectors = -(-outputs // tile.width) * tile.vectors
+    products = channels * sum(math.prod(each.kernel) * math.prod(each.number) for each in every)
+    source, result = (
+        10 * channels * math.prod(x.shape[2:]) // tile.lanes,
+        10 * outputs * pixels // tile.lanes,
+    )  # Turned.
+    by_pixels = sum(each.cost(is_gradient) for each in plans) + source * (not _is_planar(x))
+    by_pixels += result * (not _is_planar(y) or len(every) > 1)
+    slowness = 40 if outputs < 3 else 17 if tile.vectors == 1 else 12
+    by_outputs = products * vectors * (slowness + 2 * (groups > 1)) // 10 + 16 * pixels * vectors
+    by_outputs += result * _is_planar(y) + source // 2 * any(each.leave_the_image for each in every)
+    return plans if by_pixels < by_outputs else []
+
+
+def _add_planes(steps: Steps, how: planes.Plan, x: Part, w: Part, by_pixel: bool, out: Any) -> None:
+    out = out if isinstance(out, Epilogue) else Epilogue.storing(out)
+    planes.convolve(steps, how, x, w if w.ndim == 5 else w.arranged(0, 1, 2, None, 3), by_pixel, _each(out, _planar))
+
+
+def _finishing_planes(steps: Steps, y: Layout, out: Epilogue, by_pixel: bool, add: Callable[[Any], None]) -> None:
+    arrays = [x.broadcast(y.shape) for x in out.arrays]
+    if not by_pixel and all(x.strides[-1] in (0, x.dtype.itemsize) for x in arrays):
+        return add(Epilogue(out.program, arrays))
+    _finishing(steps, y, out, by_pixel, add)
+
+
 def _tiles_by_pixel(y: Layout, groups: int) -> bool:
     return (
         y.ndim <= 4
@@ -120,9 +171,11 @@ def _unless_not_finite(steps: Steps, results: int, direct: Callable[[], Launch])
     fast, planned = steps.function(), functools.cache(direct)
 
     def into(*arrays: Any) -> None:
-        fast(flag := np.zeros(1, np.int64), *arrays)
-        if flag[0]:
-            planned().into(*arrays)
+        if backend.allows_winograd():
+            fast(flag := np.zeros(1, np.int64), *arrays)
+            if not flag[0]:
+                return
+        planned().into(*arrays)
 
     return steps.launch(results, into)
 
@@ -154,6 +207,11 @@ def conv(
         image, weight, *arrays = steps.given
         if depthwise := groups == x.shape[1] == y.shape[1] and _slides(x, windows, y):
             image, weight = _planar(_by_pixel(steps, image)), _packed_filters(steps, weight)
+        elif plans := _on_planes(x, y, groups, [windows]):
+            weight, by_pixel = weight.arranged((0, groups), *range(1, w.ndim)), not _is_planar(y)
+            on_planes = functools.partial(_add_planes, steps, plans[0], _in_planes(steps, image), weight, by_pixel)
+            _finishing_planes(steps, y, Epilogue(out.program, arrays), by_pixel, on_planes)
+            return steps.launch(len(out.outputs))
 
         def add(to: Any) -> None:
             if not depthwise:
@@ -185,6 +243,27 @@ def _phases(windows: Windows) -> Iterator[tuple[list[range], list[range], Window
         yield places, taps, own if all(taps) else None
 
 
+@functools.cache
+def _sum_of_zeros(dtype: np.dtype) -> Program:
+    return Program("finite", (dtype,), (call("sum", operand(0, dtype) * 0),))
+
+
+def _with_finite_weights(launch: Launch, y: Layout, out: Epilogue, signature: tuple[Any, ...]) -> Launch:
+    """The transpose has no padding, so a weight that would turn those zeros to NaN is left to the reference."""
+    w, fast = signature[1], launch.into
+    axes, result = tuple(range(-w.ndim, 0)), Layout.dense((), w.dtype)
+    has_others = prepare(_sum_of_zeros(w.dtype), [w], w.shape, axes, [result]).run
+
+    def into(*arrays: Any) -> None:
+        if not has_others(arrays[1]):
+            return fast(*arrays)
+        exact: Any = reference.kernels["conv_input_grad"](y, *signature)
+        finish = prepare(out.program, [y, *out.operands], y.shape, (), out.outputs)
+        finish.into(exact.run(*arrays[:2]), *arrays[2:])
+
+    return launch.remade(into, *map(allocator, out.outputs))
+
+
 @with_epilogue
 def conv_input_grad(
     y: Layout, g: Layout, w: Layout, size: Ints, stride: Ints, padding: Ints, dilation: Ints, groups: int, out: Epilogue
@@ -194,9 +273,12 @@ def conv_input_grad(
         image, weight, *arrays = steps.given
         phases = list(_phases(Windows(size, w.shape[2:], stride, padding, dilation, g.shape[2:])))
         used = [windows for _, _, windows in phases if windows]
-        small = math.prod(w.shape[2:]) <= sliding.MOST_TAPS
+        small, plans = math.prod(w.shape[2:]) <= sliding.MOST_TAPS, list[planes.Plan]()
         if depthwise := groups == g.shape[1] == y.shape[1] and small and all(_slides(g, each, y) for each in used):
             image, weight, before = _planar(_by_pixel(steps, image)), _packed_filters(steps, weight), (0,) * rank
+        elif plans := _on_planes(g, y, groups, used):
+            image = _in_planes(steps, image)
+            weight = weight.arranged((0, groups), *range(1, w.ndim)).arranged(0, 2, 1, *range(3, 3 + rank))
         else:  # One padded copy serves every phase.
             before = tuple(max([0, *(each.padding[d] for each in used)]) for d in range(rank))
             span = tuple(max([1, *(each.span[d] - each.padding[d] + before[d] for each in used)]) for d in range(rank))
@@ -213,6 +295,8 @@ def conv_input_grad(
                 if windows and depthwise:
                     picks = [int(np.ravel_multi_index(tap, w.shape[2:])) for tap in itertools.product(*taps)]
                     sliding.slide(steps, "multiply_add", image, _on_a_plane(windows), _each(to, _planar), weight, picks)
+                elif windows and plans:
+                    _add_planes(steps, plans[used.index(windows)], image, weight.sliced(*taps), by_pixel, to)
                 elif windows:
                     margins = tuple(p - added for p, added in zip(windows.padding, before, strict=True))
                     _correlate(
@@ -220,13 +304,15 @@ def conv_input_grad(
                     )
 
         scattered = max(stride) > 1 and y.ndim <= 4 and is_tiled(y, y.shape[1] // groups)
-        by_pixel = bool(depthwise) or scattered or _tiles_by_pixel(y, groups)
-        if len(used) == len(phases) or out.program is Epilogue.storing(y).program:
-            _finishing(steps, y, Epilogue(out.program, arrays), by_pixel, add)
-        else:
-            _finishing(steps, y, Epilogue.storing(product := steps.temporary(y)), by_pixel, add)
-            add_program(steps, out.program, [product, *arrays], y.shape, ())
-        return steps.launch(len(out.outputs))
+        by_pixel = not _is_planar(y) if plans else bool(depthwise) or scattered or _tiles_by_pixel(y, groups)
+        in_one = len(used) == len(phases) or out.program is Epilogue.storing(y).program
+        last = Epilogue(out.program, arrays) if in_one else Epilogue.storing(steps.temporary(y))
+        (_finishing_planes if plans else _finishing)(steps, y, last, by_pixel, add)
+        if not in_one:
+            add_program(steps, out.program, [*last.arrays, *arrays], y.shape, ())
+        launch = steps.launch(len(out.outputs))
+        pads = y.dtype.kind == "f" and any(each.leave_the_image for each in used)
+        return _with_finite_weights(launch, y, out, (g, w, size, stride, padding, dilation, groups)) if pads else launch
 
     if _is_three_by_three(w.shape[2:], stride, dilation, groups) and winograd.pays(g.shape[1], y):
         return _by_winograd(y, g, w, tuple(2 - p for p in padding), out, True, direct)
@@ -255,6 +341,10 @@ def conv_weight_grad(
         if groups == x.shape[1] == g.shape[1] and _slides(x, windows):
             factor, image = (_planar(_by_pixel(steps, each)) for each in (factor, image))
             _sum_parts(steps, sliding.weight_gradients(steps, factor, image, _on_a_plane(windows)), _planar(result))
+            return steps.launch()
+        if plans := _on_planes(x, g, groups, [windows], is_gradient=True):
+            parts_of_it = planes.weight_gradients(steps, plans[0], _in_planes(steps, factor), _in_planes(steps, image))
+            _sum_parts(steps, parts_of_it, _planar(result))
             return steps.launch()
         most = min(g.size // g.shape[1] // _SHORTEST_PART, _PARTIAL_ELEMENTS // out.size, 64)
         parts = next((n for n in range(most, 1, -1) if not g.shape[0] % n), 1)

@@ -2,7 +2,7 @@
 
 A 6 × 6 patch and a filter are each carried to 36 values, whose products, summed over channels, carry back to 4 × 4
 outputs. A unit of work transforms its own patches and filters a few channels at a time, so they never leave the cache,
-and nothing is kept between calls that could go stale. Images are channels-last, in multiples of a vector.
+and nothing is kept between calls that could go stale. Images are channels-last.
 
 The transforms would spread an infinity or a NaN over a whole patch. A kernel that meets one sets a flag, and the
 caller then takes the direct sum.
@@ -32,6 +32,7 @@ for patches, outputs in blocks, channels in blocks:
 x0 = A.T @ m @ A"""
 TALL, DEEP, WIDE = 48, 32, 64  # The rows, the depth and the columns of a unit's 36 products.
 MOST_CHANNELS = 4096
+_MANY_PIXELS = 2048
 Matrix = list[list[float]]
 
 
@@ -84,8 +85,8 @@ def _both_ways(apply: Callable[..., list[Value]], matrix: Matrix, square: Sequen
 class _Products:
     """36 matrix products on the stack: `m[i] += v[i] @ u[i]`."""
 
-    def __init__(self, f: Function, tile: Tile) -> None:
-        self.f, self.tile, self.lanes = f, tile, tile.lanes
+    def __init__(self, f: Function, tile: Tile, ragged: bool) -> None:
+        self.f, self.tile, self.lanes, self.ragged = f, tile, tile.lanes, ragged
         # A cache line between planes keeps them out of one another's sets.
         self.planes = [4 * count + 64 for count in (TALL * DEEP, DEEP * WIDE, TALL * WIDE)]
         self.v, self.u, self.m = (f.buffer(36 * plane) for plane in self.planes)
@@ -110,8 +111,9 @@ class _Products:
         for i, value in enumerate(_both_ways(_expand, matrix, square)):
             (target + i * self.planes[plane]).store(value)
 
-    def patch(self, table: Value, side: int, channel: Value) -> list[Value]:
-        return [(table[i] + channel * 4).load(F32, self.lanes) for i in range(side * side)]
+    def patch(self, table: Value, side: int, channel: Value, channels: Value) -> list[Value]:
+        mask = self.f.first(channels - channel, self.lanes) if self.ragged else None
+        return [(table[i] + channel * 4).load(F32, self.lanes, mask) for i in range(side * side)]
 
     def in_u(self, row: Value, column: Value) -> Value:
         return (
@@ -151,8 +153,20 @@ class _Products:
 
 
 def _tile(outputs: int) -> Tile:
-    rows, vectors = (6, 2) if jit.target().registers < 32 else (8, 2) if outputs % WIDE == 32 else (4, 4)
-    return Tile(F32, rows, vectors, jit.target().vector_bytes // 4, "n")
+    lanes = jit.target().vector_bytes // 4
+    if jit.target().registers < 32:
+        return Tile(F32, 6, 2, lanes, "n")
+    vectors = -(-outputs // lanes) if outputs <= 3 * lanes else 2 if 0 < outputs % WIDE <= 32 else 4
+    return Tile(F32, 4 if vectors == 4 else 8, vectors, lanes, "n")
+
+
+def _is_ragged(*channels: int) -> bool:
+    """Whether a pixel's last vector needs a mask."""
+    return any(n % (jit.target().vector_bytes // 4) for n in channels)
+
+
+def _last_vector(width: Value, lanes: int) -> Value:
+    return (width - 1) & -lanes
 
 
 def _corner(patch: Value, down: Value, across: Value) -> tuple[Value, Value, Value]:
@@ -163,11 +177,11 @@ def _padded(width: Value, tile: Tile) -> Value:
     return (width + (tile.width - 1)) // tile.width * tile.width
 
 
-def _build(tile: Tile, flipped: bool, symbol: str) -> str:
+def _build(tile: Tile, flipped: bool, ragged: bool, symbol: str) -> str:
     f = Function(symbol, 4)
     params, data, first, last = f.parameters
     patches, tall, height, width, channels, outputs, by_output, by_channel = (params[i] for i in range(8))
-    geometry, finish, p = params + 64, Finisher(params + 15 * 8), _Products(f, tile)
+    geometry, finish, p = params + 64, Finisher(params + 15 * 8), _Products(f, tile, ragged)
     table, block, lanes = f.buffer(8 * (36 * TALL + 8)), f.buffer(16 * 4 * WIDE), p.lanes
     down, across, columns = (height + 3) // 4, (width + 3) // 4, (outputs + (WIDE - 1)) // WIDE
     p.clear(channels)
@@ -179,13 +193,15 @@ def _build(tile: Tile, flipped: bool, symbol: str) -> str:
         with f.loop(0, channels, DEEP) as done:
             depth, w = (channels - done).at_most(DEEP), data[1] + left * by_output + done * by_channel
             with f.loop(0, _padded(wide, p.tile), lanes) as j, f.loop(0, depth) as c:
-                start, filters = w + j.at_most(wide - lanes) * by_output + c * by_channel, dict[int, Value]()
+                column, filters = j.at_most(_last_vector(wide, lanes)), dict[int, Value]()
+                start = w + column * by_output + c * by_channel
+                rows = [(wide - 1 - column).at_most(i) if ragged else i for i in range(lanes)]
                 for at, mask in p.taps:
-                    lines = [(start + by_output * i + 4 * at).load(F32, lanes, mask) for i in range(lanes)]
+                    lines = [(start + by_output * i + 4 * at).load(F32, lanes, mask) for i in rows]
                     filters |= enumerate(transposed(lines), at)
                 p.transform(_G, [filters[8 - i if flipped else i] for i in range(9)], p.in_u(c, j), 1)
             with f.loop(0, count) as t, f.loop(0, depth, lanes) as c:
-                p.transform(_B, p.patch(table + t * (36 * 8), 6, done + c), p.v + (t * DEEP + c) * 4, 0)
+                p.transform(_B, p.patch(table + t * (36 * 8), 6, done + c, channels), p.v + (t * DEEP + c) * 4, 0)
             following = (done + DEEP < channels).select(w + DEEP * by_channel, data[1] + (left + WIDE) * by_output)
             turns = (count + (p.tile.rows - 1)) // p.tile.rows * (36 * WIDE // p.tile.width)
             step, runs, length = (by_channel, DEEP, WIDE) if flipped else (by_output, WIDE, DEEP)
@@ -201,12 +217,12 @@ def _build(tile: Tile, flipped: bool, symbol: str) -> str:
     return module(f)
 
 
-def _build_gradient(tile: Tile, symbol: str) -> str:
+def _build_gradient(tile: Tile, ragged: bool, symbol: str) -> str:
     """The weight's gradient. A unit is a few channels and outputs, summed over a part of the patches."""
     f = Function(symbol, 4)
     params, data, first, last = f.parameters
     patches, share, tall, channels, outputs = (params[i] for i in range(5))
-    image, gradient, p = params + 40, params + 96, _Products(f, tile)
+    image, gradient, p = params + 40, params + 96, _Products(f, tile, ragged)
     table, lanes, down, across = f.buffer(8 * (36 + 8)), p.lanes, (gradient[0] + 3) // 4, (gradient[1] + 3) // 4
     rows, columns = (channels + tall - 1) // tall, (outputs + (WIDE - 1)) // WIDE
     p.clear(channels.at_least(outputs))
@@ -222,16 +238,18 @@ def _build_gradient(tile: Tile, symbol: str) -> str:
             with f.loop(0, depth) as t:
                 p.locate(table, data[0], image, 6, corner := _corner(done + t, down, across))
                 with f.loop(0, count, lanes) as c:
-                    p.transform(_B, p.patch(table, 6, top + c), p.v + (t * TALL + c) * 4, 0)
+                    p.transform(_B, p.patch(table, 6, top + c, channels), p.v + (t * TALL + c) * 4, 0)
                 p.locate(table, data[1], gradient, 4, corner)
                 with f.loop(0, _padded(wide, p.tile), lanes) as j:
-                    p.transform(_A, p.patch(table, 4, left + j.at_most(wide - lanes)), p.in_u(t, j), 1)
+                    column = left + j.at_most(_last_vector(wide, lanes))
+                    p.transform(_A, p.patch(table, 4, column, outputs), p.in_u(t, j), 1)
             p.multiply((count, depth, wide), 4, 4 * TALL, done > part * share, None)
         with f.loop(0, wide, lanes) as j, f.loop(0, count) as c:
             filters, start = p.results(_G, c, j), data[3] + ((part * outputs + left + j) * channels + top + c) * 36
             for at, mask in p.taps:
-                for i, line in enumerate(transposed((filters[at:] + filters)[:lanes])):
-                    (start + channels * (36 * i) + 4 * at).store(line, mask)
+                # From the last, so that the lanes beyond the outputs are written over.
+                for i, line in reversed([*enumerate(transposed((filters[at:] + filters)[:lanes]))]):
+                    (start + channels * 36 * ((wide - 1 - j).at_most(i) if ragged else i) + 4 * at).store(line, mask)
     p.report(data[2])
     return module(f)
 
@@ -242,9 +260,10 @@ def _patches(y: Any) -> int:
 
 def pays(channels: int, y: Any) -> bool:
     """For an output `y`. The transforms must be shared by enough channels, and few patches may hang over the edge."""
-    sizes, lanes, patches = (channels, y.shape[1]), jit.target().vector_bytes // 4, _patches(y)
-    fits = y.dtype == F32 and all(32 <= n <= MOST_CHANNELS and not n % lanes for n in sizes)
-    return fits and 7 * (patches + 8) < 2 * y.size // y.shape[1]
+    sizes, pixels = (channels, y.shape[1]), y.size // y.shape[1]
+    if y.dtype != F32 or max(sizes) > MOST_CHANNELS or min(sizes) < (12 if pixels >= _MANY_PIXELS else 32):
+        return False
+    return 7 * (_patches(y) + 8) < 2 * pixels and (jit.target().has("avx") or not _is_ragged(*sizes))
 
 
 def _geometry(x: Part, padding: Sequence[int]) -> list[int]:
@@ -254,6 +273,7 @@ def _geometry(x: Part, padding: Sequence[int]) -> list[int]:
 def convolve(steps: Steps, x: Part, w: Part, flipped: bool, padding: Sequence[int], flag: Part, out: Epilogue) -> None:
     """`w` is [outputs, channels, 3, 3], with each filter packed."""
     y = out.arrays[0]
+    ragged = _is_ragged(x.shape[1], y.shape[1])
     patches, columns = _patches(y), -(-y.shape[1] // WIDE)
     down, team = -(-patches // TALL), threads.get_num_threads()
     while down * columns % team and down * columns < 8 * team and patches // down > 16:
@@ -261,7 +281,7 @@ def convolve(steps: Steps, x: Part, w: Part, flipped: bool, padding: Sequence[in
     tall = even(patches, -(-patches // down), 4)
     tail, source = out.plan([(a.strides[0], *a.strides[2:], a.strides[1]) for a in out.arrays], 16 * WIDE, 4 * WIDE)
     params = [patches, tall, *y.shape[2:], x.shape[1], y.shape[1], *w.strides[:2], *_geometry(x, padding), *tail]
-    kernel, inputs = jit.kernel("winograd", _build, _tile(y.shape[1]), flipped), [x, w, flag, *out.operands]
+    kernel, inputs = jit.kernel("winograd", _build, _tile(y.shape[1]), flipped, ragged), [x, w, flag, *out.operands]
     into = native.bind(kernel, params, -(-patches // tall) * columns, y.size * x.shape[1], inputs, out.outputs)
     steps.add(into, *inputs, *out.outputs)
     steps.source = f"{SOURCE}\n{source}"
@@ -280,7 +300,7 @@ def weight_gradients(steps: Steps, g: Part, x: Part, padding: Sequence[int], fla
         else steps.temporary(Layout.dense((-(-patches // share), *out.shape), F32))
     )
     params = [patches, share, tall, channels, outputs, *_geometry(x, padding), *_geometry(g, (0, 0))]
-    kernel = jit.kernel("winograd gradient", _build_gradient, _tile(outputs))
+    kernel = jit.kernel("winograd gradient", _build_gradient, _tile(outputs), _is_ragged(channels, outputs))
     steps.add(
         native.bind(kernel, params, totals.shape[0] * blocks, g.size * channels, [x, g, flag], [totals]),
         x,

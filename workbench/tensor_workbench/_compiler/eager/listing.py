@@ -81,7 +81,7 @@ class Listing:
             raise Unplannable("an operator writes to an array of its own")
         return bool(arrays)
 
-    def write(self, source: Source, kept: list[Tensor]) -> Callable[[Tensor], str]:
+    def write(self, source: Source, kept: list[Tensor], unseen: dict[int, Any]) -> Callable[[Tensor], str]:
         wanted = {self._slot(tensor).name for tensor in kept}
         roots = {self._slot(tensor).root.name for tensor in kept}
         if any(slot.name in roots for slot, _ in self.captured.values()):

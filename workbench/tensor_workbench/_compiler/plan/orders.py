@@ -5,6 +5,10 @@ Only strides change: a value keeps its recorded layout unless every look at it c
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Container
+from typing import Any
+
 from tensor_workbench_kernels.layout import Ints, Layout, memory_order, spread
 
 from ..._dispatch.keys import CPU
@@ -28,11 +32,24 @@ def _liked_order(node: Node, result: Layout, layouts: list[Layout], moved: dict[
     return memory_order(operands, node.shape) if follows else None
 
 
-def reordered(tape: Tape) -> Tape:
+def with_unseen(tape: Tape, outputs: dict[int, int], unseen: dict[int, Ints]) -> Tape:
+    """`outputs` has the number of each wanted tensor, by its id. Those in `unseen` get their new strides there."""
+    seen = {number for key, number in outputs.items() if key not in unseen}
+    new = reordered(tape, set(range(len(tape.outputs))) - seen) if unseen else tape
+    if all(map(operator.is_, new.outputs, tape.outputs)):
+        return tape
+    unseen.update({key: new.outputs[outputs[key]].strides for key in unseen if key in outputs})
+    return new
+
+
+def reordered(tape: Tape, unseen: Container[int] = ()) -> Tape:
+    """`unseen` has the numbers of outputs that may lie otherwise too, such as those only a backward pass will read."""
     if not any(node.kind == T.STRUCTURED and node.detail.free_order for node in tape.nodes):
         return tape
-    pinned = {ref.value for ref in tape.outputs} | {value for _, value in tape.stores}
+    pinned = {ref.value for i, ref in enumerate(tape.outputs) if i not in unseen} | {value for _, value in tape.stores}
     looks: dict[int, list[Ref]] = {}
+    for ref in tape.outputs:
+        looks.setdefault(ref.value, []).append(ref)
     for node in tape.nodes:
         pinned.update(ref.value for ref in refs(node)[:1] if node.in_place)
         for ref in refs(node):
@@ -52,4 +69,5 @@ def reordered(tape: Tape) -> Tape:
                 moved[value] = old
             layouts.append(new if value in moved else old)
         nodes.append(node._replace(results=tuple(layouts[first:])))
-    return tape._replace(nodes=tuple(nodes))
+    outputs: Any = [_carried(x, moved[x.value], layouts[x.value]) if x.value in moved else x for x in tape.outputs]
+    return Tape(tuple(nodes), tuple(outputs), tape.stores) if moved else tape

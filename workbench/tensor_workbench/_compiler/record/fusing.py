@@ -12,6 +12,7 @@ from ..._core.tensor import Tensor
 from ..._dispatch import keys as K
 from ..._ops.random import may_be_counter
 from ..cache.signatures import Form, Unplannable
+from ..plan.orders import with_unseen
 from ..plan.plans import Plan, plan_for
 from ..routine.graph import Graph
 from ..routine.tracing import Tracer
@@ -46,7 +47,7 @@ class Fusing:
     def take(self, op: Any, handler: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         return handler(self.segment, op, *args)
 
-    def write(self, source: Source, kept: list[Tensor]) -> Callable[[Tensor], str]:
+    def write(self, source: Source, kept: list[Tensor], unseen: dict[int, Any]) -> Callable[[Tensor], str]:
         tape, waiting = self.segment.finish(kept)
         captured = {buffer.input: buffer for buffer in self.segment.inputs.values() if buffer.array is not None}
         aliased = any(tensor._data.buffer.input in captured for tensor, _ in waiting)
@@ -57,8 +58,8 @@ class Fusing:
         ):
             raise Unplannable("an operator hands out, or writes to, an array of its own")
         arrays = [self.arrays.get(b.input) or source.constant(b.array) for b in self.segment.inputs.values()]  # type: ignore[arg-type]
-        self.call(source, tape, [*arrays, *map(source.constant, self.segment.numbers)])
         numbers = {id(tensor): number for tensor, number in waiting}
+        self.call(source, with_unseen(tape, numbers, unseen), [*arrays, *map(source.constant, self.segment.numbers)])
         return lambda tensor: f"o{numbers[id(tensor)]}"
 
     def call(self, source: Source, tape: Tape, operands: Sequence[str]) -> None:

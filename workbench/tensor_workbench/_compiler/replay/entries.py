@@ -90,19 +90,19 @@ class Entries:
                     why = reason(words, "None is needed: it replays after a few calls")
                     self._add_family(state, state.moved(replaced), [why])
                 else:
-                    reasons = self._add_exact(state, Exact(state, grads, call.only, result), call)
+                    reasons = self._add_exact(state, Exact(state, grads, call.only, result))
         except Unplannable as refusal:
             reasons = [*state.reasons, reason(*refusal.args)]
         if reasons:
             self.remember(state, reasons)
         return result
 
-    def _add_exact(self, state: Snapshot, exact: Exact, call: RecordedCall) -> list[kinds.Reason]:
+    def _add_exact(self, state: Snapshot, exact: Exact) -> list[kinds.Reason]:
         if (guard := state.guard(exact.written, exact.unread)).reasons:
             return guard.reasons
         if len(guard.facts) > _LARGE_GUARD:  # Python's compiler needs room, which idle buffers can give.
             memory.release()
-        data: kinds.Call = {"outcome": "replay", "kernels": call.only.plan.summary if call.only else []}
+        data: kinds.Call = {"outcome": "replay", "kernels": exact.plan.summary if exact.plan else []}
         entry = Entry(guard.check, exact.function(), data, guard)
         self._add_family(state, frozenset(), [])
         with _lock:

@@ -10,6 +10,8 @@ from tensor_workbench_kernels.sizes import Derivation
 from ..._core.tensor import Tensor, version_of
 from .. import tape as T
 from ..cache.signatures import Unplannable
+from ..plan.orders import with_unseen
+from ..plan.plans import Plan, plan_for
 from ..record.call import Flushed
 from ..record.fusing import compiled_graph
 from ..routine.results import Routine
@@ -37,6 +39,7 @@ class Exact:
     """
 
     is_real = True
+    plan: Plan | None = None
 
     def __init__(self, snapshot: Any, grads: list[Any], segment: Flushed | None, result: Any) -> None:
         tensors, source = snapshot.tensors, Source()
@@ -71,11 +74,15 @@ class Exact:
         }
         return [i for array in arrays for i in self._holders[array]]
 
-    def write(self, source: Source, kept: list[Tensor]) -> Callable[[Tensor], str]:
+    def write(self, source: Source, kept: list[Tensor], unseen: dict[int, Any]) -> Callable[[Tensor], str]:
         names = {array: f"t{first}._data" for array, (first, *_) in self._holders.items()}
         if (segment := self._segment) is not None:
             arrays = [names.get(id(array)) or source.constant(array) for array in segment.arrays]
-            segment.plan.call_from(source, [*arrays, *map(source.constant, segment.numbers)])
+            places = {id(array): i for i, array in enumerate(segment.outputs)}
+            numbers = {id(tensor): places[id(tensor._data)] for tensor in kept if id(tensor._data) in places}
+            tape = with_unseen(segment.tape, numbers, unseen)
+            self.plan = segment.plan if tape is segment.tape else plan_for(tape, "the replay")
+            self.plan.call_from(source, [*arrays, *map(source.constant, segment.numbers)])
             names |= {id(array): f"o{i}" for i, array in enumerate(segment.outputs) if id(array) not in self._aliased}
         if not all(id(tensor._data) in names for tensor in kept):
             raise Unplannable("it returns a tensor that the compiler did not make", "return a .clone() of it")

@@ -107,14 +107,16 @@ class Routine:
         for each in self.inputs:
             lines += [f"count_write({each.text})"] * bool(each.writes)
             lines += [f"{each.text}._storage.version += {each.writes - 1}"] * (each.writes > 1)
-        array = tracer.write(self.source, [*self.made.values(), *survey.saved])
+        seen = {id(storage_of(x)) for x in (*self.made.values(), *(each.tensor for each in self.inputs))}
+        unseen = {id(x): x._data.strides for x in survey.saved if id(storage_of(x)) not in seen}
+        array = tracer.write(self.source, [*self.made.values(), *survey.saved], unseen)
         owners: dict[int, list[str]] = {}
         for each in self.inputs:
             owners.setdefault(id(storage_of(each.tensor)), []).append(each.text)
         for tensor in self.made.values():
             self._make(tensor, array(tensor), owners)
         if survey.parts:
-            self._attach(graph(survey.template(real=tracer.is_real), derivation), array, owners)
+            self._attach(graph(survey.template(tracer.is_real, unseen), derivation), array, owners)
         for tensor in self.made.values():
             edge = f"(node, {survey.outputs[tensor._edge]})" if tensor._edge in survey.outputs else None
             if tensor._edge and not edge:

@@ -12,7 +12,7 @@ from ..._core.node import Edge, Node
 from ..._core.saved import Saved
 from ..._core.tensor import Tensor, make, version_of
 from ..._dispatch import keys as K
-from ..cache.signatures import Form, Unplannable, form_of
+from ..cache.signatures import Form, Unplannable
 from .tracing import PLAIN, Input
 
 Link = tuple[int, int]  # A part and one of its outputs. A part below zero is the complement of an outer edge's number.
@@ -124,7 +124,7 @@ class Survey:
         slot, _ = self._slots.setdefault(id(tensor), (len(self._slots), tensor))
         return Kept(slot, saved.output, saved.version != version_of(tensor))
 
-    def template(self, real: bool) -> Template:
+    def template(self, real: bool, strides: dict[int, Any]) -> Template:
         def inner(edge: Edge | None) -> Link | None:
             return (self._numbers[edge[0]], edge[1]) if edge and edge[0] in self._numbers else None
 
@@ -132,7 +132,10 @@ class Survey:
             Part(n.label, n.rule, self._links[n], self._saved[n], tuple(n.specs), n.site if real else n.site and True)
             for n in self.parts
         ]
-        slots = [((*form_of(x)[:3], x._keys & K.BACKENDS), inner(x._edge)) for x in self.saved]
+        forms = [
+            (x._data.shape, strides.get(id(x), x._data.strides), x.dtype, x._keys & K.BACKENDS) for x in self.saved
+        ]
+        slots = [(form, inner(x._edge)) for form, x in zip(forms, self.saved, strict=True)]
         outputs: Any = tuple(map(inner, self.outputs))
         return Template(tuple(parts), tuple(slots), outputs, tuple(spec for _, spec in self.outer))
 

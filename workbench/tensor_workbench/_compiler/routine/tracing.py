@@ -33,8 +33,11 @@ class Tracer(Protocol):
     def take(self, op: Any, handler: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         """Note a primitive. `handler` would put it on a tape."""
 
-    def write(self, source: Source, kept: list[Tensor]) -> Callable[[Tensor], str]:
-        """Add the lines that compute these tensors. Gives a function from one of them to its array's variable."""
+    def write(self, source: Source, kept: list[Tensor], unseen: dict[int, Any]) -> Callable[[Tensor], str]:
+        """Add the lines that compute these tensors. Gives a function from one of them to its array's variable.
+
+        `unseen` has, by id, the strides of those that only a backward pass will read. A tracer may put others there.
+        """
 
 
 class Input(NamedTuple):
