@@ -39,9 +39,9 @@ for i in blocks of rows, k in blocks of the summed axes:
     block = pack(b[k, j])
     for i, j in tiles:
         x0[i, j] += a[row_offset[i] + sum_offset[k]] @ block[j]  # in registers"""
-_WORDS = 15  # Parameters before the lists of axes.
+_WORDS = 17  # Parameters before the lists of axes.
 _LIGHT = 1 << 16  # With no more weights, threads take rows, so each finds its pixels in its own cache.
-_STRIP = 24  # Rows that are finished at once.
+_STRIP = 24  # Rows that are finished at once, or as many more narrow ones as take no more room.
 
 
 def _offsets(table: Value, axes: Value, rank: Value, column: int, start: Value, count: Value) -> None:
@@ -75,7 +75,7 @@ def _build(tile: Tile, finishing: bool, symbol: str) -> str:
     """With an epilogue, the rows are images of `lines` by `pixels`, and the batch's last stride counts channels."""
     f = Function(symbol, 4)
     params, data, first, last = f.parameters
-    m, n, k, tall, wide, deep, run, b_k, b_n, out_n, lines, pixels, row_rank, sum_rank, batch_rank = (
+    m, n, k, tall, wide, deep, run, b_k, b_n, out_n, lines, pixels, pitch, at_once, row_rank, sum_rank, batch_rank = (
         params[i] for i in range(_WORDS)
     )
     row_axes = params + _WORDS * 8
@@ -103,9 +103,9 @@ def _build(tile: Tile, finishing: bool, symbol: str) -> str:
                 pack(tile, block + filled.get() * tile.line, source, b_k, b_n, count, width)
                 filled.set(filled.get() + count)
             ahead = next_block(tile, b, b_k, b_n, (height, depth, width, done), (done + depth).eq(k))
-            with f.loop(0, height, _STRIP) as strip:
-                end = (strip + _STRIP).at_most(height)
-                rows_at = product + ((k > deep).select(strip, 0) if finish else strip) * LINE
+            with f.loop(0, height, at_once) as strip:
+                end = (strip + at_once).at_most(height)
+                rows_at = product + ((k > deep).select(strip, 0) if finish else strip) * pitch
                 with f.loop(strip, end, tile.rows) as i:
                     rows = [a + a_rows[(i + r).at_most(height - 1)] for r in range(tile.rows)]
                     with f.loop(0, width, tile.width) as j:
@@ -114,13 +114,13 @@ def _build(tile: Tile, finishing: bool, symbol: str) -> str:
                                 finish.prefetch(data + 16, top + i, out + j, tile)
                         panel = block + j // tile.width * tile.panel
                         totals = multiply(tile, panel, rows, a_sums.__getitem__, depth, ahead, height - i)
-                        deposit(tile, totals, rows_at + (i - strip) * LINE + j * size, LINE, done > 0)
+                        deposit(tile, totals, rows_at + (i - strip) * pitch + j * size, pitch, done > 0)
                 if finish:
                     row = Variable(strip)
                     with f.repeat(lambda: (row.get() < end) & (done + depth).eq(k)):
                         line, x = (top + row.get()) // pixels, (top + row.get()) % pixels
                         count, corner = (pixels - x).at_most(end - row.get()), (line // lines, line % lines, x, out)
-                        finish(rows_at + (row.get() - strip) * LINE, data + 16, corner, (1, count, width))
+                        finish(rows_at + (row.get() - strip) * pitch, data + 16, corner, (1, count, width))
                         row.set(row.get() + count)
         if not finish:
             _offsets(out_rows, row_axes, row_rank, 2, top, height)
@@ -162,15 +162,19 @@ def contract(steps: Steps, a: Part, b: Part, out: Part | Epilogue, axes: Sequenc
     tile = Tile.choose(a.dtype, n, "n" if b_n == size else "k" if b_k == size else "", snug=True)
     tall, wide = blocks(tile, m, n, matrices, k * n <= _LIGHT)
     tail, lines, pixels, steps.source = list[int](), 1, m, SOURCE
+    pitch = wide * size if isinstance(out, Epilogue) else LINE
     if isinstance(out, Epilogue):
         strides = [x.strides for x in out.arrays]
         images = [(out.arrays[0].shape[d], *(x[d] for x in strides)) for d in (0, 2, 3)]
         images = [*merged(images), *[(1, *[0] * len(strides))] * 3][2::-1]
         columns = [(*(axis[i] for axis in images), x[1]) for i, x in enumerate(strides, 1)]
-        (tail, source), lines, pixels = out.plan(columns, 0, LINE), images[1][0], images[2][0]
+        (tail, source), lines, pixels = out.plan(columns, 0, pitch), images[1][0], images[2][0]
         steps.source += f"\n{source}"
-    params = [m, n, k, tall, wide, even(k, DEPTH, 16), run, b_k, b_n, out_n, lines, pixels, len(rows), len(sums)]
+    params = [m, n, k, tall, wide, even(k, DEPTH, 16), run, b_k, b_n, out_n, lines, pixels, pitch]
     params += [
+        _STRIP * LINE // pitch // tile.rows * tile.rows,
+        len(rows),
+        len(sums),
         len(batch),
         *(word for axis in (*rows, *sums, *batch) for word in axis),
     ]

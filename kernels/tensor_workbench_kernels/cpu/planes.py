@@ -232,7 +232,7 @@ def plan(dtype: np.dtype, channels: int, outputs: int, windows: Windows, is_grad
     if dtype.kind != "f" or outputs > MOST_OUTPUTS or stride[1] not in (1, 2, 4) or math.prod(kernel) > 256:
         return None
     if jit.target().registers == 32:
-        shapes = {1: 8, 2: 8, 3: 7, 4: 6} if is_gradient else {1: 8, 2: 8, 3: 6, 4: 6, 6: 4, 8: 3}
+        shapes = {1: 8, 2: 8, 3: 7, 4: 6} if is_gradient else {1: 8, 2: 8, 3: 6, 4: 6, 6: 4}
     else:
         shapes = {1: 8, 2: 5, 3: 3} if is_gradient else {1: 8, 2: 4, 3: 3, 6: 2}
     rows = min(shapes, key=lambda rows: -(-outputs // rows) * _slots(rows))

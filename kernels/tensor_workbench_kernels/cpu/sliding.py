@@ -81,7 +81,19 @@ def _madd(x: Value, factor: Value, total: Value) -> Value:
     return x.fma(factor, total) if x.dtype.kind == "f" else x * factor + total
 
 
-def _build(mode: str, dtype: np.dtype, lanes: int, symbol: str) -> str:
+def _by_lines(t: _Tiles, weights: Value, corner: Value, totals: list[Variable], width: int, stride: int) -> None:
+    """Where the taps of a line are neighbours, each pixel is loaded once for all that meet it."""
+    with t.f.loop(0, t.count, width) as tap:
+        factors = [(weights + t.taps[(tap + k) * 2 + 1]).load(t.dtype, t.lanes) for k in range(width)]
+        start = t.local + corner + t.taps[tap * 2]
+        pixels = [(start + i * t.vector).load(t.dtype, t.lanes) for i in range((len(totals) - 1) * stride + width)]
+        for k, factor in enumerate(factors):
+            for p, total in enumerate(totals):
+                total.set(_madd(pixels[p * stride + k], factor, total.get()))
+
+
+def _build(mode: str, dtype: np.dtype, lanes: int, run: int, line: tuple[int, int] | None, symbol: str) -> str:
+    """`line` has the width and the stride of the windows, if the kernel is made for them."""
     f = Function(symbol, 4)
     _, data, first, last = f.parameters
     t, weighted, indexed = _Tiles(f, dtype, lanes), mode == "multiply_add", mode == "argmax"
@@ -96,11 +108,13 @@ def _build(mode: str, dtype: np.dtype, lanes: int, symbol: str) -> str:
             source = data[1] + channel * by_channel
             pack(Tile(dtype, 1, 1, lanes, "k"), weights, source, by_channel, by_channel, depth, f.constant(lanes))
         n, y, x, lines, pixels = t.enter(unit // t.vectors, channel, start, places)
-        with f.loop(0, lines) as i, f.loop(0, pixels, _RUN) as j:
-            corners = [t.at(i, j + p) for p in range(_RUN)]
+        with f.loop(0, lines) as i, f.loop(0, pixels, run) as j:
+            corners = [t.at(i, j + p) for p in range(run)]
             totals = [Variable(f.constant(start, dtype, lanes)) for _ in corners]
             found = [Variable(f.constant(-1, I32, lanes)) for _ in corners]
-            with f.loop(0, t.count) as tap:
+            if line:
+                _by_lines(t, weights, corners[0], totals, *line)
+            with f.loop(0, 0 if line else t.count) as tap:
                 offset, weight = t.taps[tap * 2], (weights + t.taps[tap * 2 + 1]).load(dtype, lanes)
                 for corner, total, place in zip(corners, totals, found, strict=True):
                     new, old = (t.local + corner + offset).load(dtype, lanes), total.get()
@@ -153,11 +167,11 @@ def _build_gradient(dtype: np.dtype, lanes: int, symbol: str) -> str:
     return module(f)
 
 
-def _tile(windows: Windows) -> tuple[int, int] | None:
+def _tile(windows: Windows, run: int = _RUN) -> tuple[int, int] | None:
     """The lines and pixels of the largest tile whose windows fit the first cache, or at least the stack."""
     (height, width), fitting = windows.number, None
-    for lines, pixels in ((1, 8), (2, 8), (4, 8), (8, 8), (8, 16)):
-        tile = even(height, lines), even(width, pixels, _RUN)
+    for lines, runs in ((1, 1), (2, 1), (4, 1), (8, 1), (8, 2)):
+        tile = even(height, lines), even(width, runs * run, run)
         if math.prod(windows._replace(number=tile).span) > (_LOCAL // 3 if fitting else _LOCAL):
             break
         fitting = tile
@@ -170,10 +184,12 @@ def fits(x: Layout, windows: Windows) -> bool:
     return small and x.shape[1] >= 8 and x.dtype.itemsize >= 4 and _tile(windows) is not None
 
 
-def _plan(x: Part, windows: Windows, weights: Sequence[int]) -> tuple[int, int, Callable[..., list[int]], int]:
+def _plan(
+    x: Part, windows: Windows, weights: Sequence[int], run: int = _RUN
+) -> tuple[int, int, Callable[..., list[int]], int]:
     """The lanes, the number of tiles, what makes the parameters from a kernel's own words, and a tile's pixels."""
     tile, lanes = (
-        _tile(windows) or (1, 1),
+        _tile(windows, run) or (1, 1),
         min(jit.target().vector_bytes // x.dtype.itemsize, 8 if x.shape[1] < 16 else 16),
     )
     span, vector = windows._replace(number=tile).span, lanes * x.dtype.itemsize
@@ -191,10 +207,16 @@ def slide(
     steps: Steps, mode: str, x: Part, windows: Windows, out: Epilogue, w: Any = None, taps: Sequence[int] = ()
 ) -> None:
     """`w` is [C, ...] with each filter packed, and `taps` says which of its elements each place of the window takes."""
-    lanes, tiles, params, pixels = _plan(x, windows, taps or [0] * MOST_TAPS)
+    line = windows.kernel[1], windows.stride[1]
+    is_common = w and 1 < line[0] <= 7 and line[1] <= 2 and windows.dilation[1] == 1 and jit.target().registers == 32
+    run = 7 if is_common and not windows.number[1] % 7 else _RUN
+    lanes, tiles, params, pixels = _plan(x, windows, taps or [0] * MOST_TAPS, run)
     pixel, strides = lanes * out.program.operands[0].itemsize, [a.strides for a in out.arrays]
     tail, source = out.plan([(s[0], *s[2:], s[1]) for s in strides], pixels * pixel, pixel, lanes)
-    kernel, inputs = jit.kernel(f"sliding {mode}", _build, mode, x.dtype, lanes), [x, *[w] * bool(w), *out.operands]
+    kernel, inputs = (
+        jit.kernel(f"sliding {mode}", _build, mode, x.dtype, lanes, run, line if is_common else None),
+        [x, *[w] * bool(w), *out.operands],
+    )
     own, work = (
         (w.strides[0], w.size // w.shape[0]) if w else (),
         out.arrays[0].size * (math.prod(windows.kernel) + 16) // 2,

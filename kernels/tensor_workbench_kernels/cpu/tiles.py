@@ -31,10 +31,11 @@ class Tile(NamedTuple):
         Unless `snug`, all large `n` share one kernel.
         """
         lanes, n = jit.target().vector_bytes // dtype.itemsize, rough(n)
-        # By the number of vectors in a row: the rows, and the cost of a column.
-        shapes = {4: (6, 1.0), 3: (8, 1.01), 2: (8, 1.1), 1: (8, 1.4)}
-        shapes = shapes if jit.target().registers == 32 else {2: (6, 1.0), 1: (8, 1.4)}
-        allowed = [v for v in shapes if snug or (v != 3 and (n <= 6 * lanes or v == max(shapes)))]
+        # By the number of vectors in a row: the rows, and the cost of a column. LLVM loads every row's element
+        # before the first product, so those need registers too.
+        shapes = {5: (5, 1.02), 4: (6, 1.0), 3: (7, 1.02), 2: (8, 1.1), 1: (8, 1.4)}
+        shapes = shapes if jit.target().registers == 32 else {2: (6, 1.0), 1: (7, 1.4)}
+        allowed = [v for v in shapes if snug or (v in (1, 2, 4) and (n <= 6 * lanes or shapes[v][1] == 1))]
         vectors = min(allowed, key=lambda v: -(-n // (v * lanes)) * v * shapes[v][1])
         return cls(dtype, shapes[vectors][0], vectors, lanes, packed)
 
@@ -140,11 +141,21 @@ def next_block(tile: Tile, b: Value, b_k: Value, b_n: Value, sizes: Sequence[Val
 
 
 def transposed(rows: list[Value]) -> list[Value]:
+    """Within each 128 bits first, where shuffles are cheapest, and then those pieces as wholes."""
     lanes = len(rows)
-    zips = [[i // 2 + half + lanes * (i % 2) for i in range(lanes)] for half in (0, lanes // 2)]
-    for _ in range(lanes.bit_length() - 1):
-        rows = [rows[i].shuffle(rows[i + lanes // 2], picks) for i in range(lanes // 2) for picks in zips]
-    return rows
+    side = min(16 // rows[0].dtype.itemsize, lanes)
+    pieces = lanes // side
+    zips = [
+        [i // side * side + i % side // 2 + half + lanes * (i % 2) for i in range(lanes)] for half in (0, side // 2)
+    ]
+    unzips = [[(i // side * 2 + odd) * side + i % side for i in range(lanes)] for odd in (0, 1)]
+    squares = [rows[start : start + side] for start in range(0, lanes, side)]
+    for _ in range(side.bit_length() - 1):
+        squares = [[x[i].shuffle(x[i + side // 2], picks) for i in range(side // 2) for picks in zips] for x in squares]
+    columns = [[square[i] for square in squares] for i in range(side)]
+    for _ in range(pieces.bit_length() - 1):
+        columns = [[x[i].shuffle(x[i + 1], picks) for picks in unzips for i in range(0, pieces, 2)] for x in columns]
+    return [column[piece] for piece in range(pieces) for column in columns]
 
 
 def pack(tile: Tile, block: Value, b: Value, b_k: Value, b_n: Value, depth: Value, width: Value) -> None:

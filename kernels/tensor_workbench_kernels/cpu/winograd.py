@@ -157,7 +157,7 @@ def _tile(outputs: int) -> Tile:
     if jit.target().registers < 32:
         return Tile(F32, 6, 2, lanes, "n")
     vectors = -(-outputs // lanes) if outputs <= 3 * lanes else 2 if 0 < outputs % WIDE <= 32 else 4
-    return Tile(F32, 4 if vectors == 4 else 8, vectors, lanes, "n")
+    return Tile(F32, {4: 4, 3: 6}.get(vectors, 8), vectors, lanes, "n")
 
 
 def _is_ragged(*channels: int) -> bool:
