@@ -114,10 +114,10 @@ def _build(tile: Tile, stride: int, by_pixel: bool, symbol: str) -> str:
                 for j, total in enumerate(own):
                     (block + at + output * u.row + (r * u.row + j * lanes * size)).store(total.get())
         if by_pixel:
-            with f.loop(0, span, lanes) as i, f.loop(0, u.outputs, lanes) as j:
-                square = [(block + j * u.row + i * size + r * u.row).load(dtype, lanes) for r in range(lanes)]
+            with f.loop(0, span, lanes) as i, f.loop(0, u.outputs, lanes) as output:
+                square = [(block + output * u.row + i * size + r * u.row).load(dtype, lanes) for r in range(lanes)]
                 for r, line in enumerate(transposed(square)):
-                    (turned + (i + r) * pixel + j * size).store(line)
+                    (turned + (i + r) * pixel + output * size).store(line)
             finish(turned, data + 16, (image, top, left, group * u.outputs), (lines, pixels, u.outputs))
         else:
             finish(block, data + 16, (image, group * u.outputs, top, left), (u.outputs, lines, pixels))
@@ -139,11 +139,11 @@ def _build_gradient(tile: Tile, stride: int, symbol: str) -> str:
         with f.loop(part * share, (part * share + share).at_most(tiles)) as number:
             image, top, left, lines, pixels = u.enter(number, group)
             g = data[1] + image * by_image + group * u.outputs * by_output + top * by_line + left * size
-            with f.loop(0, lines) as i, f.loop(0, u.pitch + lanes, lanes) as j:
-                at = ((i * u.pitch + j).at_most(i * u.pitch + u.pitch)) * size  # The last ends the line with zeros.
-                (used + at).store(f.first(pixels - j, lanes).select(f.constant(1, dtype), 0))
+            with f.loop(0, lines) as i, f.loop(0, u.pitch + lanes, lanes) as x:
+                at = (i * u.pitch + x.at_most(u.pitch)) * size  # The last ends the line with zeros.
+                (used + at).store(f.first(pixels - x, lanes).select(f.constant(1, dtype), 0))
                 with f.loop(0, u.outputs) as output:
-                    (block + output * u.row + at).store(u.line(g + output * by_output + i * by_line, j, pixels, 1))
+                    (block + output * u.row + at).store(u.line(g + output * by_output + i * by_line, x, pixels, 1))
             with f.loop(0, columns, vectors) as column:
                 places = [(column + j).at_most(columns - 1) for j in range(vectors)]
                 starts = [u.local + k // u.count * u.planes * u.plane + u.taps[k % u.count * 2] for k in places]
