@@ -163,6 +163,8 @@ def _arithmetic(sign: str, reflected: bool = False) -> Callable[[Any, Any], Any]
         if type(a) in _INTEGERS and type(b) in _INTEGERS:
             if sign in ("+", "-", "*"):
                 return _polynomial(self.derivation, _combined(sign, _terms(a), _terms(b)))
+            if sign == "**" and type(b) is int and 0 <= b <= 4:
+                return math.prod([a] * b)
             if sign in ("//", "%"):
                 return _divide(self.derivation, a, b)[sign == "%"]
         value, owner = _ARITHMETIC[sign](sample(a), sample(b)), self.derivation

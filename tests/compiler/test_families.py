@@ -5,9 +5,9 @@ import dataclasses
 import enum
 import gc
 import math
-import threading
 import types
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -221,11 +221,9 @@ def test_threads_with_sizes_of_their_own_share_inputs():
         with wb.no_grad():
             wrong.extend(x for x in inputs[start:] + inputs[:start] if not wb.allclose(f(x), model(x), atol=1e-6))
 
-    threads = [threading.Thread(target=serve, args=(9 * i,)) for i in range(4)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
+    with ThreadPoolExecutor(4) as pool:
+        for _ in range(3):  # A round may be over before the thread that compiles is done.
+            list(pool.map(serve, range(0, 36, 9)))
     assert not wrong and f.stats.replays > 50
 
 

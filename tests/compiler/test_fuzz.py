@@ -103,6 +103,7 @@ wb.einsum("ij,kj->ik", {A}, {B}); {A}.repeat(2, 1); {A}.unfold(-1, 2, 1); {A}.su
 {A} * isinstance(cfg, Gained); {A} + int(("{{0." + field + "}}").format(space)); {A}.data; {A}[: len(y) // 2 + 1]
 {A} * {B}.shape[0] if len(x) % 2 else {A}; wb.cat([{A}[:0], {B}]); {A} / {A}.shape[-1] * {A}.shape[-1] * 0 + {A}
 {A} + box.count % 5; {A} + box.past.sum(); {A} + (box.items[0] > 3); {A} * x.shape[0] if x.shape[0] % 3 else {B}
+{A}.view(wb.int32).sign(); {A}.view(wb.int32).view(wb.float32); wb.complex({A}, {B}).imag
 {A}[x.shape[0] // 3 :]; {A} + (x.shape[0] in (4, 7)); {A} + (y.shape[0] in {{5, 6}}); {A}.roll(box.count, {d})
 """
 INEXACT = """
@@ -111,7 +112,8 @@ F.cross_entropy({a}, {A}[:, 0].long() % 2); F.scaled_dot_product_attention({a}[N
 {a}.mean({d}); {a} / ({b} * {b} + 1); {a}.softmax({d}); {a}.log_softmax({d}); {a}.logsumexp({d}); F.gelu({a})
 {A}.var({d}); {a}[1:]; F.layer_norm({A}, {A}.shape[-1:], eps=0.5); {a}.transpose(0, -1); {a}.sum({d}); {a} @ w
 {a} + wb.randn({a}.shape); wb.fft.rfft({a}).real; wb.fft.irfft(wb.fft.rfft({a}) * 2)
-F.rms_norm({a} + 9, {a}.shape[-1:])
+F.rms_norm({a} + 9, {a}.shape[-1:]); wb.fft.fft({a}).imag; wb.view_as_real(wb.fft.rfft({a}) * 1j).flatten(-2)
+(wb.view_as_complex(wb.stack([{a}, {b}], -1)) * 2j).real; wb.view_as_complex({a}[..., :2]).abs()
 """
 WRITES = """
 {A}.add_({B}); {A}.mul_({n}); {A}.copy_({B}); {A}.zero_(); {A}[0] = {n}; {A}[1:] = {B}[:-1].clone(); {A}[..., 0] += 1

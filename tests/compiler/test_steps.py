@@ -99,3 +99,29 @@ def test_a_kernel_sees_what_the_call_did_before_it(define, way):
         return [f(wb.ones(2)) for _ in range(14)]
 
     assert_close(run(wb.compile(function)), run(function))
+
+
+def rotated(x, angles):
+    pairs = wb.view_as_complex((x * 2).reshape(*x.shape[:-1], -1, 2))
+    return wb.view_as_real(pairs * wb.polar(wb.ones_like(angles), angles)).flatten(-2) + wb.fft.fft(x).real
+
+
+@pytest.mark.parametrize("options", [{"fullgraph": True}, {"check": True}])
+def test_views_between_complex_and_real_numbers_are_steps(options):
+    f = wb.compile(rotated, **options)
+    for rows in [3, 3, 3, *range(4, 20)]:
+        x, angles = wb.randn(rows, 6, requires_grad=True), wb.randn(3)
+        found, expected = f(x, angles), rotated(x, angles)
+        assert_close(found, expected)
+        assert_close(*(wb.autograd.grad(y.square().sum(), x) for y in (found, expected)), rtol=1e-4, atol=1e-4)
+    assert f.stats.replays > 8 or "check" in options
+
+
+def test_such_a_view_that_is_returned_shares_its_memory():
+    f = wb.compile(lambda x: (z := x * 2j, z.imag, x.real, wb.tensor([1j]).imag + 0), fullgraph=True)
+    constant = wb.compile(lambda: wb.tensor([1j]).imag)
+    for _ in range(3):
+        z, imag, real, _ = f(x := wb.ones(2, dtype=wb.complex64))
+        imag.add_(1), real.add_(1)
+        assert (z.tolist(), x.tolist(), constant().add_(1).item()) == ([3j] * 2, [2] * 2, 2)
+    assert f.stats.replays == 2

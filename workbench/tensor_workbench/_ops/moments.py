@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from tensor_workbench_kernels.sizes import as_float
+
 from .. import _primitives as P
 from .._base.errors import ArgumentError, DTypeError, ShapeError
 from .._core.layout import axes_of
@@ -36,7 +38,7 @@ def var(
             input.imag, dim, None, keepdim, correction=correction
         )
     axes = axes_of(dim, floating_only(input).ndim)
-    size = float(count(input, axes))
+    size = as_float(count(input, axes))
     return P.variance(input, size, max(size - correction, 0.0), axes, keepdim)
 
 

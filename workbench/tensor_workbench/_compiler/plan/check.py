@@ -23,9 +23,9 @@ def _difference(found: np.ndarray, expected: np.ndarray) -> str:
     found, expected = (backend(device_of(x)).read(x) for x in (found, expected))
     same = np.asarray(found == expected)
     if found.dtype.kind not in "biu":
-        a, b = found.astype(np.float64), expected.astype(np.float64)
+        a, b = found.astype(np.complex128), expected.astype(np.complex128)
         scale = np.max(np.abs(b), where=np.isfinite(b), initial=1.0)
-        same = np.isclose(a, b, 0, _TOLERANCE[found.itemsize] * scale, equal_nan=True)
+        same = np.isclose(a, b, 0, _TOLERANCE[found.real.itemsize] * scale, equal_nan=True)
     if same.all():
         return ""
     index = tuple(map(int, np.argwhere(~same)[0]))

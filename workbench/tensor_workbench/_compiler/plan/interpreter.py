@@ -57,7 +57,7 @@ def structured_launch(node: Node, index: int, signature: tuple[Any, ...], compil
 def evaluate(node: Node, index: int, values: Any, numbers: Iterable[Any]) -> list[np.ndarray]:
     """A node's results, from `values` by their numbers and from as many of `numbers` as it needs."""
     plain, arrays = backend(node.device, 0), [seen(values, ref) for ref in T.refs(node)]
-    if node.kind == T.STRUCTURED:
+    if node.kind in (T.STRUCTURED, T.CALL):
         return [quietly().run(structured_launch(node, index, T.signature(node, values)).run, *arrays)]
     if node.kind == T.PATCH:
         made = laid_out(arrays[0], node.results[0])

@@ -98,7 +98,19 @@ def _view(segment: Segment, op: Any, x: Tensor, *parameters: Any) -> Tensor:
         layout.offset = getattr(x._data, "offset", 0)
     # A value starts at its first element, wherever that lies in a device's buffer.
     offset = layout.offset - (x._data.offset if x._keys & (K.CUDA | K.RECORD) == K.CUDA else 0)
-    return segment.hold(Lazy(segment.buffer(x), layout.shape, layout.strides, offset), x.dtype)
+    return segment.hold(
+        Lazy(segment.buffer(x), layout.shape, layout.strides, offset, layout.dtype), dtypes.BY_NUMPY[layout.dtype]
+    )
+
+
+def _reinterpret(segment: Segment, op: Any, x: Tensor, dtype: dtypes.dtype) -> Tensor:
+    buffer = segment.buffer(x)
+    shape, strides, own = buffer.layout
+    is_plain = buffer.device == K.CPU and is_dense(shape, strides, own.itemsize) and 0 not in x._data.shape
+    if not is_plain or dtype._numpy.alignment > own.alignment or buffer.input not in (None, buffer.value):
+        raise RunNow("memory that was written to, or has gaps, is viewed as another dtype", "view a .clone() of it")
+    buffer.is_retyped = True
+    return _view(segment, op, x, dtype)
 
 
 def _check_early(segment: Segment, op: Structured, signature: tuple[Any, ...], operands: tuple[Any, ...]) -> None:
@@ -165,7 +177,11 @@ def _view_scatter(segment: Segment, op: Structured, x: Tensor, value: Tensor, *v
 
 
 def _store(segment: Segment, op: Primitive, target: Tensor, value: Tensor) -> None:
-    source, into, buffer = segment.ref(value), segment.ref(target), segment.buffer(target)
+    if (buffer := segment.buffer(target)).is_retyped and (
+        buffer.input is not None or target._data.dtype != buffer.layout.dtype
+    ):
+        raise RunNow("memory that is viewed as two dtypes was written to", "make a new tensor instead")
+    source, into = segment.ref(value), segment.ref(target)
     layout, size, device = buffer.layout, target.dtype.itemsize, _written_device(target, value)
     if 0 in into.shape:
         return
@@ -199,7 +215,7 @@ _HANDLERS: dict[Any, Callable[..., Any]] = {
     P.view_scatter: _view_scatter,
     P.store: _store,
     P.read: _read,
-    P.reinterpret: _other,
+    P.reinterpret: _reinterpret,
 }
 
 

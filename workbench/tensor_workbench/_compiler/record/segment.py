@@ -7,7 +7,9 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from tensor_workbench_kernels.layout import Layout
+import numpy as np
+
+from tensor_workbench_kernels.layout import Layout, spread
 from tensor_workbench_kernels.sizes import is_unknown
 
 from ..._base.location import Site, describe, user_site
@@ -34,11 +36,12 @@ class RunNow(Unplannable):
 class Buffer:
     """What a tensor and its views share: the value that their memory would hold now."""
 
-    __slots__ = ("array", "device", "input", "layout", "segment", "value")
+    __slots__ = ("array", "device", "input", "is_retyped", "layout", "segment", "value")
 
     def __init__(self, segment: Segment, value: int, layout: Layout, device: int, array: Any = None) -> None:
         self.segment, self.value, self.layout, self.device, self.array = segment, value, layout, device, array
         self.input: int | None = None  # Its first value, if the memory was there before the segment.
+        self.is_retyped = False  # Whether some view sees it as another dtype.
 
 
 class Lazy(MetaArray):
@@ -46,12 +49,29 @@ class Lazy(MetaArray):
 
     __slots__ = ("buffer",)
 
-    def __init__(self, buffer: Buffer, shape: Ints, strides: Ints, offset: int = 0) -> None:
+    def __init__(self, buffer: Buffer, shape: Ints, strides: Ints, offset: int = 0, dtype: Any = None) -> None:
         self.buffer, self.shape, self.strides, self.offset = buffer, shape, strides, offset
-        self.dtype, self.ndim = buffer.layout.dtype, len(shape)
+        self.dtype, self.ndim = buffer.layout.dtype if dtype is None else dtype, len(shape)
 
     def held_by(self, tensor: Tensor) -> None:
         self.buffer.segment.holders.append(weakref.ref(tensor))
+
+
+def _viewed(memory: np.ndarray, layout: Layout, offset: int) -> np.ndarray:
+    return np.ndarray(layout.shape, layout.dtype, memory, offset, layout.strides)
+
+
+def _copied(memory: np.ndarray, layout: Layout, offset: int) -> np.ndarray:
+    return _viewed(memory, layout, offset).copy()
+
+
+def retyping(data: Lazy, shape: Ints, result: Layout, function: Callable[..., np.ndarray]) -> Node:
+    """The step that gives what a view of another dtype sees of its buffer."""
+    whole = data.buffer.layout
+    memory = Ref(data.buffer.value, (whole.size,), (whole.dtype.itemsize,), 0)
+    return Node(
+        T.CALL, "reinterpret", (result,), (memory, Layout(shape, data.strides, data.dtype), data.offset), function
+    )
 
 
 class Segment:
@@ -71,7 +91,9 @@ class Segment:
         self.zeros: set[int] = set()
         self.patches_of_zeros: dict[int, Node] = {}
         self.memories = Memories()
-        self.lent: list[Ref] = []  # What a user's kernel was given or gave. It may keep them, so they must not change.
+        self.lent: list[
+            Ref
+        ] = []  # Values that others may hold, such as a user's kernel, and so must not be written over.
         self.urgent = False
         self.failure = ""
 
@@ -101,8 +123,14 @@ class Segment:
         return found
 
     def ref(self, x: Tensor) -> Ref:
-        data = x._data
-        return Ref(self.buffer(x).value, data.shape, data.strides, data.offset if type(data) is Lazy else 0)
+        data, buffer = x._data, self.buffer(x)
+        if data.dtype == buffer.layout.dtype:
+            return Ref(buffer.value, data.shape, data.strides, data.offset if type(data) is Lazy else 0)
+        # A value has one dtype, so kernels read such a view from a copy.
+        shape = tuple(n if stride else 1 for n, stride in zip(data.shape, data.strides, strict=True))
+        layout = Layout.dense(shape, data.dtype)
+        value = self.compute(retyping(data, shape, layout, _copied))
+        return Ref(value, data.shape, spread(shape, layout.strides, data.shape), 0)
 
     def peek(self, value: int, depth: int = _DEEPEST_PEEK) -> bool:
         """Put a value in `peeked`, if integer arithmetic, or a little of any other, on the inputs gives it."""
@@ -160,6 +188,10 @@ class Segment:
                 buffer.value = self.append(T.copy_node(whole, buffer.layout, buffer.device))
                 owners[buffer.value] = buffer
             ref = Ref(buffer.value, data.shape, data.strides, data.offset)
+            if data.dtype != buffer.layout.dtype:
+                node = retyping(data, data.shape, Layout.of(data), _viewed)
+                self.lent.append(node.operands[0])
+                ref = T.whole(self.append(node), node.results[0])
             waiting.append((tensor, outputs.setdefault(ref, len(outputs))))
         for ref in self.lent:
             outputs.setdefault(ref, len(outputs))

@@ -69,6 +69,10 @@ class Exact:
             raise Unplannable("it writes to a tensor that its guards cannot reach", "pass that tensor in")
         # What aliases a constant, such as a tensor that an operator keeps, could be written to by whoever got it.
         foreign = {value for value, array in inputs.items() if id(array) not in self._holders}
+        makers = [node for node in segment.tape.nodes for _ in node.results]
+        foreign |= {
+            i for i, node in enumerate(makers) if node.name == "reinterpret" and node.operands[0].value in foreign
+        }
         self._aliased = {
             id(x) for x, ref in zip(segment.outputs, segment.tape.outputs, strict=True) if ref.value in foreign
         }
