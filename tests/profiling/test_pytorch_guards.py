@@ -160,14 +160,16 @@ def test_inductor_on_a_transformer():
     transformers = require("transformers")
     if not (shutil.which("g++") or os.environ.get("CI")):
         pytest.skip("inductor needs a C++ compiler")
-    config = transformers.GPT2Config(n_layer=1, n_embd=8, n_head=1, vocab_size=16, bos_token_id=0, eos_token_id=0)
-    model = torch.compile(transformers.GPT2Model(config).eval().h[0].mlp, dynamic=False)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    llama = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=16, use_cache=False, **sizes)).eval()
+    model, ids = torch.compile(llama, dynamic=False), torch.arange(4)[None]
     with torch.no_grad(), torch._inductor.config.patch({"cpp.vec_isa_ok": True}):  # Probing takes seconds.
-        expected = model(x := torch.randn(1, 4, 8))
-        _, finding, calls = watch(lambda: model(x), lambda: model(torch.ones(1, 6, 8)), lambda: model(x))
-        assert torch.equal(model(x), expected)
+        expected = model(ids).logits
+        _, finding, calls = watch(lambda: model(ids), lambda: model(ids.int()), lambda: model(ids))
+        assert torch.equal(model(ids).logits, expected)
     assert [call["outcome"] for call in calls] == ["replay", "compile", "replay"]
-    assert finding.startswith("`GPT2MLP` recompiled once: `hidden_states.shape[1]` went from 4 to 6")
+    assert not any(call.get("flushes") for call in calls)
+    assert finding.startswith("`LlamaForCausalLM` recompiled once: `input_ids.dtype` went from int64 to int32")
 
 
 def test_the_arguments_of_a_decorated_forward_have_their_names():

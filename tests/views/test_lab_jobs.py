@@ -139,3 +139,58 @@ def test_a_card_is_sliced_by_name_and_zooms_to_exact_values(lab):
     expect(card.get_by_role("img", name="Image")).to_have_count(6)
     card.get_by_role("button", name="max 0.1").click()
     expect(card).to_contain_text("This part was not saved, and the kernel that made it is not running.")
+
+
+def test_explore_blames_the_cell_spares_the_model_and_ties_labels_to_their_batch(lab):
+    explore = """model = wb.nn.Sequential(wb.nn.Linear(8, 3), wb.nn.BatchNorm1d(3))
+def loss(x, labels):
+    return wb.nn.functional.cross_entropy(model(x), labels)
+wb.explore(loss, wb.randn(8, 8), wb.arange(8) % 3)"""
+    failing = "layer = wb.nn.Linear(4, 2)\nwb.explore(layer, (3, 'width'), width=4)"
+    check = "[p.grad for p in (*model.parameters(), *layer.parameters())], model[1].running_mean.tolist()"
+    lab.run("explore.ipynb", [SET_UP, explore, failing, check])
+    cell, tree = lab.cell(1), lab.cell(1).get_by_role("tree")
+    expect(cell.get_by_role("slider")).to_have_count(1)  # The features have the batch's size, but cannot follow it.
+    cell.get_by_role("slider").press("ArrowRight")
+    expect(tree).to_contain_text(re.compile(r"cross_entropy.*f32\[9,3\].*i64\[9\]"))
+    cell.get_by_label("grad mode").select_option("backward")
+    expect(tree).to_contain_text("backward of")
+
+    cell = lab.cell(2)
+    cell.get_by_label("grad mode").select_option("backward")
+    expect(cell.get_by_role("tree")).to_contain_text("backward of")
+    cell.get_by_role("slider").press("ArrowRight")
+    expect(cell.locator(".finding:visible")).to_contain_text("failed at In[3] line 2")
+    cell.get_by_role("tree").get_by_role("button", name="In[3]:2").first.click()
+    lab.wait_for_cursor(2, 1)
+
+    lab.activate(3)
+    lab.command("notebook:run-cell")
+    expect(lab.cell(3).locator(".jp-OutputPrompt")).to_have_text("[5]:")
+    expect(lab.cell(3)).to_contain_text("([None, None, None, None, None, None], [0.0, 0.0, 0.0])")
+
+
+def test_dispatch_table_takes_the_users_names_for_pytorchs_functions(lab):
+    require("torch")
+    names = "import torch.nn.functional as F\nactivation = F.gelu"
+    lab.run("tables.ipynb", [SET_UP, names, "%dispatch_table activation", "%dispatch_table F.cross_entropy"])
+    expect(lab.viewer("aten::gelu").get_by_role("table")).to_contain_text("AutogradCPU")
+    expect(lab.viewer("aten::cross_entropy_loss").get_by_role("table")).to_contain_text("CompositeImplicitAutograd")
+
+
+def test_batching_is_readable_at_600_pixels(lab):
+    attention = """%%batching
+batch, query, key, feature = wb.dim.dims(4)
+q = wb.randn(8, 12, 16)
+scores = (q[batch, query, feature] * q[batch, key, feature]).sum(feature).softmax(key)
+wb.func.vmap(wb.func.vmap(lambda x: x @ x.T))(wb.randn(4, 7, 5, 3));"""
+    lab.run("narrow.ipynb", [SET_UP, attention])
+    viewer = lab.viewer("ran batched")
+    viewer.evaluate("element => { element.style.width = '484px' }")  # What a window of 600 leaves for an output.
+    expect(viewer.locator(".list .seen").first).to_be_hidden()
+    cut = "parts => parts.filter(part => part.scrollWidth > part.clientWidth + 1).map(part => part.textContent)"
+    assert viewer.locator(".batching, .list, .list .columns > *, .list .columns .clip").evaluate_all(cut) == []
+    product = viewer.get_by_role("option").filter(has_text="fold into matmul")
+    assert product.locator(".shape").first.inner_text().split() == ["v", "v2", "5", "3"]
+    product.click()
+    expect(viewer.locator(".detail:visible")).to_contain_text("[5,3]")

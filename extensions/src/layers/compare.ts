@@ -22,7 +22,7 @@ interface Call extends Difference {
 
 interface Data {
   calls: Call[];
-  sides: { title: string; library: string }[];
+  sides: { title: string; library: string; traits?: string[] }[];
 }
 
 export const compare: View<Data> = {
@@ -71,7 +71,9 @@ export const compare: View<Data> = {
         redraw();
       },
     });
-    const [before, after] = sides.map(({ title, library }) => chip([title, library].filter(Boolean).join(", ")));
+    const [before, after] = sides.map(({ title, library, traits = [] }) =>
+      chip([title, library, ...traits].filter(Boolean).join(", ")),
+    );
     const heading = h(
       "div.heading",
       keys.map((key) => h(style(key), COLUMNS[key])),
@@ -84,7 +86,7 @@ export const compare: View<Data> = {
           before,
           "→",
           after,
-          h("span.muted", "Distance over size. Rounding could explain what is shaded."),
+          h("span.muted", "Distance over size. Rounding could explain what is shaded. The faint line is of weights."),
         ),
         h("div.charts", forward.node, backward.node),
         h(

@@ -225,6 +225,8 @@ export class Diagram<Layer extends Drawable<Layer>> {
     const first = 30 + (flow ? 14 : 0) + this.width(name, "600 11.5px", true) + this.width(figure, "11px");
     if (flow && isOpen) {
       const header = h("header", attributes, line(h("span.muted.clip", type)));
+      // An open box is coloured by what its parts do not account for.
+      this.heated.push([header, Math.max(value - this.total(flow.parts.flatMap(layersIn)), 0)]);
       return this.frame(
         around.length % 2 ? "open.odd" : "open",
         header,

@@ -156,8 +156,12 @@ export const layers: View<Data> = {
     const view = h("div.model.layers", h("div.panes", h("div.picture", tools, diagram.node), table.node), detail);
     host.append(view);
     colorBy(measure);
+    let width = 0;
     return {
-      redraw: () => diagram.fit(),
+      redraw() {
+        diagram.fit();
+        if (width !== (width = host.clientWidth)) show(selected); // The panes may have changed their shapes.
+      },
       reveal(selection) {
         const layer = meant(all.slice(1), selection);
         if (layer) show(layer);

@@ -67,16 +67,18 @@ export class LogChart {
   constructor(
     private title: string,
     style: string,
-    private height = 128,
+    height = 128,
   ) {
     this.node = h(`figure.chart.${style}`, h("figcaption", h("h4", title), this.reading), this.area);
-    this.area.style.height = `${height}px`;
+    this.area.style.setProperty("--height", `${height}px`);
   }
 
-  draw({ labels, lines, ceiling, flagged = [], selected = -1, onPick }: Plot): void {
+  draw({ labels: names, lines, ceiling, flagged = [], selected = -1, onPick }: Plot): void {
+    // The layers of a Sequential are named by numbers, which would read as a scale.
+    const labels = names.map((name) => (/^\d+$/.test(name) ? `layer ${name}` : name));
     const known = lines.flatMap((line) => line.values).filter((value) => typeof value === "number");
     this.node.hidden = !known.length;
-    const { height } = this;
+    const height = this.area.clientHeight;
     const width = this.area.clientWidth;
     if (!known.length || !width) return;
     const powers = [...known, ...(ceiling ?? []).slice(0, 1)].filter((value) => value! > 0).map((v) => Math.log10(v!));

@@ -40,11 +40,12 @@ type Item = { row: Row; heading: boolean };
 
 function axis(data: Data, number: number, text: Child, variant = "", title?: string): HTMLElement {
   const attributes = { style: `--tint:${hue(number)}`, "data-axis": number, title };
-  const [initial, ...rest] = data.axes[number].label;
+  // Shortened, `vmap2` keeps its first letter and its number.
+  const [, initial, rest, digits] = /^(.?)(.*?)(\d*)$/su.exec(data.axes[number].label)!;
   return h(
     `span.axis.${variant}`,
     attributes,
-    h("b", initial, h("span.rest", rest.join(""))),
+    h("b", initial, h("span.rest", rest), digits),
     text !== null && h("span.extent", text),
   );
 }
@@ -81,7 +82,7 @@ function how(row: Row, data: Data): Child {
     row.loops
       ? chip(count(row.loops, "loop"), "var(--error)", row.rule)
       : h("span.muted.clip", { title: row.rule }, row.rule.replaceAll("_", " ")),
-    row.contracted.map((number) => chip(`Σ ${data.axes[number].label}`, hue(number), "Summed away")),
+    row.contracted.map((number) => h("span.summed", chip(`Σ ${data.axes[number].label}`, hue(number), "Summed away"))),
     row.copied > 0 && chip(`copy ${size(row.copied)}`, "var(--warning)", "Copied for batching"),
   ];
 }
@@ -207,9 +208,7 @@ export const batching: View<Data> = {
         h(
           "div.toolbar",
           legend,
-          h("span.grow"),
-          key("broadcast"),
-          data.rows.some((row) => row.contracted.length) && key("contracted"),
+          h("span.keys", key("broadcast"), data.rows.some((row) => row.contracted.length) && key("contracted")),
         ),
         h("div.columns.titles", titles),
         ruler,
@@ -230,7 +229,7 @@ export const batching: View<Data> = {
       // When narrow, the physical shapes keep their room: what the code sees is in the panel below.
       const narrow = host.classList.toggle("narrow", host.clientWidth < names + shapes + 560);
       const columns = narrow
-        ? `min(${names}px, 22%) minmax(0, 1fr) min(130px, 19%) 32px`
+        ? `min(${names}px, 18%) minmax(0, 1fr) min(130px, 26%) 32px`
         : `${names}px ${shapes}px minmax(0, 1fr) min(170px, 18%) 76px`;
       host.style.setProperty("--columns", columns);
       host.classList.remove(...SQUEEZES);

@@ -236,8 +236,8 @@ class Health:
             first, problem = norms[0][0], None
             if faint and (reach[0] or (len(self.facts["steps"]) > 2 and not self._has_zero_matrix(index))):
                 strongest = max(norms, key=lambda pair: pair[1])[0]
-                others = f", and as faint up to `{faint[-1].name}`" if len(faint) > 1 else ""
-                size = f"{figure(reach[0] / reach[-1])} of that at `{strongest.name}`" if reach[0] else "zero"
+                others = f", and as faint up to {faint[-1].label}" if len(faint) > 1 else ""
+                size = f"{figure(reach[0] / reach[-1])} of that at {strongest.label}" if reach[0] else "zero"
                 sentence = (
                     f"The gradient vanishes before it reaches {first.label}: it is {size}{self._at(index)}{others}."
                 )
@@ -262,7 +262,7 @@ class Health:
                 if least and (dwarfs or (amplifies and norm > AMPLIFIED * least)):
                     sentence = (
                         f"The gradient explodes on its way back to {branch.label}: "
-                        f"it is {figure(norm / least)} times that at `{last.name}`{self._at(index)}."
+                        f"it is {figure(norm / least)} times that at {last.label}{self._at(index)}."
                     )
                     yield Problem(branch, "exploding", sentence, "Start from smaller weights, or add normalisation.")
                     return

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any
 
 from ..._base import kinds
 from ..._base.events import Event
-from ..model.differences import Comparison
+from ..model.differences import Comparison, Run
 from ..model.tree import figure
 from ..recording import Recording
 from .report import Page, as_location, count
@@ -57,6 +58,13 @@ def _notes(found: Comparison) -> list[str]:
     return notes
 
 
+def _traits(run: Run) -> list[str]:
+    """What commonly tells two runs apart."""
+    dtypes = Counter(tensor["value"]["dtype"] for tensor in run.tensors if "float" in tensor["value"]["dtype"])
+    devices = [device for device in run.tree.run["devices"] if device != "cpu"]
+    return [*(dtype for dtype, _ in dtypes.most_common(1)), *devices, *["compiled"] * bool(run.tree.run.get("probed"))]
+
+
 def concluded(before: Recording, after: Recording) -> tuple[list[Event], dict[str, Any]]:
     """The events and the `meta` of the trace that compares two."""
     meta: dict[str, Any] = {key: before.meta.get(key, {}) | after.meta.get(key, {}) for key in ("labels", "sources")}
@@ -79,7 +87,7 @@ def concluded(before: Recording, after: Recording) -> tuple[list[Event], dict[st
     elif tone == "good" and any(run.tree.run.get("unfused") for run in (found.before, found.after)):
         finding += " Part of the compiled function got no plan here, and ran operator by operator."
     sides = [
-        {"title": trace.meta.get("title", ""), "library": run.tree.run["library"]}
+        {"title": trace.meta.get("title", ""), "library": run.tree.run["library"], "traits": _traits(run)}
         for trace, run in ((before, found.before), (after, found.after))
     ]
     return events, meta | {"warnings": _notes(found), "comparison": {"finding": finding, "tone": tone, "sides": sides}}
