@@ -225,23 +225,18 @@ def pad(
     backend: Backend, out: Layout, x: Layout, amounts: tuple[tuple[int, int], ...], mode: str, value: Any
 ) -> Launch:
     """Put the operand in the middle, then fill each axis's margins from what is there already."""
-    spans = [range(n) for n in x.shape[: -len(amounts)]]
-    spans += [range(before, before + n) for n, (before, _) in zip(x.shape[-len(amounts) :], amounts, strict=True)]
+    filled, starts = list(x.shape), [0] * (x.ndim - len(amounts)) + [before for before, _ in amounts]
 
     def region(axis: int, size: int, start: int, step: int = 1) -> tuple[Ints, Ints, int]:
-        offset = sum(span.start * stride for span, stride in zip(spans, out.strides, strict=True))
-        strides, offset = (
-            with_size(out.strides, axis, step * out.strides[axis]),
-            offset + (start - spans[axis].start) * out.strides[axis],
-        )
-        return with_size(tuple(map(len, spans)), axis, size), strides, offset
+        offset = sum(at * stride for at, stride in zip(with_size(tuple(starts), axis, start), out.strides, strict=True))
+        return with_size(tuple(filled), axis, size), with_size(out.strides, axis, step * out.strides[axis]), offset
 
     def copy(source: Any, target: Any) -> Call:
         return prepare_copy(backend, *(Layout(y[0], y[1], out.dtype) for y in (source, target))).into
 
-    middle, filler, margins = region(-1, len(spans[-1]), spans[-1].start), np.array(value).astype(out.dtype), []
+    middle, filler, margins = region(-1, filled[-1], starts[-1]), np.array(value).astype(out.dtype), []
     for axis in range(-1, -len(amounts) - 1, -1):
-        (before, after), start, stop = amounts[axis], spans[axis].start, spans[axis].stop
+        (before, after), start, stop = amounts[axis], starts[axis], starts[axis] + filled[axis]
         sources = {
             "reflect": (2 * before, stop - 2, -1),
             "replicate": (start, stop - 1, 0),
@@ -249,10 +244,10 @@ def pad(
         }
         *origins, step = sources.get(mode, (0, 0, 0))
         for size, at, origin in zip((before, after), (0, stop), origins, strict=True):
-            if size and all(spans[:axis] + spans[axis:][1:]):
+            if size and all(filled[:axis] + filled[axis:][1:]):
                 source, target = region(axis, size, origin, step) if mode in sources else None, region(axis, size, at)
                 margins.append((copy(source or ((), ()), target), source, target))
-        spans[axis] = range(out.shape[axis])
+        starts[axis], filled[axis] = 0, out.shape[axis]
     inside = prepare_copy(backend, x, Layout(*middle[:2], out.dtype))
 
     def into(x: Any, out: Any) -> None:

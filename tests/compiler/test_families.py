@@ -44,6 +44,7 @@ def caught(x):
         lambda x: x[: x.shape[0] // 2] / (x.shape[0] + 1) ** 0.5,
         lambda x: x + wb.arange(x.size(0))[:, None] - max(x.numel(), 30),
         lambda x: (x.reshape(x.shape[0] * 3), x.shape, x.shape[0] % 3),
+        lambda x: wb.cat(x.chunk(2)).flip(0) * wb.tensor([[x.shape[0]]]) + nn.functional.pad(x, (0, 0, 1, 0))[:-1],
     ],
 )
 def test_the_functions_own_decisions_on_sizes_become_guards(function):

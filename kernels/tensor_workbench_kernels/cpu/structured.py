@@ -126,9 +126,8 @@ def flip(out: Layout, x: Layout, axes: Ints) -> Launch | None:
     if not _is_plain(x):
         return None
     source, result = (steps := Steps(x, out)).given
-    add_copy(
-        steps, source.sliced(*(range(n)[:: -1 if d in axes else 1] for d, n in enumerate(x.shape, -x.ndim))), result
-    )
+    strides = tuple(-stride if axis in axes else stride for axis, stride in enumerate(x.strides, -x.ndim))
+    add_copy(steps, source.view(x.shape, strides, sum((x.shape[axis] - 1) * x.strides[axis] for axis in axes)), result)
     return steps.launch()
 
 

@@ -14,6 +14,7 @@ from .. import memory
 from ..backend import SCANS, Launch, Refused, source_of
 from ..layout import Ints, Layout, is_contiguous, is_half, with_size
 from ..rewrite import identity
+from ..sizes import deferred
 from ..windows import Windows, count_windows
 from .arrays import kernels, this
 
@@ -86,6 +87,7 @@ def matmul(out: Layout, a: Layout, b: Layout) -> Launch:
     return launch.but(np.ndarray.dot if out.ndim == 2 and a.shape[1] > 1 else np.matmul, launch.into)
 
 
+@deferred
 def _starts(shape: Ints, axis: int) -> tuple[Array, int]:
     """The flat place at which each line along `axis` starts, and the step along it."""
     outer, inner = math.prod(shape[:axis]), math.prod(shape[axis:][1:])

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from tensor_workbench_kernels import sizes
+
 from .. import _primitives as P
 from .._base import dtypes
 from .._base.errors import ArgumentError, ArgumentTypeError, DTypeError, ShapeError, ends_at_user_line
@@ -72,6 +74,14 @@ def _plain(data: Any) -> Any:
     return data if not _is_tensor(data) else data.item() if data.numel() == 1 else data.tolist()
 
 
+def _lone_unknown(data: Any) -> tuple[tuple[int, ...], Any] | None:
+    """The shape and the value of data such as `[[position]]`, while a plan is made for every position."""
+    depth = 0
+    while type(data) in (list, tuple) and len(data) == 1 and depth < 8:
+        data, depth = data[0], depth + 1
+    return ((1,) * depth, data) if sizes.is_unknown(data) else None
+
+
 def _array_of(data: Any, dtype: DType | None) -> np.ndarray:
     leaves = list(_leaves(data))
     found = [_dtype_of_data(leaf) for leaf in leaves] or [dtypes.default]
@@ -97,6 +107,8 @@ def tensor(
         return finished(data.detach().to(device, dtype, copy=True), requires_grad)
     if is_pytorch_tensor(data):
         data, device = values_of(data), "cuda" if device is None and data.is_cuda else device
+    if sizes.deriving and (found := _lone_unknown(data)):
+        return full(*found, dtype=dtype, device=device, requires_grad=requires_grad)
     values = _array_of(data, dtype)
     made = make(values, dtypes.BY_NUMPY[values.dtype], CPU._keys)
     if local.get().included & RECORD:

@@ -104,7 +104,8 @@ def split(tensor: Tensor, split_size_or_sections: Shape, dim: Axis = 0) -> tuple
         step = as_int(split_size_or_sections, "the split size")
         if step < (1 if size else 0):
             raise ArgumentError(f"the split size must be positive, not {step}")
-        sizes = tuple(min(step, size - start) for start in range(0, size, step or 1)) or (0,)
+        starts = itertools.takewhile(lambda start: start < size, (i * step for i in itertools.count()))  # No pins.
+        sizes = tuple(min(step, size - start) for start in starts) or (0,)
     ends = itertools.accumulate(sizes)
     return _pieces(tensor, [at(tensor, axis, (end - n, end, 1)) for n, end in zip(sizes, ends, strict=True)], cat, axis)
 
