@@ -20,6 +20,6 @@ def unplanned():
 def followed(function, **options):
     """Compiled, but never recorded or left to run eagerly."""
     compiled = wb.compile(function, **options)
-    compiled._entries.budget.allows = lambda *_: False
+    compiled._entries.budget.allows = lambda *_, **__: False
     compiled._review = lambda call: None
     return compiled

@@ -163,13 +163,7 @@ class Compiled:
         if local.get().included & _INSIDE:  # Another compiled function fuses this one's work too.
             return self.__wrapped__(*args, **kwargs)
         entries, history, seen, attempts = self._entries, self._history, outline(args, kwargs), self._segments.attempts
-        if unready and unready.family.is_hopeless:
-            entries.give_up(unready.family)
-        may_record &= not (unready and (unready.plan or unready.family.has_effects))
-        records = self._check or bool(unready and unready.is_due)
-        records = records or (
-            may_record and entries.budget.allows(seen, history.replays, self._dynamic is False, bool(unready))
-        )
+        records = self._check or (may_record and entries.is_worth_recording(seen, history.replays, unready))
         data: kinds.Call = {}
         call: Any = Follower(self._segments, self._fullgraph)
         try:

@@ -6,6 +6,8 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Container
 from typing import Any, NamedTuple
 
+from ..cache.signatures import describe
+
 TABLES = (dict, list, OrderedDict, defaultdict)
 
 
@@ -43,4 +45,8 @@ class Contents:
     def replaced(self) -> dict[Any, Any]:
         """The old value of each key that has another now."""
         now = self._items()
-        return {key: old for key, old in self._before.items() if now.get(key, old) is not old}
+        return {key: old for key, old in self._before.items() if not _is_same(old, now.get(key, old))}
+
+
+def _is_same(old: Any, new: Any) -> bool:
+    return old is new or (type(old) is type(new) in (int, float) and describe(old) == describe(new))

@@ -13,7 +13,7 @@ from ..cache.signatures import Unplannable
 from ..guards.snapshot import Guard, Snapshot
 from ..history import reason
 from ..record.call import RecordedCall
-from .budget import Budget
+from .budget import Budget, Outline
 from .family import Family, Unready
 from .routines import Exact
 
@@ -58,19 +58,23 @@ class Entries:
             self.reasons = refusal
         self._note(state.guard())
 
-    def keep(self, is_kept: Callable[[Entry], bool]) -> None:
+    def _keep(self, is_kept: Callable[[Entry], bool]) -> None:
         with _lock:
             self.all = tuple(filter(is_kept, self.all))
 
-    def give_up(self, family: Family) -> None:
-        self.budget.failed()
-        self.given_up = self.given_up | {family.free: family.reasons}
-        self.reasons = []
-        self.keep(lambda entry: entry.family is not family)
+    def is_worth_recording(self, seen: Outline, replays: int, unready: Unready | None) -> bool:
+        """For a call that did not replay. A family that will never learn is given up here."""
+        if unready and (family := unready.family).is_hopeless:
+            self.budget.failed()
+            self.given_up, self.reasons = self.given_up | {family.free: family.reasons}, []
+            self._keep(lambda entry: entry.family is not family)
+        if unready and (unready.is_due or unready.plan or unready.family.has_effects):
+            return unready.is_due
+        return self.budget.allows(seen, replays, self._static, has_family=bool(unready))
 
     def drop_unused(self, used: Container[int]) -> None:
         """One that has not replayed only slows the rest. `used` has the ids of the data of those that have."""
-        self.keep(lambda entry: id(entry.data) in used)
+        self._keep(lambda entry: id(entry.data) in used)
 
     def record(self, call: RecordedCall, state: Snapshot, unready: Unready | None) -> Any:
         """Make the call. Then add an entry that replays it, teach it to its family, or note why neither can be."""
@@ -85,6 +89,7 @@ class Entries:
             if not (reasons := state.changes(replaced := state.replaced())):
                 if lesson:
                     lesson()
+                    self.reasons = []
                 elif replaced or call.recorder.met_step:
                     words = [*(each["reason"] for each in state.changes({})), _UNTRACED][0]
                     why = reason(words, "None is needed: it replays after a few calls")
