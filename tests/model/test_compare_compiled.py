@@ -127,3 +127,21 @@ def test_dead_units_are_found_in_compiled_code(t):
     with t.no_grad():
         model[2].bias -= 50
     assert finding(record(t, compiled(t, model), normal(t, 64, 64))).startswith("`3` (ReLU) has dead units")
+
+
+def test_blocks_compiled_one_by_one_inside_checkpoints(t):
+    checkpoint = importlib.import_module(f"{t.__name__}.utils.checkpoint").checkpoint
+    eager, model = zoo.gpt(t, 2), zoo.gpt(t, 2)
+    for i, block in enumerate(model.blocks):
+        model.blocks[i] = compiled(t, block)
+    model.run = lambda block, x: checkpoint(block, x, use_reentrant=False)
+    assert "in 48 layer calls" in agree(record(t, eager, steps=2), record(t, model, steps=2))
+    wb.testing.assert_close(list(model.parameters()), list(eager.parameters()))
+
+
+def test_a_small_compiled_function_in_a_layer_costs_no_tab():
+    model = zoo.mlp(wb, 1)
+    model[1].forward = wb.compile(lambda x: x * x.sigmoid())
+    trace = record(wb, model, normal(wb, 8, 64))
+    assert [found["id"] for found in zoo.payload(trace)["views"]] == ["layers", "memory", "values"]
+    assert (0, 1) in [edge[:2] for edge in layers(trace)["Sequential"]["flow"]["edges"]]

@@ -39,7 +39,8 @@ class LayerCall(NamedTuple):
 
 def _parts(module: Any) -> list[tuple[str, Any]]:
     parts = vars(module).get("_modules", {})
-    return [(name, part) for name, part in parts.items() if part is not None]
+    # What `wb.compile` makes of a module is a twin, which calls the module itself.
+    return [(name, vars(type(part)).get("_orig_mod", part)) for name, part in parts.items() if part is not None]
 
 
 def _kind(module: Any) -> str:

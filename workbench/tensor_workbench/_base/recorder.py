@@ -70,6 +70,7 @@ class Recorder:
         self.needs_values |= outer.needs_values
         self.brief &= outer.brief or not self.inherited
         self.sees_plans &= not self.inherited
+        self.sees_compiled &= not self.inherited
         self._connect()
 
     def _connect(self) -> None:

@@ -33,6 +33,7 @@ class Books:
         self.phase, self.passes, self.updates = FORWARD, 0, 0
         self.compiled = 0  # How many calls of compiled functions are running.
         self.probed = ""  # The first that was made to return its layers' tensors.
+        self.unfused = 0  # The segments of ours among those that got no plan.
         # In this step: the models called, the first first, and from where, and what has been trained.
         self.models: Counter[Account] = Counter()
         self.passed = False

@@ -21,11 +21,16 @@ _MOST_KEPT = 1 << 28  # Bytes. Beyond them, fusing stops for a moment so that th
 Reader = Callable[[dict[str, Any]], None]
 
 
-class Following(Follower):
-    """Tensors have no values until a flush, so whoever wants them is called back then."""
+def plans_for(name: str) -> Plans:
+    """Apart from the function's own, and with no patience, since the first call is the one that is compared."""
+    return Plans(partial(planned, name), patience=1, quickly=512, most=512)
 
-    def __init__(self, name: str, engine: Engine) -> None:
-        super().__init__(Plans(partial(planned, name), patience=1, quickly=512, most=512), False)
+
+class Following(Follower):
+    """One call. Tensors have no values until a flush, so whoever wants them is called back then."""
+
+    def __init__(self, plans: Plans, engine: Engine) -> None:
+        super().__init__(plans, False)
         self.credit = math.inf  # It is there to be seen, whether or not it pays.
         self.unfused = 0  # Segments that got no plan.
         self._engine, self._kept = engine, 0

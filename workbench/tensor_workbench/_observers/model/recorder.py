@@ -37,7 +37,7 @@ class _Summaries(Recorder):
             self.compiling[span.thread].append(span)
 
     def run_compiled(self, name: str, function: Callable[..., Any], args: Any, kwargs: Data) -> Any:
-        if self.sees_compiled and self.watcher and not self.inherited and get_ident() == self.thread:
+        if self.sees_compiled and self.watcher and get_ident() == self.thread:
             return self.watcher.follow(name, function, args, kwargs)
         self.uncompiled = name
         return function(*args, **kwargs)
@@ -58,7 +58,7 @@ class _Summaries(Recorder):
             "devices": sorted(books.memory.devices),
             "uncompiled": self.uncompiled,
             "probed": books.probed,
-            "unfused": sum(each.unfused for each in self.watcher.followers.values()) if self.watcher else 0,
+            "unfused": books.unfused,
             "steps": steps,
             "passes": books.passes,
             "updates": books.updates,

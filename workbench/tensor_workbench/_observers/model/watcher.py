@@ -20,7 +20,7 @@ from .accounts import Account, Line, settings
 from .books import Books
 from .engine import Engine
 from .flow import CONSTANT, Call, Graph, connect
-from .following import Following, Reader
+from .following import Following, Reader, plans_for
 from .library import Library, named_tensors, operands
 from .memory import Operands
 from .units import GATES, SQUASHES
@@ -63,7 +63,7 @@ class ModelWatcher:
         self._in_this_call = 0  # Of a compiled function, whose calls of models may have no lines to tell them apart.
         self._last_left: Account | None = None
         self.compiled_name = ""  # Of the latest function that was made to return its layers' tensors.
-        self.followers: dict[str, Following] = {}
+        self._plans: dict[str, Any] = {}
         self._following: Following | None = None
         self.catch_up: Callable[[], None] = lambda: None  # With the layers that PyTorch's compiled code has called.
 
@@ -317,15 +317,18 @@ class ModelWatcher:
 
     def follow(self, name: str, function: Callable[..., Any], args: Any, kwargs: Data) -> Any:
         """Run a function of `wb.compile` compiled, and read its layers' values from its plans' results."""
-        if name not in self.followers:
-            self.followers[name] = Following(name, self.engine)
-        outer, self._following, self.compiled_name = self._following, self.followers[name], name
+        if name not in self._plans:
+            self._plans[name] = plans_for(name)
+        outer, following = self._following, Following(self._plans[name], self.engine)
+        self._following, self.compiled_name = following, name
         try:
             with self.in_compiled_call():
-                result = self._following.call(function, args, kwargs)
+                result = following.call(function, args, kwargs)
         finally:
             self._following = outer
-        self._as_one_operator(self.engine, name, user_site(), (args, kwargs), result)
+            self.books.unfused += following.unfused
+        if self.books.phase == FORWARD:
+            self._as_one_operator(self.engine, name, user_site(), (args, kwargs), result)
         return result
 
     @contextmanager

@@ -7,6 +7,7 @@ inside vmap, and never inside a compiled call.
 from __future__ import annotations
 
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -97,6 +98,8 @@ def observe(session: Session) -> Iterator[None]:
                 stack.callback(mode.__enter__)
             yield
 
+    # PyTorch would lay this warning at our line, and the view says the same of the user's.
+    warnings.filterwarnings("ignore", "There is a performance drop", module=__name__)
     never_compile(_Mode.__torch_function__)
     session.hidden_from_compiler.append(hidden)
     with patched(_ENTER, entering), patched(_LEAVE, leaving), dims.observe(session):

@@ -67,7 +67,8 @@ class Health:
         ran = [branch for branch, values in self.values.items() if values["order"] is not None]
         self.ran = sorted(ran, key=lambda branch: self.values[branch]["order"] or 0)
         self.problems = [*self._birth(), *self._units(), *self._edges(), *self._starved(), *self._loop()]
-        self.problems += [*self._explosion()] or [*self._vanishing()] or [*self._drift()]
+        is_blocked = any(problem.tag == "dead" for problem in self.problems)  # Then depth is not why gradients vanish.
+        self.problems += [*self._explosion()] or ([] if is_blocked else [*self._vanishing()]) or [*self._drift()]
         self.problems += [*self._underflow(), *self._updates()]
         self.problems.sort(key=lambda problem: not problem.alarming)
 

@@ -130,7 +130,7 @@ def _finding(events: list[Call], page: Page) -> tuple[str, str]:
         notice = next((f" {e.data['notice']}" for e in reversed(events) if e.name == name and e.data.get("notice")), "")
         last = next(e for e in reversed(events) if e.name == name).data
         slow = last.get("rerun_reasons") or last.get("flushes")
-        if slow and not notice and (last.get("library") == "torch" or slow[0].get("location")):
+        if slow and not notice and (last.get("library") == "torch" or (slow[0].get("location") and slow[0].get("fix"))):
             notice = f" Besides, {_reason(slow[0], page)}."
         if len(missed) == 1:
             verb = "recompiled" if event.data.get("outcome") == "compile" else "missed its guards"
