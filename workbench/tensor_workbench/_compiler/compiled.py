@@ -94,10 +94,10 @@ class Compiled:
         start, shown, unready = perf_counter_ns(), kwargs.pop(_SHOWN, None) if kwargs else None, None
         if recorders and shown is None:
             return self._observed(args, kwargs)
-        for check, replay, data, _, _ in self._entries.all:
-            if (found := check(args, kwargs)) is not None:
+        for entry in self._entries.all:
+            if (found := entry.check(args, kwargs)) is not None:
                 try:
-                    result = replay(found)
+                    result = entry.replay(found)
                 except Unready as signal:
                     unready = signal.with_traceback(None)
                     continue
@@ -108,7 +108,7 @@ class Compiled:
                         raise
                     return self._rerun(args, kwargs, start, shown, may_record=False)
                 if result is not MISS:
-                    history, caller = self._history, _frame(1)
+                    history, caller, data = self._history, _frame(1), entry.data
                     history.replays += 1
                     site = (caller.f_code, caller.f_lasti) if shown is None else shown.data.update(data) or user_site()
                     history.replayed.append((start, perf_counter_ns(), site, data))

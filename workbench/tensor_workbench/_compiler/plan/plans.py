@@ -29,6 +29,7 @@ class Plan(Shared):
         writer = Writer(tape, progress)
         self.kernels, self._outputs = writer.source.kernels, len(tape.outputs)
         self.fused, self.spared = writer.fused, writer.spared  # The launches, and the passes' elements, that it saves.
+        self._is_native = writer.script.is_native
         self._run: Any = writer.source.function(writer.parameters)
 
     def __call__(self, *operands: Any) -> Any:
@@ -39,7 +40,8 @@ class Plan(Shared):
         run, outputs = source.constant(self._run), listed(f"o{i}" for i in range(self._outputs))
         chosen = f"{source.constant(observed)}({run}) if recorders else {run}" if reports else run
         source.kernels += () if reports else self.kernels
-        source.lines.append(f"{outputs} = quietly().run({', '.join([chosen, *operands])})")
+        opening = f"({chosen})(" if self._is_native else f"quietly().run({chosen}, "
+        source.lines.append(f"{outputs} = {opening}{', '.join(operands)})")
 
     @cached_property
     def summary(self) -> list[kinds.FusedKernel]:

@@ -44,6 +44,7 @@ class Look(NamedTuple):
 class Script:
     def __init__(self) -> None:
         self.source = Source()
+        self.is_native = True  # Whether no kernel is NumPy's, whose warnings would need silencing.
         # What is not written yet, because it may join a chain.
         self.calls: list[tuple[Any, list[Look], About]] = []
         self.made: list[Memory] = []
@@ -79,6 +80,7 @@ class Script:
         if chain.is_native(function):
             self.calls.append((function, looks, about))
         else:
+            self.is_native = False
             self.end_chain()
             self._write_call(function, looks, about, f"{result.name} = " if result else "")
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from tensor_workbench_kernels import memory
 from tensor_workbench_kernels.locks import process_lock
@@ -23,7 +24,8 @@ _UNTRACED = "it assigns to something, or calls a collective or your own kernel"
 _lock = process_lock()  # For the entries of all compiled functions.
 
 
-class Entry(NamedTuple):
+@dataclass(slots=True)
+class Entry:
     check: Callable[..., Any]
     replay: Callable[..., Any]
     data: kinds.Call
