@@ -45,7 +45,8 @@ def train(t, model, x, steps=3, optimizer=None, view="values"):
         for _ in range(steps):
             optimizer.zero_grad()
             scores = model(x).flatten(0, -2)
-            t.nn.functional.cross_entropy(scores.float(), integers(t, scores.shape[-1], len(scores))).backward()
+            labels = integers(t, scores.shape[-1], len(scores)).to(scores.device)
+            t.nn.functional.cross_entropy(scores.float(), labels).backward()
             optimizer.step()
     return trace
 
