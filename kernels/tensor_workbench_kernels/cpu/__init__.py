@@ -1,6 +1,6 @@
 """The compiled CPU backend. Importing this is quick: the compilers load when a kernel is first needed."""
 
-from . import chain, convolution, jit, structured
+from . import chain, convolution, jit, lapack, structured
 from .epilogue import Epilogue
 from .gemm import prepare_matmul
 from .jit import symbols
@@ -17,6 +17,7 @@ __all__ = [
     "get_num_threads",
     "jit",
     "kernels",
+    "lapack",
     "look",
     "nonzero",
     "prepare",

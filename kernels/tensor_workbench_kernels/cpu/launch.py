@@ -13,12 +13,12 @@ import numpy as np
 from .. import reference, rewrite
 from ..backend import Kernels, Launch, conversion, prepare_copy
 from ..complex_parts import lower
-from ..expr import Program, constant
-from ..layout import Ints, Layout, row_shape
+from ..expr import Program, constant, operand
+from ..layout import Ints, Layout, common_shape, row_shape
 from ..recurrence import recur
 from ..reference import allocator, look, read
-from . import generate, native, schedule, transpose
-from .steps import Part, Steps
+from . import chain, generate, native, schedule, transpose
+from .steps import FLAG, Part, Steps
 
 __all__ = ["allocator", "copy", "kernels", "look", "prepare", "read", "supports", "this"]
 
@@ -26,6 +26,7 @@ this: Any = sys.modules[__name__]
 kernels = Kernels("numba", lambda: this)
 kernels.shared(recur)
 _PLAIN = {"operand", "constant", "cast", "where", "add", "sub", "mul", "neg", "conj", "real", "imag", "complex", "abs"}
+_TWICE = Program("check", (FLAG.dtype,), (operand(0, FLAG.dtype),) * 2)
 Into = tuple[Callable[..., None], str]  # With its source.
 
 
@@ -155,6 +156,14 @@ def add_program(steps: Steps, program: Program, parts: Sequence[Part], shape: In
     if into:
         steps.add(into, *parts)
     return source
+
+
+def add_check(steps: Steps, program: Program, parts: Sequence[Part]) -> None:
+    """Raise IndexError unless a reduction of all of these gives an int64 of 0."""
+    shape = common_shape((1,), *[x.shape for x in parts])
+    add_program(steps, program, [*parts, verdict := steps.temporary(FLAG)], shape, tuple(range(-len(shape), 0)))
+    flagging = _prepare(_TWICE, [FLAG] * 3, FLAG.shape, ())[0], [(slot, 0) for slot in range(3)]
+    steps.add(chain.bind([flagging], [FLAG], [FLAG] * 2, flag=True), verdict)
 
 
 def add_copy(steps: Steps, source: Part, target: Part) -> None:

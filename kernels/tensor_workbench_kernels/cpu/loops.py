@@ -225,17 +225,6 @@ def wrap_index(dtype: Any) -> Kernel:
     return kernel
 
 
-def require(dtype: Any) -> Kernel:
-    def kernel(p, data, lo, hi):  # type: ignore[no-untyped-def]
-        mask, bad = pointer(data[0], dtype), False
-        for i in range(lo, hi):
-            bad |= mask[i] == 0
-        if bad:
-            _fail(data[1])
-
-    return kernel
-
-
 def coordinates(dtype: Any) -> Kernel:
     """From rising flat places to a row of indices for each. `p` holds the rank, then the sizes."""
 
@@ -376,11 +365,11 @@ def pool_argmax(dtype: Any) -> Kernel:
     return kernel
 
 
-def build(name: str, dtype: np.dtype, options: tuple[str, ...], symbol: str) -> str:
-    """Compile the kernel of this name with Numba, and return LLVM IR in which it is called `symbol`."""
+def build(make: Callable[..., Kernel], dtype: np.dtype, options: tuple[str, ...], symbol: str) -> str:
+    """Compile a kernel with Numba, and return LLVM IR in which it is called `symbol`."""
     words = types.CPointer(types.int64)
     signature = types.void(words, words, types.int64, types.int64)
-    compiled = numba.cfunc(signature, **_OPTIONS)(globals()[name](dtype.type, *options))
+    compiled = numba.cfunc(signature, **_OPTIONS)(make(dtype.type, *options))
     # Numba's C wrapper reports errors through Numba's runtime, which a process that loads this from disk may lack.
     # These kernels raise nothing, so call the function within: it takes places for a result and an error first.
     inner = compiled.native_name.removeprefix("cfunc.")

@@ -18,12 +18,13 @@ from ..backend import SCANS, Launch, Planner, conversion, staged
 from ..expr import Program, call, operand
 from ..layout import Ints, Layout, is_contiguous, is_half, memory_order, view_strides, with_size
 from ..numpy_target import quietly
+from ..reference.host import POLYNOMIALS
 from ..reference.structured import check_indices
 from ..windows import Windows
 from . import chain, jit, native
 from .epilogue import Epilogue
 from .gemm import prepare_matmul, supports_matmul
-from .launch import add_copy, kernels, laid, supports, this
+from .launch import add_check, add_copy, kernels, laid, supports, this
 from .steps import FLAG, Part, Steps
 
 FLOAT32 = np.dtype(np.float32)
@@ -78,9 +79,9 @@ def total(dtype: np.dtype, reduction: str = "sum") -> Program:
 
 
 def _numba_kernel(name: str, dtype: np.dtype, options: tuple[str, ...], digest: str, symbol: str) -> str:
-    from . import loops  # Numba loads only when the disk cache lacks a kernel.
+    from . import loops, loops_numbers  # Numba loads only when the disk cache lacks a kernel.
 
-    return loops.build(name, dtype, options, symbol)
+    return loops.build(getattr(loops, name, None) or getattr(loops_numbers, name), dtype, options, symbol)
 
 
 @functools.cache
@@ -254,13 +255,17 @@ def wrap_index(out: Layout, index: Layout, size: int) -> Launch:
     return _checking(steps, lambda index, out: reference.structured.wrap_index(index, size))
 
 
+@functools.cache
+def _any_false(dtype: np.dtype) -> Program:
+    return Program("checked", (dtype,), (call("eq", call("amin", operand(0, dtype).to(np.bool_)), False).to(np.int64),))
+
+
 @kernels.planner
 def checked(out: Layout, x: Layout, valid: Layout, message: str) -> Launch | None:
-    if not (x.size and valid.size and _is_plain(x)):
+    if not (x.size and valid.size and _is_plain(x) and valid.dtype.kind == "b"):
         return None
     source, mask, result = (steps := Steps(x, valid, out)).given
-    mask = _contiguous(steps, mask)
-    _loop(steps, ("require", np.dtype(np.uint8)), (), valid.size, valid.size, mask, result, checks=True)
+    add_check(steps, _any_false(valid.dtype), [mask])
     add_copy(steps, source, result)
     return _checking(steps, lambda x, valid, out: reference.structured.checked(x, valid, message))
 
@@ -291,6 +296,33 @@ def argsort(out: Layout, x: Layout, axis: int, descending: bool) -> Launch | Non
 @numeric
 def unstable_argsort(out: Layout, x: Layout, axis: int, descending: bool) -> Launch | None:
     return argsort(out, x, axis, descending) if x.shape[axis] <= reference.ties.SHORT else None
+
+
+@kernels.planner
+def by_scipy(out: Layout, name: str, *operands: Layout) -> Launch | None:
+    """SciPy's polynomials want more care than their recurrences do."""
+    if name not in POLYNOMIALS:
+        return None
+    *arrays, result = (steps := Steps(*operands, out)).given
+    x, n = (_contiguous(steps, y.broadcast(out.shape)) for y in arrays)
+    _loop(steps, ("polynomial", out.dtype, name), (), out.size, 30 * out.size, x, n, result)
+    return steps.launch()
+
+
+@numeric
+def search(out: Layout, rows: Layout, values: Layout, right: bool) -> Launch:
+    *arrays, result = (steps := Steps(rows, values, out)).given
+    kernel, params = ("search", rows.dtype, "right" if right else "left"), (rows.shape[-1], values.shape[-1])
+    _loop(steps, kernel, params, out.size, 40 * out.size, *[_contiguous(steps, x) for x in arrays], result)
+    return steps.launch()
+
+
+@numeric
+def gcd(out: Layout, x: Layout, y: Layout) -> Launch:
+    *arrays, result = (steps := Steps(x, y, out)).given
+    arrays = [_contiguous(steps, each.broadcast(out.shape)) for each in arrays]
+    _loop(steps, ("gcd", out.dtype), (), out.size, 30 * out.size, *arrays, result)
+    return steps.launch()
 
 
 def _scan(kind: str, out: Layout, x: Layout, axis: int) -> Launch:

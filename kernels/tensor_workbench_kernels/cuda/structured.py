@@ -118,6 +118,23 @@ def gather(x: Array, index: Array, axis: int) -> Array:
     return _pick(x, index, axis)
 
 
+def _trial(found: E.Expr, step: E.Expr, size: E.Expr) -> E.Expr:
+    return E.call("minimum", found + step, size) - 1
+
+
+def _advance(probe: E.Expr, value: E.Expr, place: E.Expr, found: E.Expr, right: bool) -> E.Expr:
+    return E.where((probe <= value if right else probe < value) | E.call("ne", value, value), place + 1, found)
+
+
+@kernels.function
+def search(rows: Array, values: Array, right: bool) -> Array:
+    rows, values, found, size = widened(rows), widened(values), full(values.shape, 0, np.int64), rows.shape[-1]
+    for bit in reversed(range(size.bit_length())):
+        place = apply(_trial, [found, np.int64(1 << bit), np.int64(size)], found.shape)
+        found = apply(_advance, [_pick(rows, place, -1), values, place, found], found.shape, right)
+    return found
+
+
 def _weighted_sum(picked: E.Expr, weights: E.Expr) -> E.Expr:
     wide = np.float32 if is_half(picked.dtype) else picked.dtype
     return E.call("sum", picked.to(wide) * weights.to(wide))

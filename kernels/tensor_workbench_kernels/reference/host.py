@@ -7,11 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Refused
+from .. import cores
+from ..backend import Launch, Refused
+from ..layout import Layout
+from ..memory import allocator
 from .arrays import kernels
 from .scientific import lapack
 
 Array = np.ndarray
+POLYNOMIALS = ("chebyv", "chebyw", "chebyt", "chebyu", "hermite", "hermitenorm", "laguerre", "legendre")
+_PIECE = 1 << 14
 
 
 def _routine(name: str, a: Array, hermitian: bool = False) -> Any:
@@ -117,8 +122,7 @@ def _others(s: Any) -> dict[str, Callable[..., Array]]:
     def gamma_slope(a: Array, u: Array) -> Array:
         return (s.gammaincinv(a * (1 + 1e-6), u) - s.gammaincinv(a * (1 - 1e-6), u)) / (2e-6 * a)
 
-    polynomials = ("chebyt", "chebyu", "hermite", "hermitenorm", "laguerre", "legendre")
-    return {name: _of_degree(getattr(s, f"eval_{name}")) for name in polynomials} | {
+    return {name: _of_degree(getattr(s, f"eval_{name}")) for name in POLYNOMIALS[2:]} | {
         "chebyv": chebyshev(-1),
         "chebyw": chebyshev(1),
         "airy_ai": lambda x: s.airy(x)[0],
@@ -131,13 +135,27 @@ def _others(s: Any) -> dict[str, Callable[..., Array]]:
     }
 
 
-@kernels.function
-def by_scipy(*arrays_and_name: Any) -> Array:
+@kernels.planner
+def by_scipy(out: Layout, name: str, *operands: Layout) -> Launch:
     import scipy.special
 
-    *arrays, name = arrays_and_name
-    function = _others(scipy.special).get(name) or getattr(scipy.special, name)
-    return np.array(function(*np.broadcast_arrays(*[x.astype(np.float64) for x in arrays])), arrays[0].dtype)
+    function, allocate = _others(scipy.special).get(name) or getattr(scipy.special, name), allocator(out)
+    # These are worked out in double precision whatever they are given.
+    is_direct = type(function) is np.ufunc and function.nin == 1
+
+    def fill(*arrays: Array) -> None:
+        if is_direct:
+            function(*arrays)
+        else:
+            arrays[-1][...] = function(*[x.astype(np.float64) for x in arrays[:-1]])
+
+    def into(*arrays: Array) -> None:
+        flat = [x.reshape(-1) for x in np.broadcast_arrays(*arrays[:-1])] + [arrays[-1].reshape(-1)]
+        cores.in_pieces(lambda piece: fill(*[x[piece] for x in flat]), out.size, _PIECE)
+
+    is_one_piece = out.size < 2 * _PIECE and (is_direct or type(function) is np.ufunc)
+    small = function if is_direct else fill
+    return Launch.filling(small if is_one_piece else into, [allocate], "numpy", f"scipy.special: {name}")
 
 
 NAMES = ("lu", "ldl", "geqrf", "permutation", "ldl_solve", "cholesky_failure", "matrix_exp", "by_scipy")

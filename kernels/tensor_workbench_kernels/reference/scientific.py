@@ -12,12 +12,14 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from .. import cores
+from ..backend import Launch
+from ..layout import Ints, Layout
 from ..locks import process_lock
 from .arrays import kernels
 
 Array = np.ndarray
 # LAPACK never uses threads on smaller matrices than these, and they pay only on larger ones.
-_ONE_THREAD = range(32, 1024)
+ONE_THREAD = range(32, 1024)
 _limiting = process_lock()
 
 
@@ -26,7 +28,7 @@ def _libraries() -> Any:
     import threadpoolctl
 
     _scipy()  # It brings a BLAS of its own.
-    return threadpoolctl.ThreadpoolController()
+    return threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 def _scipy() -> Any:
@@ -35,27 +37,25 @@ def _scipy() -> Any:
     return scipy.linalg
 
 
-def _routine(name: str, a: Array, **options: Any) -> Any:
-    """`options` make SciPy's function do as NumPy's does."""
-    if not _is_large(a):
-        return getattr(np.linalg, name)
-    return functools.partial(getattr(_scipy(), name), check_finite=False, **options)
-
-
-def _is_large(a: Array) -> bool:
-    """NumPy computes in double precision and checks more, so one large matrix is better given to SciPy."""
-    return a.ndim == 2 and min(a.shape) >= 64
+def on_one_thread(function: Callable[..., Any], *args: Any) -> Any:
+    """BLAS threads wait by spinning, against each other and against our own pool."""
+    with _limiting:
+        counts = [(library, count) for library in _libraries() if (count := library.get_num_threads()) != 1]
+        try:
+            for library, _ in counts:
+                library.set_num_threads(1)
+            return function(*args)
+        finally:
+            for library, count in counts:
+                library.set_num_threads(count)
 
 
 def lapack(kernel: Callable[..., Array]) -> Callable[..., Array]:
-    """Add a kernel. BLAS threads wait by spinning, against each other and against our own pool."""
-
     @functools.wraps(kernel)
     def run(a: Array, *args: Any) -> Array:
-        if max(a.shape[-2:]) < _ONE_THREAD.start or min(a.shape[-2:]) >= _ONE_THREAD.stop:
+        if max(a.shape[-2:]) < ONE_THREAD.start or min(a.shape[-2:]) >= ONE_THREAD.stop:
             return kernel(a, *args)
-        with _limiting, _libraries().limit(limits=1, user_api="blas"):
-            return kernel(a, *args)
+        return on_one_thread(kernel, a, *args)
 
     return kernels.function(run)
 
@@ -90,10 +90,6 @@ def _substitute(a: Array, b: Array, lower: bool) -> Array:
 def solve(a: Array, b: Array, kind: str) -> Array:
     if kind in ("upper", "lower"):
         return _substitute(a, b, kind == "lower")
-    if _is_large(a) and b.ndim == 2:
-        *_, solution, failed = _scipy().get_lapack_funcs("gesv", (a,))(a, b)
-        if not failed:
-            return solution
     try:
         return np.linalg.solve(a, b)
     except LinAlgError:
@@ -117,11 +113,10 @@ def slogdet(a: Array) -> Array:
 @lapack
 def cholesky(a: Array, upper: bool) -> Array:
     a = a.mT.conj() if upper else a
-    potrf = _scipy().get_lapack_funcs("potrf", (a,))
     with contextlib.suppress(LinAlgError):
-        turned, failed = potrf(a.T) if _is_large(a) else (np.linalg.cholesky(a).mT, 0)
-        if not failed and not np.isnan(turned.diagonal(0, -2, -1)).any():
-            return turned.mT
+        if not np.isnan((low := np.linalg.cholesky(a)).diagonal(0, -2, -1)).any():
+            return low
+    potrf = _scipy().get_lapack_funcs("potrf", (a,))
     orders = np.array([potrf(a[index], lower=True)[1] for index in np.ndindex(a.shape[:-2])]).reshape(a.shape[:-2])
     where = f": its leading minor of order {orders[orders > 0][0]} is not" if orders.any() else ""
     which = _which(orders > 0) if where else "the matrix"
@@ -144,9 +139,7 @@ def _values_above(values: Array, vectors: Array) -> tuple[Array, Array]:
 
 @lapack
 def eigh(a: Array, upper: bool) -> Array:
-    return _factors(
-        np.tril(a.mT.conj() if upper else a), lambda low: _values_above(*_routine("eigh", a, driver="evd")(low))
-    )
+    return _factors(np.tril(a.mT.conj() if upper else a), lambda low: _values_above(*np.linalg.eigh(low)))
 
 
 @lapack
@@ -158,10 +151,10 @@ def eig(a: Array) -> Array:
 def spectrum(a: Array, kind: str) -> Array:
     def factorise(a: Array) -> list[Array]:
         find: dict[str, Any] = {
-            "singular": functools.partial(_routine("svd", a), compute_uv=False),
+            "singular": np.linalg.svdvals,
             "general": np.linalg.eigvals,
         }
-        return [find.get(kind, _routine("eigvalsh", a))(a)[..., None, :]]
+        return [find.get(kind, np.linalg.eigvalsh)(a)[..., None, :]]
 
     return _factors(np.tril(a.mT if kind == "upper" else a) if kind in ("upper", "lower") else a, factorise)[..., 0, :]
 
@@ -169,7 +162,7 @@ def spectrum(a: Array, kind: str) -> Array:
 @lapack
 def svd(a: Array) -> Array:
     def factorise(a: Array) -> tuple[Array, ...]:
-        u, s, vh = _routine("svd", a)(a, full_matrices=False)
+        u, s, vh = np.linalg.svd(a, full_matrices=False)
         return u, s[..., None, :], vh.mT.conj()
 
     return _factors(a, factorise)
@@ -177,38 +170,48 @@ def svd(a: Array) -> Array:
 
 @lapack
 def qr(a: Array) -> Array:
-    q, r = _routine("qr", a, mode="economic")(a)
+    q, r = np.linalg.qr(a)
     return np.concatenate([q, r.mT], -2)
 
 
-def _transform(name: str, x: Array, axes: tuple[int, ...], size: int, scale: float) -> Array:
+def _transform(name: str, out: Layout, x: Layout, axes: Ints, size: int, scale: float) -> Launch:
     """SciPy's function of this name. `size` is the signal's along the last of the axes."""
     import scipy.fft
 
-    sizes = [*(x.shape[axis] for axis in axes[:-1]), size]
     if not x.size:
-        return np.zeros((), x.dtype)
-    divides, workers = scale == 1 / math.prod(sizes), cores.wanted if x.size >= 1 << 20 else 1
-    norm = "forward" if divides != name.startswith("i") else "backward"
-    out = getattr(scipy.fft, name)(x, sizes, axes, norm, workers=workers)
-    if not divides and scale != 1:
-        out *= scale
-    return out
+        return kernels.calling(lambda x: np.zeros((), x.dtype), out)
+    sizes = [*(x.shape[axis] for axis in axes[:-1]), size]
+    divides = scale == 1 / math.prod(sizes)
+    norm, factor = (
+        "forward" if divides != name.startswith("i") else "backward",
+        None if divides or scale == 1 else scale,
+    )
+    # SciPy is slow to read sizes, and only those of a real result are not the operand's.
+    lengths = sizes if x.dtype.kind == "c" and out.dtype.kind != "c" and size != 2 * x.shape[axes[-1]] - 2 else None
+    function = getattr(scipy.fft, name + "n" * (len(axes) > 1))
+    how = (lengths, axes, norm) if len(axes) > 1 else (lengths and size, axes[0], norm)
+    is_large = x.size >= 1 << 15
+
+    def transform(x: Array) -> Array:
+        result = function(x, *how, workers=cores.wanted) if is_large else function(x, *how)
+        return result if factor is None else np.multiply(result, factor, result)
+
+    return kernels.calling(transform, out)
 
 
-@kernels.function
-def fft(x: Array, axes: tuple[int, ...], inverse: bool, scale: float) -> Array:
-    return _transform("ifftn" if inverse else "fftn", x, axes, x.shape[axes[-1]], scale)
+@kernels.planner
+def fft(out: Layout, x: Layout, axes: Ints, inverse: bool, scale: float) -> Launch:
+    return _transform("ifft" if inverse else "fft", out, x, axes, x.shape[axes[-1]], scale)
 
 
-@kernels.function
-def rfft(x: Array, axes: tuple[int, ...], inverse: bool, scale: float) -> Array:
-    return _transform("ihfftn" if inverse else "rfftn", x, axes, x.shape[axes[-1]], scale)
+@kernels.planner
+def rfft(out: Layout, x: Layout, axes: Ints, inverse: bool, scale: float) -> Launch:
+    return _transform("ihfft" if inverse else "rfft", out, x, axes, x.shape[axes[-1]], scale)
 
 
-@kernels.function
-def irfft(x: Array, axes: tuple[int, ...], size: int, inverse: bool, scale: float) -> Array:
-    return _transform("irfftn" if inverse else "hfftn", x, axes, size, scale)
+@kernels.planner
+def irfft(out: Layout, x: Layout, axes: Ints, size: int, inverse: bool, scale: float) -> Launch:
+    return _transform("irfft" if inverse else "hfft", out, x, axes, size, scale)
 
 
 @kernels.function

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import memory
+from .. import cores, memory
 from ..backend import SCANS, Launch, Refused, source_of
 from ..layout import Ints, Layout, is_contiguous, is_half, with_size
 from ..rewrite import identity
@@ -19,6 +19,7 @@ from ..windows import Windows, count_windows
 from .arrays import kernels, this
 
 Array = np.ndarray
+_PIECE = 1 << 15  # Elements that a thread sorts at a time.
 _COMBINE = {"sum": np.add, "prod": np.multiply, "amax": np.maximum, "amin": np.minimum}
 
 
@@ -154,6 +155,17 @@ def mix(x: Array, weights: Array, index: Array) -> Array:
     return sum(terms[1:], terms[0])
 
 
+@_arithmetic
+def search(rows: Array, values: Array, right: bool) -> Array:
+    size, found = rows.shape[-1], np.zeros(values.shape, np.int64)
+    starts, flat = _starts(rows.shape, -1)[0] - 1, rows.ravel()
+    for bit in reversed(range(size.bit_length())):
+        trial = np.minimum(found + (1 << bit), size)
+        probe = flat.take(starts + trial)
+        found = np.where((probe <= values if right else probe < values) | (values != values), trial, found)
+    return found
+
+
 kernels.function(lambda x, y: np.asarray(np.gcd(x, y)), "gcd")
 
 
@@ -181,6 +193,14 @@ def _ranks(x: Array, room: int) -> Array | None:
 def argsort(x: Array, axis: int, descending: bool) -> Array:
     """The stable order in either direction, with NaN as the largest value."""
     room = x.shape[axis].bit_length()
+    if x.size >= 4 * _PIECE and x.ndim > -axis and len(x) > 1:
+        out = memory.empty(x.shape, np.int64)
+
+        def sort(piece: slice) -> None:
+            out[piece] = argsort(x[piece], axis, descending)
+
+        cores.in_pieces(sort, len(x), max(_PIECE * len(x) // x.size, 1))
+        return out
     if x.size > 2048 and x.shape[axis] > 16 and (keys := _ranks(x, room)) is not None:
         # With its position in its low bits each key is unique, so NumPy's vectorised sort is stable too.
         keys *= -1 << room if descending else 1 << room

@@ -10,11 +10,16 @@ from .._base import dtypes
 from .._base.errors import ArgumentError, DTypeError, ShapeError
 from .._core.layout import axes_of, broadcast, each_axis
 from .._core.tensor import Axes, Axis, DType, Operand, Tensor
+from .._dispatch.keys import WRAPPERS
 from .promotion import cast, floating_only, promote, require, rounded_once
 from .reductions import count
 from .registry import declare, function, operator
 
 in_linalg = declare(function=False, method=False, namespace="linalg")
+
+
+def may_be_differentiated(x: Tensor) -> bool:
+    return x.requires_grad or bool(x._keys & WRAPPERS)
 
 
 def _in_dtype(x: Tensor, dtype: DType | None) -> Tensor:
@@ -71,8 +76,9 @@ def matrix_norm(
         )
     require(x.dtype, dtypes.FLOATING, dtypes.COMPLEX, "convert it with .float()")
     if ord in ("nuc", 2, -2):
-        matrices = x.movedim(axes, (-2, -1))
-        sizes = P.unpack_svd(P.svd(cast(matrices, dtypes.for_computing(x.dtype))), matrices)[1].movedim((-2, -1), axes)
+        a = cast(x.movedim(axes, (-2, -1)), dtypes.for_computing(x.dtype))
+        sizes = P.unpack_svd(P.svd(a), a)[1] if may_be_differentiated(a) else P.spectrum(a, "singular").unsqueeze(-2)
+        sizes = sizes.movedim((-2, -1), axes)
     else:
         sizes = x.abs().sum(axes[math.isinf(ord)], True)
     if ord == "nuc" or (ord > 0 and not count(sizes, axes)):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from typing import Any
 
@@ -13,8 +12,7 @@ from .._core.tensor import Axis, Operand, Tensor
 from .complex_numbers import view_as_real
 from .creation import arange
 from .joining import cat
-from .pointwise.comparison import where
-from .promotion import cast, tensor_pair
+from .promotion import cast, require, tensor_pair
 from .reductions import ValuesIndices
 from .registry import function, operator
 
@@ -23,11 +21,6 @@ from .registry import function, operator
 def argwhere(input: Tensor) -> Tensor:
     """A row of indices for each nonzero element."""
     return P.nonzero(input)
-
-
-def _bits(size: int) -> int:
-    """`bit_length`, by comparisons, which an unknown size can make."""
-    return next(count for count in itertools.count() if size < 1 << count)
 
 
 @function
@@ -52,13 +45,8 @@ def searchsorted(
             raise ShapeError(f"a sorter of shape {list(sorter.shape)} does not fit shape {list(rows.shape)}")
         rows = rows.gather(-1, sorter)
     values = values.reshape(values.numel()) if rows.ndim == 1 else values
-    size, after = rows.shape[-1], right or side == "right"
-    found = values.new_zeros(values.shape, dtype=dtypes.int64)
-    for bit in reversed(range(_bits(size))):
-        trial = (found + (1 << bit)).clamp(max=size)
-        probe = P.gather(rows, trial - 1, -1)
-        passed = (probe <= values if after else probe < values) | values.isnan()
-        found = where(passed, trial, found)
+    require(rows.dtype, dtypes.BOOLEAN, dtypes.FLOATING, "complex numbers have no order")
+    found = P.search(rows, values.detach(), bool(right or side == "right"))
     return cast(found.view(shape), dtypes.int32 if out_int32 else dtypes.int64)
 
 

@@ -11,7 +11,7 @@ from .._core.primitive import Spec
 from .._core.tensor import Tensor
 from . import batching
 from .index import gather
-from .linear import declare, primitive_of
+from .linear import at_any_size, declare, primitive_of
 from .matrix import identity_like, solve
 from .views import cat
 
@@ -25,25 +25,25 @@ def unpack_row(packed: Tensor) -> tuple[Tensor, Tensor]:
     return packed[..., :-1, :], packed[..., -1, : min(packed.shape[-2] - 1, packed.shape[-1])]
 
 
-@declare(batching.trailing)
+@declare(batching.trailing, work=at_any_size)
 def lu(a: Tensor) -> Spec:
     """L and U in one matrix, above a row of pivots that count from 1."""
     return _with_row(a)
 
 
-@declare(batching.trailing)
+@declare(batching.trailing, work=at_any_size)
 def ldl(a: Tensor, hermitian: bool) -> Spec:
     """L and D in one matrix, above a row of pivots. It has no derivative."""
     return _with_row(a)
 
 
-@declare(batching.trailing)
+@declare(batching.trailing, work=at_any_size)
 def geqrf(a: Tensor) -> Spec:
     """R and the reflectors in one matrix, above a row of their scales. It has no derivative."""
     return _with_row(a)
 
 
-@declare(batching.trailing, can_fail=True)
+@declare(batching.trailing, can_fail=True, work=at_any_size)
 def permutation(pivots: Tensor, size: int) -> Spec:
     """The order in which swapping each row with its pivot leaves `size` rows."""
     return (*pivots._data.shape[:-1], size), dtypes.int64
@@ -55,7 +55,7 @@ def ldl_solve(factors: Tensor, pivots: Tensor, b: Tensor, hermitian: bool) -> Sp
     return b._data.shape, b.dtype
 
 
-@declare(batching.trailing)
+@declare(batching.trailing, work=at_any_size)
 def cholesky_failure(a: Tensor, upper: bool) -> Spec:
     """The order of the first leading minor that is not positive-definite, or 0."""
     return a._data.shape[:-2], dtypes.int32

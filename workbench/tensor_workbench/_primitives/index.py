@@ -161,6 +161,24 @@ def argpartition(x: Tensor, axis: int, rank: int) -> Spec:
     return x._data.shape, dtypes.int64
 
 
+@declare(work=lambda out, *_: 8 * out.size, exact=True)
+def search(rows: Tensor, values: Tensor, right: bool) -> Spec:
+    """How many of its sorted row are below each value, or with `right` not above it. NaN is above them all."""
+    if rows._data.shape[:-1] != values._data.shape[:-1] or rows.dtype is not values.dtype:
+        raise ShapeError(f"shapes {list(rows.shape)} and {list(values.shape)} must match except on the last dim")
+    return values._data.shape, dtypes.int64
+
+
+def batched_search(batch: Ints, batched: tuple[bool, ...], rows: Tensor, values: Tensor, right: bool) -> Tensor:
+    """The examples that share one row are more values for it."""
+    if rows.ndim == 1:
+        return search(rows, values.flatten(), right).view(values.shape)
+    return batching.expanding(search)(batch, batched, rows, values, right)
+
+
+primitive_of(search).batch = batched_search
+
+
 @effect
 def nonzero(x: Tensor) -> Spec:
     raise UnsupportedError("the result's shape depends on the data, which this tensor does not have")

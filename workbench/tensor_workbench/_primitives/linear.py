@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -26,6 +27,11 @@ def declare(batch: Callable[[Call], Any] | None = None, **traits: Any) -> Callab
         return primitive.call
 
     return decorate
+
+
+def at_any_size(*signature: Any) -> int:
+    """The `work` of a primitive whose reference is slow to call and waits for SciPy, as a kernel does to compile."""
+    return sys.maxsize
 
 
 def effect(infer: Call) -> Call:

@@ -13,7 +13,7 @@ from .._core.primitive import Spec
 from .._core.tensor import Tensor
 from . import batching
 from .factory import iota
-from .linear import Call, declare, primitive_of
+from .linear import Call, at_any_size, declare, primitive_of
 from .pointwise import where
 from .views import cat
 
@@ -42,7 +42,7 @@ def _rules(call: Call, vjp: Call, jvp: Call) -> None:
     primitive_of(call).jvp = lambda tangents, out, a, *_: jvp(tangents[0], a, out)
 
 
-@declare(batching.broadcasting, can_fail=True)
+@declare(batching.broadcasting, can_fail=True, work=at_any_size)
 def solve(a: Tensor, b: Tensor, kind: str) -> Spec:
     """`a` is "upper", "lower", "general" or "invertible". Only the last is an error when it is singular."""
     return (*broadcast(a._data.shape[:-2], b._data.shape[:-2]), *b._data.shape[-2:]), a.dtype
@@ -97,7 +97,7 @@ primitive_of(slogdet).jvp = lambda tangents, out, a: (
 )
 
 
-@declare(batching.trailing, can_fail=True)
+@declare(batching.trailing, can_fail=True, work=at_any_size)
 def cholesky(a: Tensor, upper: bool) -> Spec:
     """The lower factor, whichever triangle of `a` is read."""
     return a._data.shape, a.dtype
@@ -115,7 +115,7 @@ def _cholesky_vjp(g: Tensor, a: Tensor, low: Tensor) -> Tensor:
 _rules(cholesky, _cholesky_vjp, lambda t, a, low: low @ _half_lower(solve(low, solve(low, t, "lower").mH, "lower").mH))
 
 
-@declare(batching.trailing, can_fail=True)
+@declare(batching.trailing, can_fail=True, work=at_any_size)
 def eigh(a: Tensor, upper: bool) -> Spec:
     """A row of eigenvalues above the eigenvectors."""
     return (*a._data.shape[:-2], a._data.shape[-1] + 1, a._data.shape[-1]), a.dtype
@@ -127,7 +127,7 @@ def eig(a: Tensor) -> Spec:
     return primitive_of(eigh).infer(a, False)[0], a.dtype.to_complex()
 
 
-@declare(batching.trailing, can_fail=True)
+@declare(batching.trailing, can_fail=True, work=at_any_size)
 def spectrum(a: Tensor, kind: str) -> Spec:
     """The "singular" values alone, or the eigenvalues of a "general" matrix or of its "upper" or "lower" triangle.
 
@@ -175,7 +175,7 @@ _rules(eigh, _eigh_vjp, _eigh_jvp)
 _rules(eig, _eig_vjp, _eig_jvp)
 
 
-@declare(batching.trailing, can_fail=True)
+@declare(batching.trailing, can_fail=True, work=at_any_size)
 def svd(a: Tensor) -> Spec:
     """The thin U, a row of singular values, and V."""
     *batch, m, n = a._data.shape
@@ -207,7 +207,7 @@ def _svd_jvp(t: Tensor, a: Tensor, out: Tensor) -> Tensor:
 _rules(svd, _svd_vjp, _svd_jvp)
 
 
-@declare(batching.trailing)
+@declare(batching.trailing, work=at_any_size)
 def qr(a: Tensor) -> Spec:
     """The thin Q above the transpose of R."""
     *batch, m, n = a._data.shape

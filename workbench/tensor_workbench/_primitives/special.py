@@ -127,6 +127,6 @@ linear(imag, x=lambda g: complex(0.0, g))
 primitive_of(complex).jvp = lambda tangents, out, x, y: complex(*[0.0 if t is None else t for t in tangents])
 
 
-@declare(batching.broadcasting)
+@declare(batching.broadcasting, exact=True)
 def gcd(x: Tensor, y: Tensor) -> Spec:
     return broadcast(x._data.shape, y._data.shape), x.dtype

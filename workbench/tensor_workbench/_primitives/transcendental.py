@@ -12,11 +12,11 @@ from .._core.layout import broadcast
 from .._core.primitive import Partial, Spec
 from .._core.tensor import Tensor
 from . import batching
-from .linear import declare, primitive_of
+from .linear import at_any_size, declare, primitive_of
 from .pointwise import where
 
 
-@declare(batching.broadcasting)
+@declare(batching.broadcasting, work=at_any_size)
 def by_scipy(name: str, *operands: Tensor) -> Spec:
     """The operands are all float32 or all float64, and broadcast."""
     return broadcast(*[x._data.shape for x in operands]), operands[0].dtype

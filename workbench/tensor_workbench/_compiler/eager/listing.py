@@ -15,6 +15,7 @@ from ..._core.tensor import Tensor, make
 from ..._dispatch import keys as K
 from ..._ops import random
 from ..._primitives.formula import FACTORY, Formula
+from ..._primitives.linear import primitive_of
 from ..._primitives.views import View
 from ..cache.signatures import Form, Unplannable
 from ..source import Source, indented
@@ -32,6 +33,7 @@ class Listing:
         self.captured: dict[int, tuple[Slot, Any]] = {}  # Real arrays that the operator brought along.
         self.written: set[str] = set()
         self.can_fail = False
+        self._known: dict[Any, int] = {}  # The first line that does each costly piece of work.
 
     def input(self, form: Form, array: str) -> Slot:
         self.inputs[name := f"a{len(self.inputs)}"] = array
@@ -53,6 +55,12 @@ class Listing:
             device = K.CUDA if all(x.is_cuda or not x.ndim for x in args if isinstance(x, Tensor)) else keys
         if device not in (K.CPU, K.CUDA) or len(self.lines) > _LONGEST:
             raise Unplannable("the tensors are on two devices or none, or the operator is very long")
+        if isinstance(op, Structured) and not (op.is_exact or self.written) and op.call is not P.transfer:
+            key = op, *[(x.root.name, x.start, x.shape, x.strides) if type(x) is Slot else x for x in slots]
+            if (earlier := self._known.setdefault(key, len(self.lines))) < len(self.lines):  # As two partials may ask.
+                [x] = self.lines[earlier].results
+                if op.order(*self.lines[earlier].signature) is None:
+                    op, slots, args = primitive_of(P.compact), (x,), (make(x, dtypes.BY_NUMPY[x.dtype], device),)
         if isinstance(op, View) and not getattr(op, "copies", False):
             layout = op.relayout(
                 make(MetaArray(slots[0].shape, slots[0].dtype, slots[0].strides), args[0].dtype, K.META), *args[1:]

@@ -12,8 +12,8 @@ from ..._core.tensor import Tensor
 from ..checks import check
 from ..norms import in_linalg
 from ..promotion import as_index
-from .operands import holds_vectors, matrices, square
-from .solving import solve_triangular
+from .operands import matrices, square
+from .solving import solution, solve_triangular
 
 
 class PLU(NamedTuple):
@@ -117,11 +117,8 @@ def lu_solve(LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoin
 @in_linalg
 def solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False) -> SolutionInfo:
     """`solve`, with the place of the first zero pivot in place of an error."""
-    factors, pivots, info = lu_factor_ex(square(A), check_errors=check_errors)
-    if holds_vectors(A, B):
-        axis = -1 if left else -2
-        return SolutionInfo(lu_solve(factors, pivots, B.unsqueeze(axis), left=left).squeeze(axis), info)
-    return SolutionInfo(lu_solve(factors, pivots, B, left=left), info)
+    info = lu_factor_ex(square(A).detach(), check_errors=check_errors).info
+    return SolutionInfo(solution(A, B, "general", left), info)
 
 
 @in_linalg

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from ... import _primitives as P
 from ..._base.errors import ArgumentError, ShapeError
-from ..._core.layout import broadcast
 from ..._core.tensor import Tensor
 from ..creation import eye
 from ..joining import cat
@@ -44,12 +43,11 @@ def reflected(reflectors: Tensor, tau: Tensor, x: Tensor, adjoint: bool = False)
     count, rows = tau.shape[-1] if tau.ndim else -1, matrices(reflectors).shape[-2]
     if not 0 <= count <= min(reflectors.shape[-2:]) or tau.shape[:-1] != reflectors.shape[:-2] or x.size(-2) != rows:
         raise ShapeError("tau needs one scale for each reflector, and the operand as many rows as a reflector has")
-    vectors = P.triangles(reflectors)[0]
-    x = x.expand(broadcast(x.shape, (*tau.shape[:-1], 1, 1))).clone()
-    for i in range(count) if adjoint else reversed(range(count)):
-        v, scale = vectors[..., i : i + 1], tau[..., i, None, None]
-        x = x - (scale.conj() if adjoint else scale) * v @ (v.mH @ x)
-    return x
+    # Each reflection takes a multiple of its vector from `x`, and those multiples solve one triangular system.
+    vectors, scales = P.triangles(reflectors[..., :count])[0], (tau.conj_physical() if adjoint else tau).unsqueeze(-1)
+    overlaps = scales * (vectors.mH @ vectors)
+    system = (overlaps.tril(-1) if adjoint else overlaps.triu(1)) + P.identity_like(overlaps)
+    return x - vectors @ P.solve(system, scales * (vectors.mH @ x), "lower" if adjoint else "upper")
 
 
 @in_linalg

@@ -25,13 +25,17 @@ def _solved(a: Tensor, b: Tensor, kind: str, left: bool) -> Tensor:
     return P.solve(a, b, kind) if left else P.solve(a.mT, b.mT, kind).mT
 
 
+def solution(a: Tensor, b: Tensor, kind: str, left: bool) -> Tensor:
+    if holds_vectors(a, b):
+        axis = -1 if left else -2
+        return _solved(a, b.unsqueeze(axis), kind, left).squeeze(axis)
+    return _solved(a, b, kind, left)
+
+
 @in_linalg
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     """The X for which `A @ X = B`, or `X @ A = B`. A singular matrix raises LinAlgError."""
-    if holds_vectors(square(A), B):
-        axis = -1 if left else -2
-        return _solved(A, B.unsqueeze(axis), "invertible", left).squeeze(axis)
-    return _solved(A, B, "invertible", left)
+    return solution(square(A), B, "invertible", left)
 
 
 @in_linalg

@@ -8,8 +8,7 @@ from ... import _primitives as P
 from ..._base import dtypes
 from ..._base.errors import ArgumentError
 from ..._core.tensor import Operand, Tensor
-from ..._dispatch.keys import WRAPPERS
-from ..norms import in_linalg
+from ..norms import in_linalg, may_be_differentiated
 from .operands import holds_vectors, matrices, square
 from .orthogonal import completed
 
@@ -32,10 +31,6 @@ class LeastSquares(NamedTuple):
     singular_values: Tensor
 
 
-def _may_be_differentiated(A: Tensor) -> bool:
-    return A.requires_grad or bool(A._keys & WRAPPERS)
-
-
 @in_linalg
 def svd(A: Tensor, full_matrices: bool = True) -> SVD:
     """`A = U @ diag(S) @ Vh`, with S descending. U and Vh are square if `full_matrices`."""
@@ -47,7 +42,7 @@ def svd(A: Tensor, full_matrices: bool = True) -> SVD:
 @in_linalg
 def svdvals(A: Tensor) -> Tensor:
     """The singular values, largest first."""
-    return svd(A, False).S if _may_be_differentiated(A) else P.spectrum(matrices(A), "singular")
+    return svd(A, False).S if may_be_differentiated(A) else P.spectrum(matrices(A), "singular")
 
 
 @in_linalg
@@ -62,7 +57,7 @@ def eigh(A: Tensor, UPLO: str = "L") -> Eigen:
 @in_linalg
 def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
     """The ascending eigenvalues of a Hermitian matrix."""
-    if _may_be_differentiated(A) or UPLO not in ("L", "U"):
+    if may_be_differentiated(A) or UPLO not in ("L", "U"):
         return eigh(A, UPLO).eigenvalues
     return P.spectrum(square(A), "upper" if UPLO == "U" else "lower")
 
@@ -77,7 +72,7 @@ def eig(A: Tensor) -> Eigen:
 @in_linalg
 def eigvals(A: Tensor) -> Tensor:
     """The eigenvalues of a square matrix, as complex numbers."""
-    return eig(A).eigenvalues if _may_be_differentiated(A) else P.spectrum(square(A), "general")
+    return eig(A).eigenvalues if may_be_differentiated(A) else P.spectrum(square(A), "general")
 
 
 def _significant(a: Tensor, sizes: Tensor, atol: Any, rtol: Any) -> Tensor:
@@ -131,7 +126,13 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | Non
     if driver not in (None, "gels", "gelsy", "gelsd", "gelss"):
         raise ArgumentError(f"driver must be None, 'gels', 'gelsy', 'gelsd' or 'gelss', not {driver!r}")
     columns = B.unsqueeze(-1) if holds_vectors(A, B) else B
-    x, sizes = pinv(A, rcond) @ columns, svdvals(A)
+    if may_be_differentiated(A) or not matrices(A).numel():
+        x, sizes = pinv(A, rcond) @ columns, svdvals(A)
+    else:
+        left, sizes, right = svd(A, False)
+        x = right.mH @ (
+            P.where(_significant(A, sizes, None, rcond), 1 / sizes, 0.0).unsqueeze(-1) * (left.mH @ columns)
+        )
     residuals = (A @ x - columns).abs().square().sum(-2)
     return LeastSquares(
         x if columns is B else x.squeeze(-1), residuals, _significant(A, sizes, None, rcond).sum(-1), sizes
