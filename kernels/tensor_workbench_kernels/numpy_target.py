@@ -74,7 +74,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("hypot", "copysign", "nextafter", "where")},
     **{name: getattr(np, name) for name in ("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not")},
     **{name: _special(name) for name in _SPECIAL},
-    "lgamma": lambda x: _special("gammaln")(np.where(np.isinf(x), np.abs(x), x)),  # SciPy keeps the sign of -inf.
+    "lgamma": lambda x: _special("gammaln")(np.maximum(x, np.finfo(x.dtype).min)),  # SciPy gives -inf for -inf.
     "neg": np.negative,
     "round": np.rint,
     "sub": np.subtract,

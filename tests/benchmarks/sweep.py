@@ -1,7 +1,7 @@
 """Time every row of the operator table, and the layers' functions, beside PyTorch.
 
 Each is timed forward and with its backward pass, small and large, contiguous and not, at shapes drawn from a seed. A
-ratio is PyTorch's time over ours. `--sizes tenfold` runs at ten times the large size, and adds our peak memory.
+ratio is PyTorch's time over ours. `--sizes tenfold` runs at ten times the large size, and compares peak memory.
 """
 
 import argparse
@@ -142,13 +142,20 @@ class Library:
         return times
 
     def peak(self, number, scale, variant):
-        """The most that a call holds at once, over the bytes of its operands and results."""
+        """The most bytes that a call holds at once, with those of its operands."""
         function, operands = self.call(self.row(number, scale), *variant)
-        importlib.import_module("tensor_workbench_kernels.memory").release()
-        tracemalloc.start()
-        results, peak = tensors_in(function()), tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return peak / sum(x.numel() * x.element_size() for x in operands + results)
+        if self.t.__name__ == "torch":
+            with self.t.autograd.profiler.profile(profile_memory=True) as profile:
+                function()
+            changes = [x for x in profile.kineto_results.events() if x.name() == "[memory]"]
+            peak = max(np.cumsum([0, *(x.nbytes() for x in sorted(changes, key=lambda x: x.start_ns()))]))
+        else:
+            importlib.import_module("tensor_workbench_kernels.memory").release()
+            tracemalloc.start()
+            function()
+            peak = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
+        return int(peak) + sum(x.numel() * x.element_size() for x in operands)
 
 
 def serve(connection, *how):
@@ -200,7 +207,8 @@ def measure(options):
                 if peer and not own:
                     print(f"We raise an error on {name}")
                 elif peer:
-                    peak = ours("peak", [(number, scale, variant)])[0] if size == "tenfold" else None
+                    peaks = [ask("peak", [(number, scale, variant)])[0] for ask in (ours, theirs) if size == "tenfold"]
+                    peak = peaks[0] / peaks[1] if peaks else None
                     yield {"work": name, "size": size, "ours": own, "ratio": peer / own, "peak": peak}
 
 
@@ -218,7 +226,7 @@ def report(rows, worst):
             print(f"\n| Worst of the {size} | Ours, µs | Ratio |\n|---|--:|--:|")
             print(*(f"| {row['work']} | {row['ours'] * 1e6:.0f} | {row['ratio']:.2f}× |" for row in chosen), sep="\n")
     if chosen := sorted((row for row in rows if row["peak"]), key=lambda row: -row["peak"])[:worst]:
-        print("\n| Greediest | Peak memory over operands and results |\n|---|--:|")
+        print("\n| Greediest | Peak memory over PyTorch's |\n|---|--:|")
         print(*(f"| {row['work']} | {row['peak']:.1f}× |" for row in chosen), sep="\n")
 
 

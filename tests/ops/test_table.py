@@ -260,6 +260,7 @@ def test_every_operator_has_a_row():
         name
         for name, op in operators.items()
         if op.is_composite
+        and op.public
         and "::" not in name
         and (module := op.call.__wrapped__.__module__).startswith("tensor_workbench._ops.")
         and module.split(".")[2] not in elsewhere

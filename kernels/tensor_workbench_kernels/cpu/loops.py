@@ -144,41 +144,6 @@ def scatter(dtype: Any, mode: str) -> Kernel:
     return kernel
 
 
-def mix(dtype: Any) -> Kernel:
-    """out[o, r, j] = the sum over t of weights[o, t, j] * x[o, r, index[o, t, j]]. A unit is one o and a span of j."""
-
-    def kernel(p, data, lo, hi):  # type: ignore[no-untyped-def]
-        rows, size, terms, count, span = p[0], p[1], p[2], p[3], p[4]
-        x, weights, index, out = (
-            pointer(data[0], dtype),
-            pointer(data[1], dtype),
-            pointer(data[2], np.int64),
-            pointer(data[3], dtype),
-        )
-        spans = (count + span - 1) // span
-        for unit in range(lo, hi):
-            o, first = unit // spans, unit % spans * span
-            for top in range(0, rows, 4):  # Four rows share each index. The last repeats to fill.
-                a, b, c, d = top, min(top + 1, rows - 1), min(top + 2, rows - 1), min(top + 3, rows - 1)
-                for j in range(first, min(first + span, count)):
-                    u = v = w = z = dtype(0)
-                    for t in range(terms):
-                        at = (o * terms + t) * count + j
-                        if not _outside(index[at], size):
-                            start, weight = o * rows * size + index[at], weights[at]
-                            u, v = u + weight * x[start + a * size], v + weight * x[start + b * size]
-                            w, z = w + weight * x[start + c * size], z + weight * x[start + d * size]
-                    start = o * rows * count + j
-                    out[start + a * count], out[start + b * count], out[start + c * count], out[start + d * count] = (
-                        u,
-                        v,
-                        w,
-                        z,
-                    )
-
-    return kernel
-
-
 def pad(dtype: Any, mode: str) -> Kernel:
     """For each of three axes `p` holds x's size, out's, and the margin before. Then the filler. A unit is a row."""
 
@@ -213,11 +178,13 @@ def pad(dtype: Any, mode: str) -> Kernel:
     return kernel
 
 
-def wrap_index(dtype: Any) -> Kernel:
+def wrap_index(dtype: Any, when: str = "negative") -> Kernel:
+    wraps = when == "negative"
+
     def kernel(p, data, lo, hi):  # type: ignore[no-untyped-def]
         size, index, out, bad = p[0], pointer(data[0], dtype), pointer(data[2], np.int64), False
         for i in range(lo, hi):
-            out[i] = place = index[i] + size * (index[i] < 0)
+            out[i] = place = index[i] + size * (wraps and index[i] < 0)
             bad |= _outside(place, size)
         if bad:
             _fail(data[1])

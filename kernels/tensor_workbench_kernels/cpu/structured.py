@@ -28,7 +28,7 @@ from .launch import add_check, add_copy, kernels, laid, supports, this
 from .steps import FLAG, Part, Steps
 
 FLOAT32 = np.dtype(np.float32)
-_SHORT_SORT = 32
+_SHORT_SORT, _SPAN = 32, 512
 FUSING: dict[str, Callable[..., Launch]] = {"matmul": lambda out, a, b, epilogue: prepare_matmul(a, b, epilogue)}
 
 
@@ -79,9 +79,9 @@ def total(dtype: np.dtype, reduction: str = "sum") -> Program:
 
 
 def _numba_kernel(name: str, dtype: np.dtype, options: tuple[str, ...], digest: str, symbol: str) -> str:
-    from . import loops, loops_numbers  # Numba loads only when the disk cache lacks a kernel.
+    from . import loops, loops_mixing, loops_numbers  # Numba loads only when the disk cache lacks a kernel.
 
-    return loops.build(getattr(loops, name, None) or getattr(loops_numbers, name), dtype, options, symbol)
+    return loops.build((vars(loops) | vars(loops_mixing) | vars(loops_numbers))[name], dtype, options, symbol)
 
 
 @functools.cache
@@ -222,28 +222,86 @@ def gather(out: Layout, x: Layout, index: Layout, axis: int) -> Launch | None:
     return _checking(steps, lambda x, index, out: check_indices(index, size))
 
 
-@numeric
-def scatter(out: Layout, x: Layout, index: Layout, source: Layout, axis: int, mode: str) -> Launch:
-    if source.dtype != x.dtype:
-        raise TypeError(f"cannot scatter {source.dtype} into {x.dtype}")
-    steps, size = Steps(x, index, source, out), x.shape[axis]
-    start, places, values, result = steps.given
-    add_copy(steps, start, result)
-    axis, (result, places, values) = _in_order_of(result, axis, places, values)
+def _add_scatter(steps: Steps, result: Part, places: Part, values: Part, axis: int, mode: str) -> None:
+    size, (axis, (result, places, values)) = result.shape[axis], _in_order_of(result, axis, places, values)
     shape = with_size(result.shape, axis, max(places.shape[axis], values.shape[axis]))
     (places, index_steps), (values, source_steps) = (_three_axes(steps, y, shape, axis) for y in (places, values))
     outer, count, inner = _around(shape, axis)
     span = inner if outer >= 8 else 256
     params, units = (count, inner, size, span, *index_steps, *source_steps), outer * -(-inner // span)
-    _loop(steps, ("scatter", x.dtype, mode), params, units, 4 * math.prod(shape), places, values, result, checks=True)
+    kernel = ("scatter", result.dtype, mode)
+    _loop(steps, kernel, params, units, 4 * math.prod(shape), places, values, result, checks=True)
+
+
+@numeric
+def scatter(out: Layout, x: Layout, index: Layout, source: Layout, axis: int, mode: str) -> Launch:
+    if source.dtype != x.dtype:
+        raise TypeError(f"cannot scatter {source.dtype} into {x.dtype}")
+    start, places, values, result = (steps := Steps(x, index, source, out)).given
+    add_copy(steps, start, result)
+    _add_scatter(steps, result, places, values, axis, mode)
+    size = x.shape[axis]
     return _checking(steps, lambda x, index, *_: check_indices(index, size))
+
+
+def scatters_in_place(x: Layout, index: Layout, source: Layout) -> bool:
+    return x.dtype == source.dtype and x.dtype.char in "fdbBhHiIlLqQ" and all(y.size for y in (x, index, source))
+
+
+def scatter_in_place(x: Layout, index: Layout, source: Layout, axis: int, mode: str) -> Launch:
+    """Its `into` takes the three arrays, the first contiguous. A bad index raises before anything changes."""
+    result, places, values = (steps := Steps(x, index, source)).given
+    checked = steps.temporary(Layout.dense(index.shape, index.dtype))
+    kernel = ("wrap_index", index.dtype, "never")
+    _loop(steps, kernel, (x.shape[axis],), index.size, 2 * index.size, _contiguous(steps, places), checked, checks=True)
+    _add_scatter(steps, result, checked, values, axis, mode)
+    return steps.launch()
+
+
+def _by_matrix(steps: Steps, x: Part) -> tuple[Part, int]:
+    """Contiguous matrices, and the elements from each to the next, which are none if all are the same one."""
+    if any(x.spread(x.shape)[:-2]):
+        return _contiguous(steps, x), math.prod(x.shape[-2:])
+    return _contiguous(steps, x.view(x.shape[-2:], x.strides[-2:])), 0
+
+
+def _mixing(name: str, out: Layout, x: Layout, weights: Layout, index: Layout, size: int) -> Launch:
+    """The result's columns are packed, like those of `x`, or else both have packed rows."""
+    source, weights, places, result = (steps := Steps(x, weights, index, out)).given
+    (weights, by_weights), (places, by_places) = _by_matrix(steps, weights), _by_matrix(steps, places)
+    outer, rows, count = math.prod(x.shape[:-2]), x.shape[-2], index.shape[-1]
+    if by_columns := not is_contiguous(out):
+        source = source.arranged(*range(x.ndim - 2), -1, -2)
+    spans = -(-count // _SPAN) if name == "mix" else -(-rows // (_SPAN if by_columns else 1))
+    params, kernel = (rows, size, *index.shape[-2:], _SPAN, by_weights, by_places), name + "_columns" * by_columns
+    work = 4 * outer * rows * math.prod(index.shape[-2:])
+    _loop(steps, (kernel, x.dtype), params, outer * spans, work, _contiguous(steps, source), weights, places, result)
+    return steps.launch()
 
 
 @numeric
 def mix(out: Layout, x: Layout, weights: Layout, index: Layout) -> Launch:
-    *operands, result = (steps := Steps(x, weights, index, out)).given
-    units, params = math.prod(x.shape[:-2]) * -(-index.shape[-1] // 512), (*x.shape[-2:], *index.shape[-2:], 512)
-    _loop(steps, ("mix", x.dtype), params, units, 16 * out.size, *[_contiguous(steps, y) for y in operands], result)
+    return _mixing("mix", out, x, weights, index, x.shape[-1])
+
+
+@numeric
+def unmix(out: Layout, g: Layout, weights: Layout, index: Layout, size: int) -> Launch:
+    return _mixing("unmix", out, g, weights, index, size)
+
+
+@numeric
+def weigh(out: Layout, g: Layout, x: Layout, index: Layout) -> Launch:
+    *operands, result = (steps := Steps(g, x, index, out)).given
+    units, params = math.prod(x.shape[:-2]) * -(-index.shape[-1] // _SPAN), (*x.shape[-2:], *index.shape[-2:], _SPAN)
+    _loop(
+        steps,
+        ("weigh", x.dtype),
+        params,
+        units,
+        4 * out.size * x.shape[-2],
+        *[_contiguous(steps, y) for y in operands],
+        result,
+    )
     return steps.launch()
 
 

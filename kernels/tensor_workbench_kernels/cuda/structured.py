@@ -148,6 +148,27 @@ def mix(x: Array, weights: Array, index: Array) -> Array:
     return reshape(totals, *x.shape[:-1], terms[1])
 
 
+def _product_of(x: E.Expr, y: E.Expr) -> E.Expr:
+    return x * y
+
+
+@kernels.function
+def unmix(y: Array, weights: Array, index: Array, size: int) -> Array:
+    y, weights = widened(y), widened(weights)
+    x = full((*y.shape[:-1], size), 0, y.dtype)
+    for t in range(index.shape[-2] * (y.size > 0)):
+        store_scatter(x, index.narrow(-2, t, 1), apply(_product_of, [y, weights.narrow(-2, t, 1)], y.shape), -1, "sum")
+    return x
+
+
+@kernels.function
+def weigh(y: Array, x: Array, index: Array) -> Array:
+    lead, terms = x.shape[:-2], index.shape[-2:]
+    picked = reshape(_pick(x, reshape(index, *lead, 1, math.prod(terms)), -1), *x.shape[:-1], *terms)
+    totals = apply(_weighted_sum, [picked, reshape(y, *y.shape[:-1], 1, terms[1])], picked.shape, axes=(-3,))
+    return reshape(totals, *index.shape)
+
+
 def _scatter(index: E.Expr, source: E.Expr, dtype: np.dtype) -> E.Expr:
     return source.to(dtype)
 

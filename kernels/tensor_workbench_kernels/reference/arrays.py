@@ -50,7 +50,14 @@ def read(array: Any, why: str = "") -> Any:
 
 
 def nonzero(array: Any) -> Any:
-    return np.ascontiguousarray(np.flatnonzero(array)[:, None] if array.ndim == 1 else np.argwhere(array), np.int64)
+    if array.ndim == 1:
+        return array.nonzero()[0].reshape(-1, 1)
+    if not array.ndim:
+        return np.empty((int(array != 0), 0), np.int64)
+    places = array.nonzero()
+    out = np.empty((len(places[0]), array.ndim), np.int64)
+    out.T[...] = places
+    return out
 
 
 def _assign(source: Any, target: Any) -> None:

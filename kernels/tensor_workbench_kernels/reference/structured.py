@@ -147,12 +147,29 @@ def store_scatter(x: Array, index: Array, source: Array, axis: int, mode: str) -
         np.add.at(x, tuple(places), source)
 
 
-@_arithmetic
-def mix(x: Array, weights: Array, index: Array) -> Array:
+def _picked(x: Array, index: Array) -> Iterator[Array]:
+    """For each term. An index that is out of range picks a zero."""
     padded = np.concatenate([x, np.zeros((*x.shape[:-1], 1), x.dtype)], -1)
     places = np.where((index < 0) | (index >= x.shape[-1]), -1, index)
-    terms = [np.take_along_axis(padded, places[..., [t], :], -1) * weights[..., [t], :] for t in range(index.shape[-2])]
-    return sum(terms[1:], terms[0])
+    return (np.take_along_axis(padded, places[..., [t], :], -1) for t in range(index.shape[-2]))
+
+
+@_arithmetic
+def mix(x: Array, weights: Array, index: Array) -> Array:
+    return functools.reduce(np.add, (term * weights[..., [t], :] for t, term in enumerate(_picked(x, index))))
+
+
+@_arithmetic
+def unmix(y: Array, weights: Array, index: Array, size: int) -> Array:
+    x, places = np.zeros((*y.shape[:-1], size + 1), y.dtype), np.where((index < 0) | (index >= size), size, index)
+    for t in range(index.shape[-2]):
+        store_scatter(x, places[..., [t], :], y * weights[..., [t], :], -1, "sum")
+    return x[..., :-1].copy()
+
+
+@_arithmetic
+def weigh(y: Array, x: Array, index: Array) -> Array:
+    return np.stack([(y * term).sum(-2, y.dtype) for term in _picked(x, index)], -2)
 
 
 @_arithmetic

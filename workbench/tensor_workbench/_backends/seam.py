@@ -84,7 +84,9 @@ def _passes(program: Program) -> int:
 
 def _work(program: Program, size: int) -> float:
     """However small they are, many passes take NumPy longer than a kernel takes for thousands of elements."""
-    is_long = _passes(program) + 3 * program.reduces >= _MANY_PASSES and program.outputs[-1].dtype == np.float32
+    is_long = _passes(program) + 3 * program.reduces >= _MANY_PASSES and any(
+        x.dtype == np.float32 for x in program.outputs
+    )
     return size and (size + is_long * _ELEMENTS_IN_A_CALL) * _passes(program)
 
 

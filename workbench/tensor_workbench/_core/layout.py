@@ -12,7 +12,7 @@ import numpy as np
 
 from tensor_workbench_kernels import sizes
 from tensor_workbench_kernels.layout import Ints as Ints
-from tensor_workbench_kernels.layout import dense_strides
+from tensor_workbench_kernels.layout import dense_strides as dense_strides
 from tensor_workbench_kernels.layout import is_contiguous as is_contiguous
 from tensor_workbench_kernels.layout import view_strides as view_strides
 from tensor_workbench_kernels.layout import with_size as with_size

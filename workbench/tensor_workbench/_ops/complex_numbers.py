@@ -7,7 +7,7 @@ from .._autograd.chains import steps_to
 from .._base import dtypes
 from .._base.errors import DTypeError, ShapeError
 from .._core.methods import expose
-from .._core.tensor import Tensor
+from .._core.tensor import Tensor, storage_of
 from .mirrors import Mirror
 from .promotion import to_floating
 from .registry import elementwise, export, function, operator, plain_method
@@ -50,7 +50,8 @@ def conj_physical(input: Tensor) -> Tensor:
 @export
 def is_conj(input: Tensor) -> bool:
     """Whether this is a conjugate view."""
-    return input.is_complex() and sum(step is _conjugate for step, _ in steps_to(input)) % 2 == 1
+    is_mirrored = input.dtype.is_complex and input._view is not None and storage_of(input).copies
+    return is_mirrored and sum(step is _conjugate for step, _ in steps_to(input)) % 2 == 1
 
 
 @operator
@@ -90,7 +91,7 @@ def angle(input: Tensor) -> Tensor:
     """The angle from the positive real axis, in radians."""
     if input.dtype.is_complex:
         return P.atan2(P.imag(input), P.real(input))
-    return P.atan2(0.0, to_floating(input) + 0.0)  # Adding zero clears the sign of -0.
+    return P.real_angle(to_floating(input))
 
 
 @elementwise

@@ -140,7 +140,7 @@ def data_ptr(self: Tensor) -> int:
 def __bool__(self: Tensor) -> bool:
     if self._data.size != 1:
         raise ShapeError(f"the truth of a tensor of shape {list(self.shape)} is ambiguous; use .any() or .all()")
-    return bool(item(self))
+    return bool(P.read(self))
 
 
 @plain_method

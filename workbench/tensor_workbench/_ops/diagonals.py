@@ -9,7 +9,7 @@ import numpy as np
 from .. import _primitives as P
 from .._base import dtypes
 from .._base.errors import ShapeError
-from .._core.layout import as_int, as_shape
+from .._core.layout import as_int, as_shape, dense_strides, each_axis
 from .._core.tensor import Axis, DType, Operand, Tensor, Tensors
 from .creation import finished, ones, tensor
 from .joining import cat
@@ -29,10 +29,11 @@ def diagonal(input: Tensor, offset: int = 0, dim1: Axis = 0, dim2: Axis = 1) -> 
 @operator
 def diagonal_scatter(input: Tensor, src: Tensor, offset: int = 0, dim1: Axis = 0, dim2: Axis = 1) -> Tensor:
     """A copy in which `diagonal(offset, dim1, dim2)` holds `src`."""
-    corner = ((max(-offset, 0), None, 1), (max(offset, 0), None, 1))
-    matrices = input.movedim((dim1, dim2), (-2, -1))
-    filled = put_view(P.diagonal, P.subview(matrices, corner), cast(src, input.dtype))
-    return (put_view(P.subview, matrices, filled, corner) if offset else filled).movedim((-2, -1), (dim1, dim2))
+    shape, axes = diagonal(input, offset, dim1, dim2)._data.shape, each_axis((dim1, dim2), input.ndim)
+    steps = dense_strides(input._data.shape, 1)
+    strides = (*[step for axis, step in enumerate(steps, -input.ndim) if axis not in axes], sum(steps[i] for i in axes))
+    start = offset * steps[axes[1]] if offset > 0 else -offset * steps[axes[0]]
+    return put_view(P.restrided, input.flatten(), cast(src, input.dtype), shape, strides, start).view(input.shape)
 
 
 @method

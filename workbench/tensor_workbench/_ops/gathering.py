@@ -13,6 +13,7 @@ from .._core.tensor import Axis, Shape, Tensor
 from .pointwise.comparison import as_mask
 from .promotion import as_index
 from .registry import function, operator
+from .subscripts import rows_at
 
 
 def with_rank(x: Tensor) -> Tensor:
@@ -75,8 +76,9 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: Axis = None) -> Tensor:
 @operator
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     """A vector of the elements where the mask is true."""
-    shape = broadcast(input._data.shape, mask._data.shape)
-    return input.expand(shape).flatten()[as_mask(mask).expand(shape).flatten()]
+    shape = broadcast((1,), input._data.shape, mask._data.shape)
+    x, mask = (y if y._data.shape == shape else y.expand(shape) for y in (with_rank(input), with_rank(as_mask(mask))))
+    return rows_at(x, P.nonzero(mask.flatten()), len(shape))
 
 
 @operator

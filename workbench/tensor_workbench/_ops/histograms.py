@@ -12,8 +12,9 @@ from .._core.layout import as_int
 from .._core.tensor import Tensor, Tensors
 from .checks import check
 from .creation import linspace
+from .joining import stack
 from .promotion import as_index, floating_only
-from .registry import function, operator
+from .registry import function, operator, stage
 from .search import searchsorted
 
 
@@ -28,13 +29,24 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     index = as_index(input)
     if index.ndim != 1 or (weights is not None and weights.shape != index.shape):
         raise ShapeError("the input must be a vector, with weights of the same length if there are any")
-    if as_int(minlength, "minlength") < 0 or (len(index) and index.min() < 0):
+    low, high = _bounds(index).tolist() if index._data.size else (0, -1)
+    if as_int(minlength, "minlength") < 0 or low < 0:
         raise ArgumentError("the input and minlength must not be negative")
+    return _tally(index, weights, max(minlength, high + 1))
+
+
+@stage
+def _bounds(index: Tensor) -> Tensor:
+    return stack(index.aminmax())
+
+
+@stage
+def _tally(index: Tensor, weights: Tensor | None, size: int) -> Tensor:
     if weights is None or not len(index):
         weights = index.new_ones(()).expand(index.shape)
     elif weights.dtype is not dtypes.float32:
         weights = weights.double()
-    return weights.new_zeros(max(minlength, int(index.max()) + 1 if len(index) else 0)).scatter_add(0, index, weights)
+    return weights.new_zeros(size).scatter_add(0, index, weights)
 
 
 @operator

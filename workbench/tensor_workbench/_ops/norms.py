@@ -47,9 +47,11 @@ def vector_norm(
         raise ArgumentError(f"the order of a vector norm must be a number, not {ord!r}")
     axes, wide = axes_of(dim, x.ndim), cast(x, dtypes.for_computing(x.dtype))
     if ord == 2:
-        out = P.root_of_spread(P.sum(P.square(wide.abs() if x.is_complex() else wide), axes, keepdim))
-    elif ord in (0, 1):
-        out = P.sum(wide.abs() if ord else wide.abs().ceil().clamp(max=1).nan_to_num(1), axes, keepdim)
+        out = P.root_of_spread(P.sum_of_squares(wide.abs() if x.is_complex() else wide, axes, keepdim))
+    elif ord == 1:
+        out = P.sum_of_sizes(wide.abs() if x.is_complex() else wide, axes, keepdim)
+    elif ord == 0:
+        out = P.sum(P.indicator(wide.abs() if x.is_complex() else wide), axes, keepdim)
     elif not count(x, axes) and (ord < 0 or ord == math.inf):
         raise ShapeError(f"the norm of order {ord} has no value along an empty dim of shape {list(x.shape)}")
     elif math.isinf(ord):

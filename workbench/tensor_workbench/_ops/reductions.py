@@ -64,13 +64,15 @@ def sum(input: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: DType 
 @operator
 def nansum(input: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The sum of what is not NaN."""
+    if input.dtype.is_floating_point and dtype in (None, input.dtype):
+        return P.nansum(input, axes_of(dim, input.ndim), keepdim)
     return input.masked_fill(input.isnan(), 0).sum(dim, keepdim, dtype=dtype)
 
 
 @operator
 def count_nonzero(input: Tensor, dim: Axes = None) -> Tensor:
     """How many elements are not zero."""
-    return cast(input, dtypes.bool).sum(dim)
+    return P.count_nonzero(input.detach(), axes_of(dim, input.ndim), False)
 
 
 @method
@@ -97,7 +99,8 @@ def nanmean(input: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: DT
     """The mean of what is not NaN."""
     x = cast(input, dtypes.resolve(dtype, input.dtype))
     wide = cast(x, dtypes.for_computing(x.dtype if x.dtype.is_complex else floating_only(x).dtype))
-    return cast(nansum(wide, dim, keepdim) / (~x.isnan()).sum(dim, keepdim), x.dtype)
+    axes = axes_of(dim, x.ndim)
+    return cast(nansum(wide, dim, keepdim) / (count(x, axes) - P.count_nans(x.detach(), axes, keepdim)), x.dtype)
 
 
 @operator

@@ -153,6 +153,13 @@ method = declare(function=False)  # Only `Tensor.name`
 functional = declare(function=False, method=False, namespace="nn")  # For `wb.nn.functional` to export
 
 
+def stage(body: F) -> F:
+    """Make a private operator of a part of one that looks at values, so that the part can have plans."""
+    op = Operator(body.__name__, body, public=False)
+    op.register(IMPLICIT, body)
+    return cast(F, op.call)
+
+
 def scattering(describe: Callable[..., Scatter]) -> Callable[..., Tensor]:
     """Make an operator, and an in-place method that copies nothing, of a function that describes a scatter."""
 

@@ -94,9 +94,10 @@ def randint(
         raise ArgumentError(f"low must be less than high, and both within int64, not {low} and {high}")
     dtype = dtypes.resolve(dtype, dtypes.int64)
     _require_held(low, high - 1, dtype)
-    bits = draw(P.random_bits, as_shape(size), generator, device)
-    if high - low < 1 << 64:
-        bits = cast(P.remainder(cast(bits, dtypes.uint64), high - low), dtypes.int64) + low
+    if (span := high - low) < 1 << 64:
+        bits = draw(P.random_below, as_shape(size), generator, device, span - (1 << 64) * (span >= 1 << 63), low)
+    else:
+        bits = draw(P.random_bits, as_shape(size), generator, device)
     return finished(cast(bits, dtype), requires_grad, layout)
 
 
@@ -255,7 +256,16 @@ def random_(input: Tensor, start: int = 0, to: int | None = None, *, generator: 
             to = min(int_range(input.dtype).stop, 1 << 63)
         else:
             to = 2 if input.dtype is dtypes.bool else round(2 / dtypes.finfo(input.dtype).eps) + 1
-    return input.copy_(randint_like(input, start, to, generator=generator))
+    if local.get().levels or (pieces := slabs(input)) is None:
+        return input.copy_(randint_like(input, start, to, generator=generator))
+    # Each piece takes up the stream where one draw of the whole would be.
+    source, own = generator or default_generator, Generator()
+    randint_like(input.new_empty(0), start, to, generator=own)
+    first = source._reserve(2 * input.numel())
+    for position, index in pieces:
+        own._counter.copy_(first + position)
+        input[index].copy_(randint_like(input[index], start, to, generator=own))
+    return input
 
 
 def _positive(**values: float) -> None:

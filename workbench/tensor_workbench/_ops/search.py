@@ -10,11 +10,10 @@ from .._base import dtypes
 from .._base.errors import ArgumentError, ShapeError
 from .._core.tensor import Axis, Operand, Tensor
 from .complex_numbers import view_as_real
-from .creation import arange
 from .joining import cat
 from .promotion import cast, require, tensor_pair
 from .reductions import ValuesIndices
-from .registry import function, operator
+from .registry import function, operator, stage
 
 
 @operator
@@ -71,31 +70,40 @@ def isin(elements: Operand, test_elements: Operand, *, assume_unique: bool = Fal
     return ~found if invert else found
 
 
-def _runs(rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Where each run of equal slices starts, the run of each slice, and each run's length."""
-    count = len(rows)
-    flat = rows.reshape(count, math.prod(rows.shape[1:]))
-    new = cat([flat.new_ones(min(count, 1), dtype=dtypes.bool), (flat[1:] != flat[:-1]).any(1)])
-    starts = P.nonzero(new)[:, 0]
-    return starts, new.cumsum(0) - 1, starts.diff(append=starts.new_full((1,), count))
+@stage
+def _runs(x: Tensor, dim: Axis, sort: bool) -> tuple[Tensor, Tensor | None, Tensor]:
+    """The slices, any order that sorts them, and in that order whether each starts a run of equals."""
+    rows = x.flatten() if dim is None else x.movedim(dim, 0)
+    keys, order = rows.detach().reshape(len(rows), math.prod(rows.shape[1:])), None
+    if sort and keys.shape[1]:
+        for column in reversed((view_as_real(keys).flatten(1) if keys.is_complex() else keys).unbind(1)):
+            order = column.argsort(stable=True) if order is None else order[column[order].argsort(stable=True)]
+        keys = keys.index_select(0, order)
+    differs = keys[1:] != keys[:-1]
+    first = keys.new_ones(min(len(keys), 1), dtype=dtypes.bool)
+    return rows, order, cat([first, differs[:, 0] if keys.shape[1] == 1 else differs.any(1)])
+
+
+@stage
+def _of_runs(
+    rows: Tensor, order: Tensor | None, new: Tensor, places: Tensor, dim: int, inverse: Any, counts: bool
+) -> tuple[Tensor, ...]:
+    """`inverse` is the shape for that result, if it is wanted."""
+    starts = places.view(len(places))
+    results = [rows.index_select(0, starts if order is None else order.gather(0, starts)).movedim(0, dim)]
+    if inverse is not None:
+        runs = new.cumsum(0) - 1
+        results.append((runs if order is None else runs.scatter(0, order, runs)).view(inverse))
+    if counts:
+        results.append(starts.diff(append=starts.new_full((1,), len(new))))
+    return tuple(results)
 
 
 def _distinct(x: Tensor, dim: Axis, sort: bool, return_inverse: bool, return_counts: bool) -> Any:
-    rows = x.flatten() if dim is None else x.movedim(dim, 0)
-    order = arange(len(rows), device=x.device)
-    if sort:
-        keys = rows.detach().reshape(len(rows), math.prod(rows.shape[1:]))
-        keys = view_as_real(keys).flatten(1) if keys.is_complex() else keys
-        for turn, column in enumerate(reversed(keys.unbind(1))):
-            order = order[column[order].argsort(stable=True)] if turn else column.argsort(stable=True)
-        rows = rows[order]
-    starts, runs, counts = _runs(rows)
-    results = [rows[starts].movedim(0, dim or 0)]
-    if return_inverse:
-        inverse = runs.scatter(0, order, runs)
-        results.append(inverse.view(x.shape) if dim is None else inverse)
-    results += [counts] * return_counts
-    return tuple(results) if results[1:] else results[0]
+    rows, order, new = _runs(x, dim, sort)
+    inverse = (x if dim is None else new)._data.shape if return_inverse else None
+    results = _of_runs(rows, order, new, P.nonzero(new), dim or 0, inverse, bool(return_counts))
+    return results if results[1:] else results[0]
 
 
 @operator

@@ -115,7 +115,7 @@ def nanmedian(input: Tensor, dim: Axis = None, keepdim: bool = False) -> Any:
     """The median of what is not NaN."""
 
     def find(x: Tensor, axis: int, size: int) -> Tensor:
-        return x.argsort(axis, stable=True).gather(axis, (size - 1 - x.isnan().sum(axis, True)).clamp(0) // 2)
+        return x.argsort(axis, stable=True).gather(axis, (size - 1 - P.count_nans(x, (axis,), True)).clamp(0) // 2)
 
     return _middle(input, dim, keepdim, find)
 
@@ -131,14 +131,14 @@ def _quantile(x: Tensor, q: Any, dim: Axis, keepdim: bool, interpolation: str, s
         raise ShapeError("q must be a number or a vector, and the input must not be empty")
     check((q >= 0) & (q <= 1), "q must be between 0 and 1")
     rows = x.flatten() if dim is None or not x.ndim else x.movedim(dim, -1)
-    size, nans = rows.shape[-1], rows.isnan().sum(-1, True)
+    size, nans = rows.shape[-1], P.count_nans(rows.detach(), (-1,), True)
     places = q.double().reshape(-1) * ((size - 1 - nans).clamp(0) if skip_nan else size - 1)
     places = places if skip_nan else where(nans > 0, size - 1, places)
-    ordered, low = rows.sort(stable=True).values, getattr(places.detach(), rounding[interpolation])()
-    out = ordered.gather(-1, low.long())
+    order, low = rows.argsort(stable=True), getattr(places.detach(), rounding[interpolation])()
+    out = rows.gather(-1, order.gather(-1, low.long()))
     if interpolation in ("linear", "midpoint"):
         weight = (places - low).to(x.dtype) if interpolation == "linear" else 0.5
-        out = out.lerp(ordered.gather(-1, places.ceil().long()), weight)
+        out = out.lerp(rows.gather(-1, order.gather(-1, places.ceil().long())), weight)
     kept = (1,) * x.ndim if dim is None or not x.ndim else with_size(x.shape, axis_of(dim, x.ndim), 1)
     return out.movedim(-1, 0).reshape(*q.shape, *(kept if keepdim else rows.shape[:-1])) if q.ndim + x.ndim else out[0]
 

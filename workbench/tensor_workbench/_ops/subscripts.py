@@ -19,7 +19,7 @@ from .._dispatch import keys as K
 from .creation import tensor
 from .mirrors import Mirror
 from .promotion import as_fill, as_operand, cast
-from .registry import method, scattering
+from .registry import method, scattering, stage
 from .views import ALL, at
 
 _reversed = Mirror(P.flip)
@@ -183,11 +183,25 @@ def _assignment(whole: Tensor, view: Tensor, advanced: dict[int, Tensor], value:
     return _Selection(view, advanced).put(whole, value, mode)
 
 
+@stage
+def rows_at(input: Tensor, positions: Tensor, rank: int) -> Tensor:
+    """The slices at a column of flat positions in the first `rank` axes."""
+    after = input._data.ndim - rank
+    return gathered(input, positions.view(len(positions), *[1] * after), -1 - after)
+
+
+def _masks_rows(x: Tensor, index: Any) -> bool:
+    is_mask = type(index) is Tensor and index.dtype is dtypes.bool and not (index._keys ^ x._keys) & K.BACKENDS
+    return is_mask and index._data.ndim and index._data.shape == x._data.shape[: index._data.ndim]
+
+
 @method
 def __getitem__(input: Tensor, index: Index) -> Tensor:
     """Integers, slices, None and ... give a view. Tensors, lists and masks give a copy."""
     if type(index) is int and input._data.ndim:
         return at(input, -input._data.ndim, index)
+    if _masks_rows(input, index):
+        return rows_at(input, P.nonzero(index if (rank := index._data.ndim) == 1 else index.flatten()), rank)
     view, advanced = _basic(input, index)
     return _Selection(view, advanced).get() if advanced else view
 

@@ -7,6 +7,7 @@ from .index import *  # noqa: F403
 from .linalg import *  # noqa: F403
 from .matrix import *  # noqa: F403
 from .memory import *  # noqa: F403
+from .mixing import *  # noqa: F403
 from .nn import *  # noqa: F403
 from .pointwise import *  # noqa: F403
 from .recurrence import *  # noqa: F403

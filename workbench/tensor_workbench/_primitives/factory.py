@@ -49,4 +49,11 @@ full = formula("full", lambda value, *, dtype: value.to(dtype), FACTORY)
 iota = formula("iota", lambda: E.position(), FACTORY)
 uniform = formula("uniform", _uniform, FACTORY)
 normal = formula("normal", _normal, FACTORY)
+random_below = formula(
+    "random_below",
+    lambda counter, span, low: (
+        E.call("remainder", _bits(counter + E.position()), span.to(np.uint64)).to(np.int64) + low
+    ),
+    FACTORY,
+)
 random_bits = formula("random_bits", lambda counter: _bits(counter + E.position()).to(np.int64), FACTORY)

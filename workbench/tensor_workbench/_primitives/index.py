@@ -13,7 +13,7 @@ from .._core.primitive import Spec
 from .._core.tensor import Tensor
 from . import batching
 from .factory import iota
-from .linear import REAL_MAPS, bilinear, declare, effect, linear, primitive_of, zeros
+from .linear import REAL_MAPS, declare, effect, linear, primitive_of, zeros
 from .pointwise import where
 from .views import cat, restrided, windows
 
@@ -193,34 +193,6 @@ def _uneven(*args: Any) -> Any:
 
 primitive_of(nonzero).batch = _uneven
 
-
-@declare(batching.expanding)
-def mix(x: Tensor, weights: Tensor, index: Tensor) -> Spec:
-    """For rows `[..., rows, size]` and `[..., terms, count]` of the others, the weighted sums of the picked elements.
-
-    An index that is out of range picks a zero.
-    """
-    if weights._data.shape != index._data.shape or x._data.shape[:-2] != index._data.shape[:-2]:
-        raise ShapeError(f"weights {list(weights.shape)} and places {list(index.shape)} do not fit {list(x.shape)}")
-    return (*x._data.shape[:-1], index._data.shape[-1]), x.dtype
-
-
-def _or_beyond(index: Tensor, size: int) -> Tensor:
-    """All places in one row, with `size` for those out of range."""
-    return where((index < 0) | (index >= size), size, index).flatten(-2).unsqueeze(-2)
-
-
-def _mixed_rows(g: Tensor, x_shape: Ints, weights: Tensor, index: Tensor) -> Tensor:
-    blank, terms = zeros((*x_shape[:-1], x_shape[-1] + 1), g), g.unsqueeze(-2) * weights.unsqueeze(-3)
-    return scatter(blank, _or_beyond(index, x_shape[-1]), terms.flatten(-2), -1, "sum")[..., :-1]
-
-
-def _mixing_weights(g: Tensor, x: Tensor, index: Tensor) -> Tensor:
-    picked = gather(pad(x, ((0, 1),), "constant", 0), _or_beyond(index, x.shape[-1]), -1)
-    return (picked.unflatten(-1, index.shape[-2:]) * g.unsqueeze(-2)).sum(-3)
-
-
-bilinear(mix, x=_mixed_rows, weights=_mixing_weights)
 
 Amounts = tuple[tuple[int, int], ...]
 

@@ -14,6 +14,7 @@ from .._core.tensor import Tensor
 from . import batching
 from .formula import REDUCTION, formula
 from .linear import declare, linear, primitive_of
+from .pointwise import abs_backward, where
 from .views import cat
 
 
@@ -66,6 +67,31 @@ linear(mean, x=lambda g, x_shape, count, axes, keepdim: restore_axes(g / count, 
 prod = _reduction("prod", x=_product_of_others)
 amax, amin = _reduction("amax", x=_extreme), _reduction("amin", x=_extreme)
 argmax, argmin = _reduction("argmax"), _reduction("argmin")
+
+
+def _is_close(x: E.Expr, y: E.Expr, rtol: E.Expr, atol: E.Expr, *, equal_nan: bool) -> E.Expr:
+    gap = E.call("abs", x - y)
+    close = E.call("eq", x, y) | ((gap < math.inf) & (gap <= atol + rtol * E.call("abs", y)))
+    return E.call("amin", close | (E.call("ne", x, x) & E.call("ne", y, y)) if equal_nan else close)
+
+
+def _sum_of(name: str, term: Any, slope: Any) -> Any:
+    """A sum that stores no terms."""
+    return formula(
+        name,
+        lambda x: E.call("sum", term(x)),
+        REDUCTION,
+        x=lambda g, x, axes, keepdim: slope(restore_axes(g, axes, keepdim), x),
+    )
+
+
+all_close = formula("all_close", _is_close, REDUCTION)
+all_equal = formula("all_equal", lambda x, y: E.call("amin", E.call("eq", x, y)), REDUCTION)
+count_nonzero = formula("count_nonzero", lambda x: E.call("sum", E.call("ne", x, 0).to(E.INT64)), REDUCTION)
+count_nans = formula("count_nans", lambda x: E.call("sum", E.call("ne", x, x).to(E.INT64)), REDUCTION)
+nansum = _sum_of("nansum", lambda x: E.where(E.call("eq", x, x), x, 0), lambda g, x: where(x == x, g, 0))
+sum_of_squares = _sum_of("sum_of_squares", lambda x: x * x, lambda g, x: g * 2 * x)
+sum_of_sizes = _sum_of("sum_of_sizes", lambda x: E.call("abs", x), abs_backward)
 
 
 def _variance(x: E.Expr, count: E.Expr, freedom: E.Expr) -> E.Expr:

@@ -143,12 +143,17 @@ def pool_argmax(x: Tensor, kernel: Ints, stride: Ints, padding: Ints, dilation: 
     return _pooled(x, kernel, stride, padding, size), dtypes.int64
 
 
-@declare(batching.trailing, **_POOLING)
+def _by_taps(out: Layout, x: Layout, kernel: Ints, *_: Any) -> int:
+    """NumPy takes a pass for each place in the window, which costs it as much as a kernel takes for thousands."""
+    return out.size + x.size + 2048 * math.prod(kernel) * (x.dtype == dtypes.float32._numpy)
+
+
+@declare(batching.trailing, **_POOLING, work=_by_taps)
 def window_sum(x: Tensor, kernel: Ints, stride: Ints, padding: Ints, size: Ints) -> Spec:
     return _pooled(x, kernel, stride, padding, size), x.dtype
 
 
-@declare(batching.trailing, **_POOLING)
+@declare(batching.trailing, **_POOLING, work=_by_taps)
 def window_spread(x: Tensor, kernel: Ints, stride: Ints, padding: Ints, size: Ints) -> Spec:
     return _pooled(x, kernel, stride, padding, size), x.dtype
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensor_workbench_kernels import sizes
+from tensor_workbench_kernels import cpu, sizes
 from tensor_workbench_kernels.backend import Launch, prepare_copy
 from tensor_workbench_kernels.cpu import chain
 from tensor_workbench_kernels.layout import Layout, dense_strides
@@ -19,6 +20,7 @@ from ..._backends import backend, prepare
 from ..._backends.registrar import work_of
 from ..._backends.seam import in_our_words
 from ..._core.layout import MetaArray
+from ..._core.primitive import Structured
 from ..._core.tensor import Tensor
 from ..._dispatch import keys as K
 from ..._primitives.formula import Formula
@@ -72,6 +74,8 @@ def _slots(line: Line) -> list[Slot]:
 
 
 def _launch(line: Line) -> Launch:
+    if hasattr(line.op, "members"):
+        return line.op.launch(line)
     return prepare(line.op, line.device, line.signature, [*map(Layout.of, line.results)], repeated=True)
 
 
@@ -81,23 +85,35 @@ def _links(line: Line, launch: Launch) -> bool:
     return all(0 < x.size * x.dtype.itemsize <= _LARGEST_LINKED for x in line.results)
 
 
+def _is_direct(line: Line, launch: Launch) -> bool:
+    return launch.into is launch.native and not any(x.owner for x in _slots(line))
+
+
 def _may_fail(line: Line) -> bool:
     if line.op.call is P.reinterpret:
         return line.results[0].dtype.itemsize > line.args[0].dtype.itemsize
     return getattr(line.op, "can_fail", False)
 
 
-def _steps(lines: list[Line], wanted: set[str]) -> list[list[tuple[Line, Launch | None]]]:
-    """The lines that matter, in order, each alone or in a chain. Views come after the chain that they stood in."""
+def may_fail_after_writing(lines: list[Line]) -> bool:
+    return any(map(_may_fail, [*itertools.dropwhile(lambda line: line.results, lines)][1:]))
+
+
+def those_that_matter(lines: list[Line], wanted: set[str]) -> list[Line]:
     live, needed = [], set(wanted)
     for line in reversed(lines):
         if not line.results or _may_fail(line) or not needed.isdisjoint(x.name for x in line.results):
             live.append(line)
             needed.update(x.name for x in _slots(line))
+    return live[::-1]
+
+
+def _steps(lines: list[Line]) -> list[list[tuple[Line, Launch | None]]]:
+    """Each line alone or in a chain. Views come after the chain that they stood in."""
     steps: list[Any] = []
     linked: list[Any] = []
-    for line in reversed(live):
-        launch = None if isinstance(line.op, View) or line.op.call is P.store else _launch(line)
+    for line in lines:
+        launch = None if isinstance(line.op, View) or not line.results else _launch(line)
         if launch and _links(line, launch):
             steps += [linked] * (not linked)
             linked.append((line, launch))
@@ -110,17 +126,15 @@ def _steps(lines: list[Line], wanted: set[str]) -> list[list[tuple[Line, Launch 
 def write_lines(source: Source, lines: list[Line], wanted: set[str]) -> tuple[list[str], set[str]]:
     """Code that leaves the wanted arrays in their variables, and the names of all that it reads."""
     texts, needed, first = list[str](), set(wanted), len(source.kernels)
-    for step in reversed(_steps(lines, wanted)):
+    for step in reversed(_steps(lines)):
         (line, launch), *others = step
         if isinstance(line.op, View):
             if line.results[0].name not in needed and not _may_fail(line):
                 continue
             text, read = _view(source, line)
         elif launch is None:
-            text, read = _store(source, line), _slots(line)
-        elif _links(line, launch) and (
-            others or launch.into is not launch.native or any(x.owner for x in _slots(line))
-        ):
+            text, read = (_store if line.op.call is P.store else _scatter)(source, line), _slots(line)
+        elif hasattr(line.op, "members") or (_links(line, launch) and (others or not _is_direct(line, launch))):
             text, read = _chain(source, step, needed)
         else:
             text, read = _kernel(source, line, launch), _slots(line)
@@ -156,20 +170,28 @@ def _store(source: Source, line: Line) -> str:
     return f"{source.constant(copy.into)}({value.name}, {target.name})"
 
 
+def _scatter(source: Source, line: Line) -> str:
+    """In the memory of its first operand."""
+    launch = cpu.structured.scatter_in_place(*line.signature)
+    run = source.kernel(launch.into, "scatter", [line.op.name], launch, 2 * Layout.of(line.args[2]).nbytes, 0)
+    return f"{run}({', '.join(x.name for x in _slots(line))})"
+
+
 def _operands(line: Line) -> list[Any]:
     """The slots and the numbers that a line's kernel takes."""
-    if not isinstance(line.op, Formula):
+    if isinstance(line.op, Structured):
         return _slots(line)
     convert = _operand if line.device == K.CPU else sizes.deferred(lambda kind, number: _operand(kind, number)[()])
-    kinds = line.op.plan_for(line.signature).program.operands
+    kinds = (line.op.plan_for(line.signature) if isinstance(line.op, Formula) else line.op).program.operands
     return [x if type(x) is Slot else convert(kind, x) for x, kind in zip(line.args, kinds, strict=False)]
 
 
 def _counted(source: Source, run: Any, step: list[tuple[Line, Launch]]) -> str:
-    amounts = [work_of(line.op, line.signature, [*map(Layout.of, line.results)]) for line, _ in step]
+    lines = [each for line, _ in step for each in getattr(line.op, "members", [line])]
+    amounts = [work_of(line.op, line.signature, [*map(Layout.of, line.results)]) for line in lines]
     work = [sum(column) for column in zip(*amounts, strict=True)]
     source.work[:] = map(operator.add, source.work, work)
-    names = [line.op.name for line, _ in step]
+    names = [line.op.name for line in lines]
     return source.kernel(run, names[0].removeprefix("prim."), names, step[0][1], *work)
 
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
+from tensor_workbench_kernels import cpu
 from tensor_workbench_kernels.layout import Layout
 
 from ... import _primitives as P
+from ..._backends import jit
 from ..._base import dtypes
 from ..._core.layout import MetaArray, require_possible
 from ..._core.primitive import Structured
@@ -19,7 +22,8 @@ from ..._primitives.linear import primitive_of
 from ..._primitives.views import View
 from ..cache.signatures import Form, Unplannable
 from ..source import Source, indented
-from .lines import Line, Slot, write_lines
+from .fusion import fused
+from .lines import Line, Slot, those_that_matter, write_lines
 
 _LONGEST = 2000
 
@@ -81,6 +85,25 @@ class Listing:
         made = tuple(make(slot, dtypes.BY_NUMPY[slot.dtype], device | K.RECORD) for slot in results)
         return made[0] if len(made) == 1 else made or None
 
+    def scatter_in_place(self) -> list[str] | None:
+        """If it ends by storing a scatter in that scatter's own operand, spare the copy.
+
+        Gives the expressions for that operand's array and for the others, which must not overlap it.
+        """
+        *earlier, last = self.lines
+        work = [line for line in earlier if not isinstance(line.op, View)]
+        if last.op.call is not P.store or not work or (line := work[-1]).op.call is not P.scatter:
+            return None
+        (target, value), (x, index, source, *_), [out] = last.args, line.args, line.results
+        is_whole = value.root is out and Layout.of(x) == Layout.of(out) and value.size == out.size
+        is_same = (x.root, x.start, Layout.of(value)) == (target.root, target.start, Layout.of(target))
+        if not (is_whole and is_same and line.device == K.CPU and jit.threshold < math.inf and len(self.written) == 1):
+            return None
+        if x.root in (index.root, source.root) or not cpu.structured.scatters_in_place(*line.signature[:3]):
+            return None
+        self.lines = [*self.lines[: self.lines.index(line)], line._replace(results=[])]
+        return [self.inputs[y.root.name] for y in (x, index, source) if y.root.name in self.inputs]
+
     @property
     def draws(self) -> bool:
         """Whether it writes to an array that it brought along, which only a generator's counter may be."""
@@ -94,7 +117,7 @@ class Listing:
         roots = {self._slot(tensor).root.name for tensor in kept}
         if any(slot.name in roots for slot, _ in self.captured.values()):
             raise Unplannable("a result is an array that the operator brought along")
-        lines, needed = write_lines(source, self.lines, wanted)
+        lines, needed = write_lines(source, fused(those_that_matter(self.lines, wanted), wanted), wanted)
         lines = ["q = quietly().run"] * any("q(" in line for line in lines) + lines
         source.lines += [f"{name} = {array}" for name, array in self.inputs.items() if name in needed]
         source.lines += [f"{x.name} = {source.constant(array)}" for x, array in self.captured.values()]

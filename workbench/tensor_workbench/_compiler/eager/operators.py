@@ -7,6 +7,8 @@ from collections.abc import Callable
 from time import perf_counter_ns
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tensor_workbench_kernels.sizes import Derivation
 
 from ..._base import events
@@ -22,7 +24,7 @@ from ..routine.graph import Graph
 from ..routine.results import Routine, is_plain_target, tensors_in
 from ..routine.tracing import Input, Tracer, stand_in, trace
 from ..source import MISS, Source, described, indented
-from .exact import exactly
+from .lines import may_fail_after_writing
 from .listing import Listing
 
 PATIENCE = 6
@@ -60,21 +62,33 @@ def traced(op: Operator, signature: tuple[Any, ...], tracer: Tracer) -> Traced:
     return Traced(inputs, result)
 
 
+def _listed(run: Callable[[Tracer], Any]) -> tuple[Listing, Any]:
+    return (listing := Listing()), run(listing)
+
+
 def _plan(op: Operator, signature: Any, derivation: Derivation | None) -> Callable[..., Any]:
-    tracer, (inputs, result) = exactly(functools.partial(traced, op, signature))
-    source, can_fail = Source(), getattr(tracer, "can_fail", False)
-    for given in inputs:
-        if given.tensor.asked or given.tensor._edge is not given.edge:  # type: ignore[attr-defined]
-            raise Unplannable("an operator depends on what its argument is a view of")
-        if given.writes:
-            if can_fail or given.tensor.numel() > _LARGEST_WRITTEN:
-                raise Unplannable("a write is large, or may fail")
-            source.lines.append(f"if not {source.constant(is_plain_target)}({given.text}): return MISS")
-    routine = Routine(source, inputs, result, mirrors=type(tracer) is Listing)
-    routine.run(tracer, functools.partial(Graph, choose=exactly, is_compiled=False), derivation)
+    listing, (inputs, result) = _listed(functools.partial(traced, op, signature))
+    source, written = Source(), [given for given in inputs if given.writes]
+    if any(given.tensor.asked or given.tensor._edge is not given.edge for given in inputs):
+        raise Unplannable("an operator depends on what its argument is a view of")
+    is_own = len(written) == 1 and (result is None or result is written[0].tensor)
+    if arrays := listing.scatter_in_place() if is_own else None:
+        overlaps = source.constant(np.may_share_memory)
+        source.lines += [f"if {overlaps}({arrays[0]}, {other}): return MISS" for other in arrays[1:]]
+    for given in written:
+        if may_fail_after_writing(listing.lines) or (not arrays and given.tensor.numel() > _LARGEST_WRITTEN):
+            raise Unplannable("a write is large, or may fail")
+        source.lines.append(f"if not {source.constant(is_plain_target)}({given.text}): return MISS")
+    routine = Routine(source, inputs, result, mirrors=True)
+    routine.run(listing, functools.partial(Graph, choose=_listed, is_compiled=False), derivation)
     source.lines.append(f"return {routine.rebuild(result)}")
-    if can_fail:  # The operator itself may have better words for the error.
-        source.lines[:] = ["try:", *indented(source.lines), "except (WorkbenchError, IndexError): return MISS"]
+    if listing.can_fail:  # The operator itself may have better words for the error.
+        uncounted = "".join(f"{given.text}._storage.version -= {given.writes}; " for given in written)
+        source.lines[:] = [
+            "try:",
+            *indented(source.lines),
+            f"except (WorkbenchError, IndexError): {uncounted}return MISS",
+        ]
     return source.function([f"p{i}" for i in range(len(signature) - 1)])
 
 

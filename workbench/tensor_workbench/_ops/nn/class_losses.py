@@ -22,6 +22,7 @@ from ..joining import stack
 from ..promotion import cast, floating_only, rounded_once, widened
 from ..reductions import log_softmax
 from ..registry import functional
+from ..search import searchsorted
 from .linear_maps import linear
 from .losses import Flag, reduced, weighted
 from .padding import pad
@@ -186,8 +187,12 @@ def multilabel_margin_loss(
     check((classes >= -1) & (classes < scores.shape[1]), "a target is neither a class nor -1")
     listed, classes = (classes < 0).cumsum(1) == 0, classes.clamp(min=0)
     is_other = classes.new_zeros(classes.shape).scatter_add(1, classes, listed.long()) == 0
-    shortfalls = (1 - scores.gather(1, classes)[:, :, None] + scores[:, None]).relu()
-    loss = P.where(listed[:, :, None] & is_other[:, None], shortfalls, 0).sum((1, 2)) / scores.shape[1]
+    # With the other classes in order, those that a target fails to lead are the last few.
+    bars, others = scores.gather(1, classes).double() - 1, scores.double().where(is_other, -math.inf).sort(1).values
+    counts = scores.shape[1] - searchsorted(others, bars, right=True)
+    tops = pad(others.flip(1).cumsum(1), (1, 0)).gather(1, counts)
+    shortfalls = P.where(listed & ((counts > 0) | bars.isnan()), tops - counts * bars, 0)
+    loss = (shortfalls.sum(1) / scores.shape[1]).to(scores.dtype)
     return reduced(loss.view(input.shape[:-1]), reduction, size_average, reduce)
 
 

@@ -98,4 +98,5 @@ def grid_sample(
     steps = constant(np.array([*itertools.product(_STEPS[mode], repeat=rank)], float).T[..., None], grid).unbind()
     how = (mode, padding_mode, bool(align_corners))
     index, weights = _neighbours(*points, *unused, *steps, *unused, *sizes[::-1], *unused, rank, how)
-    return P.mix(floating_only(input).flatten(2), weights.to(input.dtype), index).unflatten(2, grid.shape[1:-1])
+    mixed = P.mix(floating_only(input).flatten(2), weights.to(input.dtype), index)
+    return mixed.contiguous().unflatten(2, grid.shape[1:-1])

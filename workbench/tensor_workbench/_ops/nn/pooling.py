@@ -99,7 +99,7 @@ def adaptive_average(rank: int, input: Tensor, output_size: Any) -> Tensor:
         input.reshape(math.prod(input.shape[:-rank]), math.prod(spatial)),
         np.where(repeats, -1, flat).T.copy(),
     )
-    totals = P.mix(floating_only(rows), input.new_ones(places.shape), constant(places, input))
+    totals = P.mix(floating_only(rows), input.new_ones(places.shape), constant(places, input)).contiguous()
     return (totals / constant((~repeats).sum(1), input)).view(*input.shape[:-rank], *counts)
 
 

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from ... import _primitives as P
 from ..._base import dtypes
 from ..._base.errors import ArgumentError, ShapeError
+from ..._core.layout import with_size
 from ..._core.tensor import Tensor
 from ..promotion import cast, floating_only, widened
 from ..registry import functional
@@ -41,6 +42,16 @@ def _taps(n: int, count: int, step: float, reach: int, corners: bool, antialias:
         weights = weights * ((positions >= 0) & (positions < n))
         weights = weights / weights.sum(0)
     return positions.clip(0, n - 1), weights
+
+
+def _mixed(x: Tensor, axis: int, weights: Tensor, positions: Tensor) -> Tensor:
+    """Weighted sums along one axis."""
+    shape, x = with_size(x.shape, axis, positions.shape[-1]), x.contiguous()
+    before, size, after = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis:][1:])
+    if after == 1:
+        return P.mix(x.view(before, size), weights, positions).view(shape)
+    tables = [table.expand(before, -1, -1) for table in (weights, positions)]
+    return P.mix(x.view(before, size, after).mT, *tables).mT.contiguous().view(shape)
 
 
 @functional
@@ -77,9 +88,7 @@ def interpolate(
             if pixels:  # As in PyTorch and Pillow: weights in fixed point, and whole pixels after each axis.
                 bits = min(22, 14 - math.floor(math.log2(weights.max() + 2**-16)))
                 weights = np.trunc(weights * 2**bits + np.copysign(0.5, weights))
-            scales = constant(weights.reshape(*weights.shape, *[1] * (-1 - axis)), out).to(out.dtype)
-            terms = (out.index_select(axis, at) * by for at, by in zip(constant(positions, input), scales, strict=True))
-            out = functools.reduce(Tensor.add, terms)
+            out = _mixed(out, axis, constant(weights, out).to(out.dtype), constant(positions, input))
             out = ((out + 2 ** (bits - 1)) >> bits).clamp(0, 255) if pixels else out
         else:
             centres = np.arange(count, dtype=np.float32) + 0.5 * (mode == "nearest-exact")

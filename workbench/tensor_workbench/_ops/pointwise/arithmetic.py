@@ -25,7 +25,7 @@ from ..promotion import (
     to_floating,
 )
 from ..registry import declare, elementwise, function, operator, synonym
-from .comparison import ge, isnan, ordered, where
+from .comparison import ge, ordered, where
 from .logic import integer_pair
 
 _USE_LOGIC = "use ~, ^ or logical_not on masks"
@@ -68,7 +68,7 @@ def sign(input: Tensor) -> Tensor:
     """-1, 0 or 1. NaN gives 0."""
     if ordered(input)[0].dtype is dtypes.bool:
         return P.clone(input)
-    return P.sign(P.where(isnan(input), 0.0, input) if input.dtype.is_floating_point else input)
+    return P.signum(input) if input.dtype.is_floating_point else P.sign(input)
 
 
 def _scaled(primitive: Callable[..., Tensor], input: Operand, other: Operand, alpha: Number) -> Tensor:

@@ -25,7 +25,9 @@ from ..promotion import (
     tensor_pair,
     to_floating,
 )
-from ..registry import declare, elementwise, function, operator, synonym
+from ..registry import declare, elementwise, function, operator, stage, synonym
+
+_PROBED_FROM = 1 << 15
 
 
 def ordered(*operands: Any) -> Any:
@@ -146,13 +148,35 @@ def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8
 @operator
 def allclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> bool:
     """Whether `isclose` holds everywhere."""
-    return bool(isclose(input, other, rtol, atol, equal_nan).all())
+    return bool(P.read(_all_close(input, other, rtol, atol, equal_nan)))
+
+
+@stage
+def _all_close(input: Tensor, other: Tensor, rtol: float, atol: float, equal_nan: bool) -> Tensor:
+    is_plain = input.dtype is other.dtype and input.dtype in (dtypes.float32, dtypes.float64) and min(rtol, atol) >= 0
+    if not (is_plain and input.numel() and other.numel()):
+        return isclose(input, other, rtol, atol, equal_nan).all()
+    axes = tuple(range(-max(input.ndim, other.ndim), 0))
+    return P.all_close(input.detach(), other.detach(), rtol * 1.0, atol * 1.0, bool(equal_nan), axes, False)
+
+
+@stage
+def _all_equal(input: Tensor, other: Tensor, first: int | None) -> Tensor:
+    """Of the `first` elements along the last axis of the first row, or of them all."""
+    x, y = (z.detach() if first is None else z.detach()[(0,) * (z.ndim - 1)][:first] for z in pair(input, other))
+    return P.all_equal(x, y, tuple(range(-x.ndim, 0)), False)
 
 
 @operator
 def equal(input: Tensor, other: Tensor) -> bool:
     """Whether the two have the same shape and the same elements."""
-    return input.shape == other.shape and bool(eq(input, other).all())
+    size = input._data.size
+    if input._data.shape != other._data.shape or not size:
+        return input.shape == other.shape
+    # Large tensors that differ mostly do so from the start.
+    if size > _PROBED_FROM and input.is_cpu and not P.read(_all_equal(input, other, 256)):
+        return False
+    return bool(P.read(_all_equal(input, other, None)))
 
 
 @operator

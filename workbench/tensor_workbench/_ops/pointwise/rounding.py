@@ -55,7 +55,7 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
 @elementwise
 def frac(input: Tensor) -> Tensor:
     """The part after the point, with the sign of `input`."""
-    return input - P.trunc(floating_only(input))
+    return P.frac(floating_only(input))
 
 
 @elementwise
