@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from .backend import Backend, Launch
+from .backend import Backend, Launch, prepare_copy
 from .expr import Expr, operand
 from .layout import Layout
 from .rewrite import Stage, stage
 
 # From the slots of the step before, of the product and of each input, to this step's slots.
 Cell = Callable[..., Sequence[Expr]]
+_MOST_LINKED = 512  # Steps. A backend that has a `link` function runs up to this many from one call.
 
 
 @functools.cache
@@ -51,9 +52,20 @@ def recur(
     if multiply is None:
         return None
 
+    start = (batch, line), out.strides[1:], steps * out.strides[0] * backwards
+    copy, link = prepare_copy(backend, first, Layout(*start[:2], dtype)), getattr(backend, "link", None)
+    if link and copy.native and multiply.native and update.native and steps <= _MOST_LINKED:
+        last = 2 + len(inputs)  # The arrays are `first`, `w`, the inputs and the result, and then the product.
+        numbers = [last if i < 0 else 1 + i if i else last + 1 for i, _ in regions]
+        links = [(copy.native, [(0, 0), (last, start[2])])]
+        for step in range(steps):
+            vector, *places = [(n, at + step * by[0]) for n, (_, (_, by, at)) in zip(numbers, regions, strict=True)]
+            links += [(multiply.native, [vector, (1, 0), (last + 1, 0)]), (update.native, places)]
+        return update.remade(link(links, [first, w, *inputs, out], [product]), backend.allocator(out))
+
     def into(first: Any, w: Any, *rest: Any) -> None:
         arrays = (total := allocate(), *rest)
-        backend.copy(backend.look(rest[-1], (batch, line), out.strides[1:], steps * out.strides[0] * backwards), first)
+        copy.into(first, backend.look(rest[-1], *start))
         for vector, *operands in zip(*[backend.look(arrays[i], *region) for i, region in regions], strict=True):
             multiply.into(vector, w, total)
             update.into(*operands)

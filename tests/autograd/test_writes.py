@@ -148,9 +148,18 @@ def test_reading_by_indices_that_lie_apart_copies_nothing(order):
 
 def test_a_bad_index_writes_nothing():
     x = wb.zeros(5000, 2)
-    with pytest.raises(IndexError):
-        x.index_add_(0, wb.tensor([1, 5000]), wb.ones(2, 2))
+    for _ in range(8):  # With and without a plan.
+        for bad in (5000, -1):
+            with pytest.raises(IndexError, match=f"index {bad} "):
+                x.index_add_(0, wb.tensor([1, bad]), wb.ones(2, 2))
     assert not x.any()
+
+
+def test_a_planned_write_by_index_reads_a_source_that_it_overlaps_first():
+    for _ in range(8):
+        x = wb.arange(12.0).view(6, 2)
+        x[wb.tensor([1, 0])] = x[:2]
+        assert x[:2].tolist() == [[2, 3], [0, 1]] and x._version == 1
 
 
 EVERY_ELEMENT = {
@@ -161,6 +170,7 @@ EVERY_ELEMENT = {
     "elu": lambda x: wb.nn.functional.elu(x, inplace=True),
     "normal_": lambda x: x.normal_(1, 2),
     "uniform_": lambda x: x.uniform_(),
+    "random_": lambda x: x.random_(3, 99),
     "bernoulli_": lambda x: x.bernoulli_(),
 }
 

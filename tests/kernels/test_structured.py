@@ -99,7 +99,68 @@ def test_the_last_write_wins_and_bad_indices_raise(kernels):
 def test_weighted_picks():
     rng = np.random.default_rng(3)
     for rows in (1, 6):
-        agree("mix", sample(rng, (2, rows, 9)), sample(rng, (2, 4, 600)), rng.integers(-2, 11, (2, 4, 600)))
+        x, y, weights = sample(rng, (2, rows, 9)), sample(rng, (2, rows, 600)), sample(rng, (2, 4, 600))
+        index = rng.integers(-2, 11, (2, 4, 600))
+        total = (agree("weigh", y, x, index) * weights).sum()
+        for turn in (np.ascontiguousarray, lambda a: a.mT.copy().mT):
+            assert (agree("mix", turn(x), weights, index) * y).sum() == total
+            assert (agree("unmix", turn(y), weights, index, 9) * x).sum() == total
+        agree("mix", x, *(np.broadcast_to(table[0], table.shape) for table in (weights, index)))
+
+
+@pytest.mark.parametrize("right", [False, True])
+def test_search(right):
+    rng = np.random.default_rng(3)
+    for size in (1, 2, 7, 64):
+        rows, values = np.sort(sample(rng, (3, size))), sample(rng, (3, 40)) * 1.5
+        values[0, 0] = np.nan
+        expected = [
+            np.searchsorted(row, own, "right" if right else "left") for row, own in zip(rows, values, strict=True)
+        ]
+        np.testing.assert_array_equal(agree("search", rows, values, right), expected)
+        agree("search", sample(rng, (3, size)), values, right)  # Out of order, it still reads only its rows.
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((5, 3, 3), "f4"), ((1, 1), "f8"), ((9, 40, 40), "f4"), ((2, 33, 33), "f8")]
+)
+def test_lapack_from_native_code(shape, dtype):
+    def close(name, *args, unique=lambda x: x):
+        got, expected = (unique(structured(backend, name, *args)) for backend in (cpu, reference))
+        np.testing.assert_allclose(got, expected, 0, 2e4 * np.finfo(dtype).eps * np.abs(np.nan_to_num(expected)).max())
+
+    rng, n = np.random.default_rng(0), shape[-1]
+    a, b = (rng.standard_normal(shape) + 9 * np.diag(np.arange(1, n + 1))).astype(dtype), sample(rng, (n, 2), dtype)
+    for kind in ("general", "invertible", "upper", "lower"):
+        close("solve", {"upper": np.triu, "lower": np.tril}.get(kind, np.asarray)(a), b, kind)
+    for upper in (False, True):
+        close("cholesky", a, upper), close("eigh", a, upper, unique=np.abs), close("cholesky_failure", a - 5, upper)
+    for x in (a, a[..., n // 3 :], a[..., n // 3 :, :]):
+        (
+            close("lu", x),
+            close("geqrf", x),
+            close("qr", x),
+            close("svd", x, unique=np.abs),
+            close("spectrum", x, "singular"),
+        )
+    (
+        close("ldl", a, False),
+        close("spectrum", a, "lower"),
+        agree("permutation", rng.integers(1, n + 2, shape[:-1]), n + 1),
+    )
+    a[..., 0, :] = 0
+    close("solve", a, b, "general")
+    for name, *args in [
+        ("solve", a, b, "invertible"),
+        ("cholesky", a, False),
+        ("svd", a + np.nan),
+        ("eigh", a + np.inf, True),
+    ]:
+        with pytest.raises(np.linalg.LinAlgError):
+            structured(cpu, name, *args)
+    for pivot in (0, n + 1, 2**32 + 1):
+        with pytest.raises(ValueError, match="each pivot"):
+            structured(cpu, "permutation", np.full(n, pivot), n)
 
 
 def test_scan_and_argsort():

@@ -25,6 +25,7 @@ __all__ = ["allocator", "copy", "kernels", "look", "prepare", "read", "supports"
 this: Any = sys.modules[__name__]
 kernels = Kernels("numba", lambda: this)
 kernels.shared(recur)
+link = chain.bind
 _PLAIN = {"operand", "constant", "cast", "where", "add", "sub", "mul", "neg", "conj", "real", "imag", "complex", "abs"}
 _TWICE = Program("check", (FLAG.dtype,), (operand(0, FLAG.dtype),) * 2)
 Into = tuple[Callable[..., None], str]  # With its source.

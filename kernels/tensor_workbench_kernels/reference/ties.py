@@ -17,7 +17,7 @@ from .arrays import kernels
 from .structured import argsort
 
 SHORT = 16  # Runs up to this length are finished by insertion, which is stable.
-_WORTH_COMPILING = 50_000
+_FEW, _WORTH_COMPILING = 2048, 50_000
 
 
 def _partition(rank: np.ndarray, order: np.ndarray, budget: int) -> None:
@@ -54,6 +54,10 @@ def _compiled_partition() -> Callable[..., None]:
 @kernels.function
 def unstable_argsort(x: Any, axis: int, descending: bool) -> Any:
     x = x.astype(np.float32) if is_half(x.dtype) else x
+    if axis == -1 and 0 < x.size <= _FEW:  # Without ties, NumPy's quickest sort has the answer.
+        order, values = x.argsort(), np.sort(x)
+        if (values[..., :-1] < values[..., 1:]).all():
+            return order[..., ::-1].copy() if descending else order
     stable, size = argsort(x, axis, descending), x.shape[axis]
     if size <= SHORT or not x.size:
         return stable

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from tensor_workbench_kernels.layout import is_dense
+
 from .. import _primitives as P
-from .._core.layout import MetaArray
-from .._core.tensor import Tensor, base_of, make
+from .._base.errors import ShapeError
+from .._core.layout import Ints, MetaArray
+from .._core.tensor import Tensor, make
 from .._dispatch import keys as K
-from .._dispatch import local
 from .._primitives.linear import primitive_of
 from .._primitives.views import View
 
@@ -23,7 +25,7 @@ def steps_to(view: Tensor, start: Tensor | None = None) -> list[Step]:
         chain.append(view)
         view = view._view[0]
     if len(chain) > _LONGEST_CHAIN and start is None:
-        local.run(local.State(), _shorten, view, chain[::-1])
+        _shorten(view, chain[::-1])
         return steps_to(chain[0], view)
     return [link._view[1:] for link in reversed(chain)]  # type: ignore[index]
 
@@ -33,7 +35,11 @@ class _Strided:
 
     @staticmethod
     def retake(x: Tensor, order: list[int], *layout: Any) -> Tensor:
-        return P.restrided(x.permute(order).reshape(-1), *layout)
+        return P.restrided(x if len(order) == 1 else x.permute(order).reshape(-1), *layout)
+
+    @staticmethod
+    def relayout(x: Tensor, order: list[int], shape: Ints, strides: Ints, offset: int) -> MetaArray:
+        return MetaArray(shape, x._data.dtype, tuple([step * x.itemsize for step in strides]), offset * x.itemsize)
 
     @staticmethod
     def put(parent: Tensor, value: Tensor, order: list[int], *layout: Any) -> Tensor:
@@ -46,17 +52,17 @@ def _shorten(base: Tensor, chain: list[Tensor]) -> None:
     """Link each view straight to the base, or a loop that writes to a view of its last view would be quadratic."""
     order, width = sorted(range(base.ndim), key=base.stride, reverse=True), base.itemsize
     layout = MetaArray(base._data.shape, base._data.dtype, base._data.strides)
-    if not make(layout, base.dtype, K.META).permute(order).is_contiguous():
+    if not is_dense(layout.shape, layout.strides, width):
         return
     for view in chain:
         _, primitive, parameters = view._view  # type: ignore[misc]
-        stand_in = make(layout, base.dtype, K.META)
-        if view.dtype is not base.dtype or getattr(primitive, "copies", False):
+        is_misplaced = primitive is _Strided and view is not chain[0]
+        if view.dtype is not base.dtype or getattr(primitive, "copies", False) or is_misplaced:
             break
-        taken = take(stand_in, primitive, parameters)
-        if base_of(taken) is not stand_in:  # Under a transform the base may have other strides by now.
+        try:
+            layout = primitive.relayout(make(layout, base.dtype, K.META), *parameters)
+        except ShapeError:  # Under a transform the base may have other strides by now.
             break
-        layout = taken._data
         strides = tuple(stride // width for stride in layout.strides)
         view._view = (base, _Strided, (order, layout.shape, strides, layout.offset // width))
 

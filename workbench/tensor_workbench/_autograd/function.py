@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -69,8 +70,9 @@ class FunctionCtx:
 
     def __copy__(self) -> FunctionCtx:
         ctx = object.__new__(FunctionCtx)
-        for name in (*_OWN, "__dict__"):
-            setattr(ctx, name, getattr(self, name))
+        ctx.needs_input_grad, ctx.saved_tensors, ctx.__dict__ = self.needs_input_grad, self.saved_tensors, self.__dict__
+        ctx._for_forward, ctx._dirty, ctx._constant = self._for_forward, self._dirty, self._constant
+        ctx._materialize = self._materialize
         return ctx
 
     def _in_forward_mode(self) -> FunctionCtx:
@@ -81,10 +83,10 @@ class FunctionCtx:
 
     def _renamed(self, old: tuple[Any, ...], new: tuple[Any, ...]) -> FunctionCtx:
         """A copy that refers to the tensors in `new` where this one refers to those in `old`."""
-        ctx, replacement = copy.copy(self), {id(a): b for a, b in zip(old, new, strict=True)}
+        ctx, replacement = self.__copy__(), dict(zip(map(id, old), new, strict=True))
         for name in ("saved_tensors", "_for_forward", "_constant"):
             if held := getattr(self, name):
-                setattr(ctx, name, tuple(replacement.get(id(x), x) for x in held))
+                setattr(ctx, name, tuple([replacement.get(id(x), x) for x in held]))
         return ctx
 
 
@@ -124,6 +126,8 @@ class Function:
             bound = inspect.signature(cls.forward).bind(*ctx, *args, **kwargs)
             bound.apply_defaults()
             args = bound.args[len(ctx) :]
+        if not events.recorders:
+            return run(cls, args)[0]
         with events.span(kinds.OP, cls.__name__):
             return run(cls, args)[0]
 
@@ -163,7 +167,7 @@ def tensors_in(value: Any) -> list[Tensor]:
 
 def needing(edges: list[Any], needed_above: Any) -> tuple[bool, ...]:
     """Which arguments need a gradient, at this level or a higher one."""
-    return tuple(edge is not None or bool(needed_above and needed_above[i]) for i, edge in enumerate(edges))
+    return tuple([edge is not None or bool(needed_above and needed_above[i]) for i, edge in enumerate(edges)])
 
 
 def run_forward(function: Any, args: tuple[Any, ...], needs: tuple[bool, ...]) -> tuple[Any, FunctionCtx]:
@@ -199,19 +203,18 @@ def run(function: Any, args: tuple[Any, ...], needed_above: Any = None) -> tuple
     returned = ctx._renamed(*zip(*made, strict=True)) if made else copy.copy(ctx)
     values = [y if _among(y, returned._constant) else out for y, out in zip(raw, outputs, strict=True)]
     attach(function, returned, edges, values, outputs, ctx)
+    tracked = [x._storage for x in itertools.compress(args, edges)]
     for number, (y, out) in enumerate(zip(raw, tuple(outputs), strict=True)):
         if _among(y, returned._dirty):
             record_write(y, out)
             outputs[number], returned = y, returned._renamed((out,), (y,))
-        elif isinstance(y, Tensor) and any(
-            edge and x._storage is y._storage for x, edge in zip(args, edges, strict=True)
-        ):
+        elif isinstance(y, Tensor) and y._storage in tracked:
             out._cut_from_graph = True  # A write would change the input, and leave its history as it was.
     return like(result, outputs), returned
 
 
 def _among(x: Any, values: tuple[Any, ...]) -> bool:
-    return any(x is value for value in values)
+    return bool(values) and id(x) in map(id, values)
 
 
 class _Kept(NamedTuple):

@@ -17,7 +17,7 @@ from .._dispatch import keys as K
 from .._dispatch import local
 from .chains import take
 from .record import apply_partials
-from .write import split_gradient, store, update
+from .write import split_gradient
 
 if TYPE_CHECKING:
     from .engine import Pass
@@ -54,8 +54,7 @@ def _viewed(sweep: Pass, node: Node, saved: Any, grad: Tensor) -> bool:
     if node.label == "prim.restrided" and not is_apart(parameters[0], parameters[1]):
         return False
     whole = _total(sweep, edge, shape, grad)
-    region = _VIEWS[node.label](whole, *parameters)
-    update(P.add, (region,), region, grad)
+    _VIEWS[node.label](whole, *parameters).add_(grad)
     _hand_on(sweep, edge, whole)
     return True
 
@@ -71,7 +70,7 @@ def _written(sweep: Pass, node: Node, steps: Any, grad: Tensor) -> bool:
     if not (is_view and is_apart(region._data.shape, region._data.strides)):
         return False
     inside = P.clone(region) if sweep.needed(node)[1] else None
-    store(region, P.full(0.0, region.dtype, (), region.device))
+    region.zero_()
     _hand_on(sweep, before, whole)
     if inside is not None:
         sweep.send(value, inside, node.label)

@@ -156,10 +156,11 @@ def _replay(view: Tensor) -> None:
         if view._view is not None:
             stale.append(view)
             view = view._view[0]
+    recording = state if not (state := local.get()).record_from else state.but(record_from=0)
     for view in reversed(stale):
         parent, primitive, parameters = view._view  # type: ignore[misc]
         grad, keys = view._grad, view._keys & K.SUBCLASSES
-        become(view, local.run(local.get().but(record_from=0), take, parent, primitive, parameters))
+        become(view, local.run(recording, take, parent, primitive, parameters))
         view._grad, view._keys = grad, view._keys | keys
         link_view(view, parent, primitive, parameters)
         storage_of(view).copies |= getattr(primitive, "copies", False)

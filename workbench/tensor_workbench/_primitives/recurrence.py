@@ -10,13 +10,14 @@ from .._core.tensor import Tensor
 from . import batching
 from .linear import declare
 
+_CALL = 128  # The elements that NumPy could go over in the time of a call.
 _PASSES = 16  # About how often NumPy would go over a step's elements.
 
 
 @declare(
     batching.one_by_one,
     flops=lambda out, cell, width, backwards, first, w, *_: 2 * w.size * first.shape[0] * (out.shape[0] - 1),
-    work=lambda out, *_: out.size * _PASSES,
+    work=lambda out, *_: (out.size + _CALL * out.shape[0]) * _PASSES,
 )
 def recur(cell: Any, width: int, backwards: bool, first: Tensor, w: Tensor, *inputs: Tensor) -> Spec:
     """`first`, and a matrix like it for each step of the inputs, whose rows are slots of `width` elements.

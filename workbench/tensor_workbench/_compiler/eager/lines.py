@@ -123,9 +123,23 @@ def _steps(lines: list[Line]) -> list[list[tuple[Line, Launch | None]]]:
     return steps
 
 
-def write_lines(source: Source, lines: list[Line], wanted: set[str]) -> tuple[list[str], set[str]]:
-    """Code that leaves the wanted arrays in their variables, and the names of all that it reads."""
-    texts, needed, first = list[str](), set(wanted), len(source.kernels)
+def _spare(line: Line, launch: Launch, live: set[str]) -> Slot | None:
+    """A large operand that is read in step with the result and never again, so that the result can take its memory."""
+    if launch.native is None or line.device != K.CPU or isinstance(line.op, Structured) or line.results[1:]:
+        return None
+    program = (line.op.plan_for(line.signature) if isinstance(line.op, Formula) else line.op).program
+    for x in _slots(line) if not program.reduces else ():
+        is_dead = x.root.name[0] == "v" and x.root.name not in live
+        if is_dead and all(y is x for y in _slots(line) if y.root is x.root):
+            if sizes.surely_equal((Layout.of(x), x.root.size), (Layout.of(line.results[0]), x.size)):
+                return x if x.root.dtype == x.dtype else None
+    return None
+
+
+def write_lines(source: Source, lines: list[Line], kept: list[Slot]) -> tuple[list[str], set[str]]:
+    """Code that leaves the kept arrays in their variables, and the names of all that it reads."""
+    texts, needed, live = list[str](), {x.name for x in kept}, {x.root.name for x in kept}
+    first = len(source.kernels)
     for step in reversed(_steps(lines)):
         (line, launch), *others = step
         if isinstance(line.op, View):
@@ -134,6 +148,8 @@ def write_lines(source: Source, lines: list[Line], wanted: set[str]) -> tuple[li
             text, read = _view(source, line)
         elif launch is None:
             text, read = (_store if line.op.call is P.store else _scatter)(source, line), _slots(line)
+        elif not _links(line, launch) and (spare := _spare(line, launch, live)):
+            text, read = _chain(source, step, needed, spare)
         elif hasattr(line.op, "members") or (_links(line, launch) and (others or not _is_direct(line, launch))):
             text, read = _chain(source, step, needed)
         else:
@@ -141,6 +157,7 @@ def write_lines(source: Source, lines: list[Line], wanted: set[str]) -> tuple[li
         last = sorted({x.name for x in read if x.name[0] == "v"} - needed)
         texts += [f"del {', '.join(last)}"] * bool(last and texts) + [text]
         needed.update(x.name for x in read)
+        live.update(x.root.name for x in read)
     source.kernels[first:] = source.kernels[first:][::-1]
     return texts[::-1], needed
 
@@ -210,7 +227,9 @@ def _kernel(source: Source, line: Line, launch: Launch) -> str:
     return allocations + (f"{run}({arrays})" if is_native else f"q({run}, {arrays})")
 
 
-def _chain(source: Source, step: list[tuple[Line, Launch]], needed: set[str]) -> tuple[str, list[Slot]]:
+def _chain(
+    source: Source, step: list[tuple[Line, Launch]], needed: set[str], spare: Slot | None = None
+) -> tuple[str, list[Slot]]:
     made = [x for line, _ in step for x in line.results]
     scratch = [x for x in made if x.name not in needed]
     arguments = [[*_operands(line), *line.results] for line, _ in step]
@@ -223,6 +242,7 @@ def _chain(source: Source, step: list[tuple[Line, Launch]], needed: set[str]) ->
     ]
     layouts = [Layout.of(x if type(x) is Slot else sizes.sample(x)) for x in given]
     run = _counted(source, chain.bind(links, layouts, [*map(Layout.of, scratch)]), step)
-    allocations = "".join(_allocation(source, K.CPU, x) for x in made if x not in scratch)
+    allocations = "".join(_allocation(source, K.CPU, x) for x in made if x not in scratch and not spare)
+    allocations += f"{made[0].name} = {spare.name}; " if spare else ""
     names = [x.name if type(x) is Slot else source.constant(x) for x in given]
-    return f"{allocations}{run}({', '.join(names)})", [x for x in given if type(x) is Slot]
+    return f"{allocations}{run}({', '.join(names)})", [x for x in (*given, spare) if type(x) is Slot]

@@ -117,7 +117,9 @@ class Listing:
         roots = {self._slot(tensor).root.name for tensor in kept}
         if any(slot.name in roots for slot, _ in self.captured.values()):
             raise Unplannable("a result is an array that the operator brought along")
-        lines, needed = write_lines(source, fused(those_that_matter(self.lines, wanted), wanted), wanted)
+        lines, needed = write_lines(
+            source, fused(those_that_matter(self.lines, wanted), wanted), [*map(self._slot, kept)]
+        )
         lines = ["q = quietly().run"] * any("q(" in line for line in lines) + lines
         source.lines += [f"{name} = {array}" for name, array in self.inputs.items() if name in needed]
         source.lines += [f"{x.name} = {source.constant(array)}" for x, array in self.captured.values()]

@@ -14,10 +14,11 @@ from ..._autograd.engine import grad
 from ..._autograd.function import Function
 from ..._autograd.modes import enable_grad, is_grad_enabled
 from ..._base import dtypes
-from ..._core.tensor import Tensor
+from ..._core.tensor import Tensor, Tensors
 from ..._dispatch import keys as K
 from ..._primitives.linear import primitive_of, zeros
 from ..joining import cat, stack
+from ..registry import stage
 from .linear_maps import linear
 
 Values = Sequence[Any]
@@ -34,6 +35,7 @@ class Cell(NamedTuple):
     state by other ways, and that of the last gate from the input if it differs.
     """
 
+    name: str
     gates: int
     states: int
     forward: Callable[..., Values]
@@ -70,32 +72,37 @@ def _gru_backward(grads: Values, state: Values, results: Values) -> Values:
     return *gates, g * keep, new
 
 
-def _elman(function: Any, slope: Any) -> Cell:
+def _elman(name: str, function: Any, slope: Any) -> Cell:
     def backward(grads: Values, state: Values, results: Values) -> Values:
         return primitive_of(slope).expression(grads[0], results[0]), E.constant(0, grads[0].dtype)  # type: ignore[attr-defined]
 
-    return Cell(1, 1, lambda state, x, y: (_of(function, x[0] + y[0]),), backward)
+    return Cell(name, 1, 1, lambda state, x, y: (_of(function, x[0] + y[0]),), backward)
 
 
+_ELMAN = _elman("RNN_TANH", P.tanh, P.tanh_backward), _elman("RNN_RELU", P.relu, P.relu_backward)
 CELLS = {
-    "LSTM": Cell(4, 2, _lstm, _lstm_backward),
-    "GRU": Cell(3, 1, _gru, _gru_backward),
-    "RNN_TANH": _elman(P.tanh, P.tanh_backward),
-    "RNN_RELU": _elman(P.relu, P.relu_backward),
+    x.name: x for x in (Cell("LSTM", 4, 2, _lstm, _lstm_backward), Cell("GRU", 3, 1, _gru, _gru_backward), *_ELMAN)
 }
 
 
 def step(cell: Cell, from_input: Tensor, from_hidden: Tensor, state: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    return recurrent_step(cell.name, from_input, from_hidden, state)
+
+
+@stage
+def recurrent_step(name: str, from_input: Tensor, from_hidden: Tensor, state: Tensors) -> tuple[Tensor, ...]:
+    cell = CELLS[name]
     gates = (x.chunk(cell.gates, -1) if cell.gates > 1 else (x,) for x in (from_input, from_hidden))
     return tuple(cell.forward(state, *gates)[: cell.states])
 
 
 @functools.cache
-def _kernels(cell: Cell) -> tuple[Any, int, Any, int]:
-    """The cell for `recur` and its number of slots, forward and backward."""
+def _kernels(cell: Cell, keeps: bool = True) -> tuple[Any, int, Any, int]:
+    """The cell for `recur` and its number of slots, forward and backward. Unless it `keeps`, it stores only states."""
 
     def recurrence(before: Values, product: Values, x: Values, bias: Values) -> Values:
-        return cell.forward(before, x, [a + b for a, b in zip(product, bias, strict=True)])
+        results = cell.forward(before, x, [a + b for a, b in zip(product, bias, strict=True)])
+        return results if keeps else results[: cell.states]
 
     def recurrence_backward(later: Values, product: Values, g: Values, state: Values, results: Values) -> Values:
         hidden, *others = later[cell.gates : cell.gates + cell.states]
@@ -103,7 +110,12 @@ def _kernels(cell: Cell) -> tuple[Any, int, Any, int]:
 
     x = [E.constant(0, "f4")] * cell.gates
     results = cell.forward(x, x, x)
-    return recurrence, len(results), recurrence_backward, len(cell.backward(x[: cell.states], x, results))
+    return (
+        recurrence,
+        len(results) if keeps else cell.states,
+        recurrence_backward,
+        len(cell.backward(x[: cell.states], x, results)),
+    )
 
 
 def _step_by_step(cell: Cell, backwards: bool, x: Tensor, w: Tensor, bias: Tensor | None, *state: Tensor) -> Any:
@@ -114,25 +126,51 @@ def _step_by_step(cell: Cell, backwards: bool, x: Tensor, w: Tensor, bias: Tenso
     return stack(outputs[::order]), *state
 
 
-class Recurrence(Function):
-    """Its backward pass is a recurrence too, after which the weight's gradient is one product for all steps."""
+@stage
+def recurrence(
+    name: str, backwards: bool, keeps: bool, x: Tensor, w: Tensor, bias: Tensor | None, state: Tensors
+) -> tuple[Tensor, ...]:
+    """All that each step stored, the hidden state at each, and the last state."""
+    cell = CELLS[name]
+    (forward, slots, _, _), (batch, width) = _kernels(cell, keeps), state[0].shape
+    first = cat([*state, zeros((batch, (slots - cell.states) * width), x)], -1) if slots > 1 else state[0]
+    factor = w.T if batch == 1 or len(x) < 4 else w.T.contiguous()
+    added = zeros(x.shape, x) if bias is None else bias.expand(x.shape)
+    results = P.recur(forward, width, backwards, first, factor, x, added)
+    last = results[0 if backwards else -1].split(width, -1)[: cell.states]
+    return results, *map(P.compact, (results[slice(-1) if backwards else slice(1, None), :, :width], *last))
 
+
+@stage
+def recurrence_backward(
+    name: str, backwards: bool, needed: Any, results: Tensor, w: Tensor, g: Tensor, finals: Tensors
+) -> tuple[Tensor | None, ...]:
+    """A recurrence too, after which the weight's gradient is one product for all steps."""
+    cell, width = CELLS[name], g.shape[-1]
+    (_, _, backward, slots), (before, after) = _kernels(cell), (slice(-1), slice(1, None))[:: -1 if backwards else 1]
+    size, carried = cell.gates * width, (cell.gates + cell.states) * width
+    first = P.pad(cat(finals, -1), ((size, slots * width - carried),), "constant", 0)
+    slopes = P.recur(backward, width, not backwards, first, w, g, results[before], results[after])
+    gates, earliest = slopes[before, :, :size], slopes[-1 if backwards else 0]
+    hidden, *others = earliest[:, size:carried].split(width, -1)
+    return (
+        cat([gates[..., :-width], slopes[before, :, carried:]], -1) if slots * width > carried else gates,
+        gates.flatten(0, 1).T @ results[before, :, :width].flatten(0, 1) if needed[1] else None,
+        gates.sum((0, 1)) if needed[2] else None,
+        hidden + earliest[:, :size] @ w if needed[3] else None,
+        *others,
+    )
+
+
+class Recurrence(Function):
     @staticmethod
     def forward(
         ctx: Any, cell: Cell, backwards: bool, x: Tensor, w: Tensor, bias: Tensor | None, *state: Tensor
     ) -> Any:
-        (forward, slots, _, _), (batch, width) = _kernels(cell), state[0].shape
-        first = cat([*state, zeros((batch, (slots - cell.states) * width), x)], -1) if slots > 1 else state[0]
-        factor, added = (
-            w.T if batch == 1 or len(x) < 4 else w.T.contiguous(),
-            zeros(x.shape, x) if bias is None else bias,
-        )
-        results = P.recur(forward, width, backwards, first, factor, x, added.expand(x.shape))
+        results, *outputs = recurrence(cell.name, backwards, True, x, w, bias, state)
         ctx.save_for_backward(results, x, w, bias, *state)
-        ctx.cell, ctx.backwards, last = cell, backwards, results[0 if backwards else -1].split(width, -1)
-        return P.compact(results[slice(-1) if backwards else slice(1, None), :, :width]), *map(
-            P.compact, last[: cell.states]
-        )
+        ctx.cell, ctx.backwards = cell, backwards
+        return tuple(outputs)
 
     @staticmethod
     def backward(ctx: Any, g: Tensor, *finals: Tensor) -> Any:
@@ -143,27 +181,16 @@ class Recurrence(Function):
                 outputs = _step_by_step(cell, ctx.backwards, *operands)
             found = iter(grad(outputs, [*itertools.compress(operands, needed)], (g, *finals), create_graph=higher))
             return None, None, *[next(found) if wanted else None for wanted in needed]
-        (_, _, backward, slots), w, width = _kernels(cell), operands[1], g.shape[-1]
-        before, after = (slice(-1), slice(1, None))[:: -1 if ctx.backwards else 1]
-        size, carried = cell.gates * width, (cell.gates + cell.states) * width
-        first = P.pad(cat(finals, -1), ((size, slots * width - carried),), "constant", 0)
-        slopes = P.recur(backward, width, not ctx.backwards, first, w, g, results[before], results[after])
-        gates, earliest = slopes[before, :, :size], slopes[-1 if ctx.backwards else 0]
-        hidden, *others = earliest[:, size:carried].split(width, -1)
-        return (
-            None,
-            None,
-            cat([gates[..., :-width], slopes[before, :, carried:]], -1) if slots * width > carried else gates,
-            gates.flatten(0, 1).T @ results[before, :, :width].flatten(0, 1) if needed[1] else None,
-            gates.sum((0, 1)) if needed[2] else None,
-            hidden + earliest[:, :size] @ w if needed[3] else None,
-            *others,
-        )
+        return None, None, *recurrence_backward(cell.name, ctx.backwards, needed, results, operands[1], g, finals)
 
 
 def over_sequence(cell: Cell, backwards: bool, x: Tensor, w: Tensor, bias: Tensor | None, *state: Tensor) -> Any:
     """The hidden state at each step, then the last state. `x` is the input's part of each step's gates."""
     operands = [y for y in (x, w, bias, *state) if y is not None]
-    plain = not K.keys_in(operands) & (K.WRAPPERS | K.SUBCLASSES) and all(y.dtype is x.dtype for y in operands)
-    whole = plain and x.numel() and x.dtype in (dtypes.float32, dtypes.float64)
-    return (Recurrence.apply if whole else _step_by_step)(cell, backwards, x, w, bias, *state)
+    keys = K.keys_in(operands)
+    plain = not keys & (K.WRAPPERS | K.SUBCLASSES) and all(y.dtype is x.dtype for y in operands)
+    if not (plain and x.numel() and x.dtype in (dtypes.float32, dtypes.float64)):
+        return _step_by_step(cell, backwards, x, w, bias, *state)
+    if is_grad_enabled() and any(y.requires_grad for y in operands):
+        return Recurrence.apply(cell, backwards, x, w, bias, *state)
+    return recurrence(cell.name, backwards, False, x, w, bias, state)[1:]
