@@ -173,7 +173,8 @@ def routine(planner: Callable[..., Steps | None]) -> Callable[..., Steps | None]
 
         def into(*arrays: Any) -> None:
             try:
-                return run(*arrays)
+                run(*arrays)
+                return
             except IndexError:
                 pass
             general.into(*arrays)  # type: ignore[union-attr]

@@ -154,7 +154,7 @@ def by_scipy(out: Layout, name: str, *operands: Layout) -> Launch:
         cores.in_pieces(lambda piece: fill(*[x[piece] for x in flat]), out.size, _PIECE)
 
     is_one_piece = out.size < 2 * _PIECE and (is_direct or type(function) is np.ufunc)
-    small = function if is_direct else fill
+    small: Any = function if is_direct else fill
     return Launch.filling(small if is_one_piece else into, [allocate], "numpy", f"scipy.special: {name}")
 
 

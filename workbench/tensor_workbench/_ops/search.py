@@ -78,7 +78,7 @@ def _runs(x: Tensor, dim: Axis, sort: bool) -> tuple[Tensor, Tensor | None, Tens
     if sort and keys.shape[1]:
         for column in reversed((view_as_real(keys).flatten(1) if keys.is_complex() else keys).unbind(1)):
             order = column.argsort(stable=True) if order is None else order[column[order].argsort(stable=True)]
-        keys = keys.index_select(0, order)
+    keys = keys if order is None else keys.index_select(0, order)
     differs = keys[1:] != keys[:-1]
     first = keys.new_ones(min(len(keys), 1), dtype=dtypes.bool)
     return rows, order, cat([first, differs[:, 0] if keys.shape[1] == 1 else differs.any(1)])

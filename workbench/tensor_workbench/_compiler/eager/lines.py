@@ -130,9 +130,13 @@ def _spare(line: Line, launch: Launch, live: set[str]) -> Slot | None:
     program = (line.op.plan_for(line.signature) if isinstance(line.op, Formula) else line.op).program
     for x in _slots(line) if not program.reduces else ():
         is_dead = x.root.name[0] == "v" and x.root.name not in live
-        if is_dead and all(y is x for y in _slots(line) if y.root is x.root):
-            if sizes.surely_equal((Layout.of(x), x.root.size), (Layout.of(line.results[0]), x.size)):
-                return x if x.root.dtype == x.dtype else None
+        is_alone = x.root.dtype == x.dtype and all(y is x for y in _slots(line) if y.root is x.root)
+        if (
+            is_dead
+            and is_alone
+            and sizes.surely_equal((Layout.of(x), x.root.size), (Layout.of(line.results[0]), x.size))
+        ):
+            return x
     return None
 
 
