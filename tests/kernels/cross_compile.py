@@ -33,6 +33,7 @@ def families():
     yield tensor(64, 300).tan().atan().asin().sinh().erfc().lgamma().erfinv().exp2().flip(1)[:, ::2] % 3
     yield tensor(600, 600).T.contiguous()
     yield tensor(70, 90) @ tensor(90, 130)
+    yield F.linear(tensor(3, 90), tensor(130, 90))
     yield tensor(4, 33, 20, dtype=wb.float64) @ tensor(4, 20, 17, dtype=wb.float64)
     yield F.conv2d(image(4, 64, 28, 28), tensor(64, 64, 3, 3), padding=1)
     yield F.conv2d(image(2, 8, 20, 20), tensor(24, 8, 5, 5), stride=2)

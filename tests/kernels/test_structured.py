@@ -43,6 +43,19 @@ def test_matmul(dtype):
         agree("matmul", a.copy() if rng.random() < 0.3 else a, b)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("m", [1, 2, 3, 13])
+def test_few_rows_read_the_weight_where_it_lies(m, dtype):
+    rng = np.random.default_rng(m)
+    for batch, k, n in (((), 131, 9), ((3,), 128, 203)):
+        a, w, bias = (rng.integers(-3, 4, shape).astype(dtype) for shape in ((*batch, m, k), (*batch, n, k), (n,)))
+        tail = Program("tail", (a.dtype,) * 2, (operand(0, dtype) + operand(1, dtype),))
+        fused = cpu.prepare_matmul(a, w.mT, cpu.Epilogue(tail, [Layout.of(bias), Layout.of(expected := a @ w.mT)]))
+        assert "pack" not in fused.source
+        np.testing.assert_array_equal(fused.run(a, w.mT, bias), expected + bias)
+        np.testing.assert_array_equal(cpu.prepare_matmul(a, w.mT).run(a, w.mT), expected)
+
+
 @pytest.mark.parametrize(("left", "n"), [((3, 400), 70), ((5, 1), 9), ((9,), 1)])
 def test_matmul_epilogue(left, n):
     rng = np.random.default_rng(0)

@@ -15,12 +15,13 @@ from ..backend import Launch
 from ..expr import Program, call, operand
 from ..layout import Ints, Layout, is_contiguous, view_strides, with_size
 from ..rewrite import identity
+from ..sizes import counting, rough
 from ..windows import Windows, channels_last
 from . import planes, sliding, winograd
 from .contract import contract, is_tiled
 from .epilogue import Epilogue
 from .launch import add_copy, add_fill, add_program, allocator, laid, prepare
-from .steps import FLAG, Part, Steps
+from .steps import FLAG, Part, Span, Steps
 from .structured import numeric, scalar_windows, total, with_epilogue
 from .tiles import Tile
 
@@ -65,14 +66,13 @@ def _padded(steps: Steps, x: Part, windows: Windows, outside: Any = 0) -> Part:
         )
         padded = roomy.view(layout.shape, roomy.strides)
     source, target = windows.overlap(x, padded)
-    if padded.size < _FILLED_WHOLE or 0 in target[0]:
+    if rough(padded.size) < _FILLED_WHOLE or 0 in target[0]:
         add_fill(steps, padded, outside)
     else:
         for axis, before in enumerate(windows.padding, -len(windows.size)):
-            for margin in filter(
-                None, (range(max(before, 0)), range(max(before, 0) + target[0][axis], padded.shape[axis]))
-            ):
-                add_fill(steps, padded.sliced(margin, *map(range, padded.shape[axis:][1:])), outside)
+            end, rest = max(before, 0) + target[0][axis], [Span(0, n) for n in padded.shape[axis:][1:]]
+            for margin in (Span(0, max(before, 0)), Span(end, padded.shape[axis] - end)):
+                add_fill(steps, padded.sliced(margin, *rest), outside)
     add_copy(steps, x.view(*source), padded.view(*target))
     return padded
 
@@ -226,20 +226,23 @@ def conv(
     return direct()
 
 
-def _phases(windows: Windows) -> Iterator[tuple[list[range], list[range], Windows | None]]:
+def _phases(windows: Windows) -> Iterator[tuple[list[Span], list[range], Windows | None]]:
     """Positions that are a stride apart meet the same taps, so in the transpose each such set is a convolution.
 
     Gives the positions, their taps from last to first, and the windows over the output if there are any taps.
     """
     size, kernel, stride, padding, dilation, number = windows
     for phase in itertools.product(*(range(min(s, n)) for s, n in zip(stride, size, strict=True))):
-        places, taps, margins = [range(i, n, s) for i, n, s in zip(phase, size, stride, strict=True)], [], []
+        places = [Span(i, (n - i - 1) // s + 1, s) for i, n, s in zip(phase, size, stride, strict=True)]
+        taps, margins = [], []
         for i, k, s, p, d in zip(phase, kernel, stride, padding, dilation, strict=True):
             last = max((t for t in range(k) if not (i + p - t * d) % s), default=-1)
             taps.append(range(last, -1, -s // math.gcd(s, d)))
             margins.append((last * d - i - p) // s)
         gaps = tuple(d // math.gcd(s, d) for s, d in zip(stride, dilation, strict=True))
-        own = Windows(number, tuple(map(len, taps)), (1,) * len(size), tuple(margins), gaps, tuple(map(len, places)))
+        own = Windows(
+            number, tuple(map(len, taps)), (1,) * len(size), tuple(margins), gaps, tuple(x.length for x in places)
+        )
         yield places, taps, own if all(taps) else None
 
 
@@ -325,6 +328,12 @@ def _sum_parts(steps: Steps, totals: Part, out: Part) -> None:
     add_program(steps, total(out.dtype), [totals, out], totals.shape, (-totals.ndim,))
 
 
+@counting
+def _parts(images: int, pixels: int, weights: int) -> int:
+    most = min(images * pixels // _SHORTEST_PART, _PARTIAL_ELEMENTS // weights, 64)
+    return next((n for n in range(most, 1, -1) if not images % n), 1)
+
+
 @numeric
 def conv_weight_grad(
     out: Layout, g: Layout, x: Layout, size: Ints, stride: Ints, padding: Ints, dilation: Ints, groups: int
@@ -346,8 +355,7 @@ def conv_weight_grad(
             parts_of_it = planes.weight_gradients(steps, plans[0], _in_planes(steps, factor), _in_planes(steps, image))
             _sum_parts(steps, parts_of_it, _planar(result))
             return steps.launch()
-        most = min(g.size // g.shape[1] // _SHORTEST_PART, _PARTIAL_ELEMENTS // out.size, 64)
-        parts = next((n for n in range(most, 1, -1) if not g.shape[0] % n), 1)
+        parts = _parts(g.shape[0], math.prod(g.shape[2:]), out.size)
         # Neighbouring rows of the product are neighbours in the image.
         order = (0, *(axis + 1 for axis in channels_last(x.ndim))) if x.strides[1] < x.strides[-1] else None
         planned = Layout.dense((parts, *out.shape), out.dtype, order)

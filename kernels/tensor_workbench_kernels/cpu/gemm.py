@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ import numpy as np
 from ..backend import Launch
 from ..expr import Program, call, operand
 from ..layout import Layout, common_shape
-from ..sizes import deferred
+from ..sizes import counting, deferred, rough
 from . import jit, native
 from .epilogue import Epilogue, Finisher
 from .ir import Function, Value, Variable, module
@@ -24,10 +25,13 @@ from .steps import Steps
 from .tiles import DEPTH, LINE, MOST_ROWS, Ahead, Tile, blocks, deposit, even, multiply, next_block, pack
 
 _IN_PLACE, _BY_ROWS, _BY_COLUMNS = range(3)  # Whether A is copied first, and along which of its lines.
+_UNPACKED = "nothing"  # In place of a tile's packed axis.
 _GROUP = 8  # Tiles of A that are copied at once.
 
 
 def _source(tile: Tile) -> str:
+    if tile.packed == _UNPACKED:
+        return f"for i, j in tiles of {tile.rows} rows by {tile.vectors} columns:\n    x0[i, j] = a[i] @ b[:, j]"
     reading = {"n": "by rows", "k": "transposing", "": "gathering"}[tile.packed]
     return f"""\
 # {tile.dtype.name}, {tile.lanes} lanes
@@ -89,6 +93,45 @@ def _finish_edge(tile: Tile, spare: Value, c: Value, c_m: Value, height: Value, 
         address.store(adding.select(value + address.load(tile.dtype, tile.lanes, mask), value), mask)
 
 
+def _totals(vectors: list[Value]) -> Value:
+    """The sum of each vector's lanes, as one vector."""
+    count = len(vectors)
+    while (lanes := vectors[0].lanes) > count or len(vectors) > 1:
+        pairs, width = zip(vectors[::2], vectors[1::2] or vectors, strict=True), lanes * min(len(vectors), 2)
+        vectors = [a.shuffle(b, range(0, width, 2)) + a.shuffle(b, range(1, width, 2)) for a, b in pairs]
+    return vectors[0]
+
+
+def _dots(tile: Tile, a: Sequence[Value], b: Sequence[Value], c: Sequence[Value], sizes: Sequence[Value]) -> None:
+    """With few rows, packing cannot pay, so the vectors run along the sums. Each matrix is an address and a stride."""
+    f, (dtype, rows, columns, lanes, _), (height, width, depth) = a[0].f, tile, sizes
+    size, whole = dtype.itemsize, depth & -lanes
+
+    def step(lefts: list[Value], rights: list[Value], totals: list[list[Variable]], k: Value, mask: Any) -> None:
+        factors = [(x + k * size).load(dtype, lanes, mask) for x in lefts]
+        for j, start in enumerate(rights):
+            value = (start + k * size).load(dtype, lanes, mask)
+            for factor, own in zip(factors, totals, strict=True):
+                own[j].set(factor.fma(value, own[j].get()))
+
+    with f.loop(0, width, columns) as j, f.loop(0, height, rows) as i:
+        places = [(i + r).at_most(height - 1) for r in range(rows)]  # The last repeats to fill.
+        lefts, rights = (
+            [a[0] + r * a[1] for r in places],
+            [b[0] + (j + r).at_most(width - 1) * b[1] for r in range(columns)],
+        )
+        totals = [[Variable(f.constant(0, dtype, lanes)) for _ in rights] for _ in lefts]
+        with f.loop(0, whole, lanes) as k:
+            step(lefts, rights, totals, k, None)
+            with f.when(i.eq(rows)):  # A second pass finds its columns in the cache, and would leave the bus idle.
+                for start in rights:
+                    (start + k * size + b[1] * columns).prefetch(near=False)
+        with f.when(whole < depth):
+            step(lefts, rights, totals, whole, f.first(depth - whole, lanes))
+        for row, own in zip(places, totals, strict=True):
+            (c[0] + row * c[1] + j * size).store(_totals([x.get() for x in own]), f.first(width - j, columns))
+
+
 def _build(tile: Tile, symbol: str) -> str:
     """Parameters: 11 words; each array's strides in m and n; each batch axis's size and strides; the epilogue's."""
     f = Function(symbol, 4)
@@ -120,17 +163,7 @@ def _build(tile: Tile, symbol: str) -> str:
         with f.when(~plain & (done + depth).eq(k)):
             finish(c, places + 16, (0, 0, i, 0), (1, height, width))
 
-    across, down = (n + wide - 1) // wide, (m + tall - 1) // tall
-    with f.loop(first, last) as unit:
-        top, left = unit // across % down * tall, unit % across * wide
-        height, width = (m - top).at_most(tall), (n - left).at_most(wide)
-        with f.loop(0, arrays) as i:
-            place, rest = Variable(data[i] + top * by_m[i] + left * by_n[i]), Variable(unit // across // down)
-            with f.loop(0, axes) as axis:
-                words = batch + axis * (arrays + 1) * 8
-                place.set(place.get() + rest.get() % words[0] * words[1 + i])
-                rest.set(rest.get() // words[0])
-            (places + i * 8).store(place.get())
+    def by_blocks(height: Value, width: Value) -> None:
         with f.loop(0, k, deep) as done:
             depth = (k - done).at_most(deep)
             pack(tile, block, places[1] + done * b_k, b_k, by_n[1], depth, width)
@@ -143,6 +176,25 @@ def _build(tile: Tile, symbol: str) -> str:
                 with f.loop(0, count, tile.rows) as i:
                     start = a + i // tile.rows * a_rows.next_tile
                     strip(start, group + i, (count - i).at_most(tile.rows), width, done, depth, b_ahead)
+
+    across, down = (n + wide - 1) // wide, (m + tall - 1) // tall
+    with f.loop(first, last) as unit:
+        top, left = unit // across % down * tall, unit % across * wide
+        height, width = (m - top).at_most(tall), (n - left).at_most(wide)
+        with f.loop(0, arrays) as i:
+            place, rest = Variable(data[i] + top * by_m[i] + left * by_n[i]), Variable(unit // across // down)
+            with f.loop(0, axes) as axis:
+                words = batch + axis * (arrays + 1) * 8
+                place.set(place.get() + rest.get() % words[0] * words[1 + i])
+                rest.set(rest.get() // words[0])
+            (places + i * 8).store(place.get())
+        if tile.packed == _UNPACKED:
+            c = plain.select(places[2], product), plain.select(by_m[2], LINE)
+            _dots(tile, (places[0], by_m[0]), (places[1], by_n[1]), c, (height, width, k))
+            with f.when(~plain):
+                finish(product, places + 16, (0, 0, 0, 0), (1, height, width))
+        else:
+            by_blocks(height, width)
     return module(f)
 
 
@@ -152,6 +204,20 @@ def _copying(tile: Tile, n: int, a_m: int, a_k: int) -> int:
     if a_m == size and abs(a_k) >= 1024:
         return _BY_COLUMNS
     return _BY_ROWS if a_k == size and a_m and not a_m % 4096 and n > 2 * tile.width else _IN_PLACE
+
+
+def _few_rows(dtype: np.dtype, m: int, n: int, k: int) -> int:
+    """The rows of a tile that reads B where it lies, or 0 if B is better packed."""
+    m, n, k = (rough(m) if m > 2 else m), rough(n), rough(k)
+    if dtype.kind != "f" or m > 16 or n < 8 or k < 8 * max(m, 4):
+        return 0
+    return 1 if m == 1 else 2 if m == 2 else 4
+
+
+@counting
+def _columns(n: int, size: int) -> int:
+    """Of a unit of such tiles."""
+    return min(-(-n // 64) * 8, LINE // size)
 
 
 @functools.cache
@@ -195,19 +261,22 @@ def prepare_matmul(a: Any, b: Any, epilogue: Epilogue | None = None) -> Launch:
         for column, stride in zip(columns, strides, strict=True):
             column[-2] = stride // m
         m *= size
-    if 1 in (m, n) and not epilogue:
+    size = a.dtype.itemsize
+    few = _few_rows(a.dtype, m, n, k) if a_k == b_k == size else 0
+    if 1 in (m, n) and not (epilogue or few):
         return _with_vector(inputs[0], inputs[1], outputs[0])
 
-    size = a.dtype.itemsize
     tile = Tile.choose(a.dtype, n, "n" if b_n == size or n == 1 else "k" if b_k == size else "")
+    if few:
+        tile = Tile(a.dtype, few, min(jit.target().registers // max(2 * few, 4), tile.lanes), tile.lanes, _UNPACKED)
     source = _source(tile)
     kernel = jit.kernel("matmul", _build, tile)
     tail, tail_source = epilogue.plan([(0, 0, *x[-2:]) for x in columns[2:]], 0, LINE) if epilogue else ([0, 0], "")
     matrices = math.prod(axis[0] for axis in axes)
-    tall, wide = blocks(tile, m, n, matrices)
+    tall, wide = (m, _columns(n, size)) if few else blocks(tile, m, n, matrices)
     params = [m, n, k, tall, wide, even(k, DEPTH, 16), a_k, b_k, _copying(tile, n, columns[0][-2], a_k)]
     params += [len(columns), len(axes), *(column[d] for d in (-2, -1) for column in columns)]
     params += [word for axis in axes for word in axis] + tail
-    work = matrices * (m + 8) * (n + tile.width - 1) // tile.width * tile.width * (k + 16) // 4
+    work = matrices * (m + 8) * (n if few else (n + tile.width - 1) // tile.width * tile.width) * (k + 16) // 4
     into = native.bind(kernel, params, matrices * -(-m // tall) * -(-n // wide), work, inputs, outputs)
     return native.launch(into, outputs, f"{source}\n{tail_source}".strip())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,14 @@ from ..memory import allocator
 from . import chain
 
 FLAG = Layout.dense((1,), np.dtype(np.int64))  # By which a kernel tells its caller that it gave up.
+
+
+class Span(NamedTuple):
+    """A `range`, whose numbers may be unknown sizes."""
+
+    start: int
+    length: int
+    step: int = 1
 
 
 class Part(Layout):
@@ -47,12 +55,13 @@ class Part(Layout):
                 pairs.append((1, 0) if axis is None else (self.shape[axis], self.strides[axis]))  # type: ignore[index]
         return self.view([size for size, _ in pairs], [stride for _, stride in pairs])
 
-    def sliced(self, *last: range) -> Part:
+    def sliced(self, *last: Span | range) -> Part:
         """Of the last axes."""
         lead = self.ndim - len(last)
+        lengths = [len(r) if isinstance(r, range) else r.length for r in last]
         own = list(zip(last, self.strides[lead:], strict=True))
         strides = (*self.strides[:lead], *(places.step * stride for places, stride in own))
-        return self.view((*self.shape[:lead], *map(len, last)), strides, sum(r.start * stride for r, stride in own))
+        return self.view((*self.shape[:lead], *lengths), strides, sum(r.start * stride for r, stride in own))
 
     def real_parts(self) -> list[Part]:
         """The real and the imaginary, or a real array itself."""

@@ -135,7 +135,7 @@ def next_block(tile: Tile, b: Value, b_k: Value, b_n: Value, sizes: Sequence[Val
     `sizes` are the rows of A, and the block's depth, width and distance from the top.
     """
     (height, depth, width, done), size = sizes, tile.dtype.itemsize
-    turns = (height // tile.rows).at_least(1) * ((width - 1) // tile.width + 1) * ((depth - 1) // TURN + 1)
+    turns = ((height - 1) // tile.rows + 1) * ((width - 1) // tile.width + 1) * ((depth - 1) // TURN + 1)
     start = b + is_last.select(width * b_n, (done + depth) * b_k)
     return Ahead(start, *((b_n, width, depth * size) if tile.packed == "k" else (b_k, depth, width * size)), turns)
 

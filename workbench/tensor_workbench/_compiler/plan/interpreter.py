@@ -44,13 +44,13 @@ def _call(function: Callable[..., Any], rest: tuple[Any, ...], *arrays: Any) -> 
     return function(*arrays, *rest)
 
 
-def structured_launch(node: Node, index: int, signature: tuple[Any, ...], compiled: bool = False) -> Launch:
+def structured_launch(node: Node, index: int, signature: tuple[Any, ...]) -> Launch:
     """An error that it raises has `index` as its `node`."""
     if node.kind == T.CALL:
         run = functools.partial(_call, node.detail, signature[len(T.refs(node)) :])
         launch = Launch(run, run, "numpy" if node.device == CPU else "", "")
     else:
-        launch = prepare(node.detail, node.device, signature, node.results, compiled, checks=node.can_fail)
+        launch = prepare(node.detail, node.device, signature, node.results, checks=node.can_fail)
     return launch.but(functools.partial(_naming, node, index, launch.run), launch.into) if node.can_fail else launch
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -19,7 +20,7 @@ from ..tape import Tape
 from .writer import Writer
 
 _MOST_PLANS, _MOST_NODES = 1024, 500_000
-_SLACK = 3
+_SLACK, _LONG = 3, 500
 
 
 class Plan(Shared):
@@ -64,9 +65,15 @@ def plan_for(tape: Tape, name: str, exact: bool = False) -> Plan:
             _plans[tape] = plan
             return plan
     progress = Progress(name)
+    # A long tape makes so many objects, none of them garbage, that the collector would walk the whole process for them.
+    pauses = len(tape.nodes) > _LONG and gc.isenabled()
     try:
+        if pauses:
+            gc.disable()
         plan = Plan(tape, progress)
     finally:
+        if pauses:
+            gc.enable()
         progress.close()
     with _lock:
         _nodes += len(tape.nodes) * (shared and _plans.setdefault(tape, plan) is plan)

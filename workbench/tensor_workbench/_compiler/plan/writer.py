@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +14,7 @@ from tensor_workbench_kernels import cpu
 from tensor_workbench_kernels import expr as E
 from tensor_workbench_kernels.layout import Layout, spread
 
-from ..._backends import backend
+from ..._backends import backend, prepare
 from ..._core.layout import Ints
 from ..._dispatch.keys import CPU
 from ..._ops import random
@@ -27,17 +29,17 @@ from .script import Look, Memory, Script
 
 # Even when small, so that they join a chain. Most other structured kernels would have to wait for Numba to load.
 _ALWAYS_COMPILED = ("matmul", "cat", "flip")
+_unchecked = functools.partial(prepare, checks=False)
 
 
 class _Expression:
-    """A group's members as one program."""
+    """A group's members as one program. Through `shared`, groups that compute alike get the very same one."""
 
-    def __init__(self, group: Group, layouts: list[Layout], needed: set[int]) -> None:
-        self.layouts = layouts
+    def __init__(self, group: Group, layouts: list[Layout], needed: set[int], shared: dict[Any, Any]) -> None:
+        self.shared = shared
         self.operands: dict[Any, E.Expr] = {}  # By place, or by the number of a run-time number.
         self.values: dict[int, E.Expr] = {}
         self.operators: list[str] = []
-        self.shared: dict[Any, E.Expr] = {}
         if group.head:
             product = next(iter(group.made))
             self.values[product] = self.operand(None, layouts[product].dtype)
@@ -48,10 +50,15 @@ class _Expression:
         self.stored = [value for value in group.made if value in needed]
         name = "_".join(list(dict.fromkeys(self.operators))[:4])
         kinds = tuple(x.dtype for x in self.operands.values())
-        self.program = E.Program(name, kinds, tuple(self.values[value] for value in self.stored))
+        parts = name, kinds, tuple(self.values[value] for value in self.stored)
+        self.program = shared.get(parts) or shared.setdefault(parts, E.Program(*parts))
+
+    def node(self, op: str, args: tuple[E.Expr, ...], dtype: np.dtype, value: Any) -> E.Expr:
+        key = op, args, dtype, repr(value)
+        return self.shared.get(key) or self.shared.setdefault(key, E.Expr(op, args, dtype, value))
 
     def operand(self, key: Any, dtype: np.dtype) -> E.Expr:
-        return self.operands.setdefault(key, E.operand(len(self.operands), dtype))
+        return self.operands.setdefault(key, self.node("operand", (), dtype, len(self.operands)))
 
     def evaluate(self, term: Term, reads: list[Place], done: dict[int, list[E.Expr]]) -> list[E.Expr]:
         if id(term) in done:
@@ -70,8 +77,7 @@ class _Expression:
             if node.op == "operand":
                 new[node] = args[node.value]
             else:
-                made = E.Expr(node.op, tuple([new[arg] for arg in node.args]), node.dtype, node.value)
-                new[node] = self.shared.setdefault((made.op, made.args, made.dtype, repr(made.value)), made)
+                new[node] = self.node(node.op, tuple([new[arg] for arg in node.args]), node.dtype, node.value)
         done[id(term)] = [new[node] for node in program.outputs]
         return done[id(term)]
 
@@ -90,6 +96,8 @@ class Writer:
         self.spared = sum(passes) - sum(math.prod(group.shape) for group in groups if not group.head)
         self.fused = sum(node.kind != T.INPUT for node in tape.nodes) - len(groups)
         self.script = script = Script()
+        self.shared: dict[Any, Any] = {}
+        self.prepared = functools.cache(operator.call)  # Layers repeat, and so do their kernels.
         self.source, self.numbers = script.source, dict[int, Memory]()
         inputs = [(fusion.first[i], node.device) for i, node in enumerate(tape.nodes) if node.kind == T.INPUT]
         self.memory = {v: Memory(f"x{i}", self.layouts[v], v, device, True) for i, (v, device) in enumerate(inputs)}
@@ -185,7 +193,11 @@ class Writer:
 
     def emit_head(self, group: Group, head: T.Node, value: int) -> None:
         signature, looks = T.signature(head, self.layouts), [*map(self.look, refs(head))]
-        launch = structured_launch(head, self.origins[group.index], signature, compiled=head.name in _ALWAYS_COMPILED)
+        if head.kind == T.STRUCTURED and not head.can_fail:
+            how = (head.detail, head.device, signature, head.results, head.name in _ALWAYS_COMPILED)
+            launch = self.prepared(_unchecked, *how)
+        else:
+            launch = structured_launch(head, self.origins[group.index], signature)
         touched = (*signature, *head.results) if group.onto is None else (signature[2],) * 2
         moved = sum(x.nbytes for x in touched if type(x) is Layout)
         flops = head.detail.flops(*head.results, *signature) if head.kind == T.STRUCTURED else 0
@@ -204,7 +216,7 @@ class Writer:
         head, first = group.head, next(iter(group.made))
         if head and not group.members:
             return self.emit_head(group, head, first)
-        expression = _Expression(group, self.layouts, self.needed)
+        expression = _Expression(group, self.layouts, self.needed, self.shared)
         if all(0 in self.layouts[value].shape for value in expression.stored):  # There is nothing to compute.
             for value in expression.stored:
                 self.fresh(value, self.layouts[value], group.device)
@@ -224,19 +236,21 @@ class Writer:
         if group.onto is None and (source := _copied(group)) is not None and self.memory[source] is self.memory[first]:
             return
         outputs = [self.argument((value, *group.made[value]), group.shape) for value in expression.stored]
-        program, layouts = expression.program, list[Any](x.layout for x in inputs)
-        written = [x.layout for x in outputs]
+        program, layouts = expression.program, tuple[Any, ...](x.layout for x in inputs)
+        written = tuple(x.layout for x in outputs)
         flops = program.arithmetic * math.prod(group.shape)
         if head:
             signature, epilogue = T.signature(head, self.layouts), cpu.Epilogue(program, layouts + written)
-            launch = cpu.prepare_with_epilogue(head.name, head.results[0], signature, epilogue)
+            launch = self.prepared(cpu.prepare_with_epilogue, head.name, head.results[0], signature, epilogue)
             inputs = [*map(self.look, refs(head)), *inputs]
             flops = head.detail.flops(*head.results, *signature)
         else:
             if group.device != CPU:  # It takes numbers by value, and what is on the CPU too.
                 by_value = [type(key) is not tuple or self.memory[key[0]].device == CPU for key in keys]
-                layouts = [None if flag else layout for flag, layout in zip(by_value, layouts, strict=True)]
-            launch = backend(group.device).prepare(program, layouts, group.shape, group.axes or (), written)
+                layouts = tuple(None if flag else layout for flag, layout in zip(by_value, layouts, strict=True))
+            launch = self.prepared(
+                backend(group.device).prepare, program, layouts, group.shape, group.axes or (), written
+            )
         moved = sum(x.layout.nbytes for x in inputs + outputs)
         self.script.call(launch.into, inputs + outputs, (program.name, expression.operators, launch, moved, flops))
 
