@@ -131,11 +131,6 @@ def in_use(buffer: np.ndarray) -> np.ndarray | None:
     return buffer[_parts[id(buffer)]] if id(buffer) in _parts else None
 
 
-def pooled_bytes() -> int:
-    """The size of all buffers that the pool tracks, in use or not."""
-    return _held
-
-
 def release() -> None:
     """Give unused buffers back to the system."""
     with _lock:

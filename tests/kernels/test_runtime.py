@@ -140,7 +140,7 @@ def test_the_pool_is_bounded(monkeypatch):
     memory.release()
     monkeypatch.setattr(memory, "POOL_LIMIT", 8 << 20)
     arrays = [memory.empty((size << 20,), "u1") for size in (1, 2, 3, 3, 9, 4)]
-    assert 0 < memory.pooled_bytes() <= 8 << 20
+    assert 0 < memory._held <= 8 << 20
     assert len({array.ctypes.data for array in arrays}) == len(arrays)
 
 

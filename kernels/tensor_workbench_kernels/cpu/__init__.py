@@ -1,6 +1,6 @@
 """The compiled CPU backend. Importing this is quick: the compilers load when a kernel is first needed."""
 
-from . import chain, convolution, jit, lapack, structured
+from . import chain, convolution, jit, lapack, pooling, structured
 from .epilogue import Epilogue
 from .gemm import prepare_matmul
 from .jit import symbols
@@ -20,6 +20,7 @@ __all__ = [
     "lapack",
     "look",
     "nonzero",
+    "pooling",
     "prepare",
     "prepare_matmul",
     "prepare_with_epilogue",

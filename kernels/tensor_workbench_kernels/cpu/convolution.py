@@ -1,4 +1,4 @@
-"""Convolution, its gradients and pooling: which kernel takes each, and on which views and copies."""
+"""Convolution and its gradients: which kernel takes each, and on which views and copies."""
 
 from __future__ import annotations
 
@@ -13,96 +13,29 @@ import numpy as np
 from .. import backend, reference
 from ..backend import Launch
 from ..expr import Program, call, operand
-from ..layout import Ints, Layout, is_contiguous, view_strides, with_size
-from ..rewrite import identity
-from ..sizes import counting, rough
+from ..layout import Ints, Layout, is_contiguous
+from ..sizes import counting
 from ..windows import Windows, channels_last
 from . import planes, sliding, winograd
 from .contract import contract, is_tiled
 from .epilogue import Epilogue
+from .images import as_image, finishing, on_a_plane, slides, viewed, with_packed_channels, with_padding
 from .launch import add_copy, add_fill, add_program, allocator, laid, prepare
 from .steps import FLAG, Part, Span, Steps
-from .structured import numeric, scalar_windows, total, with_epilogue
+from .structured import numeric, total, with_epilogue
 from .tiles import Tile
 
-_FILLED_WHOLE = 1 << 16  # Larger padded copies have only their margins filled.
 _SHORTEST_PART, _PARTIAL_ELEMENTS = 1024, 1 << 19
-
-
-def _by_pixel(steps: Steps, x: Part) -> Part:
-    """With its channels packed."""
-    return x if x.strides[1] == x.dtype.itemsize else laid(steps, x, channels_last(x.ndim))
-
-
-def _planar(x: Part) -> Part:
-    """A sequence as an image of one line."""
-    return x if x.ndim == 4 else x.arranged(0, 1, None, 2)
-
-
-def _on_a_plane(windows: Windows) -> Windows:
-    if len(windows.size) != 1:
-        return windows
-    return Windows(*((word, *rest) for word, rest in zip((1, 1, 1, 0, 1, 1), windows, strict=True)))
-
-
-def _slides(x: Layout, windows: Windows, out: Layout | None = None) -> bool:
-    """Small windows over long lines are not worth turning `x` to channels-last, and `out` back."""
-    planes = out and x.strides[-1] == x.dtype.itemsize and out.strides[1] != out.dtype.itemsize
-    small = math.prod(windows.kernel) <= 9 and (max(windows.stride) == 1 or not windows.leave_the_image)
-    if planes and small and windows.number[-1] >= 14:
-        return False
-    return x.ndim <= 4 and sliding.fits(x, _on_a_plane(windows))
-
-
-def _padded(steps: Steps, x: Part, windows: Windows, outside: Any = 0) -> Part:
-    if not windows.leave_the_image:
-        return x
-    layout = windows.padded(x)
-    if layout.strides[-1] % 1024 or x.ndim < 3 or layout.strides[1] != x.dtype.itemsize:
-        padded = steps.temporary(layout)
-    else:  # Unused channels keep neighbouring pixels out of one another's cache sets.
-        roomy = steps.temporary(
-            Layout.dense(with_size(layout.shape, 1, x.shape[1] + 16), x.dtype, channels_last(x.ndim))
-        )
-        padded = roomy.view(layout.shape, roomy.strides)
-    source, target = windows.overlap(x, padded)
-    if rough(padded.size) < _FILLED_WHOLE or 0 in target[0]:
-        add_fill(steps, padded, outside)
-    else:
-        for axis, before in enumerate(windows.padding, -len(windows.size)):
-            end, rest = max(before, 0) + target[0][axis], [Span(0, n) for n in padded.shape[axis:][1:]]
-            for margin in (Span(0, max(before, 0)), Span(end, padded.shape[axis] - end)):
-                add_fill(steps, padded.sliced(margin, *rest), outside)
-    add_copy(steps, x.view(*source), padded.view(*target))
-    return padded
-
-
-def _finishing(steps: Steps, y: Layout, out: Epilogue, by_pixel: bool, add: Callable[[Any], None]) -> None:
-    """`add` is given an epilogue if its kernel works by pixel, and else an array, on which the epilogue then runs."""
-    arrays = [x.broadcast(y.shape) for x in out.arrays]
-    if by_pixel and y.ndim <= 4 and all(x.strides[1] in (0, x.dtype.itemsize) for x in arrays):
-        return add(Epilogue(out.program, arrays))
-    plain = out.program is Epilogue.storing(y).program
-    if plain and not by_pixel:
-        return add(arrays[0])
-    product = steps.temporary(Layout.dense(y.shape, y.dtype, channels_last(y.ndim)) if by_pixel else y)
-    add(Epilogue.storing(product) if by_pixel else product)
-    source = add_program(steps, out.program, [product, *out.arrays], y.shape, ())
-    steps.source += "" if plain else f"\n{source}"
-
-
-def _each(out: Any, view: Callable[[Part], Part]) -> Any:
-    return Epilogue(out.program, [*map(view, out.arrays)]) if isinstance(out, Epilogue) else view(out)
 
 
 def _correlate(steps: Steps, x: Part, w: Part, windows: Windows, out: Any) -> None:
     """`w` is [groups, outputs, inputs, *kernel]. All are seen as [images, groups, outputs, inputs, *kernel, *size]."""
     rank, groups = len(windows.size), w.shape[0]
-    x = _padded(steps, x, windows)
+    x = with_padding(steps, x, windows)
     view = x.view(*windows.within(x)).arranged(0, (1, groups), *range(2, 2 + 2 * rank))
     a, b = view.arranged(0, 1, None, *range(2, view.ndim)), w.arranged(None, *range(w.ndim), *[None] * rank)
     if isinstance(out, Epilogue):
-        return contract(steps, a, b, _each(out, _planar), range(3, 4 + rank))
+        return contract(steps, a, b, viewed(out, as_image), range(3, 4 + rank))
     contract(steps, a, b, out.arranged(0, (1, groups), *[None] * (1 + rank), *range(2, out.ndim)), range(3, 4 + rank))
 
 
@@ -112,7 +45,7 @@ def _is_planar(x: Layout) -> bool:
 
 def _in_planes(steps: Steps, x: Part) -> Part:
     """With its pixels packed."""
-    return _planar(x if _is_planar(x) else laid(steps, x, None))
+    return as_image(x if _is_planar(x) else laid(steps, x, None))
 
 
 def _on_planes(x: Layout, y: Layout, groups: int, every: list[Windows], is_gradient: bool = False) -> list[planes.Plan]:
@@ -124,7 +57,7 @@ def _on_planes(x: Layout, y: Layout, groups: int, every: list[Windows], is_gradi
     is_pointwise = len(every) == 1 == math.prod(every[0].kernel)
     if y.ndim > 4 or (is_pointwise and not (_is_planar(x) and _is_planar(y))):
         return []
-    plans: Any = [planes.plan(y.dtype, channels, outputs, _on_a_plane(each), is_gradient) for each in every]
+    plans: Any = [planes.plan(y.dtype, channels, outputs, on_a_plane(each), is_gradient) for each in every]
     if not (plans and all(plans)):
         return []
     tile = Tile.choose(y.dtype, outputs, "", snug=True)
@@ -144,14 +77,14 @@ def _on_planes(x: Layout, y: Layout, groups: int, every: list[Windows], is_gradi
 
 def _add_planes(steps: Steps, how: planes.Plan, x: Part, w: Part, by_pixel: bool, out: Any) -> None:
     out = out if isinstance(out, Epilogue) else Epilogue.storing(out)
-    planes.convolve(steps, how, x, w if w.ndim == 5 else w.arranged(0, 1, 2, None, 3), by_pixel, _each(out, _planar))
+    planes.convolve(steps, how, x, w if w.ndim == 5 else w.arranged(0, 1, 2, None, 3), by_pixel, viewed(out, as_image))
 
 
 def _finishing_planes(steps: Steps, y: Layout, out: Epilogue, by_pixel: bool, add: Callable[[Any], None]) -> None:
     arrays = [x.broadcast(y.shape) for x in out.arrays]
     if not by_pixel and all(x.strides[-1] in (0, x.dtype.itemsize) for x in arrays):
         return add(Epilogue(out.program, arrays))
-    _finishing(steps, y, out, by_pixel, add)
+    finishing(steps, y, out, by_pixel, add)
 
 
 def _tiles_by_pixel(y: Layout, groups: int) -> bool:
@@ -186,8 +119,10 @@ def _by_winograd(
     steps = Steps(FLAG, x, w, *out.arrays)
     flag, image, weight, *arrays = steps.given
     weight = _packed_filters(steps, weight).arranged(*((1, 0) if transposed else (0, 1)), 2, 3)
-    add = functools.partial(winograd.convolve, steps, _by_pixel(steps, image), weight, transposed, padding, flag)
-    _finishing(steps, y, Epilogue(out.program, arrays), True, add)
+    add = functools.partial(
+        winograd.convolve, steps, with_packed_channels(steps, image), weight, transposed, padding, flag
+    )
+    finishing(steps, y, Epilogue(out.program, arrays), True, add)
     return _unless_not_finite(steps, len(out.outputs), direct)
 
 
@@ -205,8 +140,8 @@ def conv(
             Windows(x.shape[2:], w.shape[2:], stride, padding, dilation, y.shape[2:]),
         )
         image, weight, *arrays = steps.given
-        if depthwise := groups == x.shape[1] == y.shape[1] and _slides(x, windows, y):
-            image, weight = _planar(_by_pixel(steps, image)), _packed_filters(steps, weight)
+        if depthwise := groups == x.shape[1] == y.shape[1] and slides(x, windows, y):
+            image, weight = as_image(with_packed_channels(steps, image)), _packed_filters(steps, weight)
         elif plans := _on_planes(x, y, groups, [windows]):
             weight, by_pixel = weight.arranged((0, groups), *range(1, w.ndim)), not _is_planar(y)
             on_planes = functools.partial(_add_planes, steps, plans[0], _in_planes(steps, image), weight, by_pixel)
@@ -216,9 +151,11 @@ def conv(
         def add(to: Any) -> None:
             if not depthwise:
                 return _correlate(steps, image, weight.arranged((0, groups), *range(1, w.ndim)), windows, to)
-            sliding.slide(steps, "multiply_add", image, _on_a_plane(windows), _each(to, _planar), weight, range(w.size))
+            sliding.slide(
+                steps, "multiply_add", image, on_a_plane(windows), viewed(to, as_image), weight, range(w.size)
+            )
 
-        _finishing(steps, y, Epilogue(out.program, arrays), depthwise or _tiles_by_pixel(y, groups), add)
+        finishing(steps, y, Epilogue(out.program, arrays), depthwise or _tiles_by_pixel(y, groups), add)
         return steps.launch(len(out.outputs))
 
     if _is_three_by_three(w.shape[2:], stride, dilation, groups) and winograd.pays(x.shape[1], y):
@@ -277,15 +214,19 @@ def conv_input_grad(
         phases = list(_phases(Windows(size, w.shape[2:], stride, padding, dilation, g.shape[2:])))
         used = [windows for _, _, windows in phases if windows]
         small, plans = math.prod(w.shape[2:]) <= sliding.MOST_TAPS, list[planes.Plan]()
-        if depthwise := groups == g.shape[1] == y.shape[1] and small and all(_slides(g, each, y) for each in used):
-            image, weight, before = _planar(_by_pixel(steps, image)), _packed_filters(steps, weight), (0,) * rank
+        if depthwise := groups == g.shape[1] == y.shape[1] and small and all(slides(g, each, y) for each in used):
+            image, weight, before = (
+                as_image(with_packed_channels(steps, image)),
+                _packed_filters(steps, weight),
+                (0,) * rank,
+            )
         elif plans := _on_planes(g, y, groups, used):
             image = _in_planes(steps, image)
             weight = weight.arranged((0, groups), *range(1, w.ndim)).arranged(0, 2, 1, *range(3, 3 + rank))
         else:  # One padded copy serves every phase.
             before = tuple(max([0, *(each.padding[d] for each in used)]) for d in range(rank))
             span = tuple(max([1, *(each.span[d] - each.padding[d] + before[d] for each in used)]) for d in range(rank))
-            image = _padded(steps, image, Windows.plain(g.shape[2:], (1,) * rank, (1,) * rank, before, span))
+            image = with_padding(steps, image, Windows.plain(g.shape[2:], (1,) * rank, (1,) * rank, before, span))
             if w.strides[1] != w.dtype.itemsize and w.shape[1] > 1:
                 weight = laid(steps, weight, channels_last(w.ndim))
             weight = weight.arranged((0, groups), *range(1, w.ndim)).arranged(0, 2, 1, *range(3, 3 + rank))
@@ -294,10 +235,12 @@ def conv_input_grad(
             if len(used) < len(phases):
                 add_fill(steps, whole.arrays[0] if isinstance(whole, Epilogue) else whole)
             for places, taps, windows in phases:
-                to = _each(whole, lambda x: x.sliced(*places))  # noqa: B023
+                to = viewed(whole, lambda x: x.sliced(*places))  # noqa: B023
                 if windows and depthwise:
                     picks = [int(np.ravel_multi_index(tap, w.shape[2:])) for tap in itertools.product(*taps)]
-                    sliding.slide(steps, "multiply_add", image, _on_a_plane(windows), _each(to, _planar), weight, picks)
+                    sliding.slide(
+                        steps, "multiply_add", image, on_a_plane(windows), viewed(to, as_image), weight, picks
+                    )
                 elif windows and plans:
                     _add_planes(steps, plans[used.index(windows)], image, weight.sliced(*taps), by_pixel, to)
                 elif windows:
@@ -310,7 +253,7 @@ def conv_input_grad(
         by_pixel = not _is_planar(y) if plans else bool(depthwise) or scattered or _tiles_by_pixel(y, groups)
         in_one = len(used) == len(phases) or out.program is Epilogue.storing(y).program
         last = Epilogue(out.program, arrays) if in_one else Epilogue.storing(steps.temporary(y))
-        (_finishing_planes if plans else _finishing)(steps, y, last, by_pixel, add)
+        (_finishing_planes if plans else finishing)(steps, y, last, by_pixel, add)
         if not in_one:
             add_program(steps, out.program, [*last.arrays, *arrays], y.shape, ())
         launch = steps.launch(len(out.outputs))
@@ -347,13 +290,13 @@ def conv_weight_grad(
             len(size),
         )
         factor, image, result = steps.given
-        if groups == x.shape[1] == g.shape[1] and _slides(x, windows):
-            factor, image = (_planar(_by_pixel(steps, each)) for each in (factor, image))
-            _sum_parts(steps, sliding.weight_gradients(steps, factor, image, _on_a_plane(windows)), _planar(result))
+        if groups == x.shape[1] == g.shape[1] and slides(x, windows):
+            factor, image = (as_image(with_packed_channels(steps, each)) for each in (factor, image))
+            _sum_parts(steps, sliding.weight_gradients(steps, factor, image, on_a_plane(windows)), as_image(result))
             return steps.launch()
         if plans := _on_planes(x, g, groups, [windows], is_gradient=True):
             parts_of_it = planes.weight_gradients(steps, plans[0], _in_planes(steps, factor), _in_planes(steps, image))
-            _sum_parts(steps, parts_of_it, _planar(result))
+            _sum_parts(steps, parts_of_it, as_image(result))
             return steps.launch()
         parts = _parts(g.shape[0], math.prod(g.shape[2:]), out.size)
         # Neighbouring rows of the product are neighbours in the image.
@@ -362,7 +305,7 @@ def conv_weight_grad(
         in_place = parts == 1 and planned.spread(planned.shape)[1:] == out.spread(out.shape)
         totals = result.arranged(None, *range(out.ndim)) if in_place else steps.temporary(planned)
         factor = factor if g.dtype.itemsize in (g.strides[1], g.strides[-1]) else laid(steps, factor, None)
-        image = _padded(steps, image, windows)
+        image = with_padding(steps, image, windows)
         a = image.view(*windows.within(image)).arranged((0, parts), (1, groups), *range(2, 2 + 2 * rank))
         b = factor.arranged((0, parts), (1, groups), *[None] * (1 + rank), *range(2, 2 + rank))
         to = totals.arranged(0, None, (1, groups), *range(2, totals.ndim), *[None] * rank)
@@ -375,59 +318,9 @@ def conv_weight_grad(
         return direct()
     steps = Steps(FLAG, g, x, out)
     flag, factor, image, result = steps.given
-    totals = winograd.weight_gradients(steps, _by_pixel(steps, factor), _by_pixel(steps, image), padding, flag, result)
+    totals = winograd.weight_gradients(
+        steps, with_packed_channels(steps, factor), with_packed_channels(steps, image), padding, flag, result
+    )
     if totals.slot != result.slot:
         _sum_parts(steps, totals, result)
     return _unless_not_finite(steps, 1, direct)
-
-
-def _pool(mode: str, out: Layout, x: Layout, windows: Windows) -> Launch | None:
-    """By the sliding kernel, if it takes this."""
-    rank = len(windows.size)
-    shapes = [(math.prod(y.shape[: -rank - 1]), *(1, *y.shape)[-rank - 1 :]) for y in (x, out)]
-    strides = [view_strides(y, shape) for y, shape in zip((x, out), shapes, strict=True)]
-    if None in strides:
-        return None
-    steps = Steps(x, out)
-    image, result = (y.view(*view) for y, *view in zip(steps.given, shapes, strides, strict=True))  # type: ignore[arg-type]
-    if not _slides(image, windows, None if mode == "argmax" else result):
-        return None
-    image = _planar(_by_pixel(steps, image))
-    add = lambda to: sliding.slide(steps, mode, image, _on_a_plane(windows), _each(to, _planar))  # noqa: E731
-    _finishing(steps, result, Epilogue.storing(result), True, add)
-    return steps.launch()
-
-
-def _reduce_windows(reduction: str, out: Layout, x: Layout, windows: Windows) -> Launch:
-    steps, rank = Steps(x, out), len(windows.size)
-    image, result = steps.given
-    image = _padded(steps, image, windows, identity(reduction, x.dtype))
-    view, rows = (
-        image.view(*windows.within(image)),
-        result.arranged(*range(x.ndim - rank), *[None] * rank, *range(-rank, 0)),
-    )
-    steps.source = add_program(steps, total(x.dtype, reduction), [view, rows], view.shape, windows.kernel_axes)
-    return steps.launch()
-
-
-@numeric
-def window_sum(out: Layout, x: Layout, kernel: Ints, stride: Ints, padding: Ints, size: Ints) -> Launch:
-    windows = Windows.plain(x.shape[-len(kernel) :], kernel, stride, padding, size)
-    return _pool("add", out, x, windows) or _reduce_windows("sum", out, x, windows)
-
-
-@numeric
-def window_max(out: Layout, x: Layout, kernel: Ints, *rest: Ints) -> Launch:
-    windows = Windows(x.shape[-len(kernel) :], kernel, *rest)
-    return _pool("max", out, x, windows) or _reduce_windows("amax", out, x, windows)
-
-
-@numeric
-def pool_argmax(out: Layout, x: Layout, kernel: Ints, *rest: Ints) -> Launch:
-    windows = Windows(x.shape[-len(kernel) :], kernel, *rest)
-    return _pool("argmax", out, x, windows) or scalar_windows("pool_argmax", out, x, windows)
-
-
-@numeric
-def window_spread(out: Layout, g: Layout, kernel: Ints, stride: Ints, padding: Ints, size: Ints) -> Launch:
-    return scalar_windows("spread", out, g, Windows.plain(size, kernel, stride, padding, g.shape[-len(kernel) :]))

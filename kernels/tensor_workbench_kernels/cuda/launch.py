@@ -15,7 +15,7 @@ from ..layout import Ints, dense_strides, is_half, row_shape
 from ..lazy import cached_property
 from ..numpy_target import quietly
 from .array import Array, empty
-from .schedule import VECTOR_BYTES, Index, Launch, Layout, choose
+from .schedule import VECTOR_BYTES, Index, Launch, Layout, choose, kinds_of
 
 
 class Split:
@@ -116,7 +116,10 @@ class Prepared:
 
     @cached_property
     def planned(self) -> Launch | Split:
-        return plan(lower(self.program), self.layouts, self.shape, self.axes, None, "store")
+        kinds, layouts = kinds_of(self.program), list[Layout]()
+        for x, kind in zip(self.layouts, kinds, strict=True):  # A complex array is two real ones.
+            layouts += [x, x and (*x[:2], kind.itemsize // 2)] if kind.kind == "c" else [x]
+        return plan(lower(self.program), tuple(layouts), self.shape, self.axes, None, "store")
 
     def into(self, *given: Any) -> None:
         """Takes the operands, then the outputs."""
