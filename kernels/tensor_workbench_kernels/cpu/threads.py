@@ -21,6 +21,7 @@ from . import jit
 from .ir import I32, I64, Function, Value, Variable, module
 
 _SPINS = 20_000  # Pauses before a worker sleeps: about half a millisecond.
+_YIELD_EVERY = 256
 _RECORD = 16  # Words in a record, so that each has its own cache lines.
 # The pool's record, then one for each thread.
 _BUSY, _THREADS, _TEAM, _KERNEL, _PARAMS, _DATA, _BATCH = range(7)
@@ -81,6 +82,8 @@ def _worker(symbol: str) -> str:
             spins.set(f.constant(0))
         _pause(f)
         spins.set(spins.get() + 1)
+        with f.when((spins.get() % _YIELD_EVERY).eq(0)):  # On a busy machine it may be sharing its caller's core.
+            f.call("sched_yield", I32)
         with f.when(spins.get() > _SPINS), f.when(_replace(me, _STATE, _IDLE, _ASLEEP)):
             f.call("PyThread_acquire_lock", I32, me[_WAKE], "i32 1")
             spins.set(f.constant(0))
@@ -127,7 +130,7 @@ def start() -> None:
     global _started
     if pool[0, _THREADS] == cores.wanted:
         return
-    jit.provide("PyThread_acquire_lock")
+    jit.provide("PyThread_acquire_lock", "sched_yield")
     worker = jit.load("thread pool", "worker", _worker)
     with _lock:
         while _started < cores.wanted:
