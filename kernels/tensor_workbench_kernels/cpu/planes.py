@@ -92,7 +92,7 @@ def _build(tile: Tile, stride: int, by_pixel: bool, symbol: str) -> str:
     _, data, first, last = f.parameters
     u = _Units(tile, stride, f)
     (by_group, by_output, by_input, pixel), finish = u.extra, Finisher(u.taps + u.count * 16)
-    block, turned = f.buffer((MOST_OUTPUTS + lanes) * u.row), f.buffer((_SPAN + lanes) * MOST_OUTPUTS * size * by_pixel)
+    block, turned = f.buffer((MOST_OUTPUTS + rows) * u.row), f.buffer((_SPAN + lanes) * MOST_OUTPUTS * size * by_pixel)
     with f.loop(first, last) as unit:
         image, top, left, lines, pixels = u.enter(unit // u.groups, group := unit % u.groups)
         span = (lines - 1) * u.pitch + pixels
@@ -130,7 +130,7 @@ def _build_gradient(tile: Tile, stride: int, symbol: str) -> str:
     _, data, first, last = f.parameters
     u, vector = _Units(tile, stride, f), lanes * size
     (tiles, share, by_image, by_output), by_line, columns = u.extra, u.taps[u.count * 2], u.channels * u.count
-    block, used, sums = f.buffer((MOST_OUTPUTS + lanes) * u.row), f.buffer(u.row + vector), f.buffer(_SUMS)
+    block, used, sums = f.buffer((MOST_OUTPUTS + rows) * u.row), f.buffer(u.row + vector), f.buffer(_SUMS)
     pitch, zero = (columns + vectors) * vector, f.constant(0, dtype, lanes)
     with f.loop(first, last) as unit:
         part, group = unit // u.groups, unit % u.groups
