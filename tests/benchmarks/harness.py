@@ -18,6 +18,7 @@ MODULES = {
     "wb dims": "tensor_workbench",
     "wb products": "tensor_workbench",
     "wb profiled": "tensor_workbench",
+    "wb full": "tensor_workbench",
     "wb layers": "tensor_workbench",
     "wb values": "tensor_workbench",
     "wb.compile": "tensor_workbench",
@@ -96,6 +97,7 @@ class Library:
             return contextlib.nullcontext()
         wb = importlib.import_module("tensor_workbench")
         recorders = {"profiled": wb.magic_trace, "traced": wb.trace, "nans": wb.find_nans}
+        recorders["full"] = functools.partial(wb.magic_trace, limit=100)  # As in a long run, which sums what it drops.
         return recorders[observer]() if observer in recorders else wb.trace(view=observer)
 
 

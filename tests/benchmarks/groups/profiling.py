@@ -16,6 +16,7 @@ small_llama_step = functools.partial(llama_step, length=64, batch=4)
 
 WORKLOADS = [
     Workload("Small Llama step while profiling", small_llama_step, {"wb": 1 / 1.1}, ours="wb profiled"),
+    Workload("Small Llama step with the ring full", small_llama_step, {"wb": None}, ours="wb full"),
     Workload("PyTorch's small Llama step while tracing", small_llama_step, {"torch": 1 / 1.5}, ours="torch traced"),
     Workload("PyTorch's small Llama step while finding NaNs", small_llama_step, {"torch": 1 / 2}, ours="torch nans"),
     Workload("GPT step while profiling", gpt_step, {"wb": 1 / 1.1}, ours="wb profiled"),
