@@ -81,3 +81,22 @@ def test_a_plan_is_one_call_whose_kernels_each_have_a_span(monkeypatch):
         compiled(x, weight)
     kernels = [event for event in trace.events if event.kind == "kernel"]
     assert bound == [40] and [event.name for event in kernels] == ["matmul", "tanh_softmax"] * 20
+
+
+def test_a_bad_index_within_a_chain_is_named_and_changes_nothing():
+    def walk(table, noise, total):
+        place = (noise.cumsum(0)[-1:] > 0).long()  # Too much work for the recorder to look ahead.
+        total += 1
+        for _ in range(20):
+            place = table.gather(0, place)
+        return place
+
+    good, bad, noise, total = wb.tensor([1, 2, 0]), wb.tensor([1, 2, 7]), wb.ones(40_000), wb.zeros(())
+    with pytest.raises(wb.IndexingError, match=r"index 7 is out of range .* at .*table\.gather"):
+        wb.compile(walk)(bad, noise, total)
+    assert total.item() == 0
+    compiled = wb.compile(walk)
+    assert [compiled(good, noise, total).item() for _ in range(3)] == [0] * 3
+    with pytest.raises(wb.IndexingError, match="index 7 is out of range") as raised:
+        compiled(bad, noise, total)
+    assert "table.gather" in str(raised.traceback[-1].statement) and total.item() == 4

@@ -16,8 +16,9 @@ from ..._base import events, kinds
 from ..cache.generic import Shared
 from ..history import Progress
 from ..source import Source, listed, observed
-from ..tape import Tape
-from .writer import Writer
+from ..tape import INPUT, Tape
+from .interpreter import interpret
+from .writer import Unexplained, Writer
 
 _MOST_PLANS, _MOST_NODES = 1024, 500_000
 _SLACK, _LONG = 3, 500
@@ -27,14 +28,19 @@ class Plan(Shared):
     """Calling it with the tape's inputs and numbers gives its outputs. An error has the failing node as its `node`."""
 
     def __init__(self, tape: Tape, progress: Callable[[int, int], None] = lambda done, total: None) -> None:
-        writer = Writer(tape, progress)
+        writer, self._tape = Writer(tape, progress), tape
         self.kernels, self._outputs = writer.source.kernels, len(tape.outputs)
         self.fused, self.spared = writer.fused, writer.spared  # The launches, and the passes' elements, that it saves.
         self._is_native = writer.script.is_native
         self._run: Any = writer.source.function(writer.parameters)
 
     def __call__(self, *operands: Any) -> Any:
-        return quietly().run(observed(self._run) if events.recorders else self._run, *operands)
+        try:
+            return quietly().run(observed(self._run) if events.recorders else self._run, *operands)
+        except Unexplained as error:
+            refusal, count = error, sum(node.kind == INPUT for node in self._tape.nodes)
+        interpret(self._tape, operands[:count], operands[count:])
+        raise refusal
 
     def call_from(self, source: Source, operands: Sequence[str], reports: bool = True) -> None:
         """Add a line that leaves the outputs in `o0`, `o1` and so on. If it `reports`, each kernel has a span."""

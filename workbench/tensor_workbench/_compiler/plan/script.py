@@ -45,6 +45,7 @@ class Script:
     def __init__(self) -> None:
         self.source = Source()
         self.is_native = True  # Whether no kernel is NumPy's, whose warnings would need silencing.
+        self.may_fail = False  # Whether a native kernel checks values.
         # What is not written yet, because it may join a chain.
         self.calls: list[tuple[Any, list[Look], About]] = []
         self.made: list[Memory] = []

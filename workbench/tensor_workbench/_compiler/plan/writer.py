@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ from tensor_workbench_kernels import expr as E
 from tensor_workbench_kernels.layout import Layout, spread
 
 from ..._backends import backend, prepare
+from ..._base.errors import IndexingError
 from ..._core.layout import Ints
 from ..._dispatch.keys import CPU
 from ..._ops import random
@@ -27,9 +29,16 @@ from .fusion import Fusion, Group, Place, Term
 from .interpreter import structured_launch
 from .script import Look, Memory, Script
 
-# Even when small, so that they join a chain. Most other structured kernels would have to wait for Numba to load.
-_ALWAYS_COMPILED = ("matmul", "cat", "flip")
+# Even when small, so that they join a chain. Most other structured kernels need Numba, whose loading only many repay.
+_ALWAYS_COMPILED, _MANY = ("matmul", "cat", "flip"), 16
 _unchecked = functools.partial(prepare, checks=False)
+
+
+class Unexplained(IndexingError):
+    """A kernel of a chain refused a value, which went with the chain's memory. The unfused operators can name it."""
+
+    def __init__(self) -> None:
+        super().__init__("an index is out of range, or a value failed its check")
 
 
 class _Expression:
@@ -95,6 +104,8 @@ class Writer:
         passes = [math.prod(node.shape) for node in tape.nodes if node.kind == T.FORMULA]
         self.spared = sum(passes) - sum(math.prod(group.shape) for group in groups if not group.head)
         self.fused = sum(node.kind != T.INPUT for node in tape.nodes) - len(groups)
+        exact = Counter(node.name for node in tape.nodes if node.kind == T.STRUCTURED and node.detail.is_exact)
+        self.compiled = {*_ALWAYS_COMPILED, *(name for name, count in exact.items() if count >= _MANY)}
         self.script = script = Script()
         self.shared: dict[Any, Any] = {}
         self.prepared = functools.cache(operator.call)  # Layers repeat, and so do their kernels.
@@ -130,6 +141,14 @@ class Writer:
                 self.memory[value] = kept
         lines = self.source.lines
         lines.append(f"return {listed(script.text(self.look(ref)) for ref in tape.outputs)}")
+        if script.may_fail:
+            refusal = self.source.constant(Unexplained)
+            lines[:] = [
+                "try:",
+                *indented(lines),
+                "except WorkbenchError: raise",
+                f"except IndexError: raise {refusal}() from None",
+            ]
         if any(may_be_counter(self.layouts[input]) for input, _ in tape.stores):  # Or threads would draw alike.
             lines[:] = [f"with {self.source.constant(random.lock)}:", *indented(lines)]
 
@@ -193,10 +212,10 @@ class Writer:
 
     def emit_head(self, group: Group, head: T.Node, value: int) -> None:
         signature, looks = T.signature(head, self.layouts), [*map(self.look, refs(head))]
-        if head.kind == T.STRUCTURED and not head.can_fail:
-            how = (head.detail, head.device, signature, head.results, head.name in _ALWAYS_COMPILED)
-            launch = self.prepared(_unchecked, *how)
-        else:
+        launch, compiled = None, head.name in self.compiled
+        if head.kind == T.STRUCTURED and (not head.can_fail or (compiled and head.device == CPU)):
+            launch = self.prepared(_unchecked, head.detail, head.device, signature, head.results, compiled)
+        if launch is None or (head.can_fail and not launch.native):
             launch = structured_launch(head, self.origins[group.index], signature)
         touched = (*signature, *head.results) if group.onto is None else (signature[2],) * 2
         moved = sum(x.nbytes for x in touched if type(x) is Layout)
@@ -206,7 +225,8 @@ class Writer:
             self.memory[value] = self.memory[group.onto]
             self.memory[value].holds = value
             self.script.call(launch.run, looks, about)
-        elif launch.native and head.device == CPU and not head.can_fail:
+        elif launch.native and head.device == CPU:
+            self.script.may_fail |= head.can_fail
             self.script.call(launch.native, [*looks, self.fresh(value, head.results[0], CPU).whole], about)
         else:
             self.memory[value] = Memory(f"t{value}", head.results[0], value, head.device)
