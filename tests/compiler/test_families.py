@@ -223,8 +223,9 @@ def test_threads_with_sizes_of_their_own_share_inputs():
             wrong.extend(x for x in inputs[start:] + inputs[:start] if not wb.allclose(f(x), model(x), atol=1e-6))
 
     with ThreadPoolExecutor(4) as pool:
-        for _ in range(3):  # A round may be over before the thread that compiles is done.
-            list(pool.map(serve, range(0, 36, 9)))
+        for _ in range(20):  # A round may be over before the thread that compiles is done.
+            if f.stats.replays <= 50:
+                list(pool.map(serve, range(0, 36, 9)))
     assert not wrong and f.stats.replays > 50
 
 

@@ -95,10 +95,12 @@ def test_more_than_the_card_holds_is_refused():
 
 
 def test_memory_is_counted(actions):
+    gc.collect()  # Or what earlier tests left might be freed meanwhile.
+    actions.clear()
     wb.cuda.reset_peak_memory_stats()
     before = wb.cuda.memory_allocated()
     view = wb.zeros(1000, device="cuda")[10:]
-    assert wb.cuda.memory_allocated() == before + 4000 <= wb.cuda.memory_reserved()
+    assert wb.cuda.memory_allocated() - before == 4000 <= wb.cuda.memory_reserved()
     del view
     assert (wb.cuda.memory_allocated(), wb.cuda.max_memory_allocated()) == (before, before + 4000)
     assert [(action, data["bytes"]) for action, data in actions if "address" in data] == [
