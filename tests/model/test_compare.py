@@ -126,3 +126,13 @@ def test_traces_without_values_are_refused():
         wb.compare(trace, trace)
     with pytest.raises(TypeError, match="must be a trace or a file's path, not int"):
         wb.compare(1, 2)
+
+
+@pytest.mark.parametrize("optimizer", ["SGD", "Adam"])
+def test_a_bias_that_only_rounding_updates_is_no_difference(optimizer):
+    def run(t):
+        model = zoo.seeded(t, t.nn.Sequential(t.nn.Linear(16, 16), t.nn.BatchNorm1d(16), t.nn.Linear(16, 3)))
+        t.nn.init.zeros_(model[0].bias)
+        return zoo.train(t, model, normal(t, 32, 16), 2, getattr(t.optim, optimizer)(model.parameters(), 1e-3))
+
+    assert "within rounding" in agree(run(require("torch")), run(wb))

@@ -75,7 +75,7 @@ export class LogChart {
 
   draw({ labels: names, lines, ceiling, flagged = [], selected = -1, onPick }: Plot): void {
     // The layers of a Sequential are named by numbers, which would read as a scale.
-    const labels = names.map((name) => (/^\d+$/.test(name) ? `layer ${name}` : name));
+    const labels = names.map((name) => (/^[\d.]+$/.test(name) ? `layer ${name}` : name));
     const known = lines.flatMap((line) => line.values).filter((value) => typeof value === "number");
     this.node.hidden = !known.length;
     const height = this.area.clientHeight;

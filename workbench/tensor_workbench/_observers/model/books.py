@@ -191,7 +191,9 @@ class Books:
         parameters = self._label_state(library, optimizer)
         if self.values:
             self.values.optimizer_steps(set(map(id, parameters)))
-            self.values.has_strays |= any(p.grad is None and self.accounts.owner(p) is None for p in parameters)
+            self.values.has_strays |= any(
+                p.requires_grad and p.grad is None and self.accounts.owner(p) is None for p in parameters
+            )
         self.clock.start()
 
     def _label_state(self, library: Library, optimizer: Any) -> list[Any]:

@@ -19,6 +19,7 @@ from .tree import Tree, figure, summary
 
 # What one layer's rounding may add to a difference. Sums of half-precision values are made in single precision.
 _ROUNDING = {"float16": 3 * 2.0**-10, "bfloat16": 3 * 2.0**-7, "float32": 32 * 2.0**-23, "float64": 32 * 2.0**-23}
+_IDLE = 1e-4  # The gradient of a weight that has no effect, over the largest in its layer.
 _GAIN = 24  # By how much a layer may magnify the difference that it is given.
 
 
@@ -140,17 +141,31 @@ class Comparison:
         self._twins: dict[int, int] = {}  # Tensors of the run after, to those before.
         self._of_call = {id(pair.after): pair for pair in self.pairs}
         self.finished: list[Pair] = []  # As they returned.
+        self._idle: set[tuple[str, str]] = set()
         roots: list[Pair] = []
         for pair in self.pairs:
             pair.inputs = self._gaps(pair.before["inputs"], pair.after["inputs"])
             pair.outputs = self._gaps(pair.before["outputs"], pair.after["outputs"], first_counts=True)
             pair.weights = self._gaps(pair.before["weights"], pair.after["weights"])
+            self._discount_idle_weights(pair)
             caller = self._caller(pair)
             (caller.children if caller else roots).append(pair)
         earlier = Known()
         self.verdicts = [verdict for pair in roots for verdict in self._judge(pair, None, None, earlier)]
         self.gradients = self._gradient_gaps()
         self.verdict = next(iter(self.verdicts), None) or self._judge_backward()
+
+    def _discount_idle_weights(self, pair: Pair) -> None:
+        """A weight with no effect, such as the bias of attention's keys, is updated by nothing but rounding."""
+        tensors = {name: self.after.tensors[index] for name, index in pair.after["weights"].items()}
+        for name, found in pair.weights.items() if pair.after["updates"] else ():
+            if (pair.after["key"], name) in self._idle and not found.mismatch:
+                share = _norm(tensors[name]["value"]) / (max(_norm(each["value"]) for each in tensors.values()) or 1)
+                pair.weights[name] = Gap(found.size * share, found.size * share, found.rounding)
+        norms = {name: _norm(each["gradient"]) for name, each in tensors.items() if each["gradient"]}
+        self._idle.update(
+            (pair.after["key"], name) for name, norm in norms.items() if norm < _IDLE * max(norms.values())
+        )
 
     def _caller(self, pair: Pair) -> Pair | None:
         call = self.after.caller(pair.after)
@@ -194,6 +209,8 @@ class Comparison:
             else:
                 yield Verdict(pair, f"The runs first differ in the inputs given to {label}: {by}.", location)
         for name, found in pair.weights.items():
+            if pair.after["updates"] and (pair.after["key"], name) in self._idle and not found.mismatch:
+                continue
             # Once an optimizer has stepped, weights inherit the gradients' rounding.
             if found.mismatch or found.size > (found.rounding if not pair.after["updates"] else self._drift(found)):
                 by = found.mismatch or f"it differs by {figure(found.size)}"
