@@ -68,7 +68,16 @@ class Finisher:
         f = arrays.f
         with f.loop(0, self.count) as i, f.when((step := self.strides[i * 4 + 2]).ne(0)):
             start = arrays[i] + pixel * step + channel * self.strides[i * 4 + 3]
-            tile.prefetch(start, step)
+            for to_write, which in ((False, i < self.count - 1), (True, i.eq(self.count - 1))):
+                with f.when(which):
+                    tile.prefetch(start, step, to_write)
+
+    def claim(self, arrays: Value, corner: Sequence[Value], pixels: Value) -> None:
+        """Ask for one cache line of each of a few pixels in the last output."""
+        strides = self.strides + (self.count - 1) * 32
+        start = sum([strides[d] * place for d, place in enumerate(corner)], arrays[self.count - 1])
+        with arrays.f.loop(0, pixels) as i:
+            (start + i * strides[2]).prefetch(to_write=True)
 
     def __call__(self, block: Value, arrays: Value, corner: Sequence[Any], sizes: Sequence[Any]) -> None:
         """`arrays` is the address of theirs. `corner` has four coordinates, and `sizes` the last three extents."""

@@ -251,7 +251,7 @@ class _Generator:
         for column, place in enumerate(scope.places[:-2]):
             if pattern.steps[pattern.vector][column] == "1" and pattern.steps[loop][column] != "0":
                 for offset in range(0, pattern.lanes * self.itemsize(column), 64):
-                    (place + ahead(column) + offset).prefetch()
+                    (place + ahead(column) + offset).prefetch(to_write=column >= len(self.program.operands))
 
     def worth_saving(self, goals: list[Expr], later: list[Expr], scope: Scope) -> list[Expr]:
         """The last values of this pass that later passes need, where they took a costly function."""

@@ -166,8 +166,9 @@ class Value:
         """The int64 at this address plus `index` words."""
         return (self + index * 8).load()
 
-    def prefetch(self, near: bool = True) -> None:
-        self.f.call("llvm.prefetch.p0", None, self.pointer(), "i32 0", f"i32 {2 + near}", "i32 1")
+    def prefetch(self, near: bool = True, to_write: bool = False) -> None:
+        """A line that another core has read must be taken from it before a write, which `to_write` does early too."""
+        self.f.call("llvm.prefetch.p0", None, self.pointer(), f"i32 {int(to_write)}", f"i32 {2 + near}", "i32 1")
 
 
 class Variable:

@@ -109,6 +109,7 @@ def _build(mode: str, dtype: np.dtype, lanes: int, run: int, line: tuple[int, in
             pack(Tile(dtype, 1, 1, lanes, "k"), weights, source, by_channel, by_channel, depth, f.constant(lanes))
         n, y, x, lines, pixels = t.enter(unit // t.vectors, channel, start, places)
         with f.loop(0, lines) as i, f.loop(0, pixels, run) as j:
+            finish.claim(data + 8 * (1 + weighted), (n, y + i, x + j, own), (pixels - j).at_most(run))
             corners = [t.at(i, j + p) for p in range(run)]
             totals = [Variable(f.constant(start, dtype, lanes)) for _ in corners]
             found = [Variable(f.constant(-1, I32, lanes)) for _ in corners]

@@ -53,10 +53,10 @@ class Tile(NamedTuple):
         """The bytes from one panel to the next. Packing may write a few rows past a panel's depth."""
         return (DEPTH + self.lanes) * self.line
 
-    def prefetch(self, corner: Value, pitch: Value) -> None:
+    def prefetch(self, corner: Value, pitch: Value, to_write: bool = False) -> None:
         for row in range(self.rows):
             for offset in range(0, self.line, 64):
-                (corner + pitch * row + offset).prefetch()
+                (corner + pitch * row + offset).prefetch(to_write=to_write)
 
     @property
     def block(self) -> int:
