@@ -126,3 +126,29 @@ def lower(program: Program) -> Program:
         new[node] = operands[node.value] if node.op == "operand" else _rewrite(node, [new[x] for x in node.args])
     outputs = [part for x in program.outputs for part in (new[x] if type(new[x]) is Pair else [new[x]])]
     return Program(program.name, tuple(kinds), tuple(outputs))
+
+
+WORD, _HALF_WORD = np.dtype(np.uint64), np.dtype(np.uint32)
+
+
+@functools.lru_cache(maxsize=4096)
+def lower_to_words(program: Program) -> Program:
+    """`lower`, but a complex64 stays one operand or output, a word. Whole vectors of those move faster than halves."""
+    real, kinds, parts = lower(program), list[np.dtype](), list[Expr]()
+    for dtype in program.operands:
+        for kind in [WORD] if dtype == np.complex64 else _part_types(dtype):
+            kinds.append(kind)
+            parts.append(operand(len(kinds) - 1, kind))
+        if dtype == np.complex64:
+            parts[-1:] = [Expr("bits", (x.to(_HALF_WORD),), np.dtype(np.float32)) for x in (parts[-1], parts[-1] >> 32)]
+    new: dict[Expr, Expr] = {}
+    for node in real.nodes:
+        args = tuple([new[x] for x in node.args])
+        new[node] = parts[node.value] if node.op == "operand" else Expr(node.op, args, node.dtype, node.value)
+    values, outputs = iter(real.outputs), list[Expr]()
+    for dtype in (node.dtype for node in program.outputs):
+        outputs += [new[next(values)] for _ in _part_types(dtype)]
+        if dtype == np.complex64:
+            low, high = (Expr("bits", (x,), _HALF_WORD).to(WORD) for x in outputs[-2:])
+            outputs[-2:] = [low | high << 32]
+    return Program(program.name, tuple(kinds), tuple(outputs))

@@ -126,9 +126,9 @@ class Library:
                 function, best, calls = self.call(row, *variant)[0], math.inf, 1
                 function()
                 for _ in range(WARMING):
-                    start = time.perf_counter()
+                    start = self.clock()
                     function()
-                    if (best := min(best, time.perf_counter() - start)) > 0.01 and _ and size:
+                    if (best := min(best, self.clock() - start)) > 0.01 and _ and size:
                         break
                 best = math.inf
                 end, rounds = time.perf_counter() + seconds, 0

@@ -55,6 +55,8 @@ def evaluate(f: Function, node: Expr, args: Sequence[Value]) -> Value:
         return f.constant(value, held_as(node.dtype))
     if node.op == "cast":
         return cast(args[0], node.dtype)
+    if node.op == "bits":
+        return args[0].view(node.dtype)
     if is_small_power(node):
         result = args[0] * args[0] if node.args[1].value == 2 else args[0] * args[0] * args[0]
     else:

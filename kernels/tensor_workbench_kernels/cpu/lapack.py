@@ -160,6 +160,11 @@ def _turned(x: Part) -> Part:
     return x.arranged(*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)
 
 
+def _diagonal(x: Part) -> Part:
+    """As a row."""
+    return x.view((*x.shape[:-2], 1, x.shape[-1]), (*x.strides[:-2], 0, sum(x.strides[-2:])))
+
+
 def routine(planner: Callable[..., Steps | None]) -> Callable[..., Steps | None]:
     def plan(out: Layout, *args: Any) -> Launch | None:
         arrays, size = [x for x in args if type(x) is Layout], max(args[0].shape[-2:])
@@ -217,6 +222,37 @@ def lu(out: Layout, a: Layout) -> Steps:
     return batch.stack(x, pivots)
 
 
+def _signed(diagonal: Expr, pivot: Expr, row: Expr) -> Expr:
+    return where(call("eq", pivot, row), diagonal, -diagonal).to(_DOUBLE)
+
+
+def _determinant(out: Layout, a: Layout, *programs: Callable[..., Program]) -> Steps:
+    """Each program gives one of a matrix's results, from the diagonal of U, the pivots and their places."""
+    batch, x, n, _ = _factored(out, a)
+    batch.call("getrf", n, n, x, n, pivots := batch.vectors(n, _INT), _Room(1, _INT, False))
+    parts, results = [_diagonal(x), pivots, batch.counting(n)], batch.vectors(len(programs), _DOUBLE)
+    for i, program in enumerate(programs):
+        add_program(
+            batch.steps, program(x.dtype, _INT, _INT), [*parts, results.sliced(range(i, i + 1))], pivots.shape, (-1,)
+        )
+    return batch.store(results)
+
+
+_PRODUCT = _program("det", lambda *parts: call("prod", _signed(*parts)) + 0.0)  # That clears the sign of -0.
+_LOGARITHM = _program("logdet", lambda *parts: call("sum", call("log", call("abs", _signed(*parts)))))
+_SIGN = _program("det_sign", lambda *parts: call("prod", call("sign", _signed(*parts))) + 0.0)
+
+
+@routine
+def det(out: Layout, a: Layout) -> Steps:
+    return _determinant(out, a, _PRODUCT)
+
+
+@routine
+def slogdet(out: Layout, a: Layout) -> Steps:
+    return _determinant(out, a, _LOGARITHM, _SIGN)
+
+
 @routine
 def ldl(out: Layout, a: Layout, hermitian: bool) -> Steps:
     batch, x, n, _ = _factored(out, a, wide=False)
@@ -248,8 +284,7 @@ def _cholesky(out: Layout, a: Layout, upper: bool) -> tuple[_Batch, Part, Part]:
     """The factors, and for each the order of the first minor that fails."""
     batch, x, n, _ = _factored(out, a, turn=upper)
     batch.call("potrf", "L", n, x, n, info := batch.vectors(1, _INT))
-    diagonal = x.view((*batch.shape, 1, n), (*x.strides[:-2], 0, sum(x.strides[-2:])))
-    parts = [diagonal, batch.counting(n), info, orders := batch.vectors(1, _INT)]
+    parts = [diagonal := _diagonal(x), batch.counting(n), info, orders := batch.vectors(1, _INT)]
     add_program(batch.steps, _FAILING_ORDER(x.dtype, _INT, _INT), parts, diagonal.shape, (-1,))
     return batch, x, orders
 

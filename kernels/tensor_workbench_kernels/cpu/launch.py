@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import reference, rewrite
 from ..backend import Kernels, Launch, conversion, prepare_copy
-from ..complex_parts import lower
+from ..complex_parts import WORD, lower, lower_to_words
 from ..expr import Program, constant, operand
 from ..layout import Ints, Layout, common_shape, row_shape
 from ..recurrence import recur
@@ -103,7 +103,8 @@ def _prepare(program: Program, given: list[Layout], shape: Ints, axes: Ints) -> 
     """`given` has the operands' layouts, then the outputs'."""
     if not supports(program):
         steps = Steps(*given)
-        source = add_program(steps, lower(program), [part for x in steps.given for part in x.real_parts()], shape, axes)
+        parts = [[x.view(*x[:2], 0, WORD)] if x.dtype == np.complex64 else x.real_parts() for x in steps.given]
+        source = add_program(steps, lower_to_words(program), [part for own in parts for part in own], shape, axes)
         return steps.function(), source
     count, kept = len(program.operands), row_shape(shape, axes if program.reduces else ())
     for node, x in zip(program.outputs, given[count:], strict=True):

@@ -362,7 +362,10 @@ def by_scipy(out: Layout, name: str, *operands: Layout) -> Launch | None:
     if name not in POLYNOMIALS:
         return None
     *arrays, result = (steps := Steps(*operands, out)).given
-    x, n = (_contiguous(steps, y.broadcast(out.shape)) for y in arrays)
+    _, (result, *arrays) = (
+        _in_order_of(result, -1, *[y.broadcast(out.shape) for y in arrays]) if out.ndim else (0, [result, *arrays])
+    )
+    x, n = (_contiguous(steps, y) for y in arrays)
     _loop(steps, ("polynomial", out.dtype, name), (), out.size, 30 * out.size, x, n, result)
     return steps.launch()
 

@@ -74,8 +74,17 @@ def _by_ufunc(program: Program, inputs: Sequence[Any], shape: Ints, out: Layout,
     # NumPy wants the output of these two by its keyword.
     into = ufunc if node.op not in ("maximum", "minimum") else lambda x, y, out: ufunc(x, y, out=out)
     launch = Launch.filling(into, [allocator(out)], "numpy", source)
-    plain = shape and out == Layout.dense(shape, out.dtype) and all(map(is_contiguous, arrays))
-    return launch.but(ufunc, into) if plain and any(x.shape == shape for x in arrays) else launch
+    return launch.but(ufunc, into) if lays_out(arrays, out) else launch
+
+
+def lays_out(operands: Sequence[Layout], out: Layout) -> bool:
+    """Whether a ufunc that is left to make its result gives it this layout."""
+    whole = [x for x in operands if x.shape == out.shape]
+    if not (out.shape and whole):
+        return False
+    if out == Layout.dense(out.shape, out.dtype):
+        return all(map(is_contiguous, operands))
+    return 1 not in out.shape and all(x == out or not x.shape for x in operands)
 
 
 def prepare(

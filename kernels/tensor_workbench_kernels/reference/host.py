@@ -9,14 +9,14 @@ import numpy as np
 
 from .. import cores
 from ..backend import Launch, Refused
-from ..layout import Layout
+from ..layout import Layout, memory_order
 from ..memory import allocator
-from .arrays import kernels
+from .arrays import kernels, lays_out
 from .scientific import lapack
 
 Array = np.ndarray
 POLYNOMIALS = ("chebyv", "chebyw", "chebyt", "chebyu", "hermite", "hermitenorm", "laguerre", "legendre")
-_PIECE = 1 << 14
+_DRAWS, _PIECE = ("poisson", "binomial"), 1 << 14
 
 
 def _routine(name: str, a: Array, hermitian: bool = False) -> Any:
@@ -150,12 +150,13 @@ def by_scipy(out: Layout, name: str, *operands: Layout) -> Launch:
             arrays[-1][...] = function(*[x.astype(np.float64) for x in arrays[:-1]])
 
     def into(*arrays: Array) -> None:
-        flat = [x.reshape(-1) for x in np.broadcast_arrays(*arrays[:-1])] + [arrays[-1].reshape(-1)]
+        flat = [x.transpose(order).reshape(-1) for x in (*np.broadcast_arrays(*arrays[:-1]), arrays[-1])]
         cores.in_pieces(lambda piece: fill(*[x[piece] for x in flat]), out.size, _PIECE)
 
-    is_one_piece = out.size < 2 * _PIECE and (is_direct or type(function) is np.ufunc)
+    order, is_one_piece = memory_order((out,), out.shape), out.size < 2 * _PIECE and name not in _DRAWS
     small: Any = function if is_direct else fill
-    return Launch.filling(small if is_one_piece else into, [allocate], "numpy", f"scipy.special: {name}")
+    launch = Launch.filling(small if is_one_piece else into, [allocate], "numpy", f"scipy.special: {name}")
+    return launch.but(function, small) if is_direct and is_one_piece and lays_out(operands, out) else launch
 
 
 NAMES = ("lu", "ldl", "geqrf", "permutation", "ldl_solve", "cholesky_failure", "matrix_exp", "by_scipy")

@@ -190,7 +190,7 @@ def _transform(name: str, out: Layout, x: Layout, axes: Ints, size: int, scale: 
     lengths = sizes if x.dtype.kind == "c" and out.dtype.kind != "c" and size != 2 * x.shape[axes[-1]] - 2 else None
     function = getattr(scipy.fft, name + "n" * (len(axes) > 1))
     how = (lengths, axes, norm) if len(axes) > 1 else (lengths and size, axes[0], norm)
-    is_large = x.size >= 1 << 15
+    is_large = x.size >= 1 << 17
 
     def transform(x: Array) -> Array:
         result = function(x, *how, workers=cores.wanted) if is_large else function(x, *how)

@@ -60,7 +60,7 @@ def checked(x: Array, valid: Array, message: str) -> Array:
 
 @kernels.function
 def flip(x: Array, axes: Ints) -> Array:
-    return np.flip(x, axes).copy()
+    return np.flip(x, axes).copy("K")
 
 
 @kernels.planner

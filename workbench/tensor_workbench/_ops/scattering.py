@@ -195,8 +195,8 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     turns = as_mask(mask).expand(shape).flatten().cumsum(0).view(shape)
     _same_dtype(input, source)
     check(turns <= source.numel(), "the source has fewer elements than the mask has places")
-    # Position 0 is for what comes before the first true.
-    return P.where(mask, take(P.cat(-1, source.new_zeros(1), source.flatten()), turns), input)
+    source = source if source.numel() else P.cat(-1, source.flatten(), source.new_zeros(1))
+    return P.where(mask, take(source, (turns - 1).clamp(0)), input)
 
 
 def _replaced(x: Tensor, dim: Axis, entry: Any, src: Tensor) -> Tensor:

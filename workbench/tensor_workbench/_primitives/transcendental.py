@@ -7,8 +7,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from tensor_workbench_kernels.layout import Layout, memory_order
+
 from .._base.errors import UnsupportedError
-from .._core.layout import broadcast
+from .._core.layout import Ints, broadcast
 from .._core.primitive import Partial, Spec
 from .._core.tensor import Tensor
 from . import batching
@@ -16,7 +18,11 @@ from .linear import at_any_size, declare, primitive_of
 from .pointwise import where
 
 
-@declare(batching.broadcasting, work=at_any_size)
+def _as_operands(name: str, *operands: Layout) -> Ints | None:
+    return memory_order(operands, broadcast(*[x.shape for x in operands]))
+
+
+@declare(batching.broadcasting, order=_as_operands, work=at_any_size)
 def by_scipy(name: str, *operands: Tensor) -> Spec:
     """The operands are all float32 or all float64, and broadcast."""
     return broadcast(*[x._data.shape for x in operands]), operands[0].dtype

@@ -263,7 +263,7 @@ def compact(x: Tensor) -> Spec:
     return x._data.shape, x.dtype
 
 
-@declare(batching.trailing, exact=True)
+@declare(batching.trailing, order=lambda x, axes: memory_order((x,), x.shape), exact=True)
 def flip(x: Tensor, axes: Ints) -> Spec:
     return x._data.shape, x.dtype
 

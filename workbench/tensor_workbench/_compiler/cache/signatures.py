@@ -125,6 +125,10 @@ def describing(op: Operator, tensor: str, other: str) -> tuple[list[str], dict[s
         name, described = parameter.name, other.format(i, parameter.name)
         if parameter.kind is not Parameter.VAR_POSITIONAL:
             described = f"{name} if _type({name}) is _int or {name} is None else {described}"
+        elif other == "_describe({1})":  # As in `x.view(shape)`, which would take two calls.
+            described = (
+                f"(_tuple, _describe({name}[0])) if _len({name}) == 1 and _type({name}[0]) is _tuple else {described}"
+            )
         if takes_one(parameter):
             described = f"(_float, {name}) if _type({name}) is _float and 0 < {name} < 1e308 else {described}"
         if parameter.default is not Parameter.empty and type(parameter.default) not in (int, type(None)):
@@ -137,7 +141,7 @@ def describing(op: Operator, tensor: str, other: str) -> tuple[list[str], dict[s
             lines.append(f"else: _k{i} = {described}")
         else:
             lines.append(f"_k{i} = {described}")
-    return lines, scope | {"_int": int, "_float": float}
+    return lines, scope | {"_int": int, "_float": float, "_tuple": tuple, "_len": len}
 
 
 def each(op: Operator, pattern: str) -> str:
