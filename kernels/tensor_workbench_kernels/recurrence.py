@@ -16,7 +16,8 @@ from .rewrite import Stage, stage
 
 # From the slots of the step before, of the product and of each input, to this step's slots.
 Cell = Callable[..., Sequence[Expr]]
-_MOST_LINKED = 512  # Steps. A backend that has a `link` function runs up to this many from one call.
+# If a backend has a `link` function, up to this many steps become one native call, after so many plain runs.
+_MOST_LINKED, _PATIENCE = 512, 4
 
 
 @functools.cache
@@ -54,20 +55,29 @@ def recur(
 
     start = (batch, line), out.strides[1:], steps * out.strides[0] * backwards
     copy, link = prepare_copy(backend, first, Layout(*start[:2], dtype)), getattr(backend, "link", None)
-    if link and copy.native and multiply.native and update.native and steps <= _MOST_LINKED:
+    can_link = link and copy.native and multiply.native and update.native
+    # One entry for each call so far. The layouts are here so that a copy for other sizes gets a list of its own.
+    calls: list[Any] = [(first, w, inputs, out), None]
+
+    def linked() -> Any:
         last = 2 + len(inputs)  # The arrays are `first`, `w`, the inputs and the result, and then the product.
         numbers = [last if i < 0 else 1 + i if i else last + 1 for i, _ in regions]
         links = [(copy.native, [(0, 0), (last, start[2])])]
         for step in range(steps):
             vector, *places = [(n, at + step * by[0]) for n, (_, (_, by, at)) in zip(numbers, regions, strict=True)]
             links += [(multiply.native, [vector, (1, 0), (last + 1, 0)]), (update.native, places)]
-        return update.remade(link(links, [first, w, *inputs, out], [product]), backend.allocator(out))
+        return link(links, [first, w, *inputs, out], [product])  # type: ignore[misc]
 
     def into(first: Any, w: Any, *rest: Any) -> None:
+        if can_link and steps <= _MOST_LINKED and not calls[-1]:
+            calls.append(linked() if len(calls) > _PATIENCE + 1 else None)
+        if run := calls[-1]:
+            return run(first, w, *rest)
         arrays = (total := allocate(), *rest)
         copy.into(first, backend.look(rest[-1], *start))
         for vector, *operands in zip(*[backend.look(arrays[i], *region) for i, region in regions], strict=True):
             multiply.into(vector, w, total)
             update.into(*operands)
+        return None
 
     return update.remade(into, backend.allocator(out))

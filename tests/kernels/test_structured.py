@@ -161,7 +161,7 @@ def test_lapack_from_native_code(shape, dtype):
         close("spectrum", a, "lower"),
         agree("permutation", rng.integers(1, n + 2, shape[:-1]), n + 1),
     )
-    close("det", a / 9 / np.arange(1, n + 1, dtype=dtype)), close("slogdet", a[..., ::-1])
+    close("solve", a[..., None, :, :], np.stack([b, -b]), "general")
     a[..., 0, :] = 0
     close("solve", a, b, "general")
     for name, *args in [

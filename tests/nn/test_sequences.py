@@ -45,6 +45,7 @@ def test_attention_that_keeps_no_weights(is_causal, monkeypatch, device="cpu"):
 
 def test_attentions_memory_follows_its_inputs():
     x = wb.randn(2, 4096, 16, requires_grad=True)
+    F.scaled_dot_product_attention(x, x, x).sum().backward()  # Its kernels are compiled.
     memory.release()
     tracemalloc.start()
     F.scaled_dot_product_attention(x, x, x).sum().backward()

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .loops import Kernel, _helper, on_stack, pointer
+from .loops import Kernel, _fail, _helper, _outside, on_stack, pointer
 
 _TOGETHER = 16
 
@@ -34,6 +34,23 @@ def search(dtype: Any, side: str) -> Kernel:
             for i in range(width):
                 out[lo + i] = found[i]
             lo += width
+
+    return kernel
+
+
+def permutation(dtype: Any) -> Kernel:
+    """Swap each place of a count from 0 with its pivot, which counts from 1. A unit is one row."""
+
+    def kernel(p, data, lo, hi):  # type: ignore[no-untyped-def]
+        count, size, pivots, out = p[0], p[1], pointer(data[0], dtype), pointer(data[2], np.int64)
+        for row in range(lo, hi):
+            for i in range(size):
+                out[row * size + i] = i
+            for i in range(count):
+                other = np.int64(pivots[row * count + i]) - 1
+                if _outside(other, size):
+                    return _fail(data[1])
+                out[row * size + i], out[row * size + other] = out[row * size + other], out[row * size + i]
 
     return kernel
 

@@ -379,6 +379,16 @@ def search(out: Layout, rows: Layout, values: Layout, right: bool) -> Launch:
 
 
 @numeric
+def permutation(out: Layout, pivots: Layout, size: int) -> Launch | None:
+    if pivots.shape[-1] > size:
+        return None
+    swaps, result = (steps := Steps(pivots, out)).given
+    swaps, params = _contiguous(steps, swaps), (pivots.shape[-1], size)
+    _loop(steps, ("permutation", pivots.dtype), params, out.size // size, 4 * out.size, swaps, result, checks=True)
+    return _checking(steps, lambda pivots, out: reference.host.permutation(pivots, size))
+
+
+@numeric
 def gcd(out: Layout, x: Layout, y: Layout) -> Launch:
     *arrays, result = (steps := Steps(x, y, out)).given
     arrays = [_contiguous(steps, each.broadcast(out.shape)) for each in arrays]

@@ -99,15 +99,29 @@ def solve(a: Array, b: Array, kind: str) -> Array:
     return np.where(singular[..., None, None], np.nan, np.linalg.solve(_replaced(a, singular), b))
 
 
+def _each(function: Callable[[Array], Array], a: Array, shape: Ints = ()) -> Array:
+    """A result of this shape for each matrix, on all threads if there are many."""
+    if a.ndim < 3 or a.size < 1 << 16:
+        return np.asarray(function(a))
+    out = np.empty((*a.shape[:-2], *shape), a.dtype)
+    cores.in_pieces(lambda piece: out.__setitem__(piece, function(a[piece])), len(a), max((len(a) << 15) // a.size, 1))
+    return out
+
+
 @lapack
 def det(a: Array) -> Array:
-    return np.asarray(np.linalg.det(a))
+    return _each(np.linalg.det, a)
 
 
 @lapack
 def slogdet(a: Array) -> Array:
-    sign, size = np.linalg.slogdet(a)
-    return np.stack([size + 1j * np.angle(sign) if a.dtype.kind == "c" else size, sign], -1).astype(a.dtype)
+    def both(a: Array) -> Array:
+        sign, size = np.linalg.slogdet(a)
+        out = np.empty((*a.shape[:-2], 2), a.dtype)
+        out[..., 0], out[..., 1] = size + 1j * np.angle(sign) if a.dtype.kind == "c" else size, sign
+        return out
+
+    return _each(both, a, (2,))
 
 
 @lapack

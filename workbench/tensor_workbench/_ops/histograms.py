@@ -42,7 +42,7 @@ def _bounds(index: Tensor) -> Tensor:
 
 @stage
 def _tally(index: Tensor, weights: Tensor | None, size: int) -> Tensor:
-    if weights is None or not len(index):
+    if weights is None or not index.numel():
         weights = index.new_ones(()).expand(index.shape)
     elif weights.dtype is not dtypes.float32:
         weights = weights.double()

@@ -74,13 +74,13 @@ def isin(elements: Operand, test_elements: Operand, *, assume_unique: bool = Fal
 def _runs(x: Tensor, dim: Axis, sort: bool) -> tuple[Tensor, Tensor | None, Tensor]:
     """The slices, any order that sorts them, and in that order whether each starts a run of equals."""
     rows = x.flatten() if dim is None else x.movedim(dim, 0)
-    keys, order = rows.detach().reshape(len(rows), math.prod(rows.shape[1:])), None
+    keys, order = rows.detach().reshape(rows.shape[0], math.prod(rows.shape[1:])), None
     if sort and keys.shape[1]:
         for column in reversed((view_as_real(keys).flatten(1) if keys.is_complex() else keys).unbind(1)):
             order = column.argsort(stable=True) if order is None else order[column[order].argsort(stable=True)]
     keys = keys if order is None else keys.index_select(0, order)
     differs = keys[1:] != keys[:-1]
-    first = keys.new_ones(min(len(keys), 1), dtype=dtypes.bool)
+    first = keys.new_ones(min(keys.shape[0], 1), dtype=dtypes.bool)
     return rows, order, cat([first, differs[:, 0] if keys.shape[1] == 1 else differs.any(1)])
 
 
@@ -89,13 +89,13 @@ def _of_runs(
     rows: Tensor, order: Tensor | None, new: Tensor, places: Tensor, dim: int, inverse: Any, counts: bool
 ) -> tuple[Tensor, ...]:
     """`inverse` is the shape for that result, if it is wanted."""
-    starts = places.view(len(places))
+    starts = places.view(places.shape[0])
     results = [rows.index_select(0, starts if order is None else order.gather(0, starts)).movedim(0, dim)]
     if inverse is not None:
         runs = new.cumsum(0) - 1
         results.append((runs if order is None else runs.scatter(0, order, runs)).view(inverse))
     if counts:
-        results.append(starts.diff(append=starts.new_full((1,), len(new))))
+        results.append(starts.diff(append=starts.new_full((1,), new.shape[0])))
     return tuple(results)
 
 

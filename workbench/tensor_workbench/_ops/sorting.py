@@ -26,7 +26,9 @@ def argsort(input: Tensor, dim: Axis = -1, descending: bool = False, stable: boo
     """The indices that sort along `dim`. NaN is largest. With `stable`, equal elements keep their order."""
     require(input.dtype, BOOLEAN, FLOATING, "complex numbers have no order")
     # PyTorch sorts long vectors of integers by radix, which is stable.
-    by_radix = input.dtype._category == dtypes.INTEGER and input.ndim == 1 and len(input) >= 1 << 15 and not descending
+    by_radix = (
+        input.dtype._category == dtypes.INTEGER and input.ndim == 1 and input.numel() >= 1 << 15 and not descending
+    )
     primitive = P.argsort if stable or by_radix or not input.is_cpu else P.unstable_argsort
     return along(input, dim, lambda x, axis: primitive(x, axis, bool(descending)))
 

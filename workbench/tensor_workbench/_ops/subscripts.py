@@ -187,7 +187,7 @@ def _assignment(whole: Tensor, view: Tensor, advanced: dict[int, Tensor], value:
 def rows_at(input: Tensor, positions: Tensor, rank: int) -> Tensor:
     """The slices at a column of flat positions in the first `rank` axes."""
     after = input._data.ndim - rank
-    return gathered(input, positions.view(len(positions), *[1] * after), -1 - after)
+    return gathered(input, positions.view(positions.shape[0], *[1] * after), -1 - after)
 
 
 def _masks_rows(x: Tensor, index: Any) -> bool:

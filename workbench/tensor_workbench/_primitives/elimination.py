@@ -43,7 +43,7 @@ def geqrf(a: Tensor) -> Spec:
     return _with_row(a)
 
 
-@declare(batching.trailing, can_fail=True, work=at_any_size)
+@declare(batching.trailing, can_fail=True, exact=True)
 def permutation(pivots: Tensor, size: int) -> Spec:
     """The order in which swapping each row with its pivot leaves `size` rows."""
     return (*pivots._data.shape[:-1], size), dtypes.int64
@@ -55,7 +55,7 @@ def ldl_solve(factors: Tensor, pivots: Tensor, b: Tensor, hermitian: bool) -> Sp
     return b._data.shape, b.dtype
 
 
-@declare(batching.trailing, work=at_any_size)
+@declare(batching.trailing, can_fail=True, work=at_any_size)
 def cholesky_failure(a: Tensor, upper: bool) -> Spec:
     """The order of the first leading minor that is not positive-definite, or 0."""
     return a._data.shape[:-2], dtypes.int32

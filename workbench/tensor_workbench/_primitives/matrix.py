@@ -63,12 +63,12 @@ primitive_of(solve).differentiate(
 primitive_of(solve).jvp = _solve_jvp
 
 
-@declare(batching.trailing, work=at_any_size)
+@declare(batching.trailing)
 def det(a: Tensor) -> Spec:
     return a._data.shape[:-2], a.dtype
 
 
-@declare(batching.trailing, work=at_any_size)
+@declare(batching.trailing)
 def slogdet(a: Tensor) -> Spec:
     """The logarithm (of the size, for a real matrix), then the sign, along a last axis."""
     return (*a._data.shape[:-2], 2), a.dtype

@@ -134,7 +134,7 @@ def recurrence(
     cell = CELLS[name]
     (forward, slots, _, _), (batch, width) = _kernels(cell, keeps), state[0].shape
     first = cat([*state, zeros((batch, (slots - cell.states) * width), x)], -1) if slots > 1 else state[0]
-    factor = w.T if batch == 1 or len(x) < 4 else w.T.contiguous()
+    factor = w.T if batch == 1 or x.shape[0] < 4 else w.T.contiguous()
     added = zeros(x.shape, x) if bias is None else bias.expand(x.shape)
     results = P.recur(forward, width, backwards, first, factor, x, added)
     last = results[0 if backwards else -1].split(width, -1)[: cell.states]
