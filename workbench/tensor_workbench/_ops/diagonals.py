@@ -82,7 +82,7 @@ def block_diag(*tensors: Tensors) -> Tensor:
         raise ShapeError(f"expected matrices, not shapes {[list(x.shape) for x in blocks]}")
     width = sum(x.shape[1] for x in blocks)
     for x in blocks:
-        rows.append(x.new_zeros(()).expand(len(x), width).slice_scatter(x, 1, left, left + x.shape[1]))
+        rows.append(x.new_zeros(()).expand(x.shape[0], width).slice_scatter(x, 1, left, left + x.shape[1]))
         left += x.shape[1]
     return cat(rows)
 

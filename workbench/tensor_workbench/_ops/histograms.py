@@ -55,7 +55,7 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
     if as_int(bins, "bins") < 1 or not -math.inf < min <= max < math.inf:
         raise ArgumentError(f"expected at least one bin over a finite range, not {bins} from {min} to {max}")
     x = floating_only(input).detach().flatten().double()
-    low, high = x.aminmax() if min == max and len(x) else (x.new_full((), min), x.new_full((), max))
+    low, high = x.aminmax() if min == max and x.numel() else (x.new_full((), min), x.new_full((), max))
     check((high - low).isfinite(), "the data is not finite; give min and max")
     low, high = low - (low == high).double(), high + (low == high).double()
     inside = (x >= low) & (x <= high)
@@ -71,7 +71,7 @@ def _edges(x: Tensor, bins: Any, limits: Sequence[float] | None) -> Tensor:
         return bins.detach().clone()
     if as_int(bins, "bins") < 1:
         raise ArgumentError(f"bins must be positive, not {bins}")
-    low, high = x.aminmax() if limits is None and len(x) else (x.new_full((), end) for end in limits or (0, 1))
+    low, high = x.aminmax() if limits is None and x.numel() else (x.new_full((), end) for end in limits or (0, 1))
     check(low.isfinite() & high.isfinite() & (low <= high), "the range must be finite and rising; give one that is")
     margin = (low == high) * 0.5
     return linspace(low - margin, high + margin, bins + 1, dtype=x.dtype, device=x.device)
@@ -94,7 +94,7 @@ def histogramdd(
     if len(bins) != len(columns) or (range is not None and len(range) != 2 * len(columns)):
         raise ArgumentError(f"bins needs an entry, and range two, for each of {len(columns)} coordinates")
     edges = tuple(_edges(x, bins[i], range and range[2 * i : 2 * i + 2]) for i, x in enumerate(columns))
-    amounts = columns[0].new_ones(len(columns[0])) if weight is None else weight.detach().flatten()
+    amounts = columns[0].new_ones(columns[0].shape) if weight is None else weight.detach().flatten()
     places: Any = 0
     for x, edge in zip(columns, edges, strict=True):
         places = places * (len(edge) - 1) + (searchsorted(edge, x, right=True) - 1).clamp(0, len(edge) - 2)

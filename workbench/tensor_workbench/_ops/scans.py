@@ -107,9 +107,9 @@ def _trapezoids(y: Tensor, x: Tensor | None, dx: float | None, dim: Axis) -> Ten
     if x is None:
         return (before + after) * ((1 if dx is None else dx) / 2)
     if x.ndim == 1:
-        if len(x) != y.size(dim):
+        if x.shape[0] != y.size(dim):
             raise ShapeError(f"x must have a position for each of the {y.size(dim)} values along dim {dim}")
-        x = x.view(with_size((1,) * y.ndim, dim, len(x)))
+        x = x.view(with_size((1,) * y.ndim, dim, x.shape[0]))
     return (before + after) * diff(to_floating(x), 1, axis_of(dim, y.ndim)) / 2
 
 
