@@ -62,7 +62,7 @@ def routine(rank: int = 2, passes: int = 1, wide: bool = True) -> Callable[[Plan
 
 
 def _taken(script: Script, a: Matrix, keep: str = "", limit: float | None = None) -> tuple[Matrix, int, int]:
-    return script.copy(a, script.matrix(*a.shape), keep, limit), a.shape[0], a.shape[1]
+    return script.copy(a, script.matrix(a.shape[0], a.shape[1]), keep, limit), a.shape[0], a.shape[1]
 
 
 def _room(script: Script, size: int, dtype: Any = None) -> tuple[Matrix, int]:
