@@ -172,6 +172,7 @@ def test_lapack_from_native_code(shape, dtype):
     ]:
         with pytest.raises(np.linalg.LinAlgError):
             structured(cpu, name, *args)
+    assert np.isnan(structured(cpu, "solve", a + np.nan, b, "invertible")).all()
     for pivot in (0, n + 1, 2**32 + 1):
         with pytest.raises(ValueError, match="each pivot"):
             structured(cpu, "permutation", np.full(n, pivot), n)

@@ -94,8 +94,8 @@ def solve(a: Array, b: Array, kind: str) -> Array:
         return np.linalg.solve(a, b)
     except LinAlgError:
         singular = np.asarray(~(np.linalg.slogdet(a).logabsdet > -np.inf))
-    if kind == "invertible":
-        raise LinAlgError(f"{_which(singular)} is singular, so it has no inverse; use wb.linalg.pinv or lstsq")
+    if kind == "invertible" and (failed := singular & ~np.isnan(a).any((-2, -1))).any():
+        raise LinAlgError(f"{_which(failed)} is singular, so it has no inverse; use wb.linalg.pinv or lstsq")
     return np.where(singular[..., None, None], np.nan, np.linalg.solve(_replaced(a, singular), b))
 
 
