@@ -1,6 +1,6 @@
 """The compiled CPU backend. Importing this is quick: the compilers load when a kernel is first needed."""
 
-from . import chain, convolution, jit, lapack, pooling, structured
+from . import chain, convolution, jit, lapack, pooling, structured, structured_numbers
 from .epilogue import Epilogue
 from .gemm import prepare_matmul
 from .jit import symbols
@@ -27,6 +27,7 @@ __all__ = [
     "read",
     "set_num_threads",
     "structured",
+    "structured_numbers",
     "supports",
     "symbols",
     "takes_epilogue",

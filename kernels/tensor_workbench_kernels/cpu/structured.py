@@ -18,7 +18,6 @@ from ..backend import SCANS, Launch, Planner, conversion, staged
 from ..expr import Program, call, operand
 from ..layout import Ints, Layout, is_contiguous, is_half, memory_order, view_strides, with_size
 from ..numpy_target import quietly
-from ..reference.host import POLYNOMIALS
 from ..reference.structured import check_indices
 from ..windows import Windows
 from . import chain, jit, native
@@ -28,7 +27,7 @@ from .launch import add_check, add_copy, kernels, laid, supports, this
 from .steps import FLAG, Part, Steps
 
 FLOAT32 = np.dtype(np.float32)
-_SHORT_SORT, _SPAN = 32, 512
+_SHORT_SORT = 32
 FUSING: dict[str, Callable[..., Launch]] = {"matmul": lambda out, a, b, epilogue: prepare_matmul(a, b, epilogue)}
 
 
@@ -97,7 +96,7 @@ def _loop_source(name: str) -> str:
     return next(ast.get_source_segment(text, x) or "" for x in ast.parse(text).body if getattr(x, "name", "") == name)
 
 
-def _loop(
+def add_loop(
     steps: Steps, kernel: tuple[Any, ...], params: Ints, units: int, work: int, *parts: Part, checks: bool = False
 ) -> None:
     """Add a kernel of `loops`, given by its name, dtype and options. The last part is the output.
@@ -113,7 +112,7 @@ def _loop(
     steps.source = functools.partial(_loop_source, kernel[0])
 
 
-def _contiguous(steps: Steps, x: Part) -> Part:
+def contiguous(steps: Steps, x: Part) -> Part:
     return x if is_contiguous(x) else laid(steps, x, None)
 
 
@@ -169,7 +168,7 @@ def pad(out: Layout, x: Layout, amounts: Any, mode: str, value: Any) -> Launch:
         return backend.pad(this, out, x, amounts, mode, value)
     filler = quietly().run(np.array(value).astype, x.dtype).view(f"i{x.dtype.itemsize}").item()
     kernel = ("pad", np.dtype(f"i{x.dtype.itemsize}"), mode)
-    _loop(steps, kernel, (*sum(axes[-3:], ()), filler), out.size // result.shape[-1], 2 * out.size, source, result)
+    add_loop(steps, kernel, (*sum(axes[-3:], ()), filler), out.size // result.shape[-1], 2 * out.size, source, result)
     return steps.launch()
 
 
@@ -185,7 +184,7 @@ def _around(shape: Ints, axis: int) -> Ints:
     return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis:][1:])
 
 
-def _checking(steps: Steps, check: Callable[..., Any]) -> Launch:
+def checking(steps: Steps, check: Callable[..., Any]) -> Launch:
     """If a kernel refuses, `check` finds the value to name in the error."""
     launch = steps.launch()
 
@@ -201,7 +200,7 @@ def _checking(steps: Steps, check: Callable[..., Any]) -> Launch:
     return launch.wrapped(checked.run, into)
 
 
-def _in_order_of(out: Part, axis: int, *parts: Part) -> tuple[int, list[Part]]:
+def in_order_of(out: Part, axis: int, *parts: Part) -> tuple[int, list[Part]]:
     """The axis and the arrays, with their axes in the order that `out` has in memory."""
     order = memory_order((out,), out.shape) or range(out.ndim)
     return order.index(axis % out.ndim) - out.ndim, [x.arranged(*order) for x in (out, *parts)]
@@ -213,24 +212,24 @@ def gather(out: Layout, x: Layout, index: Layout, axis: int) -> Launch | None:
         return None
     steps, size = Steps(x, index, out), x.shape[axis]
     source, places, result = steps.given
-    axis, (result, source, places) = _in_order_of(result, axis, source, places)
+    axis, (result, source, places) = in_order_of(result, axis, source, places)
     source, x_steps = _three_axes(steps, source, with_size(result.shape, axis, size), axis)
     places, index_steps = _three_axes(steps, places, result.shape, axis)
     (outer, count, inner), kernel = _around(result.shape, axis), ("gather", np.dtype(f"u{x.dtype.itemsize}"))
     params = (count, inner, size, *x_steps, *index_steps)
-    _loop(steps, kernel, params, outer * count, 4 * out.size, source, places, result, checks=True)
-    return _checking(steps, lambda x, index, out: check_indices(index, size))
+    add_loop(steps, kernel, params, outer * count, 4 * out.size, source, places, result, checks=True)
+    return checking(steps, lambda x, index, out: check_indices(index, size))
 
 
 def _add_scatter(steps: Steps, result: Part, places: Part, values: Part, axis: int, mode: str) -> None:
-    size, (axis, (result, places, values)) = result.shape[axis], _in_order_of(result, axis, places, values)
+    size, (axis, (result, places, values)) = result.shape[axis], in_order_of(result, axis, places, values)
     shape = with_size(result.shape, axis, max(places.shape[axis], values.shape[axis]))
     (places, index_steps), (values, source_steps) = (_three_axes(steps, y, shape, axis) for y in (places, values))
     outer, count, inner = _around(shape, axis)
     span = inner if outer >= 8 else 256
     params, units = (count, inner, size, span, *index_steps, *source_steps), outer * -(-inner // span)
     kernel = ("scatter", result.dtype, mode)
-    _loop(steps, kernel, params, units, 4 * math.prod(shape), places, values, result, checks=True)
+    add_loop(steps, kernel, params, units, 4 * math.prod(shape), places, values, result, checks=True)
 
 
 @numeric
@@ -241,7 +240,7 @@ def scatter(out: Layout, x: Layout, index: Layout, source: Layout, axis: int, mo
     add_copy(steps, start, result)
     _add_scatter(steps, result, places, values, axis, mode)
     size = x.shape[axis]
-    return _checking(steps, lambda x, index, *_: check_indices(index, size))
+    return checking(steps, lambda x, index, *_: check_indices(index, size))
 
 
 def scatters_in_place(x: Layout, index: Layout, source: Layout) -> bool:
@@ -253,64 +252,19 @@ def scatter_in_place(x: Layout, index: Layout, source: Layout, axis: int, mode: 
     result, places, values = (steps := Steps(x, index, source)).given
     checked = steps.temporary(Layout.dense(index.shape, index.dtype))
     kernel = ("wrap_index", index.dtype, "never")
-    _loop(steps, kernel, (x.shape[axis],), index.size, 2 * index.size, _contiguous(steps, places), checked, checks=True)
-    _add_scatter(steps, result, checked, values, axis, mode)
-    return steps.launch()
-
-
-def _by_matrix(steps: Steps, x: Part) -> tuple[Part, int]:
-    """Contiguous matrices, and the elements from each to the next, which are none if all are the same one."""
-    if any(x.spread(x.shape)[:-2]):
-        return _contiguous(steps, x), math.prod(x.shape[-2:])
-    return _contiguous(steps, x.view(x.shape[-2:], x.strides[-2:])), 0
-
-
-def _mixing(name: str, out: Layout, x: Layout, weights: Layout, index: Layout, size: int) -> Launch:
-    """The result's columns are packed, like those of `x`, or else both have packed rows."""
-    source, weights, places, result = (steps := Steps(x, weights, index, out)).given
-    (weights, by_weights), (places, by_places) = _by_matrix(steps, weights), _by_matrix(steps, places)
-    outer, rows, count = math.prod(x.shape[:-2]), x.shape[-2], index.shape[-1]
-    if by_columns := not is_contiguous(out):
-        source = source.arranged(*range(x.ndim - 2), -1, -2)
-    spans = -(-count // _SPAN) if name == "mix" else -(-rows // (_SPAN if by_columns else 1))
-    params, kernel = (rows, size, *index.shape[-2:], _SPAN, by_weights, by_places), name + "_columns" * by_columns
-    work = 4 * outer * rows * math.prod(index.shape[-2:])
-    _loop(steps, (kernel, x.dtype), params, outer * spans, work, _contiguous(steps, source), weights, places, result)
-    return steps.launch()
-
-
-@numeric
-def mix(out: Layout, x: Layout, weights: Layout, index: Layout) -> Launch:
-    return _mixing("mix", out, x, weights, index, x.shape[-1])
-
-
-@numeric
-def unmix(out: Layout, g: Layout, weights: Layout, index: Layout, size: int) -> Launch:
-    return _mixing("unmix", out, g, weights, index, size)
-
-
-@numeric
-def weigh(out: Layout, g: Layout, x: Layout, index: Layout) -> Launch:
-    *operands, result = (steps := Steps(g, x, index, out)).given
-    units, params = math.prod(x.shape[:-2]) * -(-index.shape[-1] // _SPAN), (*x.shape[-2:], *index.shape[-2:], _SPAN)
-    _loop(
-        steps,
-        ("weigh", x.dtype),
-        params,
-        units,
-        4 * out.size * x.shape[-2],
-        *[_contiguous(steps, y) for y in operands],
-        result,
+    add_loop(
+        steps, kernel, (x.shape[axis],), index.size, 2 * index.size, contiguous(steps, places), checked, checks=True
     )
+    _add_scatter(steps, result, checked, values, axis, mode)
     return steps.launch()
 
 
 @numeric
 def wrap_index(out: Layout, index: Layout, size: int) -> Launch:
     places, result = (steps := Steps(index, out)).given
-    places = _contiguous(steps, places)
-    _loop(steps, ("wrap_index", index.dtype), (size,), out.size, 2 * out.size, places, result, checks=True)
-    return _checking(steps, lambda index, out: reference.structured.wrap_index(index, size))
+    places = contiguous(steps, places)
+    add_loop(steps, ("wrap_index", index.dtype), (size,), out.size, 2 * out.size, places, result, checks=True)
+    return checking(steps, lambda index, out: reference.structured.wrap_index(index, size))
 
 
 @functools.cache
@@ -325,14 +279,16 @@ def checked(out: Layout, x: Layout, valid: Layout, message: str) -> Launch | Non
     source, mask, result = (steps := Steps(x, valid, out)).given
     add_check(steps, _any_false(valid.dtype), [mask])
     add_copy(steps, source, result)
-    return _checking(steps, lambda x, valid, out: reference.structured.checked(x, valid, message))
+    return checking(steps, lambda x, valid, out: reference.structured.checked(x, valid, message))
 
 
 def nonzero(array: Any) -> Any:
     if array.ndim < 2 or not (places := np.flatnonzero(array if array.dtype.kind == "b" else array != 0)).size:
         return reference.nonzero(array if array.dtype.kind == "b" else array != 0)
     steps = Steps(Layout.of(places), Layout.dense((len(places), array.ndim), places.dtype))
-    _loop(steps, ("coordinates", places.dtype), (array.ndim, *array.shape), len(places), 8 * len(places), *steps.given)
+    add_loop(
+        steps, ("coordinates", places.dtype), (array.ndim, *array.shape), len(places), 8 * len(places), *steps.given
+    )
     return steps.launch().run(places)
 
 
@@ -341,7 +297,7 @@ def top(out: Layout, x: Layout, axis: int, k: int, largest: bool) -> Launch:
     source, result = (steps := Steps(x, out)).given
     (source, x_steps), (outer, count, inner) = _three_axes(steps, source, x.shape, axis), _around(x.shape, axis)
     kernel = ("top", x.dtype, "largest" if largest else "smallest")
-    _loop(steps, kernel, (count, inner, k, *x_steps), outer * inner, 8 * x.size, source, result)
+    add_loop(steps, kernel, (count, inner, k, *x_steps), outer * inner, 8 * x.size, source, result)
     return steps.launch()
 
 
@@ -356,49 +312,11 @@ def unstable_argsort(out: Layout, x: Layout, axis: int, descending: bool) -> Lau
     return argsort(out, x, axis, descending) if x.shape[axis] <= reference.ties.SHORT else None
 
 
-@kernels.planner
-def by_scipy(out: Layout, name: str, *operands: Layout) -> Launch | None:
-    """SciPy's polynomials want more care than their recurrences do."""
-    if name not in POLYNOMIALS:
-        return None
-    *arrays, result = (steps := Steps(*operands, out)).given
-    _, (result, *arrays) = (
-        _in_order_of(result, -1, *[y.broadcast(out.shape) for y in arrays]) if out.ndim else (0, [result, *arrays])
-    )
-    x, n = (_contiguous(steps, y) for y in arrays)
-    _loop(steps, ("polynomial", out.dtype, name), (), out.size, 30 * out.size, x, n, result)
-    return steps.launch()
-
-
-@numeric
-def search(out: Layout, rows: Layout, values: Layout, right: bool) -> Launch:
-    *arrays, result = (steps := Steps(rows, values, out)).given
-    kernel, params = ("search", rows.dtype, "right" if right else "left"), (rows.shape[-1], values.shape[-1])
-    _loop(steps, kernel, params, out.size, 40 * out.size, *[_contiguous(steps, x) for x in arrays], result)
-    return steps.launch()
-
-
-@numeric
-def permutation(out: Layout, pivots: Layout, size: int) -> Launch | None:
-    if pivots.shape[-1] > size:
-        return None
-    swaps, result = (steps := Steps(pivots, out)).given
-    swaps, params = _contiguous(steps, swaps), (pivots.shape[-1], size)
-    _loop(steps, ("permutation", pivots.dtype), params, out.size // size, 4 * out.size, swaps, result, checks=True)
-    return _checking(steps, lambda pivots, out: reference.host.permutation(pivots, size))
-
-
-@numeric
-def gcd(out: Layout, x: Layout, y: Layout) -> Launch:
-    *arrays, result = (steps := Steps(x, y, out)).given
-    arrays = [_contiguous(steps, each.broadcast(out.shape)) for each in arrays]
-    _loop(steps, ("gcd", out.dtype), (), out.size, 30 * out.size, *arrays, result)
-    return steps.launch()
-
-
 def _scan(kind: str, out: Layout, x: Layout, axis: int) -> Launch:
     (outer, count, inner), (source, result) = _around(x.shape, axis), (steps := Steps(x, out)).given
-    _loop(steps, ("scan", x.dtype, kind), (count, inner), outer * inner, 8 * x.size, _contiguous(steps, source), result)
+    add_loop(
+        steps, ("scan", x.dtype, kind), (count, inner), outer * inner, 8 * x.size, contiguous(steps, source), result
+    )
     return steps.launch()
 
 
@@ -416,7 +334,7 @@ def scalar_windows(name: str, out: Layout, x: Layout, windows: Windows) -> Launc
     channels, (image, result) = math.prod(x.shape[: -len(size)]), (steps := Steps(x, out)).given
     work, packed = 8 * channels * math.prod(number) * math.prod(kernel), is_contiguous(out)
     target = result if packed else steps.temporary(Layout.dense(out.shape, out.dtype))
-    _loop(steps, (name, x.dtype), sum(words, ()), channels, work, _contiguous(steps, image), target)
+    add_loop(steps, (name, x.dtype), sum(words, ()), channels, work, contiguous(steps, image), target)
     if not packed:
         add_copy(steps, target, result)
     return steps.launch()

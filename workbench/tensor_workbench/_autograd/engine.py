@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar, copy_context
 from heapq import heappop, heappush
 from typing import Any
@@ -12,21 +12,21 @@ from .. import _primitives as P
 from .._base import dtypes, events, kinds
 from .._base.errors import ArgumentTypeError, AutogradError, ShapeError, TransformError, ends_at_user_line, type_name
 from .._base.location import describe
-from .._core.device import CPU, memory_format
+from .._core.device import memory_format
 from .._core.layout import Ints, is_contiguous
-from .._core.node import AccumulateGrad, Edge, Node, edge_of, passed_on
-from .._core.tensor import Storage, Tensor, alias, fresh, storage_of
+from .._core.node import Edge, Node, passed_on
+from .._core.tensor import Storage, Tensor, alias, storage_of
 from .._dispatch import local
-from .._dispatch.keys import AUTOCAST, AUTOGRAD, DIMS, FOLLOW, FUNCTION, STALE_VIEW, WRAPPERS
+from .._dispatch.keys import AUTOCAST, AUTOGRAD, FUNCTION, WRAPPERS
 from . import regions
 from .record import apply_partials
+from .roots import listed, roots_of, stand_in, targets_of
 from .write import update
 
 # Finishing leaves early takes a walk over the graph, which nobody pays for until a hook wants it.
 leaves_are_watched = False
 refuses_nans = False  # Anomaly mode.
 _callbacks: ContextVar[list[Callable[[], None]]] = ContextVar("tensor_workbench_after_backward")
-_UNUSUAL = WRAPPERS | FOLLOW | STALE_VIEW | AUTOGRAD  # Of these, an ordinary output or input has only the last.
 
 
 def conform(grad: Tensor, shape: Ints, dtype: dtypes.dtype, source: str = "a hook") -> Tensor:
@@ -255,81 +255,6 @@ class Pass:
             hook(tensor)
 
 
-def _listed(tensors: Any) -> Sequence[Any]:
-    if type(tensors) is list or type(tensors) is tuple:
-        return tensors
-    if isinstance(tensors, Tensor) or hasattr(tensors, "node"):  # Or a GradientEdge.
-        return (tensors,)
-    return tuple(tensors.values() if isinstance(tensors, Mapping) else tensors)
-
-
-def _edge(x: Any, role: str, number: int) -> Edge:
-    """Of an output or an input that is out of the ordinary."""
-    if not isinstance(x, Tensor):
-        if hasattr(x, "node"):  # A GradientEdge.
-            return (x.node.variable, 0) if isinstance(x.node, AccumulateGrad) else (x.node, x.output_nr)
-        raise ArgumentTypeError(f"{role} {number} must be a Tensor, not {type_name(x)}")
-    if fresh(x)._keys & DIMS:
-        raise AutogradError(f"{role} {number} has first-class dims; sum over them or .order() them first")
-    if x._keys & WRAPPERS:
-        raise TransformError("backward() and autograd.grad() cannot run inside a transform; use wb.func.grad or vjp")
-    if not x._keys & AUTOGRAD:
-        raise AutogradError(
-            f"{role} {number} does not require grad and has no grad_fn; set requires_grad=True on what it is "
-            "computed from, and compute it outside no_grad"
-        )
-    return edge_of(x)
-
-
-def _targets(inputs: Sequence[Any]) -> list[Edge]:
-    if not inputs:
-        raise AutogradError("inputs is empty, so no gradient would be computed; name at least one tensor")
-    edges: list[Edge] = []
-    for x in inputs:
-        is_ordinary = isinstance(x, Tensor) and x._keys & _UNUSUAL == AUTOGRAD
-        node, output = edge = (x._edge or (x, 0)) if is_ordinary else _edge(x, "input", len(edges))
-        # One output of a planned call may lead to another, which only its real nodes can tell.
-        is_inner = node is not x and isinstance(node, Node) and (node.graph is None or len(node.specs) > 1)
-        edges.append(node.inner(output) if is_inner else edge)
-    return edges
-
-
-def _roots(outputs: Sequence[Any], given: Any) -> list[tuple[Edge, Tensor]]:
-    grads = [None] * len(outputs) if given is None else _listed(given)
-    if len(grads) != len(outputs):
-        raise AutogradError(f"{len(outputs)} outputs need as many gradients, not {len(grads)}")
-    roots: list[tuple[Edge, Tensor]] = []
-    for y in outputs:
-        grad = grads[number := len(roots)]
-        if not isinstance(y, Tensor):
-            y = _stand_in(*_edge(y, "output", number))
-        edge = (y._edge or (y, 0)) if y._keys & _UNUSUAL == AUTOGRAD else _edge(y, "output", number)
-        if grad is None:
-            if y._data.size != 1 or y.dtype.is_complex:
-                raise AutogradError(
-                    f"a gradient is implied only for real scalar outputs, and output {number} is {y.dtype} of shape "
-                    f"{list(y.shape)}; reduce it with .sum(), or pass its gradient"
-                )
-            grad = local.at_once(P.full, 1.0, y.dtype, y._data.shape, y.device)
-        elif not isinstance(grad, Tensor):
-            conform(grad, (), y.dtype, "the caller")
-        elif grad._data.shape != y._data.shape:
-            raise ShapeError(f"a gradient of shape {list(grad.shape)} does not fit an output of shape {list(y.shape)}")
-        elif y.dtype.is_complex and not grad.dtype.is_complex:
-            raise AutogradError(f"output {number} is complex, so its gradient must be; convert it with .to()")
-        roots.append((edge, grad))
-    return roots
-
-
-def _stand_in(target: Any, output: int) -> Tensor:
-    """A tensor whose gradient goes along an edge."""
-    if isinstance(target, Tensor):
-        return target
-    shape, dtype = target.specs[output]
-    target.adopt(made := P.full(0.0, dtype, (), CPU).expand(shape).detach(), output)
-    return made
-
-
 def _state_within(state: local.State, create_graph: bool) -> local.State:
     state = state.following(False)
     return state.but(record_from=0 if create_graph else local.NEVER, excluded=state.excluded | AUTOCAST | FUNCTION)
@@ -370,8 +295,8 @@ def backward(
     inputs: Any = None,
 ) -> None:
     """Add the gradients of `tensors` to the `.grad` of the leaves they come from, or only of `inputs`."""
-    roots = _roots(_listed(tensors), grad_tensors)
-    chosen = None if inputs is None else tuple(dict.fromkeys(_listed(inputs)))
+    roots = roots_of(listed(tensors), grad_tensors)
+    chosen = None if inputs is None else tuple(dict.fromkeys(listed(inputs)))
 
     def run(roots: list[tuple[Edge, Tensor]], targets: list[Edge] | None) -> None:
         sweep = Pass(create_graph if retain_graph is None else retain_graph)
@@ -382,11 +307,11 @@ def backward(
             if not leaf._retainer:
                 sweep.accumulate(leaf, grad)
         for x, edge in zip(chosen or (), targets, strict=True) if targets else ():
-            tensor = x if isinstance(x, Tensor) else _stand_in(*edge)
+            tensor = x if isinstance(x, Tensor) else stand_in(*edge)
             if edge in found and not tensor._retainer:
                 sweep.accumulate(tensor, found[edge])
 
-    _in_backward(create_graph, run, roots, None if chosen is None else _targets(chosen))
+    _in_backward(create_graph, run, roots, None if chosen is None else targets_of(chosen))
 
 
 def grad(
@@ -399,12 +324,12 @@ def grad(
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
     """The gradients of `outputs` with respect to `inputs`. No `.grad` changes."""
-    roots, targets = _roots(_listed(outputs), grad_outputs), _targets(wanted := _listed(inputs))
+    roots, targets = roots_of(listed(outputs), grad_outputs), targets_of(wanted := listed(inputs))
     found = _in_backward(create_graph, Pass(create_graph if retain_graph is None else retain_graph).run, roots, targets)
     grads: list[Any] = []
     for edge in targets:
         if (gradient := found.get(edge)) is None and materialize_grads:
-            x = wanted[len(grads)] if isinstance(wanted[len(grads)], Tensor) else _stand_in(*edge)
+            x = wanted[len(grads)] if isinstance(wanted[len(grads)], Tensor) else stand_in(*edge)
             gradient = x.new_zeros(x.shape, requires_grad=create_graph)
         elif gradient is None and not allow_unused:
             raise AutogradError(
