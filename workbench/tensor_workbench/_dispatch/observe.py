@@ -11,6 +11,7 @@ from .._base import dtypes, events, kinds
 from .._base.events import sole
 from .._base.location import user_site
 from .._base.recorder import SHARE_THEIR_LINE
+from .._base.totals import OURS
 from . import keys as K
 from . import local
 from .operator import Kernel, Operator, Table, describe_entry, operators
@@ -116,6 +117,15 @@ def _instrument(op: Operator, keys: int) -> Kernel:
     route = functools.cache(lambda: {key: describe_entry(key, entry) for key, entry in entries})
     described: dict[Any, Any] = {}  # By a plan's signature, which says all that a snapshot would.
 
+    try_plans: Kernel | None = None
+
+    def prepare() -> Kernel:
+        nonlocal try_plans
+        assert op.planned is not None
+        with events.span(kinds.COMPILE, f"an operator's entry{OURS}"):
+            try_plans = op.planned()
+        return try_plans
+
     def given(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         named = dict(zip(kwargs, map(_snapshot, kwargs.values()), strict=True)) if kwargs else None
         return _describe, op, route, local.get().masks, [*map(_snapshot, args)], named
@@ -134,7 +144,7 @@ def _instrument(op: Operator, keys: int) -> Kernel:
             span = _begin(recorder, kinds.OP, name, None, user_site(4) if is_users or local.get().modes else None)
         is_described = span is not None and (not recorder.bare or recorder.inherited)
         try:
-            if has_plans and recorder.sees_plans and (ran := op.planned()(*args, **kwargs)):  # type: ignore[misc]
+            if has_plans and recorder.sees_plans and (ran := (try_plans or prepare())(*args, **kwargs)):
                 result, signature, describe, plan, start = ran
                 recorder.ran_plan(kernel_name, describe, plan, start, op, signature, args, result)
                 if span is not None and is_described:
