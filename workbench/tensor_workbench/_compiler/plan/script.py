@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from tensor_workbench_kernels.backend import Launch
 from tensor_workbench_kernels.cpu import chain
 from tensor_workbench_kernels.layout import Ints, Layout, is_dense, spread
+from tensor_workbench_kernels.memory import POOLED_FROM
 from tensor_workbench_kernels.sizes import sample, surely_equal
 
 from ..._backends import backend
@@ -69,7 +70,7 @@ class Script:
 
     def allocate(self, memory: Memory) -> None:
         self.made.append(memory)
-        self.bytes += sample(memory.layout.nbytes)
+        self.bytes += size if (size := sample(memory.layout.nbytes)) < POOLED_FROM else _MOST_BYTES
 
     def free(self, memory: Memory) -> None:
         if self.calls or self.made:
@@ -90,7 +91,7 @@ class Script:
         self.source.lines.append(f"{copy}({target.name}, {self.text(look)})")
 
     def end_if_long(self) -> None:
-        if self.bytes > _MOST_BYTES or len(self.calls) >= _MOST_CALLS:
+        if self.bytes >= _MOST_BYTES or len(self.calls) >= _MOST_CALLS:
             self.end_chain()
 
     def end_chain(self) -> None:
