@@ -160,3 +160,23 @@ def test_the_last_of_repeated_indices_wins(count):
     assert_close(
         wb.zeros(2, 30, 3).cuda().scatter(1, index.cuda(), source.cuda()), wb.zeros(2, 30, 3).scatter(1, index, source)
     )
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda table, index: table[index],
+        lambda table, index: table.__setitem__(index, table[0] + 1),
+        lambda table, index: table.index_add_(0, index, table[:2] * 2),
+        lambda table, index: table.scatter_(0, index[:, None], 1.0),
+        lambda table, index: wb.nn.functional.cross_entropy(table.T[:2], index),
+    ],
+)
+def test_outside_compiled_code_even_a_planned_operator_raises_at_once(use):
+    table = wb.zeros(20_000, 4).cuda()
+    for _ in range(12):
+        use(table, on_device(1, 2))
+    before = table.clone()
+    with pytest.raises(IndexError):
+        use(table, on_device(1, 20_000))
+    assert wb.equal(table, before)
