@@ -156,3 +156,14 @@ def test_channels_last_is_kept_as_pytorch_keeps_it():
         return [y.stride() for y in results]
 
     assert strides(wb) == strides(require("torch"))
+
+
+@pytest.mark.parametrize(("channels", "stride"), [(4, 1), (32, 1), (16, 2)])
+def test_a_weights_nan_lands_where_pytorch_puts_it_in_a_fused_transposed_convolution(channels, stride):
+    def work(library, wrap):
+        x, w = library.ones(8, channels, 16, 16), library.ones(channels, channels, 3, 3)
+        w[0, 0, 0, 0] = float("nan")
+        layer = wrap(lambda x, w: library.nn.functional.conv_transpose2d(x, w, w[1, :, 0, 0], stride, 1).relu())
+        return layer(x, w).numpy()
+
+    np.testing.assert_array_equal(work(wb, wb.compile), work(require("torch"), lambda f: f))
