@@ -38,7 +38,7 @@ def families():
     yield F.conv2d(image(4, 64, 28, 28), tensor(64, 64, 3, 3), padding=1)
     yield F.conv2d(image(2, 8, 20, 20), tensor(24, 8, 5, 5), stride=2)
     yield F.conv2d(image(2, 32, 20, 20), tensor(32, 1, 3, 3), groups=32)
-    yield F.conv2d(tensor(2, 3, 40, 40), tensor(4, 3, 3, 3), stride=2)
+    yield F.conv2d(tensor(2, 3, 40, 40), tensor(2, 3, 3, 3), stride=2)
     yield wb.linalg.cholesky(tensor(4, 8, 8).detach()) * tensor(8)
     yield F.max_pool2d(image(2, 32, 20, 20), 3, 2)
     yield F.avg_pool2d(image(2, 32, 20, 20), 3, 2)
