@@ -168,7 +168,7 @@ def serve(connection, *how):
 
 
 def start(module, options):
-    os.environ["OMP_NUM_THREADS"] = str(options.threads)
+    os.environ.update(OMP_NUM_THREADS=str(options.threads), KINETO_LOG_LEVEL="6")  # PyTorch's profiler is talkative.
     ours, theirs = multiprocessing.Pipe()
     arguments = (theirs, module, options.threads, options.seed)
     multiprocessing.get_context("spawn").Process(target=serve, args=arguments, daemon=True).start()

@@ -1,13 +1,25 @@
 """Work and memory follow the job. These count bytes, and never time."""
 
+import functools
+import operator
 import tracemalloc
 
+import numpy as np
 import pytest
 
 import tensor_workbench as wb
 from tensor_workbench_kernels import memory
 
 F = wb.nn.functional
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    """Each thread has temporaries of its own."""
+    before = wb.get_num_threads()
+    wb.set_num_threads(1)
+    yield
+    wb.set_num_threads(before)
 
 
 def peak_bytes(work, calls=1):
@@ -40,6 +52,8 @@ BOUNDS = {
     "count_nonzero": (lambda x: x.count_nonzero(), 0.1),
     "randint": (lambda x: wb.randint(7, x.shape), 2.2),
     "nanquantile": (lambda x: x.nanquantile(0.3, -1), 3.5),
+    "mode": (lambda x: x.expand(2, -1, -1, -1, -1).movedim(0, 2).mode(), 4),
+    "hash_tensor": (lambda x: x.expand(2, -1, -1, -1, -1).hash_tensor((1, 2, 3, 4)), 1.5),
     "bilinear": (with_backward(lambda x: F.interpolate(x, scale_factor=2, mode="bilinear")), 8.5),
     "grid_sample": (with_backward(lambda x: F.grid_sample(x, x[:, :2].detach().movedim(1, -1), align_corners=True)), 4),
     "multilabel": (lambda x: F.multilabel_margin_loss(x.view(-1, 4096)[:8], wb.zeros(8, 4096, dtype=wb.int64)), 2),
@@ -50,6 +64,17 @@ BOUNDS = {
 def test_an_operator_holds_few_temporaries(name):
     (function, bound), x = BOUNDS[name], wb.rand(4, 64, 64, 64)
     assert peak_bytes(lambda: function(x)) < bound * x.nbytes
+
+
+def test_work_in_pieces_gives_the_result_of_the_whole():
+    x = wb.randint(50, (35, 31_000))
+    wb.set_num_threads(3)
+    for dim in (-1, -2):
+        cube = x.view(5, 7, 100, 310)
+        np.testing.assert_array_equal(cube.argsort(dim, stable=True), cube.numpy().argsort(dim, stable=True))
+    assert wb.equal(wb.special.i1(x[:2].T), wb.special.i1(wb.arange(50))[x[:2].T])
+    assert x.hash_tensor().item() == functools.reduce(operator.xor, [row.hash_tensor().item() for row in x])
+    assert x.mode().indices.tolist() == [row.mode().indices.item() for row in x]
 
 
 def test_a_long_formula_stores_only_its_result_once_it_has_a_plan():
@@ -70,6 +95,17 @@ def test_a_recurrent_layer_keeps_no_gates_without_a_gradient():
         assert peak_bytes(lambda: layer(x), 8) < 6 * x.nbytes
         output = layer(x)[0]
     assert wb.equal(output, layer(x)[0])
+
+
+@pytest.mark.parametrize("dim", [0, 1, -1])
+def test_stacking_many_tensors_is_one_backward_step(dim):
+    x, weights = wb.randn(200, 2, 3, requires_grad=True), wb.randn(200, 2, 3)
+    parts = [row * row if i % 9 else row.detach().double() for i, row in enumerate(x)]
+    out = wb.stack(parts, dim)
+    assert len(out.grad_fn.next_functions) == 200
+    (gradient,) = wb.autograd.grad(out.mul_(weights.movedim(0, dim)).sum(), x, create_graph=True)
+    weights[::9] = 0
+    assert wb.allclose(gradient, 2 * x * weights) and wb.allclose(wb.autograd.grad(gradient.sum(), x)[0], 2 * weights)
 
 
 def read_rows(x):

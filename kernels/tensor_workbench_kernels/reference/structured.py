@@ -210,6 +210,8 @@ def _ranks(x: Array, room: int) -> Array | None:
 def argsort(x: Array, axis: int, descending: bool) -> Array:
     """The stable order in either direction, with NaN as the largest value."""
     room = x.shape[axis].bit_length()
+    if x.size >= 4 * _PIECE and x.ndim > 1 - axis and x.flags.c_contiguous:
+        return argsort(x.reshape(-1, *x.shape[axis:]), axis, descending).reshape(x.shape)
     if x.size >= 4 * _PIECE and x.ndim > -axis and len(x) > 1:
         out = memory.empty(x.shape, np.int64)
 

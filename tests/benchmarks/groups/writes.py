@@ -33,6 +33,11 @@ def loop_over_rows(lib):
     return lambda: lib.t.autograd.grad(lib.t.stack([row.sum() for row in x]).sum(), x)[0][0]
 
 
+def loop_by_index(lib):
+    x = lib.randn(200, 4096).requires_grad_()
+    return lambda: lib.t.autograd.grad(lib.t.stack([x[i].sum() for i in range(200)]).sum(), x)[0][0]
+
+
 def chain_of_views(lib):
     x = lib.randn(201).requires_grad_()
 
@@ -54,5 +59,6 @@ WORKLOADS = [
     Workload("Two rows of 200,000 written by index", two_rows, {"torch": None}),
     Workload("cdist(p=1), 1,000 × 128", distances),
     Workload("Backward through a loop over 1,000 rows", loop_over_rows),
+    Workload("Backward through x[i] for 200 rows", loop_by_index),
     Workload("Writes through a chain of 200 views", chain_of_views, {"torch": None}),
 ]

@@ -7,14 +7,19 @@ from collections.abc import Iterator
 from typing import Any
 
 from .. import _primitives as P
+from .._autograd.in_place import plain_keys
 from .._base.errors import ArgumentError, ShapeError
 from .._core import layout
 from .._core.layout import as_int, as_ints, axis_of
 from .._core.node import Node, edge_of
-from .._core.tensor import Axis, Shape, Tensor, Tensors
+from .._core.tensor import Axis, Shape, Tensor, Tensors, alias
+from .._dispatch import keys as K
+from .._dispatch import local
 from .promotion import cast, common_dtype
 from .registry import function, operator, plain_method, synonym
 from .views import at, atleast_1d, atleast_2d, atleast_3d, tensor_list, unsqueeze, with_axes
+
+_MANY = 128  # Tensors in a list. With more, an operator has no plan.
 
 
 @function
@@ -33,6 +38,10 @@ concat = synonym("concat", cat)
 concatenate = synonym("concatenate", cat)
 
 
+def _unbound_gradient(node: Node, grads: list[Any], needed: list[bool]) -> tuple[Tensor, ...]:
+    return unbind(grads[0], *node.saved)
+
+
 @function
 def stack(tensors: Tensors, dim: int = 0) -> Tensor:
     """Join tensors of one shape along a new axis."""
@@ -42,6 +51,12 @@ def stack(tensors: Tensors, dim: int = 0) -> Tensor:
             raise ShapeError(f"the tensors must have one shape, not {list(first.shape)} and {list(x.shape)}")
     shape = first._data.shape
     place = axis_of(dim, len(shape) + 1) + len(shape) + 1
+    if len(rest) >= _MANY and plain_keys(tensors) in (K.CPU | K.AUTOGRAD, K.CUDA | K.AUTOGRAD):
+        # One backward step takes the gradient apart, in place of a view and a step for each.
+        out = local.run(local.get().but(record_from=local.NEVER), stack, tensors, dim)
+        edges = [edge_of(x) if x._keys & K.AUTOGRAD else None for x in tensors]
+        Node("stack", _unbound_gradient, edges, (place,), [(out._data.shape, out.dtype)]).adopt(out := alias(out))
+        return out
     if place == len(shape):
         return cat([unsqueeze(x, dim) for x in tensors], dim)
     return P.view(cat(tensors, place), (*shape[:place], len(tensors), *shape[place:]))  # It spares a view of each.

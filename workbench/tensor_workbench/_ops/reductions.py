@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import builtins
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -52,6 +54,11 @@ def along(x: Tensor, dim: Axis, function: Callable[[Tensor, int], Tensor]) -> Te
     """Apply a function along one axis. A 0-d tensor counts as having one."""
     axis = axis_of(dim, x.ndim)
     return function(x, axis) if x.ndim else function(x.view(1), axis).view(())
+
+
+def in_pieces(x: Tensor, axis: int) -> tuple[Tensor, ...]:
+    """Slices along an axis, few enough to cost little, for work that holds several copies of each."""
+    return x.split(-(-x.shape[axis] // 16), axis) if x.numel() > 1 << 20 else (x,)
 
 
 @operator
@@ -222,12 +229,19 @@ def hash_tensor(input: Tensor, dim: Axes = (), *, keepdim: bool = False, mode: i
     if mode:
         raise ArgumentError(f"the only mode is 0, not {mode}")
     axes, x = axes_of(dim, input.ndim), input.detach()
-    bits = x.double().view(dtypes.int64) if x.is_floating_point() else x.long()
+    pieces = in_pieces(x, builtins.max(axes, key=x.size)) if axes else (x,)
+    hashes = (
+        _folded(y.double().view(dtypes.int64) if y.is_floating_point() else y.long(), axes, keepdim) for y in pieces
+    )
+    return cast(functools.reduce(P.bitwise_xor, hashes), dtypes.uint64)
+
+
+def _folded(bits: Tensor, axes: Ints, keepdim: bool) -> Tensor:
     for axis in axes:
         while (half := bits.shape[axis] // 2) > 0:
             pairs = bits.narrow(axis, 0, half) ^ bits.narrow(axis, half, half)
-            bits = P.cat(axis, pairs, bits.narrow(axis, 2 * half, bits.shape[axis] % 2))
-    return cast(P.sum(bits, axes, keepdim), dtypes.uint64)
+            bits = P.cat(axis, pairs, bits.narrow(axis, 2 * half, 1)) if bits.shape[axis] % 2 else pairs
+    return P.sum(bits, axes, keepdim)
 
 
 @export

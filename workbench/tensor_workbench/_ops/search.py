@@ -12,7 +12,7 @@ from .._core.tensor import Axis, Operand, Tensor
 from .complex_numbers import view_as_real
 from .joining import cat
 from .promotion import cast, require, tensor_pair
-from .reductions import ValuesIndices
+from .reductions import ValuesIndices, in_pieces
 from .registry import function, operator, stage
 
 
@@ -122,13 +122,19 @@ def unique_consecutive(
     return _distinct(input, dim, False, return_inverse, return_counts)
 
 
+def _last_of_commonest(rows: Tensor) -> Tensor:
+    ordered, places = rows.sort(stable=True)
+    equal_before = P.iota(rows._data.shape[-1:], rows.device) - searchsorted(ordered, ordered)
+    return places.gather(-1, equal_before.argmax(-1, True))
+
+
 @operator
 def mode(input: Tensor, dim: Axis = -1, keepdim: bool = False) -> ValuesIndices:
     """The commonest value along `dim`, the smallest of them in a tie, and the last place where it is."""
-    ordered, places = (input.movedim(dim, -1) if input.ndim else input.view(1)).detach().sort(stable=True)
-    ends = searchsorted(ordered, ordered, right=True)
-    commonest = (ends - searchsorted(ordered, ordered)).argmax(-1, True)
-    indices = places.gather(-1, ends.gather(-1, commonest) - 1)
+    rows = (input.movedim(dim, -1) if input.ndim else input.view(1)).detach()
+    longest = max(range(rows.ndim - 1), key=rows.size, default=None)
+    found = [_last_of_commonest(piece) for piece in ((rows,) if longest is None else in_pieces(rows, longest))]
+    indices = cat(found, longest) if found[1:] else found[0]
     indices = indices.movedim(-1, dim) if input.ndim else indices.view(())
     values = input.gather(dim, indices)
     return ValuesIndices(values, indices) if keepdim else ValuesIndices(values.squeeze(dim), indices.squeeze(dim))
