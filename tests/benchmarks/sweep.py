@@ -29,7 +29,7 @@ from layer_table import layers
 import operator_table as table
 
 LARGE = 1 << 18  # Elements in the largest operand or result.
-WARMING = 16  # Calls. An operator is planned once its signature has repeated.
+WARMING = 16  # Calls, unless they are long. An operator is planned once its signature has repeated.
 SCALES = {"small": 0, "large": 1, "tenfold": 10}
 
 
@@ -117,20 +117,17 @@ class Library:
         power += table.ROWS[number].name == "cdist"  # Its work grows faster than its operands do.
         return {name: 4 * (times * LARGE / counts[1]) ** (1 / power) for name, times in SCALES.items()}
 
-    def time(self, number, scale, variants, seconds):
-        size = scale > 0
+    def time(self, number, scale, variants, seconds, peers=None):
         row, times = self.row(number, scale), []
-        for variant in variants:
+        for variant, peer in zip(variants, peers or [None] * len(variants), strict=True):
             times.append(None)
             with contextlib.suppress(Exception):  # PyTorch does not differentiate all that we do.
                 function, best, calls = self.call(row, *variant)[0], math.inf, 1
+                start = self.clock()
                 function()
-                for _ in range(WARMING):
-                    start = self.clock()
+                peer = peer or self.clock() - start
+                for _ in range(WARMING if peer < 0.005 else WARMING // 2 if peer < 0.02 else 0):
                     function()
-                    if (best := min(best, self.clock() - start)) > 0.01 and _ and size:
-                        break
-                best = math.inf
                 end, rounds = time.perf_counter() + seconds, 0
                 while rounds < (5 if best < 0.002 else 2) or time.perf_counter() < end:
                     start = self.clock()
@@ -199,7 +196,8 @@ def measure(options):
             for size in set(options.sizes) & set(scales):
                 variants = [(c, b) for c in (True, False)[: 2 - (size == "tenfold")] for b in (False, True)]
                 cases.append((size, (number, scales[size], variants, options.seconds)))
-        times = [ask("time", [call for _, call in cases]) for ask in (theirs, ours)]
+        times = [theirs("time", [call for _, call in cases])]
+        times.append(ours("time", [(*call, peers) for (_, call), peers in zip(cases, times[0], strict=True)]))
         for (size, (number, scale, variants, _)), *both in zip(cases, *times, strict=True):
             work = describe(shapes.row(number, scale))
             for variant, peer, own in zip(variants, *both, strict=True):

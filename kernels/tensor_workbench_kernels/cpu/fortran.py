@@ -26,7 +26,7 @@ KINDS = (F32, F64, I32, I64)
 _CALL, _COPY, _COPY_IF = range(3)
 _ARGUMENTS = 14  # The most that a routine here takes.
 _LENGTH = 2 + 2 * _ARGUMENTS  # The words of an instruction.
-_TILE, _ANY = 16, 1 << 40
+_TILE, _ANY = 8, 1 << 40
 
 
 class Matrix(NamedTuple):
@@ -57,16 +57,27 @@ def _copy(words: Value, bases: Value, flag: Value) -> None:
     f = words.f
     (rows, columns, lowest, highest, checks), limit = (words[i] for i in range(1, 6)), (words + 48).load(F64)
     source, target = (bases[words[i]] + words[i + 1] for i in (7, 12))
+    (down, across), (own_down, own_across) = (words[9], words[10]), (words[14], words[15])
     for (s, given), (t, wanted) in itertools.product(enumerate(KINDS), repeat=2):
         with f.when(words[11].eq(s) & words[16].eq(t)), f.loop(0, rows, _TILE) as top, f.loop(0, columns) as j:
-            steps = words[9], words[14]
-            column, own = source + j * words[10], target + j * words[15]
-            with f.loop(top, (top + _TILE).at_most(rows)) as i:
-                value = ((j - i >= lowest) & (j - i <= highest)).select((column + i * steps[0]).load(given), 0)
-                with f.when(checks.ne(0) & ~(abs(value.to(F64)) <= limit)):
+            column, own = source + j * across + top * down, target + j * own_across + top * own_down
+            with f.when(is_whole := top + _TILE <= rows):
+                for i in range(_TILE):
+                    (own + i * own_down).store((column + i * down).load(given).to(wanted))
+            with f.when(~is_whole), f.loop(0, rows - top) as row:
+                (own + row * own_down).store((column + row * down).load(given).to(wanted))
+    for t, kind in enumerate(KINDS):
+        with f.when(words[16].eq(t)), f.loop(0, columns) as j:
+            own, first = target + j * own_across, (j - highest).at_least(0).at_most(rows)
+            stop = (j - lowest + 1).at_least(first).at_most(rows)
+            for start, end in ((0, first), (stop, rows)):
+                with f.loop(start, end) as row:
+                    (own + row * own_down).store(f.constant(0, kind))
+            with f.when(checks.ne(0)), f.loop(first, stop) as row:
+                is_within = abs((own + row * own_down).load(kind).to(F64)) <= limit
+                with f.when(~is_within):
                     flag.store(1)
                     f.leave(f.constant(0))
-                (own + i * steps[1]).store(value.to(wanted))
 
 
 def _build(symbol: str) -> str:

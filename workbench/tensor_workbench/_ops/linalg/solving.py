@@ -22,7 +22,20 @@ def _solved(a: Tensor, b: Tensor, kind: str, left: bool) -> Tensor:
         raise ShapeError(f"shapes {list(a.shape)} and {list(b.shape)} do not fit {'AX = B' if left else 'XA = B'}")
     if b.dtype is not a.dtype:
         raise DTypeError(f"both operands must have one dtype, not {a.dtype} and {b.dtype}; convert one with .to()")
-    return P.solve(a, b, kind) if left else P.solve(a.mT, b.mT, kind).mT
+    return _solved_once(a, b, kind) if left else _solved_once(a.mT, b.mT, kind).mT
+
+
+def _solved_once(a: Tensor, b: Tensor, kind: str) -> Tensor:
+    """The systems that share a matrix become more columns for it."""
+    rank = max(a.ndim, b.ndim)
+    own, theirs = ((1,) * (rank - x.ndim) + x._data.shape for x in (a, b))
+    shared = [axis for axis in range(rank - 2) if own[axis] == 1 < theirs[axis]]
+    if not (shared and b.numel()):
+        return P.solve(a, b, kind)
+    places = list(range(rank - 1 - len(shared), rank - 1))
+    columns = b.view(theirs).movedim(shared, places)
+    x = P.solve(a.view(own).squeeze(shared), columns.flatten(places[0]), kind)
+    return x.unflatten(-1, columns.shape[places[0] :]).movedim(places, shared).contiguous()
 
 
 def solution(a: Tensor, b: Tensor, kind: str, left: bool) -> Tensor:
