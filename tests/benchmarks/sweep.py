@@ -2,6 +2,7 @@
 
 Each is timed forward and with its backward pass, small and large, contiguous and not, at shapes drawn from a seed. A
 ratio is PyTorch's time over ours. `--sizes tenfold` runs at ten times the large size, and compares peak memory.
+`--check` times nothing, and lists the rows whose results differ from PyTorch's, at first or once they have plans.
 """
 
 import argparse
@@ -138,6 +139,13 @@ class Library:
                 times[-1] = best
         return times
 
+    def results(self, number, scale, variant, calls):
+        """Those of the first and the last of so many calls, or None if there are none."""
+        with contextlib.suppress(Exception):
+            function = self.call(self.row(number, scale), *variant)[0]
+            found = [tensors_in(function()) for _ in range(calls)]
+            return [[np.array(x.detach().resolve_conj().numpy()) for x in found[i]] for i in (0, -1)]
+
     def peak(self, number, scale, variant):
         """The most bytes that a call holds at once, with those of its operands."""
         function, operands = self.call(self.row(number, scale), *variant)
@@ -181,6 +189,30 @@ def describe(row):
     return f"{row.name}({', '.join(map(str, arguments))})"[:90]
 
 
+def share_that_differs(found, expected):
+    if [(x.shape, x.dtype) for x in found] != [(x.shape, x.dtype) for x in expected]:
+        return 1
+    shares = [0]
+    for ours, theirs in zip(found, expected, strict=True):
+        ours, theirs = ours.astype(complex), theirs.astype(complex)
+        scale = np.median(sizes) if (sizes := np.abs(theirs[np.isfinite(theirs)])).size else 0
+        shares += [1 - np.isclose(ours, theirs, 1e-3, 1e-3 * scale + 1e-6, equal_nan=True).mean()] if ours.size else []
+    return max(shares)
+
+
+def check(ours, theirs, number, scale, variant, work):
+    [expected], [found] = (
+        theirs("results", [(number, scale, variant, 2)]),
+        ours("results", [(number, scale, variant, 8)]),
+    )
+    if expected and found and not share_that_differs(*expected):  # Draws differ from call to call.
+        first, planned = (share_that_differs(each, expected[0]) for each in found)
+        if first or planned:
+            print(
+                f"{work}, {variant}: {first:.3%} of the elements differ at first, and {planned:.3%} later", flush=True
+            )
+
+
 def measure(options):
     names = [row.name for row in table.ROWS] + [make().name for make in layers(0, 0)]
     numbers = [number for number, name in enumerate(names) if re.search(options.k, name)]
@@ -196,6 +228,10 @@ def measure(options):
             for size in set(options.sizes) & set(scales):
                 variants = [(c, b) for c in (True, False)[: 2 - (size == "tenfold")] for b in (False, True)]
                 cases.append((size, (number, scales[size], variants, options.seconds)))
+        for _, (number, scale, variants, _) in cases * options.check:
+            for variant in variants:
+                check(ours, theirs, number, scale, variant, describe(shapes.row(number, scale)))
+        cases *= not options.check
         times = [theirs("time", [call for _, call in cases])]
         times.append(ours("time", [(*call, peers) for (_, call), peers in zip(cases, times[0], strict=True)]))
         for (size, (number, scale, variants, _)), *both in zip(cases, *times, strict=True):
@@ -237,6 +273,7 @@ def main():
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--seconds", type=float, default=0.004, help="the least time for a row; the best call counts")
     parser.add_argument("--worst", type=int, default=15, help="how many rows to list")
+    parser.add_argument("--check", action="store_true", help="compare results instead of times")
     parser.add_argument("--json", type=Path, help="a file for every row, one to a line")
     options = parser.parse_args()
     rows = []
@@ -244,7 +281,8 @@ def main():
         for row in measure(options):
             rows.append(row)
             print(json.dumps(row), file=file)
-    report(rows, options.worst)
+    if not options.check:
+        report(rows, options.worst)
 
 
 if __name__ == "__main__":

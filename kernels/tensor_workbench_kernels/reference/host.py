@@ -153,7 +153,8 @@ def by_scipy(out: Layout, name: str, *operands: Layout) -> Launch:
         flat = [x.transpose(order).reshape(-1) for x in (*np.broadcast_arrays(*arrays[:-1]), arrays[-1])]
         cores.in_pieces(lambda piece: fill(*[x[piece] for x in flat]), out.size, _PIECE)
 
-    order, is_one_piece = memory_order((out,), out.shape), out.size < 2 * _PIECE and name not in _DRAWS
+    order = memory_order((out,), out.shape) or tuple(range(out.ndim))
+    is_one_piece = out.size < 2 * _PIECE and name not in _DRAWS
     small: Any = function if is_direct else fill
     launch = Launch.filling(small if is_one_piece else into, [allocate], "numpy", f"scipy.special: {name}")
     return launch.but(function, small) if is_direct and is_one_piece and lays_out(operands, out) else launch
