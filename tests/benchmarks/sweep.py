@@ -76,6 +76,10 @@ class Library:
             return grown(table.ROWS[number], scale, self.seed)
         return layers(scale, self.seed)[number - len(table.ROWS)]()
 
+    def noise(self, like):
+        """The same in both libraries."""
+        return self.t.tensor(np.random.default_rng(0).standard_normal(tuple(like.shape), np.float32))
+
     def call(self, row, contiguous, backward):
         """A function of no arguments, and its operands."""
 
@@ -91,10 +95,15 @@ class Library:
         if row.before:
             args = (row.before(args[0].detach()).requires_grad_(args[0].requires_grad), *args[1:])
         function, operands = row.resolve(self.t), tensors_in((args, kwargs))
+        with self.t.no_grad():
+            for x in getattr(function, "parameters", list)():
+                x.copy_(self.noise(x) / x.shape[-1] ** 0.5)
         if not backward:
             return lambda: function(*args, **kwargs), operands
         inputs = [x for x in operands if x.requires_grad] + list(getattr(function, "parameters", list)())
-        seeds = [self.t.ones_like(y) for y in tensors_in(function(*args, **kwargs)) if y.requires_grad]
+        seeds = [
+            self.t.empty_like(y).copy_(self.noise(y)) for y in tensors_in(function(*args, **kwargs)) if y.requires_grad
+        ]
 
         def both():
             out = function(*args, **kwargs)
