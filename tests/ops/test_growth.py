@@ -22,6 +22,12 @@ def one_thread():
     wb.set_num_threads(before)
 
 
+@pytest.fixture(autouse=True)
+def no_earlier_plans():
+    """An operator that has made many plans waits longer before it makes another."""
+    wb.set_jit_mode(wb.get_jit_mode())
+
+
 def peak_bytes(work, calls=1):
     """The least of some calls, after one that compiles the kernels."""
     work()
