@@ -44,6 +44,7 @@ def caught(x):
         lambda x: x[: x.shape[0] // 2] / (x.shape[0] + 1) ** 0.5,
         lambda x: x + wb.arange(x.size(0))[:, None] - max(x.numel(), 30),
         lambda x: (x.reshape(x.shape[0] * 3), x.shape, x.shape[0] % 3),
+        lambda x: wb.zeros(len(x), 1) + x * len([x, x]) / max(len(x), 1),
         lambda x: wb.cat(x.chunk(2)).flip(0) * wb.tensor([[x.shape[0]]]) + nn.functional.pad(x, (0, 0, 1, 0))[:-1],
     ],
 )
@@ -270,6 +271,6 @@ def test_the_guards_view_says_what_varies_or_which_line_keeps_it_from_replaying(
     assert "One replay lets `x` vary" in finding(lambda x: x.exp() / x.shape[0])
 
     def divides(x):
-        return x.exp() / len(x)
+        return x.exp() / math.sqrt(x.shape[0])
 
-    assert all(words in finding(divides) for words in ("the very value of a size", "x.exp() / len(x)"))
+    assert all(words in finding(divides) for words in ("the very value of a size", "math.sqrt(x.shape[0])"))

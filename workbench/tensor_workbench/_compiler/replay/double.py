@@ -26,6 +26,12 @@ def _with_item(items: Any, indices: tuple[int, ...], value: Any) -> Any:
     return type(items)([_with_item(x, indices[1:], value) if i == indices[0] else x for i, x in enumerate(items)])
 
 
+def _length(value: Any) -> Any:
+    """The built-in `len` insists on a true int, and so would pin a size."""
+    is_plain = isinstance(value, Tensor) and type(value).__len__ is Tensor.__len__ and value._data.ndim
+    return value._data.shape[0] if is_plain else len(value)
+
+
 class Double:
     """What only a class or a module leads to stays shared, so it must be safe from it."""
 
@@ -33,7 +39,10 @@ class Double:
         """`free` has the paths of the tensors and numbers that will be given unknowns."""
         if free and "__class__" in walk.names:
             raise Unplannable("it calls `type`, which could tell a size that varies from an int", "use isinstance")
-        self._walk = walk
+        names = {
+            path.partition(" ")[0] for path, fact in walk.facts.items() if fact.kind == "code" and fact.token == id(len)
+        }
+        self._walk, self._stand_ins = walk, {"len": _length} if names == {"len"} else {}
         self._copy(call, shared={id(walk.tensors[0])})
         reached = Walk(self._call)
         shared = reached.objects.keys() & walk.objects.keys()
@@ -155,7 +164,7 @@ class Double:
         home, cells = function.__globals__, function.__closure__ or ()
         is_new = id(home) not in self._tables and not trust.is_ours(home.get("__name__", ""))
         if is_new:
-            self._tables[id(home)] = dict(home)
+            self._tables[id(home)] = self._stand_ins | home
         new_cells = [cell for cell in cells if id(cell) not in self._tables]
         self._tables.update({id(cell): CellType() for cell in new_cells})
         scope, closure = self._tables.get(id(home), home), tuple(map(self.table, cells))
