@@ -380,3 +380,13 @@ def test_writes_by_index_do_not_copy_a_cache(write):
     with pytest.raises(IndexError):
         f(ours, wb.tensor([0, 4096]), rows)
     wb.testing.assert_close(ours, expected)
+
+
+def test_a_result_whose_whole_history_is_one_write():
+    def copied(x):
+        return wb.zeros(20, 20).copy_(x)
+
+    f = wb.compile(copied)
+    for _ in range(3):
+        f(x := wb.ones(20, 20, requires_grad=True)).sum().backward()
+        assert x.grad.eq(1).all()

@@ -60,6 +60,8 @@ def _viewed(sweep: Pass, node: Node, saved: Any, grad: Tensor) -> bool:
 
 
 def _written(sweep: Pass, node: Node, steps: Any, grad: Tensor) -> bool:
+    if len(node.edges) != 2:  # A planned node leaves out an edge that leads nowhere.
+        return False
     (before, value), whole = node.edges, grad
     if not before or grad._data.size <= _FEW or sweep.needed(node)[0] is False:
         return False
