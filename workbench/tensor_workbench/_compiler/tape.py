@@ -34,8 +34,8 @@ class Node(NamedTuple):
 
     A formula's `detail` is its program, and an operand that is None is the tape's next run-time number. A patch is
     its first operand with a region, whose shape is `shape` and whose strides and offset are `detail`, replaced by its
-    second. A structured node's `detail` is its primitive. Only the planner makes calls, whose `detail` is a function of
-    the operands: a check, or a scatter into the first.
+    second. A structured node's `detail` is its primitive. A call's `detail` is a function of the operands, such as
+    a check, a scatter into the first, or a user's kernel.
     """
 
     kind: str

@@ -29,7 +29,7 @@ from ..._dispatch.operator import Kernel, Operator, register_fallback
 from ..._primitives.formula import FACTORY, Formula
 from ..._primitives.views import View
 from .. import tape as T
-from ..errors import FAKE, READ, UNEVEN, CompileError
+from ..errors import READ, UNEVEN, CompileError, why_it_is_opaque
 from ..plan.interpreter import seen
 from ..routine.tracing import active
 from ..tape import Node, Ref
@@ -204,10 +204,7 @@ def _read(segment: Segment, op: Primitive, x: Tensor) -> None:
 
 
 def _other(segment: Segment, op: Operator, *args: Any, **kwargs: Any) -> None:
-    if op.name == "prim.nonzero":
-        raise RunNow(*UNEVEN)
-    fix = FAKE if "::" in op.name and not (op.mutates or op.latest(K.META)) else ""
-    raise RunNow(f"{op.name.removeprefix('prim.')} has a kernel that the compiler cannot see into", fix)
+    raise RunNow(*(UNEVEN if op.name == "prim.nonzero" else why_it_is_opaque(op)))
 
 
 _HANDLERS: dict[Any, Callable[..., Any]] = {

@@ -91,9 +91,8 @@ class Segment:
         self.zeros: set[int] = set()
         self.patches_of_zeros: dict[int, Node] = {}
         self.memories = Memories()
-        self.lent: list[
-            Ref
-        ] = []  # Values that others may hold, such as a user's kernel, and so must not be written over.
+        # Values that others may hold, such as a user's kernel, and so must not be written over.
+        self.lent: list[Ref] = []
         self.urgent = False
         self.failure = ""
 
